@@ -1,0 +1,1 @@
+"""The command line, the HTML pages and the reader study."""

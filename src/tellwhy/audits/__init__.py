@@ -1,0 +1,1 @@
+"""Findings about explanations: estimates, intervals, controls and verdicts."""

@@ -1,0 +1,65 @@
+"""Writing files so that a crash or a full disk leaves the earlier version whole."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tellwhy.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path beside ``path``, and move it into place if the block finishes."""
+    final = Path(os.path.realpath(path))
+    temporary = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(final)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Free space or choose another path.") from None
+    finally:
+        if os.path.lexists(temporary):
+            temporary.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, folder: bool = False) -> None:
+    """Refuse, before any long work, an output that cannot be written or that is one of the inputs."""
+    out = Path(path)
+    try:
+        if out.exists():
+            if any(Path(given).exists() and out.samefile(given) for given in inputs):
+                raise InputError(f"{path} is also an input, and would be overwritten. Choose another --out.")
+            if not (out.is_dir() if folder else out.is_file()):
+                raise InputError(f"{path} exists and is not a {'folder' if folder else 'file'}. Choose another --out.")
+        home = out if folder else out.parent
+        nearest = next(parent for parent in (home.absolute(), *home.absolute().parents) if parent.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None
+
+
+def cache_folder() -> Path:
+    """Where work that can be redone is kept: ``TELLWHY_CACHE``, else the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tellwhy"
+    return Path(os.environ.get("TELLWHY_CACHE") or default)
+
+
+def spreadsheet_safe(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and (cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))):
+        return "'" + cell
+    return cell

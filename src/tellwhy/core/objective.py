@@ -1,0 +1,75 @@
+"""What the one training loop needs from a method, and what a method may ask of the loop."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tellwhy.core.rows import Batch, Rows
+
+T = TypeVar("T")
+
+
+class Objective(nn.Module):
+    """A module whose ``forward`` takes a ``Batch`` and returns the scalar loss.
+
+    Everything that changes during training must be a parameter or a buffer, so that a checkpoint holds it. Settings
+    are plain attributes (numbers, strings, tuples, frozen dataclasses): they become part of the checkpoint's name.
+    Random numbers come from torch's global generator, which the loop seeds at every step.
+    """
+
+    progress: float = 0.0
+    """From 0 to 1 over the schedule; the loop sets it."""
+
+    frozen: tuple[str, ...] = ()
+    """Names of submodules that only judge: they get no updates, and run in eval mode."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def validate(self, batch: Batch) -> Tensor:
+        """The loss that picks the best epoch. It runs in eval mode, without gradients, from a fixed seed."""
+        return self(batch)
+
+    def parameter_groups(self) -> Iterable[dict[str, Any]]:
+        """Optimiser groups. Beside ``params``, a group may give ``weight_decay`` and ``pace``, a factor on the rate."""
+        return [{"params": list(self.parameters())}]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch: int
+    rate: float
+    weight_decay: float = 0.0
+    patience: int | None = None
+    """Stop after this many epochs without a better validation loss."""
+    anneal: bool = True
+    """Warm the rate up, then let it fall to zero. Otherwise it is constant."""
+    clip: float | None = 5.0
+    amsgrad: bool = False
+    betas: tuple[float, float] = (0.9, 0.999)
+    half: bool = False
+    """Use bfloat16 where the device has it. It pays for convolutions and large matrices, not for small networks."""
+    whole_groups: bool = False
+    """Keep the rows of a group in one batch, for a loss that compares them."""
+
+
+class Loop(Protocol):
+    """The training loop as methods and audits see it. Stages are successive calls."""
+
+    device: torch.device
+    seed: int
+
+    def __call__(self, stage: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule) -> None:
+        """Train in place, and end in eval mode with the best weights on ``val`` (without it, the last)."""
+
+    def seeded(self, name: str, build: Callable[[], T]) -> T:
+        """Call ``build`` with random numbers that depend only on the seed and ``name``."""
+
+
+def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
+    """[B] losses to the scalar that an objective returns."""
+    return (losses * batch.weight).mean()

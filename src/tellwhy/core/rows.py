@@ -1,0 +1,123 @@
+"""Data as the loop and the audits read it: by batch index, so that it can be memory-mapped and sharded."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_UNITS_PER_BATCH = 1 << 15
+
+
+class Inputs(ABC):
+    """Encoded rows of one file or array. Each kind of data has one subclass."""
+
+    lengths: np.ndarray | None = None
+    """[N] units in each row where that varies, as in text; None where every row has the same."""
+
+    read_rows: int = 4096
+    """How many rows a pass without gradients should take at once."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: np.ndarray) -> Tensor:
+        """The network's input for these rows, as one tensor whose first axis is the row."""
+
+    @abstractmethod
+    def fingerprints(self) -> np.ndarray:
+        """[N] uint64 digests of each row's content, whatever its position, file name or file format."""
+
+    @abstractmethod
+    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+        """What a person sees of each (row, unit) pair, as columns of equal length.
+
+        Always ``unit``; then ``value`` (a cell), ``box`` ([n, 4] original pixels) or ``span`` ([n, 2] characters).
+        """
+
+    @abstractmethod
+    def original(self, row: int) -> Any:
+        """The row as a page shows it: a dict of cells, a PIL image at its own size, or a string."""
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    """[B, K] class probabilities (one-hot for a label), or [B, 1] standardised values."""
+    weight: Tensor
+    """[B], with a mean of about one."""
+    index: Tensor
+    """[B] positions in the ``Rows`` that the batch came from."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of ``inputs`` with their targets: a training, validation or held-out set."""
+
+    inputs: Inputs
+    index: np.ndarray
+    y: Tensor
+    weight: Tensor | None = None
+    groups: np.ndarray | None = None
+    """[n] integers. Rows of a group are not independent: they are split and resampled together."""
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def lengths(self) -> np.ndarray | None:
+        return None if self.inputs.lengths is None else self.inputs.lengths[self.index]
+
+    def batch(self, positions: np.ndarray, device: torch.device | str = "cpu") -> Batch:
+        at = torch.from_numpy(np.ascontiguousarray(positions))
+        weight = torch.ones(len(at)) if self.weight is None else self.weight[at]
+        parts = self.inputs.read(self.index[positions]), self.y[at], weight, at
+        return Batch(*(part.to(device, non_blocking=True) for part in parts))
+
+    def batches(self, device: torch.device | str = "cpu", size: int | None = None) -> Iterator[Batch]:
+        """Every row once, in order."""
+        for positions in cut(np.arange(len(self)), size or self.inputs.read_rows, self.lengths):
+            yield self.batch(positions, device)
+
+    def take(self, positions: np.ndarray) -> Rows:
+        at = torch.from_numpy(np.ascontiguousarray(positions))
+        weight = None if self.weight is None else self.weight[at]
+        groups = None if self.groups is None else self.groups[positions]
+        return Rows(self.inputs, self.index[positions], self.y[at], weight, groups)
+
+    def sample(self, most: int) -> Rows:
+        """At most ``most`` rows, the same ones at every call."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+    def aimed_at(self, y: Tensor) -> Rows:
+        """The same rows with another target, such as a teacher's predictions."""
+        return replace(self, y=y)
+
+    def digest(self) -> bytes:
+        """Changes if any row, target, weight or group does."""
+        weight = None if self.weight is None else self.weight.numpy()
+        parts = self.inputs.fingerprints()[self.index], self.y.numpy(), weight, self.groups
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts if part is not None)).digest()
+
+
+def cut(positions: np.ndarray, size: int, lengths: np.ndarray | None) -> list[np.ndarray]:
+    """Cut ``positions`` into runs of at most ``size`` rows, and fewer where padding long rows would fill memory."""
+    if lengths is None:
+        return [positions[start : start + size] for start in range(0, len(positions), size)]
+    runs, start = [], 0
+    while start < len(positions):
+        window = lengths[positions[start : start + size]]
+        padded = np.maximum.accumulate(window) * np.arange(1, len(window) + 1)
+        count = max(1, int(np.searchsorted(padded, _UNITS_PER_BATCH, side="right")))
+        runs.append(positions[start : start + count])
+        start += count
+    return runs

@@ -1,0 +1,1 @@
+"""The explanation methods: their forward passes, objectives and stages."""

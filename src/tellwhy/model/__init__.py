@@ -1,0 +1,1 @@
+"""Settings, building and the model file; fit, load, audit and compare."""

@@ -1,0 +1,1 @@
+"""Networks for tables, images, text and translation."""

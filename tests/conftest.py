@@ -1,0 +1,35 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and their networks are tiny.
+
+SHARED = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data, which is not part of the project."""
+    if not SHARED.is_dir():
+        pytest.skip("the real data is not here")
+    return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TELLWHY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def said():
+    """The notices and warnings given so far."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("tellwhy").addHandler(handler)
+    yield messages
+    logging.getLogger("tellwhy").removeHandler(handler)
