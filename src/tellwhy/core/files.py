@@ -24,7 +24,9 @@ def atomic(path: PathLike) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(final)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Free space or choose another path.") from None
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Free space or choose another path."
+        ) from None
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()

@@ -17,7 +17,8 @@ class Objective(nn.Module):
 
     Everything that changes during training must be a parameter or a buffer, so that a checkpoint holds it. Settings
     are plain attributes (numbers, strings, tuples, frozen dataclasses): they become part of the checkpoint's name.
-    Random numbers come from torch's global generator, which the loop seeds at every step.
+    Random numbers come from torch's global generator, which the loop seeds at every step. A module whose own buffers
+    move during training sets ``moving_buffers = True``, so that several processes keep them equal.
     """
 
     progress: float = 0.0
@@ -49,6 +50,8 @@ class Schedule:
     anneal: bool = True
     """Warm the rate up, then let it fall to zero. Otherwise it is constant."""
     clip: float | None = 5.0
+    average: float = 0.0
+    """Judge and keep a moving average of the weights, with this decay for each step."""
     amsgrad: bool = False
     betas: tuple[float, float] = (0.9, 0.999)
     half: bool = False

@@ -1,0 +1,67 @@
+"""How much evidence a row may keep."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tellwhy.core.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A number of units, or a share of each row's."""
+
+    value: float
+    is_share: bool
+
+    @classmethod
+    def parse(cls, given: object, flag: str = "--keep") -> Amount:
+        """``4`` is a count. ``"10%"`` and ``0.1`` are shares."""
+        text = str(given).strip()
+        try:
+            value = float(text.removesuffix("%"))
+        except ValueError:
+            value = math.nan
+        is_share = text.endswith("%") or value < 1
+        value = value / 100 if text.endswith("%") else value
+        if not 0 < value <= (1 if is_share else 1e9):
+            raise InputError(f"{flag} is {given!r}. Give a number of units such as 4, or a share such as 10%.")
+        return cls(value, is_share)
+
+    def __str__(self) -> str:
+        return f"{self.value * 100:.6g}%" if self.is_share else f"{self.value:.6g}"
+
+    def of(self, units: float) -> float:
+        """The amount as a number of units, not rounded."""
+        return self.value * units if self.is_share else min(self.value, units)
+
+    def ceiling(self, units: int) -> int:
+        """Rounded down, and at least one."""
+        return max(1, math.floor(self.of(units) + 1e-9))
+
+    def ceilings(self, present: Tensor) -> Tensor:
+        """[B] ``ceiling`` for each row of a [B, U] mask."""
+        size = present.sum(-1).double()
+        wanted = size * self.value + 1e-9 if self.is_share else size.clamp_max(self.value)
+        return wanted.floor().clamp_min(1).float()
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the user asked for. With no ``keep`` and no ``mean``, the method chooses on validation rows."""
+
+    keep: Amount | None = None
+    """A ceiling for every row."""
+    mean: Amount | None = None
+    """An average over rows."""
+    tolerance: float | None = None
+    """The paper's rule: the smallest selection whose validation accuracy is within this share of the full input's."""
+
+    @property
+    def amount(self) -> Amount | None:
+        return self.mean or self.keep

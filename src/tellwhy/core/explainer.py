@@ -1,0 +1,58 @@
+"""The contract of a trained method."""
+
+from typing import ClassVar, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from tellwhy.core.budget import Amount
+from tellwhy.core.tasks import Task
+from tellwhy.core.units import Units
+
+Claim = Literal["subset", "additive", "attention", "alignment"]
+"""What an explanation asserts, which decides the audits that apply to it."""
+
+
+class Evidence(NamedTuple):
+    """One batch's prediction and what it rests on."""
+
+    output: Tensor
+    """[B, K] logits, or [B, 1] standardised values."""
+    mask: Tensor
+    """[B, U] floats: one for each unit that is shown as evidence."""
+    score: Tensor
+    """[B, U] higher for units that matter more. Evidence is listed in this order, and cut by it."""
+    details: dict[str, Tensor]
+    """More [B, U] facts to list with each unit, such as ``step``, ``weight`` or ``effect`` (on ``Task.signed``'s scale)."""
+    base: Tensor | None = None
+    """[B] what the effects add to, where there are effects."""
+
+
+class Explainer(nn.Module):
+    """Predicts, and says why. In eval mode a row's answer is deterministic, and does not depend on the other rows.
+
+    Everything learnt or tuned is a parameter or a buffer, so ``state_dict`` and the settings rebuild it.
+    """
+
+    claim: ClassVar[Claim] = "subset"
+    blind: ClassVar[bool] = False
+    """True where the choice of evidence depends only on the evidence itself, whatever the weights."""
+
+    def __init__(self, units: Units, task: Task) -> None:
+        super().__init__()
+        self.units, self.task = units, task
+
+    def forward(self, x: Tensor, keep: Amount | None = None) -> Evidence:
+        """``keep`` is a ceiling in place of the one that was fitted."""
+        raise NotImplementedError
+
+    def read(self, x: Tensor, mask: Tensor) -> Tensor:
+        """[B, K] the method's own predictor on a given mask. Only methods that claim a subset have one."""
+        raise NotImplementedError
+
+    def full(self, x: Tensor) -> Tensor:
+        """[B, K] the output from the whole input."""
+        return self.read(x, self.units.present(x))
+
+    def concepts(self) -> list[str] | None:
+        """Names, where the evidence is of learnt concepts and not of the input's own units."""
+        return None

@@ -1,0 +1,67 @@
+"""Explanations as frozen columns: no Python object for each row until somebody asks for one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core.explainer import Claim
+from tellwhy.core.rows import Inputs
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    claim: Claim
+    columns: Mapping[str, np.ndarray]
+    """One entry for each row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
+    offsets: np.ndarray
+    """[N + 1] row i's evidence is entries ``offsets[i]`` to ``offsets[i + 1]``."""
+    positions: np.ndarray
+    """Each entry's unit, by number."""
+    evidence: Mapping[str, np.ndarray]
+    """One value for each entry: ``unit``, and where they apply ``value``, ``box``, ``span``, ``step``, ``effect``..."""
+    labels: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    """The rows themselves, for drawing. Row i of the explanation is row ``shown[i]`` of these."""
+    shown: np.ndarray | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """What a page needs beyond the rows, such as each concept's prototypes."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(self), 4096):
+            yield from self._records(start, min(start + 4096, len(self)))
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        """One row, as ``explain`` writes it in JSON Lines."""
+        at = range(len(self))[row]
+        return next(self._records(at, at + 1))
+
+    def _records(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
+        first, last = self.offsets[start], self.offsets[stop]
+        fields = {name: column[first:last].tolist() for name, column in self.evidence.items()}
+        entries = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+        bounds = (self.offsets[start : stop + 1] - first).tolist()
+        columns = {name: column[start:stop].tolist() for name, column in self.columns.items()}
+        for i in range(stop - start):
+            record = {
+                name: dict(zip(self.labels, column[i], strict=True)) if name.endswith("probabilities") else column[i]
+                for name, column in columns.items()
+            }
+            yield record | {"evidence": entries[bounds[i] : bounds[i + 1]]}
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The row that each entry belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def original(self, row: int) -> Any:
+        """The input of a row: a dict of cells, a PIL image or a string."""
+        return (
+            None if self.inputs is None else self.inputs.original(int(row if self.shown is None else self.shown[row]))
+        )

@@ -1,0 +1,124 @@
+"""Units: what can be pointed at. They are all that a method knows of the kind of data.
+
+A mask is [B, U], one for kept and zero for hidden. Networks take ``(x, mask)``, and must hide before anything mixes units:
+with the mask fixed, changing a hidden value changes no output. A fraction in a mask is for gradients alone.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Units(ABC):
+    """Subclasses are frozen dataclasses."""
+
+    noun: ClassVar[str]
+    plural: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def count(self) -> int | None:
+        """Units in every row, or None where rows differ."""
+
+    def present(self, x: Tensor) -> Tensor:
+        """The mask that keeps everything: [B, U] floats, zero on padding."""
+        return torch.ones(x.shape[0], self.count or 0, device=x.device)
+
+    @abstractmethod
+    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
+        """``x`` with the value of every hidden unit taken from ``donor``, a batch of as many other rows."""
+
+    def priorities(self, present: Tensor) -> Tensor:
+        """[B, U] noise whose largest entries form a random mask. Smooth noise gives blobs or runs."""
+        return torch.rand_like(present)
+
+    def jitter(self, x: Tensor) -> Tensor:
+        """A randomly changed copy with the same label, for training."""
+        return x
+
+    def random_masks(self, present: Tensor, focus: float | None = None) -> Tensor:
+        """Masks of every size and shape, drawn without a look at the row's values or label.
+
+        A fifth keep everything. The others keep a share drawn for each row: uniform for some, and for most log-uniform,
+        or near ``focus`` where the size to be judged is known.
+        """
+        rows, size = present.shape[0], present.sum(1)
+        kind, draw = torch.rand(2, rows, device=present.device)
+        small = ((size + 1) ** draw - 0.5) / size.clamp_min(1)
+        if focus is not None:
+            small = torch.where(kind < 0.5, small, focus * 3 ** (2 * draw - 0.85))
+        share = torch.where(kind < 0.2, 1.0, torch.where(kind < 0.4, draw, small))
+        return top(self.priorities(present), (share * size + torch.rand_like(size) - 0.5).round(), present)
+
+
+def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
+    """The mask of each row's ``k`` highest allowed scores. Ties go to the earlier unit."""
+    order = scores.detach().masked_fill(allowed <= 0, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    places = torch.arange(scores.shape[-1], device=scores.device).expand_as(order)
+    wanted = places < (k.unsqueeze(-1) if isinstance(k, Tensor) else k)
+    return torch.zeros_like(allowed).scatter(-1, order, wanted.to(allowed.dtype)) * (allowed > 0)
+
+
+@dataclass(frozen=True)
+class Columns(Units):
+    """A whole column is a unit. ``x`` is [B, D]: a scaled number or a category's code, and NaN where missing."""
+
+    noun = "column"
+    plural = "columns"
+    width: int
+
+    @property
+    def count(self) -> int:
+        return self.width
+
+    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
+        return torch.where(mask > 0, x, donor)
+
+
+@dataclass(frozen=True)
+class Patches(Units):
+    """A cell of a grid over [B, C, H, W] pictures is a unit. Cells are numbered row by row."""
+
+    noun = "patch"
+    plural = "patches"
+    rows: int
+    columns: int
+    shift: float = 0.0
+    """``jitter`` moves and scales a picture by up to this share of its side."""
+
+    @property
+    def count(self) -> int:
+        return self.rows * self.columns
+
+    def pixels(self, mask: Tensor, height: int, width: int) -> Tensor:
+        """[B, U] to [B, 1, height, width]."""
+        cells = mask.view(-1, 1, self.rows, 1, self.columns, 1)
+        return cells.expand(-1, 1, -1, height // self.rows, -1, width // self.columns).reshape(-1, 1, height, width)
+
+    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
+        return torch.where(self.pixels(mask, *x.shape[2:]) > 0, x, donor)
+
+    def priorities(self, present: Tensor) -> Tensor:
+        """Scattered cells for some rows, and for the others blobs with ragged edges."""
+        rows = present.shape[0]
+        side = int(torch.randint(3, 8, ()))
+        coarse = torch.randn(rows, 1, side, side, device=present.device)
+        smooth = functional.interpolate(coarse, (self.rows, self.columns), mode="bilinear").flatten(1)
+        blend = (torch.rand(rows, 1, device=present.device) * 1.3 - 0.4).clamp_min(0)
+        return blend * smooth + (1 - blend) * 0.7 * torch.randn_like(present)
+
+    def jitter(self, x: Tensor) -> Tensor:
+        if not self.shift:
+            return x
+        with torch.autocast(x.device.type, enabled=False):
+            zoom, across, down = (torch.rand(3, len(x), device=x.device) * 2 - 1) * self.shift
+            zero = torch.zeros_like(zoom)
+            move = torch.stack([1 + 1.5 * zoom, zero, 2 * across, zero, 1 + 1.5 * zoom, 2 * down], 1).view(-1, 2, 3)
+            grid = functional.affine_grid(move, list(x.shape), align_corners=False)
+            return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)

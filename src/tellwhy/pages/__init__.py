@@ -1,0 +1,1 @@
+"""Single-file HTML pages that open offline: audit reports and drawn explanations."""

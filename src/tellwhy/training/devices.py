@@ -1,0 +1,68 @@
+"""Which device computes, in what precision, and with which other processes. The only file that imports accelerate."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from tellwhy.core.errors import InputError, require
+
+T = TypeVar("T")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, else a GPU when there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"The device {name!r} cannot be used here. Leave out --device, or give cpu.") from None
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    return device
+
+
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulating it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def precision(device: torch.device, half: bool) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=half and has_bfloat16(device))
+
+
+class Team:
+    """The processes that ``torchrun`` or ``accelerate launch`` started. Alone, every method does nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.rank, self.size = 0, 1
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            threads = torch.get_num_threads()
+            # Without cpu=True, processes on CPUs would each train alone without a word.
+            state = require("accelerate", "distributed").PartialState(cpu=device.type == "cpu")
+            torch.set_num_threads(threads)
+            self.rank, self.size = state.process_index, state.num_processes
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its mean over the processes, in one exchange."""
+        if self.size == 1 or not tensors:
+            return
+        flat = torch.cat([tensor.detach().float().flatten() for tensor in tensors])
+        torch.distributed.all_reduce(flat)
+        for tensor, part in zip(tensors, (flat / self.size).split([t.numel() for t in tensors]), strict=True):
+            tensor.detach().copy_(part.view(tensor.shape))
+
+    def agree(self, value: T) -> T:
+        """Rank 0's value, on every process."""
+        if self.size == 1:
+            return value
+        box = [value]
+        torch.distributed.broadcast_object_list(box)
+        return box[0]
