@@ -1,0 +1,160 @@
+"""One file to one picture. The content decides the format, never the name, and the header decides the scale."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tellwhy.core.errors import InputError, TellwhyError
+from tellwhy.core.files import PathLike
+from tellwhy.data.images.dicom import is_dicom, read_dicom
+from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, as_float, check_size, plain, quantise, widen
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+_SUBFILE, _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 254, 258, 262, 339  # TIFF tags
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+def read_image(path: PathLike) -> np.ndarray:
+    """A picture as a viewer shows it: float32 [H, W, C] in [0, 1], with one channel if it is grey, else three."""
+    return as_float(decode_named(path))
+
+
+def decode_named(path: PathLike) -> np.ndarray:
+    """As ``decode``, with an error that names the file."""
+    try:
+        with quiet_decoders():
+            return decode(Path(path))
+    except Unreadable as reason:
+        raise InputError(f"Cannot read {path}: {reason}. Replace it or convert it to PNG.") from None
+
+
+@contextmanager
+def quiet_decoders() -> Iterator[None]:
+    """Silence the decoders' warnings, which quote headers. Enter it from the main thread, around any workers."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
+        yield
+
+
+@contextmanager
+def reasons() -> Iterator[None]:
+    """Decoders raise every kind of exception on a damaged file."""
+    try:
+        yield
+    except (Unreadable, TellwhyError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise Unreadable("it is not a PNG, JPEG, TIFF, DICOM or other known picture") from None
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it is over the limit of {MAX_PIXELS:,} pixels") from None
+    except (PermissionError, FileNotFoundError) as error:
+        raise Unreadable(str(error.strerror).lower()) from None
+    except Exception:
+        raise Unreadable("it is damaged or cut short") from None
+
+
+def decode(path: Path) -> np.ndarray:
+    """uint8 or uint16 [H, W, 1 or 3], upright. Raises ``Unreadable``."""
+    with reasons():
+        if not path.is_file():
+            raise Unreadable("it is not a file" if path.exists() else "no such file")
+        if path.stat().st_size == 0:
+            raise Unreadable("it is empty")
+        if is_dicom(path):
+            return plain(read_dicom(path))
+        # Given a name, Pillow may map the file and skip the decoder that `_deep_colour` steers.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            check_size(*image.size)
+            _check_single(image)
+            if image.mode in ("RGB", "RGBA") and ";16" in _raw_mode(image) and image.format in ("PNG", "TIFF"):
+                return _deep_colour(path, image)
+            return from_pil(image)
+
+
+def from_pil(image: Image.Image) -> np.ndarray:
+    """As ``decode``, for a picture that Pillow holds."""
+    with reasons():
+        tags = dict(getattr(image, "tag_v2", {}))
+        image = _upright(image)
+        if image.mode.startswith(("I", "F")):
+            grey = _deep_grey(np.asarray(image), tags)
+            return (WHITE - grey if tags.get(_PHOTOMETRIC) == 0 else grey)[..., None]
+        if image.has_transparency_data:
+            return plain(_on_white(np.asarray(image.convert("RGBA"))))
+        if image.mode in ("1", "L"):
+            return np.asarray(image.convert("L"))[..., None]
+        return plain(np.asarray(image.convert("RGB")))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # This already turns a TIFF.
+    turned = ImageOps.exif_transpose(image)
+    assert turned is not None
+    return turned
+
+
+def _check_single(image: Image.Image) -> None:
+    """Refuse stacks and animations. A camera's JPEG and a TIFF may hold previews after the picture itself."""
+    frames = getattr(image, "n_frames", 1)
+    if frames == 1 or image.format == "MPO":
+        return
+    if image.format == "TIFF":
+        image.seek(1)
+        preview = getattr(image, "tag_v2", {}).get(_SUBFILE, 0) & 1
+        image.seek(0)
+        if preview:
+            return
+    raise Unreadable(f"it holds {frames} frames, and each needs a file of its own")
+
+
+def _deep_grey(values: np.ndarray, tags: dict) -> np.ndarray:
+    """[H, W] of more than 8 bits to uint16."""
+    if values.dtype.kind == "f":
+        if not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
+            raise Unreadable("it holds floats outside 0 to 1, whose scale is unknown")
+        return quantise(values)
+    bits = tags.get(_BITS, (16,))[0]
+    if bits == 16 and tags.get(_SAMPLE_FORMAT, (1,))[0] == 2:
+        values = values.astype(np.int32) + 2**15
+    if values.min() < 0 or values.max() > WHITE:
+        raise Unreadable("it holds numbers beyond 16 bits, whose scale is unknown")
+    return quantise(values / (2**bits - 1)) if bits < 16 else values.astype(np.uint16)
+
+
+def _raw_mode(image: Image.Image) -> str:
+    tiles = getattr(image, "tile", None)
+    arguments = tiles[0][3] if tiles else ""
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _deep_colour(path: Path, image: Image.Image) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
+    mode = _raw_mode(image)
+    if mode == "LA;16B":
+        return _on_white(np.ascontiguousarray(_decode_as(path, "RGBA")).view(">u2").astype(np.uint16))
+    if mode[:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
+        return from_pil(image)
+    high, low = _decode_as(path, mode), _decode_as(path, mode[:-1] + _OTHER_BYTE[mode[-1]])
+    samples = high.astype(np.uint16) << 8 | low
+    return plain(_on_white(samples) if image.mode == "RGBA" else samples)
+
+
+def _decode_as(path: Path, mode: str) -> np.ndarray:
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        for at, tile in enumerate(image.tile):
+            arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
+            image.tile[at] = tile._replace(args=arguments) if hasattr(tile, "_replace") else (*tile[:3], arguments)
+        return np.asarray(_upright(image))
+
+
+def _on_white(samples: np.ndarray) -> np.ndarray:
+    """[H, W, C + 1] with alpha last to [H, W, C], as it looks on a white page."""
+    if samples[..., -1].min() == np.iinfo(samples.dtype).max:
+        return samples[..., :-1]
+    wide = widen(samples).astype(np.uint32)
+    return (WHITE - ((WHITE - wide[..., :-1]) * wide[..., -1:] + WHITE // 2) // WHITE).astype(np.uint16)
