@@ -1,6 +1,6 @@
 """The contract of a trained method."""
 
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
 class Explainer(nn.Module):
     """Predicts, and says why. In eval mode a row's answer is deterministic, and does not depend on the other rows.
 
-    Everything learnt or tuned is a parameter or a buffer, so ``state_dict`` and the settings rebuild it.
+    The settings, ``state_dict`` and ``tuning`` rebuild it.
     """
 
     claim: ClassVar[Claim] = "subset"
@@ -40,6 +40,8 @@ class Explainer(nn.Module):
     def __init__(self, units: Units, task: Task) -> None:
         super().__init__()
         self.units, self.task = units, task
+        self.tuning: dict[str, Any] = {}
+        """What was chosen on validation rows, such as the size, as JSON values."""
 
     def forward(self, x: Tensor, keep: Amount | None = None) -> Evidence:
         """``keep`` is a ceiling in place of the one that was fitted."""

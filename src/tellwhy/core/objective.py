@@ -1,6 +1,7 @@
 """What the one training loop needs from a method, and what a method may ask of the loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -76,3 +77,21 @@ class Loop(Protocol):
 def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
     """[B] losses to the scalar that an objective returns."""
     return (losses * batch.weight).mean()
+
+
+@contextmanager
+def judging(*networks: nn.Module) -> Iterator[None]:
+    """Inside the block these networks only judge: no gradient reaches them, and their batch statistics stay still."""
+    modes = [network.training for network in networks]
+    learning = [parameter for network in networks for parameter in network.parameters() if parameter.requires_grad]
+    for network in networks:
+        network.eval()
+    for parameter in learning:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for network, mode in zip(networks, modes, strict=True):
+            network.train(mode)
+        for parameter in learning:
+            parameter.requires_grad_(True)

@@ -8,8 +8,8 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from torch import Tensor
 from tellwhy.core.errors import TrainingError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, progress
-from tellwhy.core.objective import Objective, Schedule
+from tellwhy.core.objective import Objective, Schedule, judging
 from tellwhy.core.rows import Rows
 from tellwhy.training.batches import plan_epoch
 from tellwhy.training.checkpoints import Checkpoints, State, identify
@@ -69,21 +69,9 @@ class Trainer:
         schedule = replace(schedule, **self.overrides)
         objective.to(self.device)
         val = val if val is not None and len(val) else None
-        with self._own_randomness(), _judges_frozen(objective), torch.enable_grad():
+        with self._own_randomness(), judging(*map(objective.get_submodule, objective.frozen)), torch.enable_grad():
             _Stage(self, stage, objective, train, val, schedule).run()
         objective.eval()
-
-
-@contextmanager
-def _judges_frozen(objective: Objective) -> Iterator[None]:
-    held = [p for name in objective.frozen for p in objective.get_submodule(name).parameters() if p.requires_grad]
-    for parameter in held:
-        parameter.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for parameter in held:
-            parameter.requires_grad_(True)
 
 
 class _Stage:

@@ -1,0 +1,46 @@
+"""The contract of a network that reads masked input."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from tellwhy.core.rows import Rows
+
+
+class Network(nn.Module):
+    """Takes ``(x, mask)``. A predictor returns [B, K]; a selector returns [B, U, heads].
+
+    With the mask fixed, a hidden value must not reach the output.
+    """
+
+    def adapt(self, rows: Rows) -> None:
+        """Once, before training: take statistics from the training rows, or fetch pretrained weights."""
+
+    def prepare(self, x: Tensor) -> Tensor:
+        """The work that no mask changes, and that mixes no units. It is done once for any number of masks."""
+        return x
+
+    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return self.read(self.prepare(x), mask)
+
+    def penalty(self) -> Tensor | float:
+        """A regulariser that objectives add while this network learns."""
+        return 0.0
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a slower pace."""
+        return [{"params": list(self.parameters())}]
+
+
+def adapt_networks(module: nn.Module, rows: Rows) -> None:
+    for part in module.modules():
+        if isinstance(part, Network):
+            part.adapt(rows)
+
+
+def repeat(tensor: Tensor, times: int) -> Tensor:
+    """``times`` copies of a batch, one after another."""
+    return tensor if times == 1 else tensor.repeat(times, *[1] * (tensor.dim() - 1))

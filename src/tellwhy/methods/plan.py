@@ -1,0 +1,69 @@
+"""How long and how fast each stage trains. Each kind of data has its own plan."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tellwhy.core.objective import Loop, Schedule
+from tellwhy.core.rows import Batch, Rows
+
+Estimator = Literal["pathwise", "score", "straight-through", "rebar"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    full: Schedule
+    """A predictor on the whole input."""
+    masked: Schedule
+    """The same predictor, going on under random masks."""
+    selector: Schedule
+    """A selector, or a stepwise policy, against a frozen predictor."""
+    joint: Schedule
+    """A selector and a predictor together."""
+    estimator: Estimator
+    """The gradient estimator that trains REAL-X's selector best on this kind of data."""
+    distil: float = 0.0
+    """Under random masks, the weight of the full-input predictions in the target. The label has the rest."""
+    warm_start: bool = True
+    """Whether a jointly trained predictor begins as the full-input model. The paper's begin from scratch."""
+    rounds: int = 3
+    """The most steps that a stepwise explanation takes."""
+    cheap: bool = False
+    """Whether a pass costs so little that searches over masks and penalties are affordable."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """Everything that the stages of one fit share."""
+
+    train: Rows
+    val: Rows
+    loop: Loop
+    plan: Plan
+
+    def over(self, rows: Rows, function: Callable[[Batch], Tensor]) -> Tensor:
+        return over(rows, function, self.loop.device)
+
+
+@torch.no_grad()
+def over(rows: Rows, function: Callable[[Batch], Tensor], device: torch.device) -> Tensor:
+    """``function`` of every batch, joined on the CPU."""
+    return join(function(batch).cpu() for batch in rows.batches(device))
+
+
+def join(parts: Iterable[Tensor]) -> Tensor:
+    """Concatenate batches. Where their widths differ, as masks over texts do, the short ones get zeros."""
+    parts = list(parts)
+    if parts[0].dim() == 2:
+        width = max(part.shape[1] for part in parts)
+        parts = [functional.pad(part, (0, width - part.shape[1])) for part in parts]
+    return torch.cat(parts)
+
+
+def epochs_for(steps: int, rows: int, batch: int, least: int, most: int) -> int:
+    """The epochs that give about ``steps`` updates, within bounds."""
+    return min(most, max(least, round(steps / -(-rows // batch))))

@@ -1,0 +1,129 @@
+"""The stages that fit a ``Selection`` to the user's budget."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tellwhy.core.budget import Amount, Budget
+from tellwhy.core.errors import TrainingError
+from tellwhy.core.gates import Bernoulli
+from tellwhy.core.notices import warn
+from tellwhy.core.rows import Rows
+from tellwhy.methods.plan import Course
+from tellwhy.methods.reader import aimed_at_whole, train_reader, train_whole
+from tellwhy.methods.selection import Preset, Selecting, Selection, under_ceiling
+from tellwhy.methods.size_control import EachRow, OnAverage, Penalty, Size
+from tellwhy.methods.sizing import SizeRule, ladder
+
+UNIT_WORTH = (0.02, 0.006, 0.002)
+"""With no budget: the shares of the whole input's gain that a unit must add to be kept, tried in turn."""
+PAPER_UNIT_WORTH = (0.3, 0.1, 0.05, *UNIT_WORTH)
+"""The paper's rule allows more loss, so its search starts from smaller selections."""
+_SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
+
+
+def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Course, size: Size | None = None) -> None:
+    """Train, and settle ``model.tuning``. A given ``size`` replaces the one that the budget implies."""
+    preset = replace(preset, estimator=preset.estimator or course.plan.estimator)
+    aimed = course
+    if preset.predictor == "first":
+        train_reader(model.predictor, model.units, model.task, course)
+        aimed = aimed_at_whole(model.predictor, model.units, model.task, course)
+    elif preset.predictor == "joint" and course.plan.warm_start:
+        train_whole(model.predictor, model.units, model.task, course)
+    if size is not None or budget.amount is not None:
+        size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
+        train_selector(model, preset, size, aimed)
+        model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
+        if budget.mean:
+            _meet_mean(model, budget, course)
+        elif not isinstance(size, EachRow):
+            model.tuning["threshold"] = 0.0
+        _refuse_collapse(model, budget, course)
+        return
+    reference = copy.deepcopy(model.predictor)
+    if preset.predictor != "first" and not course.plan.warm_start:
+        train_whole(reference, model.units, model.task, course)
+    whole = course.over(course.val, lambda batch: reference(batch.x, model.units.present(batch.x)).float())
+    rule = SizeRule(model.task, course.val, whole, budget.tolerance)
+    searched = course.plan.cheap and type(model.gate) is Bernoulli and search_penalty(model, preset, rule, aimed)
+    if not searched:
+        train_selector(model, preset, EachRow(None), aimed)
+        _choose_ceiling(model, rule, course)
+
+
+def train_selector(model: Selection, preset: Preset, size: Size, course: Course) -> None:
+    control = copy.deepcopy(model.predictor) if preset.control else None
+    schedule = course.plan.selector if preset.predictor == "first" else course.plan.joint
+    # Algorithm 1 runs its full length: picking an epoch by the selector's loss would let it steer the predictor.
+    val = None if preset.predictor == "beside" else course.val
+    stage = "selector" if preset.predictor == "first" else "selector and predictor"
+    course.loop(stage, Selecting(model, preset, size, control), course.train, val, schedule)
+
+
+def search_penalty(model: Selection, preset: Preset, rule: SizeRule, course: Course) -> bool:
+    """Lower λ until the rule accepts the selection. Where it never does, the weights are put back."""
+    start = copy.deepcopy(model.state_dict())
+    for worth in UNIT_WORTH if rule.tolerance is None else PAPER_UNIT_WORTH:
+        weight = worth * rule.gain * (model.units.count or 1)
+        train_selector(model, preset, Penalty(weight), course)
+        model.tuning = {"threshold": 0.0, "least": 1, "penalty": weight}
+        if rule.accepts(course.over(course.val, lambda batch: model(batch.x).output)):
+            return True
+        model.load_state_dict(start)
+    model.tuning = {}
+    return False
+
+
+def _scores(model: Selection, rows: Rows, course: Course) -> tuple[Tensor, Tensor]:
+    scores = course.over(rows, lambda batch: model.scores(batch.x, model.units.present(batch.x)))
+    return scores, course.over(rows, lambda batch: model.units.present(batch.x))
+
+
+def _meet_mean(model: Selection, budget: Budget, course: Course) -> None:
+    """Set the threshold at which validation rows keep the asked-for average.
+
+    A gate that feeds its decisions back scores differently at each threshold, so this repeats until the threshold settles.
+    """
+    assert budget.mean is not None
+    rows = course.val.sample(5000) if len(course.val) >= 100 else course.train.sample(5000)
+    model.tuning |= {"threshold": 0.0, "least": 1}
+    last = None
+    for attempt in range(8):
+        scores, present = _scores(model, rows, course)
+        allowed = under_ceiling(scores, present, budget.keep)
+        threshold = OnAverage(budget.mean).threshold(scores, present, allowed)
+        settled = last is not None and torch.equal(scores, last)
+        model.tuning["threshold"] = threshold if settled or not attempt else (threshold + model.tuning["threshold"]) / 2
+        if settled:
+            return
+        last = scores
+
+
+def _choose_ceiling(model: Selection, rule: SizeRule, course: Course) -> None:
+    count = model.units.count
+    sizes = ladder(count) if count else [*_SHARES, 100]
+
+    def amount(size: int) -> Amount:
+        return Amount(size, False) if count else Amount(size / 100, True)
+
+    chosen = rule.smallest(sizes, lambda size: course.over(course.val, lambda b: model(b.x, amount(size)).output))
+    if chosen is None or (chosen == sizes[-1] and len(sizes) > 1):
+        warn(f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give --keep.")
+    model.tuning = {"keep": str(amount(chosen or sizes[-1]))}
+
+
+def _refuse_collapse(model: Selection, budget: Budget, course: Course) -> None:
+    rows = course.val.sample(2000)
+    kept = course.over(rows, lambda batch: model(batch.x).mask.sum(-1))
+    units = course.over(rows, lambda batch: model.units.present(batch.x).sum(-1))
+    if (kept == 0).float().mean() > 0.99:
+        raise TrainingError(
+            f"The selector collapsed: it keeps no {model.units.plural}. Lower --penalty, or give --keep in its place."
+        )
+    if budget.amount is None and kept.sum() >= 0.99 * units.sum():
+        raise TrainingError(
+            f"The selector collapsed: it keeps all {model.units.plural}. Raise --penalty, or give --keep in its place."
+        )

@@ -1,0 +1,44 @@
+"""What every group of options has in common. Nothing in this package imports torch, so that ``--help`` is quick."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tellwhy.core.errors import InputError
+
+
+class Options(BaseModel):
+    """A field is a Python keyword and, with dashes, a flag. The string under it is the flag's help."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Check a user's options, and word the first fault for them."""
+        try:
+            return cls(**given)
+        except ValidationError as errors:
+            raise InputError(reword(errors, list(cls.model_fields))) from None
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        fields = type(self).model_fields
+        return {name: value for name, value in self if value != fields[name].get_default(call_default_factory=True)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def reword(errors: ValidationError, known: list[str]) -> str:
+    import difflib
+
+    error = errors.errors()[0]
+    if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+        return str(cause)
+    name = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, known, n=1)
+        return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    return f"{flag(name)} is {error['input']!r}. {error['msg'].replace('Input should', 'It should')}."
