@@ -1,0 +1,273 @@
+// The reader's page. It never leaves a changed, complete answer until the server has said that it is on disk.
+
+import { draw, element, Lens } from "./views.js";
+
+const PATIENCE_MS = 30000;
+const LETTERS = "ABCDEFGHI";
+const $ = (id) => document.getElementById(id);
+const lens = new Lens($("panels"), (zoom) => { $("zoom-reset").textContent = `${Math.round(zoom * 100)}%`; });
+
+let study; // { reader, kind, question, pages, answered }
+let open = null; // The case on screen: { page, saved, ranks, none, cursor, seconds, since, address }
+let busy = false;
+const drafts = new Map(); // Half-ranked cases that the reader has stepped away from, by page.
+
+// Talking to the server
+
+async function ask(address, options = {}) {
+  const reply = await fetch(address, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (reply.ok) return reply;
+  const body = await reply.json().catch(() => ({}));
+  throw Object.assign(new Error(), { reason: body.error, answer: body.answer });
+}
+
+const reason = (error) => error.reason ?? "The server did not answer.";
+
+function trouble(message, actions = {}) {
+  $("trouble").hidden = !message;
+  $("trouble-text").textContent = message;
+  const buttons = Object.entries(actions).map(([label, onclick]) => element("button", { type: "button", onclick }, label));
+  $("trouble-actions").replaceChildren(...buttons);
+}
+
+// Saves what is on screen if need be, then opens the page that `choose` gives (null when all is done).
+async function move(choose) {
+  if (busy) return;
+  busy = document.body.ariaBusy = true;
+  try {
+    if (open && changed() && complete() && !(await save(choose))) return;
+    await load(choose);
+  } finally {
+    busy = document.body.ariaBusy = false;
+    if (study) refresh();
+  }
+}
+
+async function save(choose) {
+  $("summary").textContent = "Saving…";
+  const ranks = open.ranks.every(Boolean) ? open.ranks : null;
+  const body = JSON.stringify({ ranks, none_adequate: open.none, revision: open.saved.revision, seconds: seconds() });
+  try {
+    const reply = await ask(`cases/${open.page}`, { method: "PUT", headers: { "Content-Type": "application/json" }, body });
+    ({ answer: open.saved, answered: study.answered } = await reply.json());
+    Object.assign(open, { seconds: 0, since: performance.now() });
+    return true;
+  } catch (error) {
+    if (error.answer) conflict(error.answer, choose);
+    else trouble(`Not saved. ${reason(error)} Your ranking is still here.`, { "Try again": () => move(choose) });
+    return false;
+  }
+}
+
+function conflict(answer, choose) {
+  const theirs = inWords(answer.ranks ?? [], answer.none_adequate);
+  trouble(`Not saved. This case already has a different answer, perhaps from another tab: ${theirs}.`, {
+    "Keep that answer": () => {
+      if (busy) return;
+      Object.assign(open, from(answer, open.ranks.length));
+      move(choose);
+    },
+    "Replace it with this one": () => {
+      if (busy) return;
+      open.saved = answer;
+      move(choose);
+    },
+  });
+}
+
+async function load(choose) {
+  try {
+    study = await (await ask("progress")).json(); // Another tab may have answered some.
+    const page = choose();
+    const shown = page && (await (await ask(`cases/${page}`)).json());
+    if (shown?.size) shown.address = URL.createObjectURL(await (await ask(`cases/${page}/image`)).blob());
+    leave();
+    trouble("");
+    if (page) show(page, shown);
+  } catch (error) {
+    trouble(`The case could not be opened. ${reason(error)} Saved answers are safe.`, { "Try again": () => move(choose) });
+  }
+}
+
+// The answer on screen
+
+const from = (saved, count) => ({ saved, ranks: saved.ranks?.slice() ?? Array(count).fill(0), none: saved.none_adequate });
+const complete = () => open.ranks.every(Boolean) || (open.none && !open.ranks.some(Boolean));
+const changed = () =>
+  open.none !== open.saved.none_adequate || open.ranks.some((rank, at) => rank !== (open.saved.ranks?.[at] ?? 0));
+const seconds = () => open.seconds + (performance.now() - open.since) / 1000;
+const everyPage = () => Array.from({ length: study.pages }, (_, at) => at + 1);
+const firstToDo = () => everyPage().find((page) => !study.answered.includes(page) || (drafts.has(page) && page !== open?.page)) ?? null;
+
+function inWords(ranks, none) {
+  const levels = [...new Set(ranks)].filter(Boolean).sort();
+  const order = levels.map((level) => [...LETTERS].filter((_, at) => ranks[at] === level).join(" = ")).join(", then ");
+  return [order, none && "none is adequate"].filter(Boolean).join("; ");
+}
+
+function edit(change) {
+  if (busy || !open) return;
+  change();
+  refresh();
+}
+
+function mark(at) {
+  open.cursor = (at + open.ranks.length) % open.ranks.length;
+  candidates()[open.cursor].focus();
+}
+
+function next() {
+  if (busy || !open) return;
+  const { page } = open;
+  if (complete()) move(() => (page < study.pages ? page + 1 : firstToDo()));
+  else edit(() => mark(open.ranks.indexOf(0)));
+}
+
+function back() {
+  const page = open ? open.page - 1 : study.pages;
+  if (page) move(() => page);
+}
+
+// Drawing
+
+const candidates = () => [...$("panels").querySelectorAll(".candidate")];
+
+function panel(title, shown, marks) {
+  const heading = element("h2", {}, title);
+  if (marks?.length === 0) heading.append(element("small", {}, "highlights nothing"));
+  const view = element("div", { className: "view" }, draw[study.kind](shown, marks));
+  return element("section", { className: "panel", ariaLabel: title }, heading, view);
+}
+
+function candidate(shown, marks, at) {
+  const buttons = shown.candidates.map((_, below) => {
+    const onclick = (event) => edit(() => {
+      open.ranks[at] = open.ranks[at] === below + 1 && event.detail < 2 ? 0 : below + 1;
+      open.cursor = at;
+    });
+    return element("button", { type: "button", ariaLabel: `Rank ${below + 1}`, onclick }, `${below + 1}`);
+  });
+  const node = panel(LETTERS[at], shown, marks);
+  node.append(element("div", { className: "ranks" }, ...buttons));
+  node.classList.add("candidate");
+  node.addEventListener("focusin", () => edit(() => { open.cursor = at; }));
+  return Object.assign(node, { tabIndex: -1 });
+}
+
+function leave() {
+  if (!open) return;
+  if (changed()) drafts.set(open.page, { ...open, seconds: seconds() });
+  else drafts.delete(open.page);
+  if (open.address) URL.revokeObjectURL(open.address);
+  open = null;
+}
+
+function show(page, shown) {
+  const answer = drafts.get(page) ?? { ...from(shown.answer, shown.candidates.length), seconds: 0 };
+  open = { ...answer, page, cursor: 0, since: performance.now(), address: shown.address };
+  document.body.dataset.kind = study.kind;
+  $("question").textContent = study.question;
+  $("panels").replaceChildren(panel("Original", shown, null), ...shown.candidates.map((marks, at) => candidate(shown, marks, at)));
+  if ($("panels").dataset.view === "hide") view("hide"); // Nobody should rank a case whose overlay they never saw.
+  lens.look(shown.size);
+  $("case").hidden = false;
+  candidates()[0].focus({ preventScroll: true });
+  $("case").scrollTo(0, 0);
+}
+
+function refresh() {
+  const finished = !open && firstToDo() === null;
+  $("case").hidden = $("controls").hidden = !open;
+  $("done").hidden = !finished;
+  $("place").textContent = open ? `Case ${open.page} of ${study.pages}` : finished ? "Finished" : "Reader study";
+  $("count").textContent = `${study.answered.length} saved · ${study.reader}`;
+  if (!$("pages").children.length) {
+    $("pages").append(...everyPage().map((page) => element("button", { type: "button", onclick: () => move(() => page) })));
+  }
+  [...$("pages").children].forEach((button, at) => {
+    const here = open?.page === at + 1;
+    const state = (here ? changed() : drafts.has(at + 1)) ? "unsaved" : study.answered.includes(at + 1) ? "saved" : "new";
+    const title = `Case ${at + 1}, ${state}`;
+    Object.assign(button, { className: state, title, ariaLabel: title, ariaCurrent: here, tabIndex: here || !open ? 0 : -1 });
+  });
+  if (!open) return;
+  candidates().forEach((node, at) => {
+    node.classList.toggle("marked", at === open.cursor);
+    node.querySelectorAll("button").forEach((button, below) => { button.ariaPressed = open.ranks[at] === below + 1; });
+  });
+  const missing = [...LETTERS].filter((_, at) => open.ranks[at] === 0);
+  const words = `${inWords(open.ranks, open.none)} · ${changed() ? "not saved yet" : "saved"}`;
+  $("summary").textContent = complete() ? words : `Still to rank: ${missing.join(", ")}`;
+  $("none").checked = open.none;
+  $("back").disabled = open.page === 1;
+  $("next").ariaDisabled = !complete();
+}
+
+function view(name) {
+  const chosen = ($("panels").dataset.view = $("panels").dataset.view === name ? "overlay" : name);
+  for (const id of ["hide", "only"]) $(id).ariaPressed = id === chosen;
+}
+
+// Mouse and keyboard
+
+const toggleNone = () => edit(() => { open.none = !open.none; });
+const commands = {
+  o: ["hide", () => view("hide")],
+  v: ["only", () => view("only")],
+  l: ["large", () => { $("large").ariaPressed = $("panels").classList.toggle("large"); }],
+  "+": ["zoom-in", () => lens.step(1)],
+  "-": ["zoom-out", () => lens.step(-1)],
+  0: ["zoom-reset", () => lens.zoomTo(1)],
+  "?": ["help-open", () => $("help").showModal()],
+};
+for (const [id, act] of Object.values(commands)) $(id).onclick = act;
+$("back").onclick = back;
+$("next").onclick = (event) => { if (event.detail < 2) next(); }; // A double click must not skip a case.
+$("none").onclick = () => { toggleNone(); return !busy; };
+$("help-close").onclick = () => $("help").close();
+
+// After a click, Enter should save rather than press that button again. Whoever tabs to a button keeps it.
+addEventListener("click", (event) => {
+  if (event.detail && open && !$("help").open && event.target.closest("button, label")) {
+    setTimeout(() => candidates()[open?.cursor]?.focus({ preventScroll: true }));
+  }
+});
+
+function press(event) {
+  const key = { "=": "+" }[event.key] ?? event.key.toLowerCase();
+  const arrow = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] }[key];
+  const letter = key.length === 1 ? LETTERS.toLowerCase().indexOf(key) : -1;
+  if (key === "p") return back;
+  if (key === "?" || (open && Object.hasOwn(commands, key))) return commands[key][1];
+  if (!open) return null;
+  if (key === "n") return toggleNone;
+  if (key === "enter") return event.target.closest("button") ? null : next;
+  if (arrow && event.shiftKey) return () => lens.pan(arrow.map((sign) => (sign * 0.15) / lens.zoom));
+  if (arrow?.[0]) return () => edit(() => mark(open.cursor + arrow[0]));
+  if (letter >= 0 && letter < open.ranks.length) return () => edit(() => mark(letter));
+  if (key === "backspace" || key === "delete") {
+    return () => edit(() => {
+      if (!open.ranks[open.cursor] && open.cursor) mark(open.cursor - 1);
+      open.ranks[open.cursor] = 0;
+    });
+  }
+  if (!(key >= 1 && key <= open.ranks.length)) return null;
+  return () => edit(() => {
+    open.ranks[open.cursor] = Number(key);
+    mark(Math.min(open.cursor + 1, open.ranks.length - 1));
+  });
+}
+
+addEventListener("keydown", (event) => {
+  const act = !study || event.ctrlKey || event.metaKey || event.altKey || $("help").open ? null : press(event);
+  if (!act) return;
+  event.preventDefault();
+  if (!event.repeat || /^(Arrow|[-+=])/.test(event.key)) act(); // A held key must not rank or save.
+});
+
+addEventListener("beforeunload", (event) => {
+  if ((open && changed()) || [...drafts.keys()].some((page) => page !== open?.page)) event.preventDefault();
+});
+
+await move(firstToDo);
+if (open && !study.answered.length) $("help").showModal();

@@ -1,0 +1,146 @@
+// Draws a case with one candidate's marks (null for the original), and keeps all panels looking at the same spot.
+// The user's text only ever becomes text nodes.
+
+const SVG = "http://www.w3.org/2000/svg";
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+function shape(tag, attributes) {
+  const node = document.createElementNS(SVG, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+// Paths for all that lies outside the boxes, and for the edge of their union.
+function outline(boxes, [width, height]) {
+  const round = (value) => Math.round(value * 100) / 100;
+  const corners = boxes.map(([x, y, w, h]) => [x, y, x + w, y + h].map(round));
+  const lines = (axis, end) =>
+    [...new Set([0, end, ...corners.flatMap((box) => [box[axis], box[axis + 2]])])].sort((a, b) => a - b);
+  const xs = lines(0, width), ys = lines(1, height);
+  const kept = ys.map(() => new Uint8Array(xs.length));
+  for (const [left, top, right, bottom] of corners) {
+    for (let row = ys.indexOf(top); ys[row] < bottom; row++) kept[row].fill(1, xs.indexOf(left), xs.indexOf(right));
+  }
+  let outside = `M-1 -1H${width + 1}V${height + 1}H-1Z`, edge = "";
+  kept.forEach((cells, row) => cells.forEach((inside, column) => {
+    const corner = `M${xs[column]} ${ys[row]}`;
+    if (inside) outside += `${corner}V${ys[row + 1]}H${xs[column + 1]}V${ys[row]}Z`; // Wound backwards: a hole.
+    if (inside !== (cells[column - 1] ?? 0)) edge += `${corner}V${ys[row + 1]}`;
+    if (inside !== (kept[row - 1]?.[column] ?? 0)) edge += `${corner}H${xs[column + 1]}`;
+  }));
+  return { outside, edge };
+}
+
+function image({ size, address }, boxes) {
+  const svg = shape("svg", { role: "img", "aria-label": boxes ? "Highlighted image" : "Original image" });
+  svg.append(shape("image", { href: address, width: size[0], height: size[1] }));
+  if (boxes) {
+    const { outside, edge } = outline(boxes, size);
+    svg.append(...[["veil", outside], ["casing", edge], ["edge", edge]].map(([name, d]) => shape("path", { class: name, d })));
+  }
+  return svg;
+}
+
+function table({ cells }, kept) {
+  const chosen = new Set(kept), body = element("tbody");
+  cells.forEach(([name, value], at) => {
+    const row = element("tr", {}, element("th", { scope: "row" }, name), element("td", { dir: "auto" }, value));
+    if (kept) row.className = chosen.has(at) ? "kept" : "rest";
+    body.append(row);
+  });
+  return element("table", {}, body);
+}
+
+function text({ text: whole }, spans) {
+  const paragraph = element("p", { dir: "auto" });
+  if (!spans) return Object.assign(paragraph, { textContent: whole });
+  const letters = Array.from(whole); // Spans count code points, and JavaScript's strings do not.
+  const between = (start, end) => letters.slice(start, end).join("");
+  const runs = [];
+  for (const [start, end] of [...spans].sort((a, b) => a[0] - b[0])) {
+    const last = runs.at(-1);
+    if (last && !between(last[1], start).trim()) last[1] = Math.max(last[1], end);
+    else runs.push([start, end]);
+  }
+  let at = 0;
+  for (const [start, end] of [...runs, [letters.length, letters.length]]) {
+    if (start > at) paragraph.append(element("span", { className: "rest" }, element("span", {}, between(at, start))));
+    if (end > start) paragraph.append(element("mark", {}, between(start, end)));
+    at = end;
+  }
+  return paragraph;
+}
+
+export const draw = { image, table, text };
+
+// One zoom and one centre for every panel. Text and tables grow their type, and scroll together.
+export class Lens {
+  constructor(panels, onZoom) {
+    Object.assign(this, { panels, onZoom, size: null, zoom: 1, centre: [0.5, 0.5] });
+    const on = (type, handle) => panels.addEventListener(type, (event) => {
+      const svg = event.target.closest("svg");
+      if (svg) handle(event, svg);
+    }, { passive: false });
+    const spot = (event, svg) => {
+      const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+      return [point.x / this.size[0], point.y / this.size[1]];
+    };
+    let grip = null;
+    on("pointerdown", (event, svg) => {
+      grip = event.isPrimary ? spot(event, svg) : null;
+      svg.setPointerCapture(event.pointerId);
+    });
+    on("pointermove", (event, svg) => {
+      if (grip && svg.hasPointerCapture(event.pointerId)) this.pan(spot(event, svg).map((at, axis) => grip[axis] - at));
+    });
+    on("dblclick", (event, svg) => this.zoomTo(this.zoom < 4 ? this.zoom * 2 : 1, spot(event, svg)));
+    on("wheel", (event, svg) => {
+      if (!event.ctrlKey) return; // A pinch on a touchpad arrives with ctrlKey set. A plain wheel scrolls the page.
+      event.preventDefault();
+      this.zoomTo(this.zoom * Math.exp(Math.max(-25, Math.min(25, -event.deltaY)) / 100), spot(event, svg));
+    });
+    const echoes = new WeakSet();
+    panels.addEventListener("scroll", ({ target }) => {
+      if (echoes.delete(target)) return;
+      for (const view of panels.querySelectorAll(".view")) {
+        const before = view.scrollTop;
+        view.scrollTop = target.scrollTop;
+        if (view.scrollTop !== before) echoes.add(view);
+      }
+    }, true);
+  }
+
+  // A new case. An image starts whole; a size of type is kept.
+  look(size) {
+    this.size = size;
+    if (size) this.panels.style.setProperty("--aspect", size[0] / size[1]);
+    this.zoomTo(size ? 1 : this.zoom);
+  }
+
+  step(direction) {
+    this.zoomTo(this.zoom * (this.size ? 1.5 : 1.15) ** direction);
+  }
+
+  zoomTo(wanted, fixed = this.centre) {
+    const zoom = Math.max(this.size ? 1 : 0.75, Math.min(this.size ? 16 : 2.5, wanted));
+    this.centre = this.centre.map((at, axis) => fixed[axis] + ((at - fixed[axis]) * this.zoom) / zoom);
+    this.zoom = zoom;
+    this.panels.style.setProperty("--zoom", zoom);
+    this.panels.classList.toggle("zoomed", zoom > 1);
+    this.pan([0, 0]);
+    this.onZoom(zoom);
+  }
+
+  pan(by) {
+    if (!this.size) return;
+    const half = 0.5 / this.zoom;
+    this.centre = this.centre.map((at, axis) => Math.max(half, Math.min(1 - half, at + by[axis])));
+    const box = [...this.centre.map((at, axis) => (at - half) * this.size[axis]), ...this.size.map((side) => side / this.zoom)];
+    for (const svg of this.panels.querySelectorAll("svg")) svg.setAttribute("viewBox", box.join(" "));
+  }
+}

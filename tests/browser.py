@@ -1,0 +1,88 @@
+"""Fixtures for tests in headless Chromium. A test module takes both: ``from browser import chromium, visit``.
+
+The browser is ``TELLWHY_CHROMIUM``, or else the first one on PATH. Without one the tests are skipped, but where
+``CI=true`` they fail.
+
+    def test_report(visit, tmp_path):
+        page = visit(tmp_path / "report.html")       # a Path or an address; gives a Playwright page
+        assert page.locator("h1").count() == 1
+
+When the test ends it fails if a page logged an error, opened a dialog, or asked for anything outside: beyond its own
+server, or beyond its own file. Such requests are stopped before they leave. A test that provokes an error on purpose
+checks ``visit.errors`` and clears it.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import urldefrag, urlsplit
+
+import pytest
+
+LAPTOP, TABLET = (1366, 768), (820, 1180)
+_NAMES = "chromium", "chromium-browser", "google-chrome"
+_FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"
+
+
+def _unavailable(reason):
+    (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """One for each module: Playwright cannot be started twice at once, and each importing module has its own copy."""
+    names = [os.environ["TELLWHY_CHROMIUM"]] if os.environ.get("TELLWHY_CHROMIUM") else _NAMES
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        _unavailable("Chromium was not found. Install it (apt-get install chromium), or set TELLWHY_CHROMIUM.")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        _unavailable('Playwright is not installed. Run: pip install ".[dev]"')
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=list(_FLAGS))
+        yield browser
+        browser.close()
+
+
+class Visitor:
+    """Opens pages as tabs of one fresh profile, and watches them."""
+
+    def __init__(self, context):
+        self.context = context
+        self.errors = []
+        self.outside = []
+
+    def __call__(self, target, size=LAPTOP):
+        address = target.resolve().as_uri() if isinstance(target, Path) else target
+        home = urlsplit(address)
+        own = ("data:", "blob:") if home.scheme == "file" else ("data:", "blob:", f"{home.scheme}://{home.netloc}/")
+
+        def is_outside(url):
+            return not url.startswith(own) and urldefrag(url).url != urldefrag(address).url
+
+        page = self.context.new_page()
+        page.set_viewport_size({"width": size[0], "height": size[1]})
+        page.on("console", lambda message: self.errors.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("dialog", self._dialog)
+        page.on("request", lambda request: self.outside.append(request.url) if is_outside(request.url) else None)
+        page.route(is_outside, lambda route: route.abort())
+        page.goto(address)
+        return page
+
+    def _dialog(self, dialog):
+        if dialog.type != "beforeunload":
+            self.errors.append(f"{dialog.type} dialog: {dialog.message}")
+        dialog.accept()
+
+
+@pytest.fixture
+def visit(chromium):
+    context = chromium.new_context()
+    context.set_default_timeout(60_000)
+    visitor = Visitor(context)
+    yield visitor
+    context.close()
+    assert not visitor.outside, f"requests to the outside: {visitor.outside}"
+    assert not visitor.errors, f"errors in the browser: {visitor.errors}"
