@@ -1,0 +1,37 @@
+"""What the benchmark scripts share: where the data is, a clock, and one way to print a result."""
+
+import json
+import os
+import resource
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+DATA = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
+WORK = Path(__file__).parent / "work"
+
+
+@contextmanager
+def timed():
+    """Yield an object that has ``cpu`` and ``wall`` seconds, and the process's ``peak_mb``, once the block ends."""
+    clock = SimpleNamespace()
+    cpu, wall = time.process_time(), time.perf_counter()
+    yield clock
+    clock.cpu, clock.wall = time.process_time() - cpu, time.perf_counter() - wall
+    clock.peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def show(name, **figures):
+    """Print one JSON line. A figure with an interval becomes [value, low, high]."""
+
+    def brief(value):
+        if isinstance(value, dict) and "value" in value:
+            return [brief(value[key]) for key in ("value", "low", "high")]
+        if isinstance(value, dict):
+            return {key: brief(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [brief(item) for item in value]
+        return value if value is None or isinstance(value, str | int) else round(float(value), 4)
+
+    print(json.dumps({"name": name, **brief(figures)}), flush=True)
