@@ -1,0 +1,202 @@
+"""What is stored about one column, and how its cells become a network's input."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field
+
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, objects, quoted, spelling
+from tellwhy.data.tables.dates import iso, moments
+from tellwhy.data.tables.dialect import Dialect, in_force, warn_once
+from tellwhy.data.tables.numbers import read_number
+from tellwhy.data.tables.quantities import quantities
+
+Cell = bool | int | float | str
+
+_FARTHEST = 1e6  # In scales from the centre. It keeps a wild cell from overflowing the network.
+
+
+def digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), "little")
+
+
+def as_number(folded: str) -> float:
+    """The number that another program might have made of this category, or NaN."""
+    point, comma, _ = read_number({"true": "1", "false": "0"}.get(folded, folded))
+    return comma if math.isnan(point) else point
+
+
+class Lookup:
+    """Finds a cell among known ones by its spelling, or else by its number: 7 finds "007", and 1 finds True."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self.by_text = {text: at for at, text in enumerate(known)}
+        self.by_number: dict[float, int] = {}
+        for text, at in self.by_text.items():
+            if math.isfinite(number := as_number(text)) and abs(number) < 2**53:
+                self.by_number[number] = -1 if number in self.by_number else at
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lookup) and self.by_text == other.by_text
+
+    def find(self, folded: str) -> int:
+        """A position, or -1. A cell that has zeros in front was not retyped, so "07" does not find "007"."""
+        at = self.by_text.get(folded, -1)
+        if at < 0 and self.by_number and not (folded.startswith("0") and folded[1:2].isdigit()):
+            return self.by_number.get(as_number(folded), -1)
+        return at
+
+
+class Quantity(BaseModel):
+    """A column of numbers, or of dates as seconds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    type: Literal["number", "date"]
+    name: str
+    centre: float
+    scale: float = Field(gt=0)
+    low: float
+    high: float
+    european: bool | None = None
+    percent: bool = False
+
+    @property
+    def levels(self) -> int:
+        return 0
+
+    def read(self, source: Source, dialect: Dialect) -> QuantityCells:
+        values, _, sign = quantities(source, self.name, self.type, dialect, self.european)
+        if (sign == "%") != self.percent and not np.isnan(values).all():
+            warn_once(
+                source,
+                (self.name, "percent"),
+                f"Column {quoted(self.name)} has percent signs in only one of {source.name} and the training data. "
+                "12% is read as 12, not as 0.12: check that the two agree.",
+            )
+        cells = QuantityCells(self, values, column_named(source, self.name).dtype.name.lower().startswith("float32"))
+        reach = max(self.high - self.low, self.scale)
+        if (far := (values < self.low - reach) | (values > self.high + reach)).any():
+            row = int(far.argmax())
+            low, high = QuantityCells(self, np.array([self.low, self.high])).shown(np.arange(2))
+            warn_once(
+                source,
+                (self.name, "range"),
+                f"{source.where(row)}: {cells.shown(np.array([row]))[0]} in column {quoted(self.name)} is far outside "
+                f"the training range, {low} to {high} ({counted(int(far.sum()), 'such row')}). "
+                "Check its unit; the prediction may be poor.",
+            )
+        return cells
+
+
+@dataclass(frozen=True)
+class QuantityCells:
+    column: Quantity
+    values: np.ndarray
+    single: bool = False
+    """Whether the cells came as float32."""
+
+    def encoded(self) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.clip((self.values - self.column.centre) / self.column.scale, -_FARTHEST, _FARTHEST)
+
+    def shown(self, rows: np.ndarray) -> np.ndarray:
+        values = self.values[rows]
+        known = ~np.isnan(values)
+        shown = np.full(len(values), None, dtype=object)
+        if self.column.type == "date":
+            shown[known] = iso(values[known])
+            return shown
+        whole = _whole(values)
+        rest = values[known & ~whole]
+        shown[whole] = values[whole].astype(np.int64)
+        shown[known & ~whole] = rest.astype(np.float32).astype(str).astype(np.float64) if self.single else rest
+        return shown
+
+    def typed(self) -> np.ndarray:
+        if self.column.type == "date":
+            return moments(self.values)
+        return self.values.astype(np.int64 if _whole(self.values).all() else np.float64)
+
+    def digests(self) -> np.ndarray:
+        """Formats differ in the last digits, so fractions count to single precision unless the column needs more."""
+        values = self.values
+        if abs(self.column.centre) < 1000 * self.column.scale:
+            values = np.where(
+                _whole(values) | (np.abs(values) > 1e38), values, np.clip(values, -1e38, 1e38).astype("f4")
+            )
+        return np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    return (values == np.floor(values)) & (np.abs(values) <= 2**53)
+
+
+class Category(BaseModel):
+    """A column of categories. Code 0 is for those that training did not see often enough; the rest count from 1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    type: Literal["category"] = "category"
+    name: str
+    categories: list[Cell]
+    rare: list[Cell] = []
+    """Seen in training, but too seldom for a code."""
+    open_ended: bool = False
+    """Identifiers or free text: new values are expected, and the rare ones are not stored."""
+
+    @property
+    def levels(self) -> int:
+        return len(self.categories) + 1
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(fold(spelling(cell)) for cell in self.categories + self.rare)
+
+    def read(self, source: Source, dialect: Dialect) -> CategoryCells:
+        cells = Cells.of(column_named(source, self.name))
+        found = np.array([self.lookup.find(text) for text in cells.folded])
+        blank = cells.blank(in_force(source, dialect).missing) & (found < 0)
+        known = self.categories + self.rare
+        shown = objects([known[at] if at >= 0 else text for at, text in zip(found, cells.spellings, strict=True)])
+        shown[blank] = None
+        if (unseen := (found < 0) & ~blank).any() and not self.open_ended:
+            rows = np.flatnonzero(unseen[cells.codes])
+            warn_once(
+                source,
+                (self.name, "unseen"),
+                f"{source.where(int(rows[0]))}: column {quoted(self.name)} has {listed(list(shown[unseen]), 3)}, "
+                f"unseen in training ({counted(len(rows), 'row')}). The model reads that as an unknown category.",
+            )
+        codes = np.where(blank, np.nan, np.where(found < len(self.categories), found + 1, 0))
+        return CategoryCells(cells.codes, codes, shown)
+
+
+@dataclass(frozen=True)
+class CategoryCells:
+    items: np.ndarray
+    """[N] positions in the other two, which have an entry for each distinct cell."""
+    codes: np.ndarray
+    cells: np.ndarray
+
+    def encoded(self) -> np.ndarray:
+        return self.codes[self.items]
+
+    def shown(self, rows: np.ndarray) -> np.ndarray:
+        return self.cells[self.items[rows]]
+
+    def typed(self) -> Any:
+        return pd.Series(self.cells[self.items], dtype=object).infer_objects()
+
+    def digests(self) -> np.ndarray:
+        digests = [0 if cell is None else digest(fold(spelling(cell))) for cell in self.cells]
+        return np.array(digests, dtype=np.uint64)[self.items]

@@ -1,0 +1,254 @@
+"""Where the table lies among the rows of a file or a sheet: titles above it, its header, and notes below it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice, warn
+from tellwhy.data.tables.cells import MISSING_QUANTITY, counted, fold, listed, quoted, spelling
+from tellwhy.data.tables.dates import read_date
+from tellwhy.data.tables.dialect import Dialect
+from tellwhy.data.tables.frames import column_names
+from tellwhy.data.tables.limits import check_columns
+from tellwhy.data.tables.numbers import read_number
+
+Record = tuple[int, list[Any]]
+"""A row's line number and its cells."""
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 200_000
+_TITLE_ROWS, _FOOTER_ROWS, _VOTING_COLUMNS = 50, 5, 100
+_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|totale?|totaal|итого|合計|合计")
+
+
+def is_quantity(cell: Any) -> bool:
+    """Whether a cell could be a number or a date."""
+    text = spelling(cell)
+    return any(map(math.isfinite, read_number(text)[:2])) or any(map(math.isfinite, read_date(text)[:2]))
+
+
+def _empty(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip(" \t\r\n\xa0\x1a\0")
+
+
+def _filled(cells: list[Any]) -> int:
+    return sum(not _empty(cell) for cell in cells)
+
+
+def _extent(cells: list[Any]) -> int:
+    """The count of cells, without the empty ones at the end."""
+    return next((at for at in range(len(cells), 0, -1) if not _empty(cells[at - 1])), 0)
+
+
+def _folded(cells: Sequence[Any]) -> list[str]:
+    return [fold(spelling(cell)) for cell in cells]
+
+
+def _wordy(cells: list[Any]) -> bool:
+    return not any(map(is_quantity, cells[:_VOTING_COLUMNS]))
+
+
+def _votes(first: list[Any], below: list[list[Any]]) -> tuple[int, int, int]:
+    """Columns where the first row is a word above numbers, a number above numbers, and a word that comes again."""
+    words = numbers = repeats = 0
+    for at, cell in enumerate(_folded(first[:_VOTING_COLUMNS])):
+        column = [
+            text
+            for text in _folded([row[at] for row in below[:40] if at < len(row) and row != first])
+            if text not in MISSING_QUANTITY
+        ]
+        if cell in MISSING_QUANTITY:
+            continue
+        if is_quantity(cell):
+            numbers += 1
+        elif cell in column:
+            repeats += 1
+        elif column and sum(map(is_quantity, column)) >= 0.7 * len(column):
+            words += 1
+    return words, numbers, repeats
+
+
+def _named_row(rows: list[list[Any]], wanted: set[str], width: int) -> int | None:
+    """The row that holds most of the expected names, if only titles stand above it."""
+    scores = [(len(wanted.intersection(_folded(row))), _filled(row)) for row in rows[:_TITLE_ROWS]] if wanted else []
+    if not scores or not max(scores)[0]:
+        return None
+    at = scores.index(max(scores))
+    titles = all(_filled(row) < _filled(rows[at]) for row in rows[:at]) or (at == 1 and _wordy(rows[0])) or width == 1
+    if at and not titles:
+        return 0 if scores[0][0] else None
+    return at if at == 0 or len(rows[at]) >= width - 1 else None
+
+
+def _first_row(name: str, sample: list[Record], width: int) -> int:
+    """Where the table starts, when no name is known: below any rows that are too short or too empty to belong."""
+    rows = [cells for _, cells in sample]
+    reach = min(width, max(map(_extent, rows)))
+    most = 0
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        filled = _filled(row)
+        if len(row) >= reach and filled >= max(reach - 1, min(reach, 2)) and filled > most and _wordy(row):
+            # Among rows of text alone, a full row below a sparse one is no sign of a header.
+            if all(len(title) < reach or _filled(title) <= 1 for title in rows[:at]) or _votes(row, rows[at + 1 :])[0]:
+                return at
+            break
+        if len(row) >= reach and filled > max(2, reach * 2 / 3):
+            break
+        most = max(most, filled)
+    at = next(at for at, row in enumerate(rows) if len(row) >= reach)
+    for line, row in sample[:at]:
+        if _filled(row) > 1 and not str(row[0]).startswith("#"):
+            raise InputError(
+                f"{name}, line {line} has {len(row)} cells, and the rows below it have {width}. If it is a title, "
+                f"pass --skip {sample[at][0] - 1}; if not, check --separator and give each column a name."
+            )
+    return at
+
+
+def _is_header(name: str, line: int, first: list[Any], below: list[list[Any]], nameless: bool) -> bool:
+    """Whether a row that holds no expected name is a header. ``nameless`` says that none is expected."""
+    if len(first) > 2 and [text for text in _folded(first) if text] == list(map(str, range(_filled(first)))):
+        return not nameless  # pandas numbers the columns of an array.
+    words, numbers, repeats = _votes(first, below)
+    if words and words <= repeats and numbers:
+        raise InputError(f"{name}, line {line} could be column names or data. Pass --header or --no-header.")
+    if words:
+        return True
+    return not (nameless or numbers or repeats > _filled(first) / 2 or (repeats and len(first) == 2))
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header: list[Any] | None
+    start: int
+    """The first line that may hold data."""
+
+
+def _find(name: str, sample: list[Record], dialect: Dialect, expect: Sequence[str]) -> Layout:
+    rows = [cells for _, cells in sample]
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda count: (widths[count] * (1 if count > 1 else 0.01), count))
+    check_columns(name, width)
+    known = [*expect, *(dialect.names or ())]
+    searched = rows if dialect.skip is None else rows[:1]
+    at = None if dialect.header is False else _named_row(searched, set(_folded(known)), width)
+    header = dialect.header or at is not None
+    own_names = at is not None and not (dialect.header and dialect.names)
+    if at is None:
+        at = _first_row(name, sample, width) if dialect.skip is None else 0
+        if dialect.header is None:
+            nameless = bool(dialect.names) or (bool(expect) and all(re.fullmatch(r"column\d+", n) for n in expect))
+            header = _is_header(name, sample[at][0], rows[at], rows[at + 1 :], nameless)
+            if not header and not nameless:
+                notice(f"{name} has no header, so its columns are column1, column2, ... (see --names and --header).")
+    line, first = sample[at]
+    if at:
+        titles = f"{counted(at, 'title line')} above line {line}"
+        notice(f"{name}: skipped {titles}, starting {quoted(next(c for c in rows[0] if not _empty(c)))} (see --skip).")
+
+    count = min(len(first), max(map(_extent, rows[at:]))) if header else len(first)
+    if dialect.names and not own_names:
+        names = _given_names(
+            name, dialect.names, expect, range(min(count, max(map(_extent, rows[at:]))), count + 1), len(first)
+        )
+        if header and dialect.header is None:
+            notice(f"{name}, line {line} is a header, and --names replaces it.")
+    else:
+        names = column_names(first[:count] if header else [""] * count, name)
+        spare = {fold(spelling(wanted)): wanted for wanted in known if wanted not in names}
+        names = [found if found in known else spare.pop(fold(found), found) for found in names]
+    return Layout(names, first if header else None, line + header)
+
+
+def _given_names(name: str, names: list[str], expect: Sequence[str], counts: range, width: int) -> list[str]:
+    """All of ``--names`` or, for a file without the target, just those that are expected."""
+    for choice in names, [column for column in names if column in expect]:
+        if counts.start <= len(choice) <= width:
+            return column_names(choice, "--names")
+    raise InputError(f"{name} has {width} columns, and --names gives {len(names)}: {listed(names)}. Give one for each.")
+
+
+def table_rows(
+    name: str, records: Iterator[Record], dialect: Dialect, expect: Sequence[str]
+) -> tuple[list[str], Iterator[Record]]:
+    """The column names, and the rows of data, each with one cell for each name."""
+    seen: list[Record] = []
+    sample: list[Record] = []
+    size = 0
+    for record in records:
+        if _filled(record[1]):
+            sample.append(record)
+        if record[1]:
+            seen.append(record)
+        size += len(record[1]) + 1
+        if len(sample) >= _SAMPLE_ROWS or (size > _SAMPLE_CELLS and len(sample) > 3) or len(seen) > 1_000_000:
+            break
+    if not sample:
+        raise InputError(f"{name} is empty{' below the lines that --skip leaves out' if dialect.skip else ''}.")
+    layout = _find(name, sample, dialect, expect)
+    below = chain((record for record in seen if record[0] >= layout.start), records)
+    if len(layout.names) == 1:
+        return layout.names, _single_column(name, _with_gaps(below, layout.start))
+    return layout.names, _columns(name, below, layout)
+
+
+def _with_gaps(records: Iterator[Record], line: int) -> Iterator[Record]:
+    """Give a row to each empty line that has a row somewhere below it."""
+    for at, cells in records:
+        if cells:
+            yield from ((gap, [""]) for gap in range(line, at))
+            yield at, cells
+            line = at + 1 + (len(re.findall(r"\r\n?|\n", cells[0])) if isinstance(cells[0], str) else 0)
+
+
+def _ragged(name: str, line: int, found: int, width: int) -> InputError:
+    cause = "Put quotes round any cell that holds the separator" if found > width else "Complete the row or remove it"
+    return InputError(
+        f"{name}, line {line} has {counted(found, 'cell')}, and the table has {counted(width, 'column')}. "
+        f"{cause}, or check --separator and --skip."
+    )
+
+
+def _single_column(name: str, records: Iterator[Record]) -> Iterator[Record]:
+    for line, cells in records:
+        if len(cells) > 1 and _extent(cells) > 1:
+            raise _ragged(name, line, len(cells), 1)
+        yield line, cells[:1]
+
+
+def _columns(name: str, records: Iterator[Record], layout: Layout) -> Iterator[Record]:
+    width, header = len(layout.names), layout.header
+    footer: list[Record] = []
+    skipped = {"empty row": [0, 0], "repeated header": [0, 0]}
+    last = None
+    for record in records:
+        line, cells = record
+        if cells == header or not cells or (_empty(cells[0]) and not _filled(cells)):
+            if len(cells) > 1:
+                tally = skipped["repeated header" if cells == header else "empty row"]
+                tally[:] = tally[0] + 1, tally[1] or line
+            continue
+        if len(cells) != width:
+            if len(cells) == 1 and last and len(footer) < _FOOTER_ROWS and (width > 2 or cells[0].startswith("```")):
+                footer.append(record)
+                continue
+            if len(cells) < width or _extent(cells) > width:
+                raise _ragged(name, *((footer[0][0], 1) if footer else (line, len(cells))), width)
+            record = line, cells[:width]
+        if footer:
+            raise _ragged(name, footer[0][0], 1, width)
+        yield (last := record)
+    for what, (count, line) in skipped.items():
+        if count:
+            notice(f"{name}: skipped {counted(count, what)}, from line {line}.")
+    if footer:
+        warn(f"{name}, line {footer[0][0]}: {quoted(footer[0][1][0])} and what follows is no full row, and is skipped.")
+    if last and any(_TOTALS.fullmatch(text) for text in _folded(last[1][:2])):
+        warn(f"{name}, line {last[0]} looks like a row of totals, and is read as data. If it is one, remove it.")

@@ -1,0 +1,41 @@
+"""Limits on tables. They lie well above real use, and stop a damaged or hostile file before it fills memory."""
+
+from tellwhy.core.errors import InputError
+
+COLUMNS = 50_000
+CLASSES = 1_000
+CELL_CHARACTERS = 1_000_000
+LINE_CHARACTERS = 16_000_000
+SHEET_CELLS = 30_000_000
+SHEET_BYTES = 1 << 30
+
+# A packed file may always grow to the first figure of a pair, and past it only in proportion to its own size.
+UNPACKED_BYTES, BYTES_PER_BYTE = 256 << 20, 100
+UNPACKED_CELLS, CELLS_PER_BYTE = 50_000_000, 50
+UNPACKED_ROWS, ROWS_PER_BYTE = 5_000_000, 5
+
+
+def check_columns(name: str, count: int) -> None:
+    if count > COLUMNS:
+        raise InputError(f"{name} has {count:,} columns, and the limit is {COLUMNS:,}. Keep only those you need.")
+
+
+def check_unpacked(name: str, packed: int, *, size: int = 0, cells: int = 0, rows: int = 0) -> None:
+    """Refuse a file of ``packed`` bytes that holds far more than any real file of that size."""
+    for found, most, unit in (
+        (size, max(UNPACKED_BYTES, BYTES_PER_BYTE * packed), "bytes"),
+        (cells, max(UNPACKED_CELLS, CELLS_PER_BYTE * packed), "cells"),
+        (rows, max(UNPACKED_ROWS, ROWS_PER_BYTE * packed), "rows"),
+    ):
+        if found > most:
+            raise InputError(
+                f"{name} unpacks to more than {most:,} {unit}, the limit for a file of its size. "
+                "If it is sound, save it as a plain CSV file."
+            )
+
+
+def long_cell(where: str) -> InputError:
+    return InputError(
+        f"{where} has a cell of more than {CELL_CHARACTERS:,} characters, which is the limit. "
+        "Shorten it, or look for a quote that is never closed."
+    )

@@ -1,0 +1,258 @@
+"""The column to predict: classes or a number, and which class counts as positive."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice, warn
+from tellwhy.data.source import Source
+from tellwhy.data.tables import limits
+from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, quoted, spelling
+from tellwhy.data.tables.columns import Cell, Lookup, as_number
+from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally
+from tellwhy.data.tables.dialect import PLAIN, Dialect, FileSource, in_force
+from tellwhy.data.tables.quantities import quantities
+
+Task = Literal["classification", "regression"]
+
+_FEW_VALUES = 20
+_POSITIVE = {"yes", "y", "true", "t", "positive", "pos", "+", "present", "abnormal", "ja", "oui", "sí", "si"}
+_NEGATIVE = {"no", "n", "false", "negative", "neg", "-", "absent", "nein", "non"}
+_NEGATIVE |= {"other", "normal", "no finding", "none", "healthy", "control", "benign"}
+
+
+def _key(label: str) -> str:
+    """Labels are one if they differ only in case, spaces or a full stop at the end."""
+    folded = fold(label)
+    return folded[:-1].rstrip() if folded.endswith(".") and folded[:-1].strip(". ") else folded
+
+
+def _parts(key: str) -> set[str]:
+    """A label, and each of the findings that it joins with |."""
+    return {key, *(_key(part) for part in key.split("|"))}
+
+
+class Target(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str
+    task: Task
+    labels: list[str] = []
+    """With two classes, the positive one is last."""
+    values: list[Cell] = []
+    """The labels as the caller's own Python values."""
+    centre: float = 0.0
+    scale: float = Field(default=1.0, gt=0)
+    others: Literal["error", "negative", "unlabelled"] = "error"
+    """What a label that is not in ``labels`` is."""
+    missing: list[str] = []
+    european: bool | None = None
+    """Whether a number had a decimal comma."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if len(self.values) != len(self.labels) or (self.task == "classification") != (len(self.labels) >= 2):
+            raise ValueError("a classification needs two or more labels, each with a value, and a regression none")
+        return self
+
+    @classmethod
+    def fit(
+        cls,
+        source: Source,
+        column: str,
+        *,
+        task: Task | None = None,
+        positive: str | None = None,
+        negative: str | None = None,
+        dialect: Dialect = PLAIN,
+    ) -> Target:
+        """Decide the task and the classes from every row, and say what was decided."""
+        dialect = in_force(source, dialect)
+        chosen = positive is not None or negative is not None
+        if task not in (None, "classification", "regression"):
+            raise InputError(f"--task is {quoted(task)}. Use classification or regression.")
+        if task == "regression" and chosen:
+            raise InputError("--positive and --negative name classes, which a regression has not. Remove them.")
+        if task == "regression" or (task is None and not chosen and _is_measured(source, column, dialect)):
+            return _regression(source, column, dialect)
+        return _classes(source, column, positive, negative, dialect)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) or 1
+
+    def encode(self, source: Source) -> np.ndarray:
+        """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""
+        dialect = in_force(source, Dialect(missing=self.missing))
+        if self.task == "regression":
+            values = quantities(source, self.name, "number", dialect, self.european).values
+            return np.clip((values - self.centre) / self.scale, -1e30, 1e30).astype(np.float32)[:, None]
+        cells = Cells.of(column_named(source, self.name))
+        keys, known = [_key(text) for text in cells.spellings], [_key(label) for label in self.labels]
+        lookup = Lookup(known)
+        found = np.array([lookup.find(key) for key in keys])
+        blank = cells.blank(dialect.missing) & (found < 0)
+        if self.others != "error":
+            for at in np.flatnonzero((found < 0) & ~blank):
+                parts = _parts(keys[at])
+                found[at] = 1 if known[1] in parts else 0 if self.others == "negative" or known[0] in parts else -1
+        elif (unknown := ((found < 0) & ~blank)[cells.codes]).any():
+            row = int(unknown.argmax())
+            raise InputError(
+                f"{source.where(row)}: the label {quoted(cells.spellings[cells.codes[row]])} in column "
+                f"{quoted(self.name)} is not one of {listed(self.labels, 10)}. Correct it, or leave it empty."
+            )
+        table = np.eye(self.outputs + 1, self.outputs, dtype=np.float32)
+        table[-1] = np.nan
+        return table[found[cells.codes]]
+
+
+def _is_measured(source: Source, column: str, dialect: Dialect) -> bool:
+    """Whether the target is a quantity. Two values, or a few whole ones that come again, are classes."""
+    kind, doubt = kind_of(source, column, dialect)
+    if doubt:
+        warn(doubt)
+    if kind == "date":
+        raise InputError(
+            f"The target {quoted(column)} holds dates. Turn them into numbers, or pass --task classification."
+        )
+    if kind is None:
+        return False
+    values = quantities(source, column, "number", dialect).values
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if len(distinct) <= 2:
+        return False
+    if (distinct != np.floor(distinct)).any() or len(distinct) > _FEW_VALUES or len(distinct) > len(values) / 2:
+        return True
+    notice(
+        f"The target {quoted(column)} has {len(distinct)} whole values, which are taken as classes. "
+        "To predict it as a number, pass --task regression."
+    )
+    return False
+
+
+def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputError:
+    found = f"has only one class or value, {quoted(only[0])}" if only else "is empty"
+    return InputError(
+        f"In {source.name}, the target {quoted(column)} {found}. At least two are needed: check --target."
+    )
+
+
+def _regression(source: Source, column: str, dialect: Dialect) -> Target:
+    values, european, _ = quantities(source, column, "number", dialect)
+    values = values[~np.isnan(values)]
+    if not len(values) or values.min() == values.max():
+        raise _nothing_to_learn(source, column, [spelling(value) for value in values[:1]])
+    centre, scale = spread(values)
+    notice(
+        f"Target {quoted(column)}: a number, {values.min():.6g} to {values.max():.6g}. "
+        "If its values are classes, pass --task classification."
+    )
+    return Target(
+        name=column, task="regression", centre=centre, scale=scale, missing=dialect.missing, european=european
+    )
+
+
+def _classes(source: Source, column: str, positive: str | None, negative: str | None, dialect: Dialect) -> Target:
+    cells = Cells.of(column_named(source, column))
+    keys = [_key(text) for text in cells.spellings]
+    found = tally(cells, keys, cells.counts() * ~cells.blank(dialect.missing))
+    if len(found) < 2:
+        raise _nothing_to_learn(source, column, [commonest(spellings) for spellings in found.values()])
+    if same := merged(found):
+        notice(f"In the target {quoted(column)}, {same}.")
+    others: Literal["error", "negative", "unlabelled"] = "error"
+    if positive is None and negative is None:
+        _check_classes(source, column, found)
+        numeric = all(math.isfinite(as_number(key)) for key in found)
+        order = sorted(found, key=lambda key: (as_number(key) if numeric else 0, key))
+        if len(order) == 2 and not numeric:
+            order.sort(key=lambda key: ((key in _POSITIVE) - (key in _NEGATIVE), -found[key].total()))
+        labels = [commonest(found[key]) for key in order]
+    else:
+        labels, others = _two_sides(column, found, positive, negative)
+
+    own = {} if isinstance(source, FileSource) else dict(zip(cells.spellings, cells.items, strict=True))
+    values = [_python(own.get(label, label), label) for label in labels]
+    if others == "negative":
+        values = list(labels)
+    target = Target(
+        name=column, task="classification", labels=labels, values=values, others=others, missing=dialect.missing
+    )
+    _announce(source, target, found, guessed=positive is None and negative is None)
+    return target
+
+
+def _python(item: Any, label: str) -> Cell:
+    value = item.item() if isinstance(item, np.bool_ | np.number) else item
+    return value if type(value) in (bool, int) or (type(value) is float and math.isfinite(value)) else label
+
+
+def _check_classes(source: Source, column: str, found: dict[str, Counter[str]]) -> None:
+    rows = sum(spellings.total() for spellings in found.values())
+    joined = sorted({part for key in found if "|" in key for part in key.split("|")} & found.keys())
+    if len(joined) > 1:
+        raise InputError(
+            f"The target {quoted(column)} joins several labels with |. Choose one with --positive, and if you like "
+            f"one to set against it with --negative: {listed([commonest(found[key]) for key in joined], 20)}."
+        )
+    if len(found) > limits.CLASSES or (len(found) > _FEW_VALUES and len(found) > rows / 2):
+        limit = f"and the limit is {limits.CLASSES:,}" if len(found) > limits.CLASSES else "too many to learn"
+        raise InputError(
+            f"In {source.name}, the target {quoted(column)} has {len(found):,} classes in {rows:,} rows, {limit}. "
+            "Check --target, choose one class with --positive, or pass --task regression if it is a number."
+        )
+
+
+def _two_sides(
+    column: str, found: dict[str, Counter[str]], positive: str | None, negative: str | None
+) -> tuple[list[str], Literal["error", "negative", "unlabelled"]]:
+    """The negative and the positive label, and what any other label is."""
+    spelt = {key: commonest(spellings) for key, spellings in found.items()}
+    single = {_key(part): part.strip() for label in spelt.values() for part in label.split("|") if part.strip()}
+    single |= {key: label for key, label in spelt.items() if "|" not in key}
+    known = list((spelt | single).items())
+    lookup = Lookup(key for key, _ in known)
+
+    def named(flag: str, given: str) -> tuple[str, str]:
+        if (at := lookup.find(_key(spelling(given)))) < 0:
+            choices = listed(sorted(single.values()), 20)
+            raise InputError(f"{flag} is {quoted(given)}, but the labels of {quoted(column)} are {choices}.")
+        return known[at]
+
+    if positive is None:
+        if len(found) > 2 or (no := named("--negative", str(negative))[0]) not in found:
+            raise InputError(f"The target {quoted(column)} has more than two labels, so --negative needs --positive.")
+        return [spelt[no], *(label for key, label in spelt.items() if key != no)], "error"
+    yes, yes_label = named("--positive", positive)
+    rest = [key for key in found if yes not in _parts(key)]
+    plain = len(found) == 2 and yes in found
+    if negative is not None:
+        no, no_label = named("--negative", negative)
+        if not any(no in _parts(key) for key in rest):
+            raise InputError(f"Each row with {quoted(no_label)} also has {quoted(yes_label)}. Change --negative.")
+        return [no_label, yes_label], "error" if plain and no in found else "unlabelled"
+    if not rest:
+        raise InputError(f"Each row of {quoted(column)} has {quoted(yes_label)}: one class only. Change --positive.")
+    return ([spelt[rest[0]], yes_label], "error") if plain else ([f"not {yes_label}", yes_label], "negative")
+
+
+def _announce(source: Source, target: Target, found: dict[str, Counter[str]], *, guessed: bool) -> None:
+    if target.others == "error":
+        sizes = [found[_key(label)].total() for label in target.labels]
+    else:
+        sizes = np.nansum(target.encode(source), axis=0, dtype=np.float64).astype(int).tolist()
+    shown = ", ".join(f"{quoted(label)} ({size:,})" for label, size in zip(target.labels[:10], sizes, strict=False))
+    message = f"Target {quoted(target.name)}: {len(sizes):,} classes, {shown}{', ...' if len(sizes) > 10 else '.'}"
+    if len(sizes) == 2:
+        message += f" The positive class is {quoted(target.labels[1])}{' (see --positive)' if guessed else ''}."
+    if neither := sum(spellings.total() for spellings in found.values()) - sum(sizes):
+        message += f" Neither label is on {counted(neither, 'row')}."
+    notice(message)
