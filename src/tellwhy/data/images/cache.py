@@ -56,7 +56,8 @@ def store(paths: Sequence[Path], shape: Shape, grid: tuple[int, int], rows: Deco
     notice(f"Keeping {size / 2**30:.1f} GB of decoded images in {folder}. Delete that folder to clear them.")
     with atomic(entry) as temporary, open(temporary, "xb", opener=lambda path, how: os.open(path, how, 0o600)) as file:
         # Plain writes, since a full disk kills a process that writes through a map.
-        for row, (working, facts[row]) in enumerate(rows):
+        for row, decoded in enumerate(rows):
+            working, facts[row] = decoded
             file.write(working.astype("<u2", copy=False).tobytes())
         file.write(facts.tobytes())
     if found := _map(entry, shape):

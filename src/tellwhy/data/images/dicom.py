@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core.errors import require
+from tellwhy.data.images.apart import decode_apart
 from tellwhy.data.images.pixels import Unreadable, check_size, quantise
 
 MAX_BYTES = 1 << 30
@@ -20,7 +21,7 @@ def is_dicom(path: Path) -> bool:
     """By the mark after the preamble or, where there is none, by a first element of group 2 or 8."""
     with path.open("rb") as file:
         head = file.read(132)
-    if head[128:] == b"DICM" or head[:4] == b"DICM":
+    if head[128:] == b"DICM":
         return True
     explicit = head[4:6].isalpha() and head[4:6].isupper()
     return len(head) == 132 and head[:2] in (b"\2\0", b"\10\0", b"\0\10") and (explicit or head[5:8] == bytes(3))
@@ -43,15 +44,15 @@ def read_dicom(path: Path) -> np.ndarray:
     kind = str(data.PhotometricInterpretation).strip().upper()
     if not kind.startswith(("MONOCHROME", "RGB", "YBR", "PALETTE")):
         raise Unreadable("its colour model is not grey, RGB, YBR or a palette")
-    stored = _stored(data)
+    stored = _stored(data, path)
     bits = int(data.BitsStored)
     low = -(2 ** (bits - 1)) if data.PixelRepresentation else 0
+    if stored.shape != (data.Rows, data.Columns, 3)[: 3 if kind.startswith(("RGB", "YBR")) else 2]:
+        raise Unreadable("its pixels do not match its header")
     if kind.startswith("PALETTE"):
         colours = require("pydicom.pixels", "dicom").apply_color_lut(stored, data)[..., :3]
-        deep = data.RedPaletteColorLookupTableDescriptor[2] > 8 or (colours.dtype.itemsize > 1 and _wide_palette(data))
+        deep = colours.itemsize > 1 and (data.RedPaletteColorLookupTableDescriptor[2] > 8 or _wide_palette(data))
         return quantise(colours / (65535 if deep else 255))
-    if stored.shape != (data.Rows, data.Columns, 3)[: 2 if kind.startswith("MONOCHROME") else 3]:
-        raise Unreadable("its pixels do not match its header")
     if stored.ndim == 3:
         return quantise((stored.astype(np.float64) - low) / (2**bits - 1))
     shown = _voi(data, *_modality(data, stored.astype(np.float64), low, low + 2**bits - 1))
@@ -93,7 +94,7 @@ def _check_inflated(file: Any) -> None:
             raise Unreadable(f"it inflates to over the limit of {MAX_BYTES >> 30} GB")
 
 
-def _stored(data: Any) -> np.ndarray:
+def _stored(data: Any, path: Path) -> np.ndarray:
     """The stored values, with colour as RGB."""
     pixels = require("pydicom.pixels", "dicom")
     syntax = data.file_meta.TransferSyntaxUID
@@ -108,7 +109,10 @@ def _stored(data: Any) -> np.ndarray:
         raise Unreadable("12-bit JPEG needs: pip install pylibjpeg pylibjpeg-libjpeg, which is under the GPL")
     if not decoder.is_available:
         raise Unreadable(f"no decoder for {syntax.name} is installed; python-gdcm or pylibjpeg has one")
-    return pixels.pixel_array(data, decoding_plugin=plugins[0] if plugins else "gdcm")
+    stored = pixels.pixel_array(data, decoding_plugin=plugins[0]) if plugins else decode_apart(path)
+    if stored is None:
+        raise Unreadable("its compressed pixels are damaged or cut short")
+    return stored
 
 
 def _holder(data: Any, sequence: str) -> Any:

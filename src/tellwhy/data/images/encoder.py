@@ -251,4 +251,6 @@ def _value_range(values: np.ndarray, rows: np.ndarray) -> tuple[float, float] | 
     low, high = min(lows), max(highs)
     if dtype.kind in "fb" and low >= 0 and (0.5 <= high <= 1 or low == high == 0):
         return None
+    if low >= 0 and 128 <= high <= 255:
+        return 0, 255  # Bytes held in a wider type: scale them as their files would be.
     return low, high if high > low else low + max(1, abs(low))

@@ -2,9 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -16,7 +17,10 @@ from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, as_float, 
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _SUBFILE, _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 254, 258, 262, 339  # TIFF tags
+_SIGNED = 2
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+# libtiff hands over this machine's byte order, and Pillow would swap these once more.
+_NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -71,7 +75,9 @@ def decode(path: Path) -> np.ndarray:
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             check_size(*image.size)
             _check_single(image)
-            if image.mode in ("RGB", "RGBA") and ";16" in _raw_mode(image) and image.format in ("PNG", "TIFF"):
+            if image.format == "TIFF" and image.tile[0][0] == "libtiff":
+                _unpack_as(image, lambda mode: _NATIVE.get(mode, mode))
+            if image.mode in ("RGB", "RGBA", "CMYK") and _sixteen_bits(image):
                 return _deep_colour(path, image)
             return from_pil(image)
 
@@ -87,7 +93,8 @@ def from_pil(image: Image.Image) -> np.ndarray:
         if image.has_transparency_data:
             return plain(_on_white(np.asarray(image.convert("RGBA"))))
         if image.mode in ("1", "L"):
-            return np.asarray(image.convert("L"))[..., None]
+            grey = np.asarray(image.convert("L"))[..., None]
+            return grey ^ np.uint8(128) if tags.get(_SAMPLE_FORMAT, (1,))[0] == _SIGNED else grey
         return plain(np.asarray(image.convert("RGB")))
 
 
@@ -119,37 +126,51 @@ def _deep_grey(values: np.ndarray, tags: dict) -> np.ndarray:
             raise Unreadable("it holds floats outside 0 to 1, whose scale is unknown")
         return quantise(values)
     bits = tags.get(_BITS, (16,))[0]
-    if bits == 16 and tags.get(_SAMPLE_FORMAT, (1,))[0] == 2:
+    if bits == 16 and tags.get(_SAMPLE_FORMAT, (1,))[0] == _SIGNED:
         values = values.astype(np.int32) + 2**15
     if values.min() < 0 or values.max() > WHITE:
         raise Unreadable("it holds numbers beyond 16 bits, whose scale is unknown")
     return quantise(values / (2**bits - 1)) if bits < 16 else values.astype(np.uint16)
 
 
-def _raw_mode(image: Image.Image) -> str:
-    tiles = getattr(image, "tile", None)
-    arguments = tiles[0][3] if tiles else ""
-    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+def _sixteen_bits(image: Any) -> bool:
+    if image.format == "TIFF":
+        return image.tag_v2.get(_BITS, (8,))[0] == 16
+    return image.format == "PNG" and ";16" in _raw_mode(image.tile[0])
 
 
-def _deep_colour(path: Path, image: Image.Image) -> np.ndarray:
+def _raw_mode(tile: Any) -> str:
+    """Pillow's name for how a part of the file lays out its bytes."""
+    return str(tile[3][0] if isinstance(tile[3], tuple) else tile[3])
+
+
+def _unpack_as(image: Any, rename: Callable[[str], str]) -> Image.Image:
+    """Change the raw modes of an image that is not yet loaded."""
+    for at, tile in enumerate(image.tile):
+        mode = rename(_raw_mode(tile))
+        arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
+        image.tile[at] = tile._replace(args=arguments) if hasattr(tile, "_replace") else (*tile[:3], arguments)
+    return image
+
+
+def _deep_colour(path: Path, image: Any) -> np.ndarray:
     """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
-    mode = _raw_mode(image)
-    if mode == "LA;16B":
-        return _on_white(np.ascontiguousarray(_decode_as(path, "RGBA")).view(">u2").astype(np.uint16))
-    if mode[:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
-        return from_pil(image)
-    high, low = _decode_as(path, mode), _decode_as(path, mode[:-1] + _OTHER_BYTE[mode[-1]])
-    samples = high.astype(np.uint16) << 8 | low
+
+    def again(rename: Callable[[str], str]) -> np.ndarray:
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as copy:
+            return np.asarray(_upright(_unpack_as(copy, rename)))
+
+    def high(mode: str) -> str:
+        # A TIFF's separate planes get modes such as "R", which would be read as bytes.
+        return mode if len(mode) > 1 else mode + (";16L" if image.tag_v2.prefix == b"II" else ";16B")
+
+    first = _raw_mode(image.tile[0])
+    if first == "LA;16B":
+        return _on_white(np.ascontiguousarray(again(lambda mode: "RGBA")).view(">u2").astype(np.uint16))
+    if image.mode == "CMYK" or first.startswith("RGBa"):
+        return from_pil(_unpack_as(image, high))
+    samples = again(high).astype(np.uint16) << 8 | again(lambda mode: high(mode)[:-1] + _OTHER_BYTE[high(mode)[-1]])
     return plain(_on_white(samples) if image.mode == "RGBA" else samples)
-
-
-def _decode_as(path: Path, mode: str) -> np.ndarray:
-    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        for at, tile in enumerate(image.tile):
-            arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
-            image.tile[at] = tile._replace(args=arguments) if hasattr(tile, "_replace") else (*tile[:3], arguments)
-        return np.asarray(_upright(image))
 
 
 def _on_white(samples: np.ndarray) -> np.ndarray:

@@ -91,6 +91,6 @@ def choose_layout(
     side = -(-side // cells) * cells
     if side.max() > MAX_SIDE:
         raise InputError(
-            f"A working size of {side.max()} px is over the limit of {MAX_SIDE}. Choose a smaller --size or larger units."
+            f"A working size of {side.max()} px is over the limit of {MAX_SIDE}. Lower --size, or use larger units."
         )
     return (int(side[0]), int(side[1])), (int(cells[0]), int(cells[1]))

@@ -54,10 +54,10 @@ class ImageInputs(Inputs):
         return {"unit": units, "box": boxes(self.sizes[np.asarray(rows, np.intp)], units, self.grid)}
 
     def original(self, row: int) -> Image.Image:
-        """8 bits, with no metadata. A faint 16-bit picture is stretched, for the eye only; other channels are averaged."""
+        """8 bits, grey or RGB, with no metadata. A faint 16-bit picture is stretched, for the eye only."""
         picture = self.picture(row)
         shown = as_float(picture)
-        if is_faint(picture) and np.ptp(shown) > 0:
+        if picture.dtype == np.uint16 and is_faint(picture):
             shown = (shown - shown.min()) / np.ptp(shown)
         if shown.shape[2] != 3:
             shown = shown.mean(axis=2)

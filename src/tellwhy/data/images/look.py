@@ -55,7 +55,7 @@ class Look(BaseModel):
         """For each way of being far from the training pictures, [n] whether a thumbnail is."""
         means, spreads = small.mean(axis=1), small.std(axis=1)
         low, high = self.brightness
-        margin = max(high - low, 0.1)
+        margin = max(high - low, 0.25)
         found = {
             "are far brighter than": means > high + margin,
             "are far darker than": means < low - margin,

@@ -70,10 +70,11 @@ def has_colour(pixels: np.ndarray) -> np.ndarray:
 
 
 def is_faint(pixels: np.ndarray) -> np.ndarray:
-    """[..., H, W, C] to [...]: whether a 16-bit picture uses under an eighth of its range."""
-    if pixels.dtype != np.uint16:
+    """[..., H, W, C] to [...]: whether a picture that is not blank uses under an eighth of its type's range."""
+    if not has_depth(pixels.dtype):
         return np.zeros(pixels.shape[:-3], bool)
-    return np.ptp(pixels, axis=(-3, -2, -1)) < WHITE // 8
+    used = np.ptp(pixels, axis=(-3, -2, -1))
+    return (used > 0) & (used < np.iinfo(pixels.dtype).max // 8)
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:

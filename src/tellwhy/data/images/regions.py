@@ -41,7 +41,7 @@ def box_cover(inputs: ImageInputs, row: int, boxes: Any) -> np.ndarray:
 
 
 def _overlaps(length: int, cells: int) -> np.ndarray:
-    """[cells, length] overlaps of equal cells with equal pixels, as whole numbers that sum to ``length`` in each cell."""
+    """[cells, length] whole-number overlaps of equal cells with equal pixels. Each row sums to ``length``."""
     cell, pixel = np.arange(cells)[:, None] * length, np.arange(length) * cells
     return np.maximum(np.minimum(cell + length, pixel + cells) - np.maximum(cell, pixel), 0).astype(np.float64)
 

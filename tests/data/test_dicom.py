@@ -1,0 +1,252 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from tellwhy.core.errors import InputError
+from tellwhy.data.images import ImageEncoder, dicom, from_folder, patient_ids, read_image
+
+pydicom = pytest.importorskip("pydicom")
+uid = pydicom.uid
+
+STORED = np.random.default_rng(0).integers(0, 4096, (12, 10), np.uint16)
+STEP = 0.51 / 65535
+
+
+def item(**attributes):
+    data = pydicom.Dataset()
+    for name, value in attributes.items():
+        setattr(data, name, value)
+    return data
+
+
+def table(first, entries, bits, packed=None):
+    lut = pydicom.Dataset()
+    lut.add_new("LUTDescriptor", "SS" if first < 0 else "US", [len(entries) % 2**16, first, bits])
+    lut.add_new("LUTData", "OW" if packed else "US", entries.astype(packed).tobytes() if packed else entries.tolist())
+    return [lut]
+
+
+def write(
+    path, stored=STORED, kind="MONOCHROME2", bits=12, syntax=uid.ExplicitVRLittleEndian, bare=False, **attributes
+):
+    data = item(SOPClassUID=uid.SecondaryCaptureImageStorage, SOPInstanceUID="1.2.3", PatientName="SECRET^NAME")
+    data.set_pixel_data(stored, kind, bits, generate_instance_uid=False)
+    data.update(item(**attributes))
+    if syntax.is_compressed:
+        data.compress(syntax, encoding_plugin="pydicom")
+    else:
+        data.file_meta.TransferSyntaxUID = syntax
+    if syntax == uid.ExplicitVRBigEndian:
+        data.PixelData = stored.byteswap().tobytes()
+    if bare:
+        del data.file_meta
+        data.save_as(path, implicit_vr=syntax.is_implicit_VR, little_endian=syntax.is_little_endian)
+    else:
+        data.save_as(path, enforce_file_format=True)
+    return path
+
+
+@pytest.fixture
+def shown(tmp_path):
+    return lambda *given, **named: read_image(write(tmp_path / "scan", *given, **named)).squeeze()
+
+
+@pytest.mark.parametrize(
+    ("syntax", "bare"),
+    [
+        (uid.ExplicitVRLittleEndian, False),
+        (uid.ImplicitVRLittleEndian, False),
+        (uid.ExplicitVRBigEndian, False),
+        (uid.DeflatedExplicitVRLittleEndian, False),
+        (uid.RLELossless, False),
+        (uid.ExplicitVRLittleEndian, True),
+        (uid.ImplicitVRLittleEndian, True),
+        (uid.ExplicitVRBigEndian, True),
+    ],
+)
+def test_with_no_window_the_stored_depth_gives_the_scale(shown, syntax, bare):
+    np.testing.assert_allclose(shown(STORED // 2, syntax=syntax, bare=bare), STORED // 2 / 4095, atol=STEP)
+
+
+def test_signed_pixels_and_unused_bits(shown):
+    np.testing.assert_array_equal(shown(STORED.astype(np.int16) - 2048), shown())
+    np.testing.assert_array_equal(shown(PixelData=(STORED | 0x8000).tobytes()), shown())
+
+
+@pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
+def test_rescaling_and_windows_follow_the_standard(shown, function):
+    x, c, w = STORED * 0.5 - 1024, 40, 400
+    expected = {
+        "LINEAR": np.interp(x, [c - 0.5 - (w - 1) / 2, c - 0.5 + (w - 1) / 2], [0, 1]),
+        "LINEAR_EXACT": np.interp(x, [c - w / 2, c + w / 2], [0, 1]),
+        "SIGMOID": 1 / (1 + np.exp(-4 * (x - c) / w)),
+    }[function]
+    steps = {"RescaleSlope": 0.5, "RescaleIntercept": -1024}
+    window = {"WindowCenter": [c, 900], "WindowWidth": [w, 10], "VOILUTFunction": function}
+    np.testing.assert_allclose(shown(**steps, **window), expected, atol=STEP)
+    groups = item(PixelValueTransformationSequence=[item(**steps)], FrameVOILUTSequence=[item(**window)])
+    np.testing.assert_allclose(shown(SharedFunctionalGroupsSequence=[groups]), expected, atol=STEP)
+
+
+def test_odd_windows(shown):
+    np.testing.assert_array_equal(shown(WindowCenter=2000, WindowWidth=1), STORED >= 2000)
+    np.testing.assert_array_equal(shown(WindowCenter=0, WindowWidth=0), shown())
+    np.testing.assert_array_equal(shown(WindowCenter="", WindowWidth=""), shown())
+    np.testing.assert_array_equal(shown(RescaleSlope=-1, RescaleIntercept=0), shown(4095 - STORED))
+
+
+@pytest.mark.parametrize(("bits", "packed"), [(10, None), (16, "<u2"), (8, "<u2"), (8, "u1")])
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_look_up_tables(shown, bits, packed, syntax):
+    entries = np.rint(np.linspace(0, 0.9, 2000) ** 2 * (2**bits - 1)).astype(int)
+    expected = entries[np.clip(STORED.astype(int) - 1000, 0, 1999)] / (2**bits - 1)
+    for name in "ModalityLUTSequence", "VOILUTSequence":
+        np.testing.assert_allclose(
+            shown(syntax=syntax, **{name: table(1000, entries, bits, packed)}), expected, atol=STEP
+        )
+    below_zero = {"RescaleSlope": 1, "RescaleIntercept": -1024, "VOILUTSequence": table(-24, entries, bits, packed)}
+    np.testing.assert_allclose(shown(syntax=syntax, **below_zero), expected, atol=STEP)
+
+
+def test_a_window_follows_a_modality_table(shown):
+    doubled = table(0, np.arange(2**16) % 4096 * 2, 16, "<u2")
+    picture = shown(ModalityLUTSequence=doubled, WindowCenter=4000, WindowWidth=2000, VOILUTFunction="LINEAR_EXACT")
+    np.testing.assert_allclose(picture, np.interp(STORED, [1500, 2500], [0, 1]), atol=STEP)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("MONOCHROME1", None), ("MONOCHROME1", "INVERSE"), ("MONOCHROME2", "INVERSE")]
+)
+def test_either_polarity_gives_the_same_bits(shown, kind, shape):
+    stated = {"PresentationLUTShape": shape} if shape else {}
+    np.testing.assert_array_equal(shown(4095 - STORED, kind, **stated), shown(PresentationLUTShape="IDENTITY"))
+    np.testing.assert_array_equal(
+        shown(4095 - STORED, kind, WindowCenter=4096 - 1500, WindowWidth=2001, **stated),
+        shown(WindowCenter=1500, WindowWidth=2001),
+    )
+
+
+def test_colour(shown):
+    rgb = np.random.default_rng(1).integers(0, 256, (4, 6, 3), np.uint8)
+    np.testing.assert_allclose(shown(rgb, "RGB", 8), rgb / 255, atol=STEP)
+    planes = np.moveaxis(rgb, 2, 0).tobytes()
+    np.testing.assert_allclose(shown(rgb, "RGB", 8, PlanarConfiguration=1, PixelData=planes), rgb / 255, atol=STEP)
+    np.testing.assert_allclose(
+        shown(np.asarray(Image.fromarray(rgb).convert("YCbCr")), "YBR_FULL", 8), rgb / 255, atol=0.015
+    )
+
+
+@pytest.mark.parametrize(("bits", "dtype", "factor"), [(16, "<u2", 257), (8, "u1", 1), (8, "<u2", 1), (8, "<u2", 257)])
+def test_palette(shown, bits, dtype, factor):
+    palette = np.random.default_rng(2).integers(0, 256, (256, 3))
+    tables = {}
+    for colour, entries in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+        tables[f"{colour}PaletteColorLookupTableDescriptor"] = [256, 0, bits]
+        tables[f"{colour}PaletteColorLookupTableData"] = (entries * factor).astype(dtype).tobytes()
+    indices = STORED.astype(np.uint8)
+    np.testing.assert_allclose(shown(indices, "PALETTE COLOR", 8, **tables), palette[indices] / 255, atol=STEP)
+
+
+def test_refusals(shown, monkeypatch):
+    with pytest.raises(InputError, match="3 frames"):
+        shown(np.stack([STORED] * 3))
+    with pytest.raises(InputError, match="over the limit"):
+        shown(Rows=60000, Columns=60000)
+    with pytest.raises(InputError, match="damaged or cut short"):
+        shown(PixelData=bytes(20))
+    monkeypatch.setattr(dicom, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="inflates"):
+        shown(np.zeros((200, 200), np.uint16), syntax=uid.DeflatedExplicitVRLittleEndian)
+
+
+def test_only_the_patient_id_leaves_the_header(tmp_path, said, recwarn):
+    write(tmp_path / "a", PatientID=" 007 ")
+    write(tmp_path / "b", PatientID="008", bare=True, syntax=uid.ImplicitVRLittleEndian)
+    odd = write(tmp_path / "c.dcm", SpecificCharacterSet="ISO_IR 100")
+    odd.write_bytes(odd.read_bytes().replace(b"ISO_IR 100", b"SECRET 100"))
+    Image.new("L", (10, 12)).save(tmp_path / "d.png")
+    source = from_folder(tmp_path)
+    assert patient_ids(source, "image").tolist() == ["007", "008", None, None]
+    inputs = ImageEncoder.fit(source, "image", np.arange(4)).encode(source)
+    assert inputs.original(0).info == {}
+    broken = write(tmp_path / "e", WindowCenter="123456", WindowWidth=5)
+    broken.write_bytes(broken.read_bytes().replace(b"123456", b"SECRET"))
+    with pytest.raises(InputError) as refused:
+        read_image(broken)
+    assert "SECRET" not in str([refused.value, said, [str(warning.message) for warning in recwarn]])
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.tuples(st.integers(128, 620), st.integers(0, 255)), min_size=1, max_size=3))
+def test_a_damaged_header_gives_a_picture_or_one_line(tmp_path, changes):
+    path = write(tmp_path / "scan", WindowCenter=2000, WindowWidth=900, RescaleSlope=2, RescaleIntercept=-5)
+    content = bytearray(path.read_bytes())
+    for at, byte in changes:
+        content[at] = byte
+    path.write_bytes(content)
+    try:
+        picture = read_image(path)
+    except InputError as error:
+        assert "\n" not in str(error) and "SECRET" not in str(error)
+    else:
+        assert picture.shape[2] == 1 and 0 <= picture.min() <= picture.max() <= 1
+
+
+@pytest.mark.parametrize("name", ["CR1_6154", "CT_small", "MR_small_RLE", "vlut_04", "JPEG-LL"])
+def test_real_files_agree_with_pydicoms_own_pipeline(shared, name):
+    path = shared / "dicom" / f"{name}.dcm"
+    data = pydicom.dcmread(path)
+    theirs = pydicom.pixels.apply_voi_lut(pydicom.pixels.apply_modality_lut(data.pixel_array, data), data)
+    sign = -1 if data.PhotometricInterpretation == "MONOCHROME1" else 1
+    assert np.corrcoef(read_image(path).ravel(), theirs.ravel())[0, 1] == pytest.approx(sign, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["RG1_J2KI", "chest_monochrome2"])
+def test_real_chests_have_dark_lungs_in_either_polarity(shared, name):
+    picture = read_image(shared / "dicom" / f"{name}.dcm")
+    height, width, _ = picture.shape
+    band = picture[int(0.3 * height) : int(0.45 * height)]
+    lung, spine = (band[:, int(at * width) : int((at + 0.08) * width)].mean() for at in (0.25, 0.47))
+    assert lung < spine - 0.1
+
+
+def test_twelve_bit_jpeg_names_its_decoder(shared):
+    if "pylibjpeg" in pydicom.pixels.get_decoder(uid.JPEGExtended12Bit).available_plugins:
+        pytest.skip("the decoder is installed")
+    with pytest.raises(InputError, match="pylibjpeg-libjpeg"):
+        read_image(shared / "dicom" / "JPGExtended.dcm")
+
+
+def test_a_damaged_lossless_jpeg_is_refused_and_ends_nothing(shared, tmp_path, capfd):
+    whole = shared / "dicom" / "JPEG-LL.dcm"
+    content = whole.read_bytes()
+    start = content.index(b"\xff\xd8\xff")
+    frame = content.index(b"\xff\xc3", start)
+    # GDCM crashes on the first, and makes up the rest of the picture on the second.
+    for at, change in (frame + 4, b"\x20"), (start + 5000, b"\xff\xd9"):
+        (tmp_path / "scan").write_bytes(content[:at] + change + content[at + len(change) :])
+        with pytest.raises(InputError, match="damaged"):
+            read_image(tmp_path / "scan")
+    assert read_image(whole).shape == (1024, 256, 1)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless"])
+@pytest.mark.parametrize("signed", [False, True])
+def test_lossless_compression_changes_nothing(tmp_path, syntax, signed):
+    gdcm = pytest.importorskip("gdcm")
+    stored = np.tile(STORED, (4, 4))
+    plain = write(tmp_path / "plain", stored.astype(np.int16) - 2048 if signed else stored)
+    reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
+    reader.SetFileName(str(plain))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(tmp_path / "packed"))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write() and pydicom.dcmread(tmp_path / "packed").file_meta.TransferSyntaxUID.is_compressed
+    np.testing.assert_array_equal(read_image(tmp_path / "packed"), read_image(plain))
