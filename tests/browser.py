@@ -9,7 +9,7 @@ The browser is ``TELLWHY_CHROMIUM``, or else the first one on PATH. Without one 
 
 When the test ends it fails if a page logged an error, opened a dialog, or asked for anything outside: beyond its own
 server, or beyond its own file. Such requests are stopped before they leave. A test that provokes an error on purpose
-checks ``visit.errors`` and clears it.
+checks ``visit.errors`` and clears it. Ruff needs ``noqa: F401`` on the import, and F811 off for the module.
 """
 
 import os

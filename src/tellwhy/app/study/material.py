@@ -79,11 +79,7 @@ def _cell(value: object) -> str:
 
 def _bare_png(image: Image.Image) -> bytes:
     """The pixels alone, at their own size: no EXIF, comment or profile survives the trip through an array."""
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits.
-        deep = np.nan_to_num(np.asarray(image, dtype=float))
-        pixels = np.round((deep - deep.min()) * 255 / (np.ptp(deep) or 1)).astype(np.uint8)
-    else:
-        pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
+    pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG")
     return buffer.getvalue()

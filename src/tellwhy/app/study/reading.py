@@ -27,7 +27,7 @@ class Answer(BaseModel):
     none_adequate: bool
     revision: int
     """The saved answer that the reader was looking at, or 0."""
-    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    seconds: Annotated[float, Field(ge=0, le=1e9)]
 
 
 class Reading:

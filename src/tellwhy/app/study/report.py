@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from tellwhy.app.study import statistics, store
 from tellwhy.app.study.audited import read_audits
@@ -130,5 +129,4 @@ def _raw(answers: list[sqlite3.Row], methods: list[str]) -> str:
 def _page(found: dict[str, Any]) -> str:
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     order = sorted(found["methods"], key=lambda name: found["methods"][name]["rank"]["value"] or 0)
-    body = Markup(templates.get_template("results.html").render(found, order=order))
-    return f'<!doctype html><meta charset="utf-8"><title>Reader study</title>{body}'
+    return templates.get_template("results.html").render(found, order=order)

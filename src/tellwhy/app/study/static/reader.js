@@ -8,7 +8,7 @@ const $ = (id) => document.getElementById(id);
 const lens = new Lens($("panels"), (zoom) => { $("zoom-reset").textContent = `${Math.round(zoom * 100)}%`; });
 
 let study; // { reader, kind, question, pages, answered }
-let open = null; // The case on screen: { page, saved, ranks, none, cursor, seconds, since, address }
+let open = null; // The case on screen: { page, saved, unsure, ranks, none, cursor, seconds, since, address }
 let busy = false;
 const drafts = new Map(); // Half-ranked cases that the reader has stepped away from, by page.
 
@@ -50,9 +50,10 @@ async function save(choose) {
   try {
     const reply = await ask(`cases/${open.page}`, { method: "PUT", headers: { "Content-Type": "application/json" }, body });
     ({ answer: open.saved, answered: study.answered } = await reply.json());
-    Object.assign(open, { seconds: 0, since: performance.now() });
+    Object.assign(open, { unsure: false, seconds: 0, since: performance.now() });
     return true;
   } catch (error) {
+    open.unsure = true; // The server may hold this answer, so even undoing it is now a change.
     if (error.answer) conflict(error.answer, choose);
     else trouble(`Not saved. ${reason(error)} Your ranking is still here.`, { "Try again": () => move(choose) });
     return false;
@@ -91,10 +92,13 @@ async function load(choose) {
 
 // The answer on screen
 
-const from = (saved, count) => ({ saved, ranks: saved.ranks?.slice() ?? Array(count).fill(0), none: saved.none_adequate });
+const from = (saved, count) =>
+  ({ saved, unsure: false, ranks: saved.ranks?.slice() ?? Array(count).fill(0), none: saved.none_adequate });
 const complete = () => open.ranks.every(Boolean) || (open.none && !open.ranks.some(Boolean));
 const changed = () =>
-  open.none !== open.saved.none_adequate || open.ranks.some((rank, at) => rank !== (open.saved.ranks?.[at] ?? 0));
+  open.unsure ||
+  open.none !== open.saved.none_adequate ||
+  open.ranks.some((rank, at) => rank !== (open.saved.ranks?.[at] ?? 0));
 const seconds = () => open.seconds + (performance.now() - open.since) / 1000;
 const everyPage = () => Array.from({ length: study.pages }, (_, at) => at + 1);
 const firstToDo = () => everyPage().find((page) => !study.answered.includes(page) || (drafts.has(page) && page !== open?.page)) ?? null;
@@ -169,8 +173,8 @@ function show(page, shown) {
   $("question").textContent = study.question;
   $("panels").replaceChildren(panel("Original", shown, null), ...shown.candidates.map((marks, at) => candidate(shown, marks, at)));
   if ($("panels").dataset.view === "hide") view("hide"); // Nobody should rank a case whose overlay they never saw.
-  lens.look(shown.size);
   $("case").hidden = false;
+  lens.look(shown.size);
   candidates()[0].focus({ preventScroll: true });
   $("case").scrollTo(0, 0);
 }
@@ -206,15 +210,20 @@ function refresh() {
 function view(name) {
   const chosen = ($("panels").dataset.view = $("panels").dataset.view === name ? "overlay" : name);
   for (const id of ["hide", "only"]) $(id).ariaPressed = id === chosen;
+  lens.showMore();
 }
 
 // Mouse and keyboard
 
 const toggleNone = () => edit(() => { open.none = !open.none; });
+const toggleLarge = () => {
+  $("large").ariaPressed = $("panels").classList.toggle("large");
+  lens.arrange();
+};
 const commands = {
   o: ["hide", () => view("hide")],
   v: ["only", () => view("only")],
-  l: ["large", () => { $("large").ariaPressed = $("panels").classList.toggle("large"); }],
+  l: ["large", toggleLarge],
   "+": ["zoom-in", () => lens.step(1)],
   "-": ["zoom-out", () => lens.step(-1)],
   0: ["zoom-reset", () => lens.zoomTo(1)],
@@ -244,6 +253,7 @@ function press(event) {
   if (key === "enter") return event.target.closest("button") ? null : next;
   if (arrow && event.shiftKey) return () => lens.pan(arrow.map((sign) => (sign * 0.15) / lens.zoom));
   if (arrow?.[0]) return () => edit(() => mark(open.cursor + arrow[0]));
+  if (arrow && !lens.size) return () => candidates()[open.cursor].querySelector(".view").scrollBy(0, 80 * arrow[1]);
   if (letter >= 0 && letter < open.ranks.length) return () => edit(() => mark(letter));
   if (key === "backspace" || key === "delete") {
     return () => edit(() => {

@@ -105,7 +105,9 @@ export class Lens {
       this.zoomTo(this.zoom * Math.exp(Math.max(-25, Math.min(25, -event.deltaY)) / 100), spot(event, svg));
     });
     const echoes = new WeakSet();
+    new ResizeObserver(() => requestAnimationFrame(() => this.arrange())).observe(panels);
     panels.addEventListener("scroll", ({ target }) => {
+      this.showMore();
       if (echoes.delete(target)) return;
       for (const view of panels.querySelectorAll(".view")) {
         const before = view.scrollTop;
@@ -113,6 +115,22 @@ export class Lens {
         if (view.scrollTop !== before) echoes.add(view);
       }
     }, true);
+  }
+
+  // As few rows as fit, of equal length: no candidate should be left alone at the foot of the page.
+  arrange() {
+    const least = this.panels.classList.contains("large") ? 430 : 210, count = this.panels.children.length;
+    const rows = Math.ceil(count / Math.max(1, Math.floor(this.panels.clientWidth / least)));
+    this.panels.style.setProperty("--columns", Math.ceil(count / rows));
+    this.panels.style.setProperty("--rows", least > 210 ? 1 : rows);
+    this.showMore();
+  }
+
+  // Tablets hide their scroll bars, and evidence below the fold must not go unseen.
+  showMore() {
+    for (const view of this.panels.querySelectorAll(".view")) {
+      view.parentElement.classList.toggle("more", view.scrollHeight - view.scrollTop - view.clientHeight > 8);
+    }
   }
 
   // A new case. An image starts whole; a size of type is kept.
@@ -133,6 +151,7 @@ export class Lens {
     this.panels.style.setProperty("--zoom", zoom);
     this.panels.classList.toggle("zoomed", zoom > 1);
     this.pan([0, 0]);
+    this.arrange();
     this.onZoom(zoom);
   }
 
