@@ -33,13 +33,13 @@ def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Cour
         aimed = aimed_at_whole(model.predictor, model.units, model.task, course)
     elif preset.predictor == "joint" and course.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, course)
-    if size is not None or budget.amount is not None:
+    if budget.amount is not None or (size is not None and not size.ranks):
         size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
         train_selector(model, preset, size, aimed)
         model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
         if budget.mean:
             _meet_mean(model, budget, course)
-        elif not isinstance(size, EachRow):
+        elif not size.ranks:
             model.tuning["threshold"] = 0.0
         _refuse_collapse(model, budget, course)
         return
@@ -48,9 +48,9 @@ def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Cour
         train_whole(reference, model.units, model.task, course)
     whole = course.over(course.val, lambda batch: reference(batch.x, model.units.present(batch.x)).float())
     rule = SizeRule(model.task, course.val, whole, budget.tolerance)
-    searched = course.plan.cheap and type(model.gate) is Bernoulli and search_penalty(model, preset, rule, aimed)
-    if not searched:
-        train_selector(model, preset, EachRow(None), aimed)
+    searchable = size is None and course.plan.cheap and type(model.gate) is Bernoulli
+    if not (searchable and search_penalty(model, preset, rule, aimed)):
+        train_selector(model, preset, size or EachRow(None), aimed)
         _choose_ceiling(model, rule, course)
 
 

@@ -11,6 +11,9 @@ from tellwhy.core.units import top
 class Size(nn.Module):
     """Each way overrides the hooks that it needs."""
 
+    ranks = False
+    """Whether it trains a ranking, which a ceiling cuts. Otherwise units are kept above a threshold."""
+
     def constrain(self, gate: Gate, heads: Tensor, present: Tensor) -> Tensor:
         """Change the selector's output before the gate draws from it."""
         return heads
@@ -46,6 +49,8 @@ class Penalty(Size):
 
 class EachRow(Size):
     """Every row keeps ``amount``. With none, each row's size is drawn anew, so that one ranking serves all sizes."""
+
+    ranks = True
 
     def __init__(self, amount: Amount | None) -> None:
         super().__init__()
