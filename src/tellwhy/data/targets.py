@@ -73,6 +73,7 @@ class Target(BaseModel):
         dialect: Dialect = PLAIN,
     ) -> Target:
         """Decide the task and the classes from every row, and say what was decided."""
+        source.column(column)
         dialect = in_force(source, dialect)
         chosen = positive is not None or negative is not None
         if task not in (None, "classification", "regression"):

@@ -146,7 +146,7 @@ def objects(items: Sequence[Any]) -> np.ndarray:
 
 def keys(source: Source, column: str, dialect: Dialect = PLAIN) -> np.ndarray:
     """[N] canonical strings of a column of groups, ids or splits; None where it is blank."""
-    cells = Cells.of(column_named(source, column))
+    cells = Cells.of(source.column(column))
     spellings = objects(cells.spellings)
     spellings[cells.blank(in_force(source, dialect).missing)] = None
     return spellings[cells.codes]

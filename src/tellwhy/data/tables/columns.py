@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from tellwhy.data.tables.quantities import quantities
 
 Cell = bool | int | float | str
 
+ZERO_IN_FRONT = re.compile(r"0[0-9]+")
 _FARTHEST = 1e6  # In scales from the centre. It keeps a wild cell from overflowing the network.
 
 
@@ -40,6 +42,7 @@ class Lookup:
 
     def __init__(self, known: Iterable[str]) -> None:
         self.by_text = {text: at for at, text in enumerate(known)}
+        self.padded = any(map(ZERO_IN_FRONT.fullmatch, self.by_text))
         self.by_number: dict[float, int] = {}
         for text, at in self.by_text.items():
             if math.isfinite(number := as_number(text)) and abs(number) < 2**53:
@@ -49,9 +52,9 @@ class Lookup:
         return isinstance(other, Lookup) and self.by_text == other.by_text
 
     def find(self, folded: str) -> int:
-        """A position, or -1. A cell that has zeros in front was not retyped, so "07" does not find "007"."""
+        """A position, or -1. Where both have zeros in front, neither was retyped: "07" does not find "007"."""
         at = self.by_text.get(folded, -1)
-        if at < 0 and self.by_number and not (folded.startswith("0") and folded[1:2].isdigit()):
+        if at < 0 and self.by_number and not (self.padded and ZERO_IN_FRONT.fullmatch(folded)):
             return self.by_number.get(as_number(folded), -1)
         return at
 
@@ -130,7 +133,9 @@ class QuantityCells:
     def digests(self) -> np.ndarray:
         """Formats differ in the last digits, so fractions count to single precision unless the column needs more."""
         values = self.values
-        if abs(self.column.centre) < 1000 * self.column.scale:
+        if self.column.type == "date":
+            values = np.round(values * 1000)
+        elif abs(self.column.centre) < 1000 * self.column.scale:
             values = np.where(
                 _whole(values) | (np.abs(values) > 1e38), values, np.clip(values, -1e38, 1e38).astype("f4")
             )

@@ -5,6 +5,8 @@ import math
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:size]: n for n, name in enumerate(_MONTHS.split(), 1) for size in (3, 9)} | {"sept": 9}
@@ -67,6 +69,17 @@ def read_date(text: str) -> tuple[float, float, str]:
     elif match := _NAME_DAY.fullmatch(text):
         value = _day(match[3], _MONTH.get(match[1], 0), match[2] or "1")
     return value + time, value + time, ""
+
+
+def read_iso_dates(texts: pa.Array) -> np.ndarray:
+    """[n, 2] readings of the cells that are in ISO form, all at once. The others are NaN."""
+    plain = pc.match_substring_regex(texts, r"^[1-9]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?$")
+    try:
+        micro = pc.if_else(plain, pc.ascii_rtrim(texts, "Z"), pa.scalar(None, texts.type)).cast(pa.timestamp("us"))
+    except pa.ArrowInvalid:  # A day that does not exist. Reading cell by cell will find it.
+        return np.full((len(texts), 2), np.nan)
+    values = micro.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+    return np.stack([values, values], axis=1)
 
 
 def moments(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 from tellwhy.core.notices import notice, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted
-from tellwhy.data.tables.columns import Category, Cell, Quantity, QuantityCells
+from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
 from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
 
@@ -19,7 +19,6 @@ _MOST_CATEGORIES = 1000
 _ROWS_TO_JUDGE = 20
 _LISTED_COLUMNS = 30
 _WARNINGS_OF_A_KIND = 5
-_ZERO_IN_FRONT = re.compile(r"0[0-9]+")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _ID_NAME = re.compile(r"(?i:(?:^|[^a-z])(?:id|uuid|key|index|mrn)$|^id[^a-z]|^unnamed: )|[a-z](?:Id|ID)$")
 
@@ -59,7 +58,7 @@ def _are_codes(found: Readings) -> bool:
         for item, blank in zip(found.cells.items, found.blank, strict=True)
         if isinstance(item, str) and not blank
     )
-    return found.shown is None and any(_ZERO_IN_FRONT.fullmatch(text) for text in texts)
+    return found.shown is None and any(ZERO_IN_FRONT.fullmatch(text) for text in texts)
 
 
 def spread(values: np.ndarray) -> tuple[float, float]:

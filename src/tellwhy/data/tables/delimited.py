@@ -124,23 +124,32 @@ def records(file: File, encoding: str, dialect: Dialect, expect: Sequence[str]) 
         return islice(file.lines(encoding), skip, None)
 
     sample = _sample(lines())
-    for number, line in enumerate(sample[:4]):
-        if len(line) > limits.COLUMNS and '"' not in line and not number:
-            limits.check_columns(file.name, max(map(line.count, separator or _SEPARATORS)) + 1)
+    for line in sample[:4]:
+        unquoted = re.sub(r'"[^"]*"', "", line)
+        limits.check_columns(file.name, max(map(unquoted.count, separator or _SEPARATORS)) + 1)
+    sample = [line[: 2 * limits.CELL_CHARACTERS] for line in sample]
     separator = separator or find_separator(file.name, sample, [*expect, *(dialect.names or ())])
     bare = separator in ("\t", _NONE) and _quotes_are_text(lines(), separator)
+    at, size = skip + 1, 0
+
+    def measured() -> Iterator[str]:
+        nonlocal size
+        for line in lines():
+            if (size := size + len(line)) > limits.LINE_CHARACTERS:
+                raise limits.long_row(f"{file.name}, line {at}")
+            yield line.strip() + "\n" if separator == " " else line
+
     reader = csv.reader(
-        (line.strip() + "\n" for line in lines()) if separator == " " else lines(),
+        measured(),
         delimiter=separator,
         quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
         skipinitialspace=separator == " " or _spaced(sample, separator),
         strict=True,
     )
-    at = skip + 1
     try:
         for cells in reader:
             yield at, cells
-            at = skip + reader.line_num + 1
+            at, size = skip + reader.line_num + 1, 0
     except csv.Error as error:
         if "field limit" in str(error):
             raise limits.long_cell(f"{file.name}, line {at}") from None

@@ -55,6 +55,11 @@ class Dialect(BaseModel):
             raise ValueError(f"{given!r} is not a text encoding; try utf-8, cp1252 or utf-16") from None
         return given
 
+    @field_validator("sheet", mode="before")
+    @classmethod
+    def _title(cls, given: object) -> object:
+        return str(given) if isinstance(given, int) else given
+
     @field_validator("missing", mode="before")
     @classmethod
     def _spellings(cls, given: object) -> object:
@@ -71,7 +76,7 @@ class FileSource(Source):
     """Rows of a file. All the chunks of one file share ``settled`` and ``warned``."""
 
     dialect: Dialect = PLAIN
-    settled: dict[tuple[str, str], bool] = field(default_factory=dict)
+    settled: dict[tuple[str, str], bool | None] = field(default_factory=dict)
     """For (column, question), how cells such as 1,234 or 01/02/2024 were read, so that no later chunk differs."""
     warned: set[tuple[str, str]] = field(default_factory=set)
 

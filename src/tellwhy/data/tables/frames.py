@@ -10,7 +10,7 @@ import pyarrow as pa
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import listed, spelling
+from tellwhy.data.tables.cells import listed, spelling, tidy
 from tellwhy.data.tables.limits import check_columns
 
 
@@ -19,7 +19,8 @@ def column_names(labels: Iterable[Any], where: str) -> list[str]:
     names = []
     for position, label in enumerate(labels, 1):
         parts = label if isinstance(label, tuple) else (label,)
-        name = " ".join(" ".join(spelling(part) for part in parts if part is not None).split())
+        words = (tidy(part) if isinstance(part, str) else spelling(part) for part in parts if part is not None)
+        name = " ".join(line.strip() for line in " ".join(words).splitlines()).strip()
         names.append(name or f"column{position}")
     taken, repeats, renamed = set(names), dict.fromkeys(names, 0), []
     for at, name in enumerate(names):

@@ -8,7 +8,7 @@ from tellwhy.data.tables.cells import listed
 from tellwhy.data.tables.encoder import TableEncoder, TableInputs
 
 _FEWEST_ROWS, _MOST_ROWS = 20, 10_000
-_EXPLAINED = 0.95
+_EXPLAINED = 0.9
 
 
 def _guesses(x: np.ndarray, x_known: np.ndarray, y_known: np.ndarray, ordered: bool) -> np.ndarray:

@@ -123,6 +123,13 @@ def _is_header(name: str, line: int, first: list[Any], below: list[list[Any]], n
     return not (nameless or numbers or repeats > _filled(first) / 2 or (repeats and len(first) == 2))
 
 
+def _are_units(row: list[Any], below: list[list[Any]]) -> bool:
+    """Whether a row has words where the table has numbers, and nothing that the rows below it have."""
+    words, numbers, repeats = _votes(row, below)
+    said = sum(text not in MISSING_QUANTITY for text in _folded(row[:_VOTING_COLUMNS]))
+    return not numbers and not repeats and len(below) >= 3 and words >= max(1, min(2, said))
+
+
 @dataclass(frozen=True)
 class Layout:
     names: list[str]
@@ -164,6 +171,10 @@ def _find(name: str, sample: list[Record], dialect: Dialect, expect: Sequence[st
         names = column_names(first[:count] if header else [""] * count, name)
         spare = {fold(spelling(wanted)): wanted for wanted in known if wanted not in names}
         names = [found if found in known else spare.pop(fold(found), found) for found in names]
+    if header and len(rows) > at + 2 and len(names) > 1 and _are_units(rows[at + 1], rows[at + 2 :]):
+        line, units = sample[at + 1]
+        shown = listed([cell for cell in units if not _empty(cell)], 3)
+        warn(f"{name}, line {line} ({shown}) is taken for a row of units below the header, and is skipped.")
     return Layout(names, first if header else None, line + header)
 
 

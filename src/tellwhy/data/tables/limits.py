@@ -5,8 +5,9 @@ from tellwhy.core.errors import InputError
 COLUMNS = 50_000
 CLASSES = 1_000
 CELL_CHARACTERS = 1_000_000
+CELL_BYTES = 4 * CELL_CHARACTERS
 LINE_CHARACTERS = 16_000_000
-SHEET_CELLS = 30_000_000
+SHEET_CELLS = 20_000_000
 SHEET_BYTES = 1 << 30
 
 # A packed file may always grow to the first figure of a pair, and past it only in proportion to its own size.
@@ -32,6 +33,13 @@ def check_unpacked(name: str, packed: int, *, size: int = 0, cells: int = 0, row
                 f"{name} unpacks to more than {most:,} {unit}, the limit for a file of its size. "
                 "If it is sound, save it as a plain CSV file."
             )
+
+
+def long_row(where: str) -> InputError:
+    return InputError(
+        f"{where} starts a row of more than {LINE_CHARACTERS:,} characters, which is the limit. "
+        "Put each row on a line of its own."
+    )
 
 
 def long_cell(where: str) -> InputError:

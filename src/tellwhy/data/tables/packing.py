@@ -67,10 +67,7 @@ class File:
             number, line = 1, text.readline(limits.LINE_CHARACTERS + 2).lstrip("\ufeff")
             while line:
                 if len(line) > limits.LINE_CHARACTERS:
-                    raise InputError(
-                        f"{self.name}, line {number} has more than {limits.LINE_CHARACTERS:,} characters, which is "
-                        "the limit. Put each row on a line of its own."
-                    )
+                    raise limits.long_row(f"{self.name}, line {number}")
                 yield line
                 number, line = number + 1, text.readline(limits.LINE_CHARACTERS + 2)
 
@@ -123,6 +120,9 @@ def _guess(words: list[bytes]) -> str | None:
     sample = b" ".join(words)
     if sum(bool(re.search(rb"[\x80-\xff]{3}", word)) for word in words) < len(words) / 5 and _decodes(sample, "cp1252"):
         return "cp1252"
+    japanese = sample.decode("cp932", errors="replace")
+    if len(re.findall("[\u3041-\u30fa]", japanese)) > len(japanese) / 5:  # Kana, which the library takes for Korean.
+        return "cp932"
     from charset_normalizer import from_bytes
 
     whole = b" ".join(word for word in words if len(word) < 60) or sample

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING_QUANTITY, Cells, column_named, fold, quoted, spelling, spelt
-from tellwhy.data.tables.dates import read_date, seconds
+from tellwhy.data.tables.dates import read_date, read_iso_dates, seconds
 from tellwhy.data.tables.dialect import PLAIN, Dialect, FileSource, in_force, warn_once
 from tellwhy.data.tables.numbers import read_number, read_plain_numbers
 
@@ -55,10 +55,10 @@ class Readings:
     @classmethod
     def of(cls, column: pd.Series, kind: Kind, missing: list[str]) -> Readings:
         cells, extra = Cells.of(column), spelt(missing)
-        both = np.full((len(cells.items), 2), np.nan)
-        if kind == "number":
-            texts = [item if type(item) is str and item.isascii() else "" for item in cells.items]
-            both = read_plain_numbers(pc.ascii_trim_whitespace(pa.array(texts, pa.large_string())))
+        texts = pa.array(
+            [item if type(item) is str and item.isascii() else "" for item in cells.items], pa.large_string()
+        )
+        both = (read_plain_numbers if kind == "number" else read_iso_dates)(pc.ascii_trim_whitespace(texts))
         blank = np.array([text in extra for text in cells.folded]) if extra else np.zeros(len(both), bool)
         marks: dict[str, int] = {}
         for at in np.flatnonzero(np.isnan(both[:, 0]) & ~blank).tolist():
@@ -117,26 +117,23 @@ def _missing_numbers(missing: list[str]) -> list[float]:
 
 def native_kind(column: pd.Series) -> Kind | None:
     """The kind that a typed column has by itself."""
-    return {"i": "number", "u": "number", "f": "number", "m": "number", "M": "date"}.get(column.dtype.kind)  # type: ignore[return-value]
+    return "date" if column.dtype.kind == "M" else "number" if column.dtype.kind in "iufm" else None
 
 
 def likely_kind(column: pd.Series, missing: list[str]) -> Kind | None:
-    """Whether most cells are numbers, or dates, from a spread of those that are filled."""
+    """Whether most cells are numbers, or dates, from a spread of them."""
     if native := native_kind(column):
         return native
-    filled = column.dropna()
-    filled = filled[~filled.isin(["", *missing])] if filled.dtype.kind == "O" else filled
-    glance = filled.iloc[:: max(1, len(filled) // _GLANCE)]
+    cells, extra = Cells.of(column), spelt(missing)
+    glance = cells.codes[:: max(1, len(column) // _GLANCE)]
+    seen = {fold(spelling(cells.items[at])) for at in np.unique(glance)} - MISSING_QUANTITY - extra
+    # In a column that is nearly empty, a glance could rest on one odd cell.
+    sample = column.iloc[:: max(1, len(column) // _GLANCE)] if len(seen) > 10 else column
     kinds: tuple[Kind, ...] = ("number", "date")
-    for sample in glance, filled:
-        for kind in kinds:
-            readings = Readings.of(sample, kind, missing)
-            if readings.blank.all():
-                break
-            if readings.share() > 0.5:
-                return kind
-        else:
-            return None
+    for kind in kinds:
+        readings = Readings.of(sample, kind, missing)
+        if not readings.blank.all() and readings.share() > 0.5:
+            return kind
     return None
 
 
@@ -144,12 +141,10 @@ def _rest_of_file(source: Source, kind: Kind, missing: list[str]) -> bool | None
     """The way of the other columns, if those that show one agree."""
     settled = source.settled if isinstance(source, FileSource) else {}
     if ("", kind) not in settled:
-        top = source.frame.iloc[:_GLANCE, :_GLANCE]
+        top = source.frame.iloc[:_GLANCE, :100]
         others = (Readings.of(column, kind, missing) for _, column in top.items() if _holds_text(column))
         ways = {readings.shown for readings in others if not readings.stray.any()} - {None}
-        if len(ways) != 1:
-            return None
-        settled["", kind] = bool(ways.pop())
+        settled["", kind] = ways.pop() if len(ways) == 1 else None
     return settled["", kind]
 
 
@@ -174,6 +169,8 @@ def _choose(
         usual = (None if commas else False) if kind == "number" else (True if "." in found.marks else None)
         if way is None and before is not None and before != usual:
             warn_once(source, (name, kind), f"{opening} It is read as in training; to choose, pass {flags}")
+        elif way is None and before is None and usual is False:
+            warn_once(source, ("", kind), f"{opening} It is read as a decimal point; to choose, pass {flags}")
         way = next((way for way in (way, before, usual) if way is not None), None)
         if way is None:
             raise InputError(f"{opening} Pass {flags}")
@@ -243,6 +240,6 @@ def _native(column: pd.Series, missing: list[str]) -> np.ndarray:
 
 def ordinals(source: Source, column: str, dialect: Dialect = PLAIN) -> np.ndarray:
     """[N] float64 from a column of times, weights or probabilities; NaN where it is blank. Here 85% is 0.85."""
-    kind = likely_kind(column_named(source, column), in_force(source, dialect).missing) or "number"
+    kind = likely_kind(source.column(column), in_force(source, dialect).missing) or "number"
     values, _, sign = quantities(source, column, kind, dialect)
     return values / 100 if sign == "%" else values.copy()

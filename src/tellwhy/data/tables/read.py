@@ -24,6 +24,7 @@ from tellwhy.data.tables.records import json_rows, parquet_frames
 _Chunk = tuple[pd.DataFrame, np.ndarray | None]
 
 _CHUNK_CELLS = 2_000_000
+_JSON = re.compile(r'\s*+(?:(?:#|//|```)[^\r\n]*+\s*+)*+(?:\[\s*)?\{\s*(?:"[^"]*"\s*:|\})')
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar": "an archive, to be unpacked",
@@ -87,7 +88,7 @@ def _chunks(file: File, dialect: Dialect, expect: Sequence[str], rows: int) -> I
         return
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with _seekable(file) as stream:
-            records = workbook.records(file.name, stream, file.size, dialect)
+            records = workbook.records(file.name, stream, file.size, dialect, expect)
         yield from _framed(*table_rows(file.name, records, dialect, expect), rows, object)
         return
     for signature, what in _OTHER_FORMATS.items():
@@ -95,7 +96,7 @@ def _chunks(file: File, dialect: Dialect, expect: Sequence[str], rows: int) -> I
             raise InputError(f"{file.name} is {what}. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
     encoding = find_encoding(file, dialect.encoding)
     opening = start.decode(encoding, errors="ignore").lstrip("\ufeff")
-    if dialect.separator is None and re.match(r'\s*(\[\s*)?\{\s*("[^"]*"\s*:|\})', opening):
+    if dialect.separator is None and _JSON.match(opening):
         yield from _framed(*json_rows(file, encoding, dialect.skip or 0), rows, object)
     else:
         records = delimited.records(file, encoding, dialect, expect)

@@ -37,17 +37,15 @@ def parquet_frames(name: str, stream: IO[bytes], packed: int, rows: int) -> Iter
         texts = [field.name for field in schema if field.type in _TEXT_TYPES]
         for batch in pq.ParquetFile(stream, read_dictionary=texts, pre_buffer=False).iter_batches(rows):
             columns = [batch.column(at) for at in kept]
-            for at, (field, column) in enumerate(zip(map(schema.field, kept), columns, strict=True)):
-                if field.type in _TEXT_TYPES and pa.types.is_dictionary(column.type):
-                    size += pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+            for at, column in enumerate(columns):
+                if pa.types.is_dictionary(column.type) and column.type.value_type in _TEXT_TYPES:
+                    lengths = pc.binary_length(column.dictionary).take(column.indices)
+                    size += pc.sum(lengths).as_py() or 0
                     limits.check_unpacked(name, packed, size=size)
-                    columns[at] = (
-                        column.dictionary.cast(pa.large_string(), safe=field.type in _TEXT_TYPES[:2]).take(
-                            column.indices
-                        )
-                        if field.type in _TEXT_TYPES[:2]
-                        else column.dictionary_decode()
-                    )
+                    if (pc.max(lengths).as_py() or 0) > limits.CELL_BYTES and column.type.value_type == pa.string():
+                        raise limits.long_cell(name)
+                    if schema.field(kept[at]).type in _TEXT_TYPES:
+                        columns[at] = column.dictionary_decode()
             table = pa.table(columns, names=names)
             table.validate(full=True)
             yield from_arrow(table)
@@ -60,7 +58,7 @@ def parquet_frames(name: str, stream: IO[bytes], packed: int, rows: int) -> Iter
 
 def _objects(file: File, encoding: str, skip: int) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(file.lines(encoding), 1):
-        if number > skip and line.strip():
+        if number > skip and line.strip() and not line.startswith(("#", "//", "```")):
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError):

@@ -2,13 +2,13 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
+from tellwhy.core.notices import notice, warn
 from tellwhy.data.tables import limits
-from tellwhy.data.tables.cells import listed, quoted
+from tellwhy.data.tables.cells import fold, listed, quoted, spelling
 from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.layout import Record
 
@@ -16,8 +16,11 @@ _PREFIX = rb"<(?:[\w.-]{1,40}:)?"
 _FILLED_CELL = re.compile(_PREFIX + rb"""c\s(?:[^<>]*?\s)?r\s*=\s*["']([A-Za-z]+)([0-9]+)["'][^<>]*(?<!/)>""")
 _ANY_CELL = re.compile(_PREFIX + rb"c(?:\s[^<>]*)?(?<!/)>")
 _ROW = re.compile(_PREFIX + rb"""row\s(?:[^<>]*?\s)?r\s*=\s*["']([0-9]+)""")
-_SHARED_USE = re.compile(rb"""t\s*=\s*["']s["'][^<>]*>\s*""" + _PREFIX + rb"v>\s*([0-9]{1,12})")
+_SHARED_USE = re.compile(rb"""t\s*=\s*["']s["'][^<>]{0,300}>\s*+""" + _PREFIX + rb"v>\s*([0-9]{1,12})")
 _SHARED_TEXT = re.compile(_PREFIX + rb"si[\s/>]")
+_LONG_TAG = re.compile(_PREFIX + rb"(?:c\s[^<>]{300}|row\s[^<>]{2000})")
+_UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_TEXT_FORMULA = re.compile(rb't="str"[^<>]{0,300}><f[^<>]{0,300}>[^<>]*+</f>(?:<v ?/>|<v></v>)?</c>')
 _CELL_END = re.compile(rb".*</(?:[\w.-]{1,40}:)?(?:c|si|row)>", re.DOTALL)
 
 
@@ -38,7 +41,8 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters.upper()[:8])))
 
 
-def _check_size(name: str, stream: IO[bytes], packed: int) -> None:
+def _inspect(name: str, stream: IO[bytes], packed: int) -> None:
+    """Refuse a workbook past the limits, and warn of formulas that have no value."""
     with zipfile.ZipFile(stream) as archive:
         parts = [part for part in archive.infolist() if part.filename.lower().startswith("xl/")]
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
@@ -48,13 +52,20 @@ def _check_size(name: str, stream: IO[bytes], packed: int) -> None:
         if size > limits.SHEET_BYTES:
             raise InputError(f"{name} unpacks to more than {limits.SHEET_BYTES:,} bytes, the limit. Save it as CSV.")
         shared: list[int] = []
+        uncomputed = 0
         for part in sorted(parts, key=lambda part: "sharedstrings" not in part.filename.lower()):
             if re.match(r"xl/(media|embeddings|pivotcache|drawings|calcchain|styles)", part.filename.lower()):
                 continue
             rows = columns = unplaced = 0
             with archive.open(part) as xml:
                 for piece in _pieces(name, xml):
-                    shared += map(len, _SHARED_TEXT.split(piece)[1:])
+                    if _LONG_TAG.search(piece):
+                        raise ValueError("a cell's address is malformed")
+                    texts = list(map(len, _SHARED_TEXT.split(piece)[1:]))
+                    if max(texts, default=0) > limits.CELL_BYTES:
+                        raise limits.long_cell(name)
+                    shared += texts
+                    uncomputed += len(_UNCOMPUTED.findall(piece)) - len(_TEXT_FORMULA.findall(piece))
                     places = _FILLED_CELL.findall(piece)
                     if loose := len(_ANY_CELL.findall(piece)) - len(places):
                         # Cells may leave out their address. Each row is then as wide as it has cells.
@@ -71,9 +82,12 @@ def _check_size(name: str, stream: IO[bytes], packed: int) -> None:
                             f"{name} has a sheet that spans {rows:,} rows by {columns:,} columns, and the limit is "
                             f"{limits.SHEET_CELLS:,} cells. Clear any stray cell far from the table, or save it as CSV."
                         )
+    if uncomputed:
+        warn(f"{name} has formulas with no saved value, which read as empty. Open it in a spreadsheet and save it.")
 
 
-def _sheet(name: str, book: Any, wanted: str | None) -> Any:
+def _sheet(name: str, book: Any, wanted: str | None, expect: Sequence[str]) -> Any:
+    """The sheet that was asked for, or else the first visible one that has most of the expected names."""
     sheets = [sheet for sheet in book.sheets_metadata if str(sheet.typ).endswith("WorkSheet")]
     names = [sheet.name for sheet in sheets]
     if wanted is not None:
@@ -83,22 +97,29 @@ def _sheet(name: str, book: Any, wanted: str | None) -> Any:
             raise InputError(f"{name} has no sheet {quoted(wanted)}. Its sheets are {listed(names, 12)}.")
         return book.get_sheet_by_name((alike + numbered)[0])
     visible = [sheet.name for sheet in sheets if str(sheet.visible).endswith(".Visible")]
+    known, best, most = {fold(column) for column in expect}, None, -1
     for title in visible:
         if (sheet := book.get_sheet_by_name(title)).height:
-            if len(visible) > 1:
-                notice(f"{name}: reading sheet {quoted(title)} of {listed(visible)} (see --sheet).")
-            return sheet
-    raise InputError(f"{name} is empty: no visible sheet has any cells.")
+            top = {fold(spelling(cell)) for row in sheet.to_python(nrows=50) for cell in row} if known else set()
+            if len(known & top) > most:
+                best, most = sheet, len(known & top)
+            if most == len(known):
+                break
+    if best is None:
+        raise InputError(f"{name} is empty: no visible sheet has any cells.")
+    if len(visible) > 1:
+        notice(f"{name}: reading sheet {quoted(best.name)} of {listed(visible)} (see --sheet).")
+    return best
 
 
-def records(name: str, stream: IO[bytes], packed: int, dialect: Dialect) -> Iterator[Record]:
+def records(name: str, stream: IO[bytes], packed: int, dialect: Dialect, expect: Sequence[str]) -> Iterator[Record]:
     """Each row with its number. Cells keep their types, and formulas give the value that was last saved."""
     from python_calamine import CalamineWorkbook
 
     try:
-        _check_size(name, stream, packed)
+        _inspect(name, stream, packed)
         stream.seek(0)
-        sheet = _sheet(name, CalamineWorkbook.from_filelike(stream), dialect.sheet)
+        sheet = _sheet(name, CalamineWorkbook.from_filelike(stream), dialect.sheet, expect)
         rows = sheet.to_python(skip_empty_area=True)
     except (InputError, KeyboardInterrupt):
         raise
