@@ -73,7 +73,7 @@ def choose_layout(
         raise InputError("--grid and --patch both set the size of a unit. Give only one of them.")
     for flag, value in ("--size", size), ("--grid", grid), ("--patch", patch):
         given = np.asarray(1 if value is None else value)
-        if given.dtype.kind not in "iu" or given.shape not in ((), (2,)) or given.min() < 1:
+        if given.dtype.kind not in "iu" or given.size not in (1, 2) or given.min() < 1:
             raise InputError(f"{flag} must be a whole number of at least 1, not {value!r}.")
     small, typical = np.quantile(shapes, [0.05, 0.5], axis=0, method="lower")
     side = np.minimum(typical, _USUAL_SIDE) if size is None else np.full(2, size)
