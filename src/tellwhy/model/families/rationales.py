@@ -1,0 +1,75 @@
+"""Lei's rationales and HardKuma, for text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from tellwhy.core.budget import Amount
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice
+from tellwhy.core.rows import Rows
+from tellwhy.core.tasks import Task
+from tellwhy.methods.plan import Course
+from tellwhy.methods.rationale_sizes import Lagrangian, Penalties
+from tellwhy.methods.rationales import FEATURES, MEMORY, PRESETS, Dependent, rates
+from tellwhy.methods.selection import Selection
+from tellwhy.methods.selection_stages import fit_selection
+from tellwhy.methods.size_control import EachRow, OnAverage, Size
+from tellwhy.model.kits import Kit
+from tellwhy.model.options import Settings
+from tellwhy.nets.rcnn import RCNNCell
+
+if TYPE_CHECKING:
+    from tellwhy.audits.bench import Bench, Findings
+
+COHERENCE = 0.5
+UNSIZED = Amount(0.3, True)
+"""With no size given, the gates learn at this rate. The ceiling is then chosen on validation rows."""
+RATES = ("expected", "rule", "shown")
+
+
+def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> Selection:
+    if settings.method == "hardkuma" and settings.coherence is not None:
+        raise InputError("--coherence applies only to rationale. For hardkuma, give --transitions, such as 10%.")
+    if settings.method == "rationale" and settings.transitions is not None:
+        raise InputError("--transitions applies only to hardkuma. For rationale, give --coherence, such as 2.")
+    gate = PRESETS[str(settings.method)].gate()
+    if settings.generator == "dependent":
+        gate = Dependent(gate, RCNNCell(FEATURES + 1, MEMORY))
+    return Selection(kit.units, task, kit.predictor(task.outputs), kit.selector(gate.heads), gate)
+
+
+def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) -> None:
+    fit_selection(explainer, PRESETS[str(settings.method)], settings.budget(), course, _size(settings))
+    expected, rule, shown = _rates(explainer, course.val.sample(5000), course).nanmean(0).tolist()
+    explainer.tuning["rates"] = dict(zip(RATES, (round(rate, 4) for rate in (expected, rule, shown)), strict=True))
+    notice(
+        f"On validation rows the gates' expected rate is {expected:.1%}, and the paper's test-time rule would keep "
+        f"{rule:.1%}. The model keeps {shown:.1%} of the {explainer.units.plural}."
+    )
+
+
+def findings(model: Any, bench: Bench, options: Any) -> Findings:
+    """The three rates on held-out rows."""
+    from tellwhy.audits.bench import Findings
+
+    columns = _rates(model.explainer, bench.held, bench.course).numpy().T
+    return Findings({"rates": dict(zip(RATES, map(bench.resampler.mean, columns), strict=True))})
+
+
+def _size(settings: Settings) -> Size:
+    budget = settings.budget()
+    default = COHERENCE if settings.method == "rationale" else 0.0
+    coherence = default if settings.coherence is None else settings.coherence
+    if settings.penalty is not None:
+        return Penalties(settings.penalty, coherence)
+    transitions = None if settings.transitions is None else Amount.parse(settings.transitions).value
+    return Lagrangian(
+        OnAverage(budget.mean) if budget.mean else EachRow(budget.keep or UNSIZED), coherence, transitions
+    )
+
+
+def _rates(explainer: Selection, rows: Rows, course: Course) -> Tensor:
+    return course.loop.seeded("rates", lambda: course.over(rows, lambda batch: rates(explainer, batch.x)))
