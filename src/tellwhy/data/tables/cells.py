@@ -19,25 +19,13 @@ from tellwhy.data.tables.dialect import PLAIN, Dialect, in_force
 
 # Missing in any column. Words that could name a real category are missing only among numbers and dates.
 MISSING = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n", "#n/a", "#na"}
+    {"", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "#n/a", "#na"}
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-MISSING_QUANTITY = MISSING | {
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "(null)",
-    "-nan",
-    "-",
-    "--",
-    "---",
-    "–",
-    "—",
-    ".",
-    "..",
-}
+MISSING_QUANTITY = MISSING | {"none", "nil", "missing", "unknown", "(null)", "nat", "-nan"}
+MISSING_QUANTITY |= {"-", "--", "---", "–", "—", ".", ".."}
 
+_NAMES = "Na", "Nan"  # Sodium and a first name, unlike NA and NaN.
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _PADDING = " \t\r\n\0\ufeff\u200b"
 
@@ -107,7 +95,7 @@ class Cells:
                 "Spread them over plain columns, or leave it out with --ignore."
             ) from None
         # As Python floats, single-precision numbers would gain digits that nobody wrote.
-        distinct = list(items.to_numpy()) if items.dtype == np.float32 else items.tolist()
+        distinct = list(items.to_numpy()) if items.dtype.name.lower() == "float32" else items.tolist()
         return cls(np.where(codes < 0, len(distinct), codes), [*distinct, ""])
 
     @cached_property
@@ -124,7 +112,8 @@ class Cells:
     def blank(self, missing: Iterable[str]) -> np.ndarray:
         """Which items are missing, in a column of categories. Among other two-letter codes, NA is a place."""
         extra = spelt(missing)
-        blank = np.array([text in MISSING or text in extra for text in self.folded])
+        pairs = zip(self.folded, self.spellings, strict=True)
+        blank = np.array([text in extra or (text in MISSING and own not in _NAMES) for text, own in pairs])
         if "NA" in self.spellings and "na" not in extra:
             others = [text for text, gone in zip(self.spellings, blank, strict=True) if not gone]
             if len(others) > 2 and sum(len(text) == 2 and text.isupper() for text in others) > len(others) / 2:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tellwhy.core.notices import notice, warn
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted
+from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
 from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
@@ -19,7 +19,7 @@ _MOST_CATEGORIES = 1000
 _ROWS_TO_JUDGE = 20
 _LISTED_COLUMNS = 30
 _WARNINGS_OF_A_KIND = 5
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 _ID_NAME = re.compile(r"(?i:(?:^|[^a-z])(?:id|uuid|key|index|mrn)$|^id[^a-z]|^unnamed: )|[a-z](?:Id|ID)$")
 
 
@@ -147,8 +147,8 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: Dialect) -> 
     typed: dict[str, Cell] = {value: commonest(spellings) for value, spellings in values.items()}
     if values.keys() <= {"true", "false"}:
         typed = {value: value == "true" for value in values}
-    elif all(_INTEGER.fullmatch(value) for value in values):
-        typed = {value: int(value) for value in values}
+    elif all(_NUMBER.fullmatch(value) and spelling(float(value)) == value for value in values):
+        typed = {value: float(value) if "." in value else int(value) for value in values}
     column = Category(
         name=name,
         categories=[typed[value] for value in sorted(kept)],

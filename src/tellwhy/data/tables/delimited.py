@@ -51,6 +51,14 @@ def _regularity(rows: list[list[str]]) -> float:
     return max(widths.values()) / len(rows) if widths else 0.0
 
 
+def _plausibility(sample: list[str], rows: list[list[str]], separator: str) -> float:
+    """Rows should be alike, and quotes should stand beside the separator. A tab is seldom there by chance."""
+    cell = rf'(?: *"(?:[^"]|"")*+"|[^"{separator}]*+)'
+    lines = [line.rstrip() for line in sample[:50] if line.count('"') % 2 == 0]
+    stray = sum(not re.fullmatch(rf"{cell}(?:[{separator}]{cell})*+", line) for line in lines if '"' in line)
+    return _regularity(rows) * (1 - stray / max(1, len(lines)) / 3) * (1.4 if separator == "\t" else 1)
+
+
 def _cleanness(rows: list[list[str]]) -> float:
     """The share of cells that are numbers or hold no other separator."""
     cells = [cell for row in rows[:20] for cell in row[:100]]
@@ -66,7 +74,8 @@ def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
         rows = [row for row in tried[separator][:50] if len(row) > 1] if separator != _NONE else tried[_NONE][:1]
         return max((len(wanted & {fold(tidy(cell)) for cell in row}) for row in rows), default=0) if wanted else 0
 
-    scores = {mark: (hits(mark), _regularity(tried[mark])) for mark in _SEPARATORS if _regularity(tried[mark])}
+    marks = [mark for mark in _SEPARATORS if _regularity(tried[mark])]
+    scores = {mark: (hits(mark), _plausibility(sample, tried[mark], mark)) for mark in marks}
     best = max(scores.values(), default=(0, 0.0))
     if hits(_NONE) > best[0]:
         return _NONE
@@ -77,8 +86,6 @@ def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
         return " " if _regularity(tried[" "]) > 0.6 and (numeric or hits(" ") > 1) else _NONE
     tied = sorted(((_cleanness(tried[mark]), mark) for mark in scores if scores[mark] == best), reverse=True)
     if len(tied) > 1 and tied[0][0] == tied[1][0]:
-        if "\t" in (tied[0][1], tied[1][1]):
-            return "\t"
         raise InputError(f"{name} could be separated by {tied[0][1]!r} or by {tied[1][1]!r}. Pass --separator.")
     return tied[0][1]
 

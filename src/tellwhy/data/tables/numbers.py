@@ -65,8 +65,6 @@ def read_plain_numbers(texts: pa.Array) -> np.ndarray:
         chosen = pc.if_else(pc.match_substring_regex(texts, pattern), cells, pa.scalar(None, cells.type))
         return chosen.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
-    point = where(r"^-?[0-9]{1,100}(\.[0-9]{1,100})?([eE][-+]?[0-9]{1,2})?$", texts)
-    comma = where(
-        r"^-?([0-9]{1,100}|[1-9][0-9]{0,2}\.[0-9]{3})([eE][-+]?[0-9]{1,2})?$", pc.replace_substring(texts, ".", "")
-    )
+    point = where(r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$", texts)
+    comma = where(r"^-?([0-9]+|[1-9][0-9]{0,2}\.[0-9]{3})([eE][-+]?[0-9]{1,2})?$", pc.replace_substring(texts, ".", ""))
     return np.stack([point, comma], axis=1)

@@ -124,14 +124,12 @@ def likely_kind(column: pd.Series, missing: list[str]) -> Kind | None:
     """Whether most cells are numbers, or dates, from a spread of them."""
     if native := native_kind(column):
         return native
-    cells, extra = Cells.of(column), spelt(missing)
-    glance = cells.codes[:: max(1, len(column) // _GLANCE)]
-    seen = {fold(spelling(cells.items[at])) for at in np.unique(glance)} - MISSING_QUANTITY - extra
-    # In a column that is nearly empty, a glance could rest on one odd cell.
-    sample = column.iloc[:: max(1, len(column) // _GLANCE)] if len(seen) > 10 else column
     kinds: tuple[Kind, ...] = ("number", "date")
+    glance = column.iloc[:: max(1, len(column) // _GLANCE)]
     for kind in kinds:
-        readings = Readings.of(sample, kind, missing)
+        readings = Readings.of(glance, kind, missing)
+        if len(glance) < len(column) and readings.cells.counts()[~readings.blank].sum() < 30:
+            readings = Readings.of(column, kind, missing)  # The column is nearly empty, and a glance saw too little.
         if not readings.blank.all() and readings.share() > 0.5:
             return kind
     return None
