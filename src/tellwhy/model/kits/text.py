@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.network import Network
+from tellwhy.core.notices import notice
 from tellwhy.core.objective import Schedule
+from tellwhy.core.retrieval import Retrieval
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.words import Sentences, Words
 from tellwhy.data.source import Source
-from tellwhy.data.text import TextEncoder
-from tellwhy.data.text.encoder import count_words
+from tellwhy.data.text import TextEncoder, pretrained, vector_files
+from tellwhy.data.text.encoder import Pretrained, count_words
 from tellwhy.methods.plan import Plan, epochs_for
 from tellwhy.nets.text.contexts import Context, Convolution, Recurrence
-from tellwhy.nets.text.embedding import Embedding, LearntVectors, Vectors
-from tellwhy.nets.text.lexicon import Lexicon
+from tellwhy.nets.text.embedding import Embedding, FrozenTable, LearntVectors, PretrainedVectors, Vectors
+from tellwhy.nets.text.lexicon import Facts, Lexicon
 from tellwhy.nets.text.networks import TextPredictor, TextSelector
+from tellwhy.nets.text.retrieval import BiEncoder, Rarity
+from tellwhy.nets.text.transformer import Transformer
 
 if TYPE_CHECKING:
     from tellwhy.model.options import Settings
@@ -31,49 +37,112 @@ _LEAST_TEXTS = 5
 
 class TextKit:
     def __init__(self, encoder: TextEncoder, settings: Settings, modules: dict[str, Any]) -> None:
-        self.encoder, self.settings, self.modules = encoder, settings, modules
+        if role := next((role for role in ("predictor", "selector") if role in modules), None):
+            raise InputError(
+                f"networks[{role!r}] does not apply to text. Start from your own encoder with pretrained=FOLDER, "
+                "or explain your own model with teacher=."
+            )
+        self.encoder, self.settings = encoder, settings
         self.units = Sentences() if encoder.unit == "sentences" else Words()
-        self.network = settings.network or "conv"
+        self.network = _network(settings)
+        self.ranks = encoder.query is not None
 
     @staticmethod
     def fit_encoder(source: Source, rows: np.ndarray, settings: Settings) -> TextEncoder:
+        """``rows`` are the training rows."""
         assert settings.text is not None
+        _network(settings)
+        if (settings.query is None) == (settings.task == "retrieval") or settings.query == settings.text:
+            raise InputError("Retrieval needs --task retrieval, and two columns: --query, and --text for candidates.")
         encoder = TextEncoder(column=settings.text, query=settings.query, unit=settings.unit)
         counts = count_words(source, rows, encoder.columns)
         if not counts:
             raise InputError(f"{settings.text!r} is empty in every training row of {source.name}. Check --text.")
-        common = tuple(word for word, count in counts.most_common(_VOCABULARY) if count >= _LEAST_TEXTS)
-        return encoder.model_copy(update={"vocabulary": common})
+        return encoder.model_copy(update=_vocabulary(counts, settings))
 
     def task(self, outputs: int) -> Task:
-        return Task(outputs)
+        if self.ranks and outputs != 2:
+            raise InputError("Retrieval needs a target of two classes. Name the relevant one with --positive.")
+        return Retrieval(outputs) if self.ranks else Task(outputs)
 
     def embedding(self) -> Embedding:
         """Static word vectors, for methods that bring their own reader."""
-        return Embedding(self._vectors(), Lexicon(4))
+        return Embedding(self._vectors(), Rarity() if self.ranks else Lexicon(4))
 
     def predictor(self, outputs: int) -> Network:
+        if self.ranks:
+            dense = 0.02 if self.encoder.pretrained is None else 0.8 if self.network == "transformer" else 0.3
+            return BiEncoder(self.units, self._context(Facts(0)), outputs, dense)
         lexicon = Lexicon(min(outputs, 32))
         return TextPredictor(self.units, self._context(lexicon), lexicon, outputs)
 
     def selector(self, heads: int) -> Network:
-        lexicon = Lexicon(4, cross_fit=self.settings.method not in (None, "realx"))
-        return TextSelector(self.units, self._context(lexicon), lexicon, heads)
+        # REAL-X's selector must see a training row as its frozen predictor does: with the lexicon of all the rows.
+        facts = Rarity() if self.ranks else Lexicon(4, cross_fit=self.settings.method not in (None, "realx"))
+        return TextSelector(self.units, self._context(facts), facts, heads)
+
+    def _context(self, facts: Facts) -> Context:
+        given = self.encoder.pretrained
+        if given is not None and given.marks is not None:
+            weights = partial(pretrained.encoder_weights, given.name)
+            return Transformer(pretrained.empty_encoder(given), given.marks, weights)
+        if self.network == "conv":
+            return Convolution(self._vectors(), facts.own + facts.paired)
+        return Recurrence(self._vectors(), facts.own + facts.paired, self.network)
 
     def _vectors(self) -> Vectors:
-        return LearntVectors(len(self.encoder.vocabulary))
+        if self.encoder.pretrained is None:
+            return LearntVectors(len(self.encoder.vocabulary))
+        return PretrainedVectors(self._table, 192 if self.ranks else 64)
 
-    def _context(self, lexicon: Lexicon) -> Context:
-        facts = lexicon.own + lexicon.paired
-        if self.network == "conv":
-            return Convolution(self._vectors(), facts)
-        return Recurrence(self._vectors(), facts, self.network)
+    @cached_property
+    def _table(self) -> FrozenTable:
+        given = self.encoder.pretrained
+        assert given is not None
+        source = partial(pretrained.embedding_table, given.name)
+        if given.tokenizer is None:
+            source = partial(vector_files.read_vectors, given.name, self.encoder.vocabulary, given.dim)
+        return FrozenTable(given.rows, given.dim, source)
 
     def plan(self, train: Rows) -> Plan:
-        words = train.inputs.word_counts[train.index]  # type: ignore[attr-defined]
-        batch = int(np.clip(8192 / max(1.0, words.mean()), 8, 64))
+        words = train.inputs.word_counts[train.index].mean()  # type: ignore[attr-defined]
+        large = self.network == "transformer"
+        batch = int(np.clip((2048 if large else 8192) / max(1.0, words), 4, 32 if large else 64))
 
         def schedule(steps: int, rate: float) -> Schedule:
-            return Schedule(epochs_for(steps, len(train), batch, 2, 30), batch, rate, weight_decay=0.01, patience=3)
+            epochs = epochs_for(steps, len(train), batch, 1 if large else 2, 4 if large else 20)
+            return Schedule(epochs, batch, rate, 0.01, patience=3, half=large, whole_groups=self.ranks)
 
-        return Plan(schedule(400, 3e-3), schedule(600, 3e-3), schedule(600, 5e-3), schedule(800, 3e-3), "score")
+        if large:
+            return Plan(schedule(400, 4e-3), schedule(400, 3e-3), schedule(250, 3e-3), schedule(400, 2e-3), "score")
+        return Plan(schedule(250, 3e-3), schedule(400, 3e-3), schedule(400, 5e-3), schedule(800, 3e-3), "score")
+
+
+def _network(settings: Settings) -> str:
+    network = settings.network or ("transformer" if settings.pretrained else "conv")
+    if network not in NETWORKS:
+        raise InputError(f"--network is {network!r}. For text, give one of {', '.join(NETWORKS)}.")
+    if settings.pretrained and settings.vectors:
+        raise InputError("--pretrained and --vectors both say where words' vectors come from. Give only one of them.")
+    if network == "transformer" and not settings.pretrained:
+        raise InputError("--network transformer needs --pretrained, such as sentence-transformers/all-MiniLM-L6-v2.")
+    if network != "transformer" and settings.pretrained:
+        raise InputError(f"--pretrained is for a transformer. To give {network} pretrained vectors, use --vectors.")
+    return network
+
+
+def _vocabulary(counts: Counter[str], settings: Settings) -> dict[str, Any]:
+    """The encoder's fields that say where each word's vector is."""
+    if settings.pretrained:
+        return {"pretrained": pretrained.describe_encoder(settings.pretrained)}
+    if not settings.vectors:
+        return {"vocabulary": tuple(word for word, count in counts.most_common(_VOCABULARY) if count >= _LEAST_TEXTS)}
+    if not vector_files.is_vector_file(settings.vectors):
+        return {"pretrained": pretrained.describe_table(settings.vectors)}
+    words, dim = vector_files.choose_words(settings.vectors, counts)
+    covered = sum(counts[word] for word in words) / counts.total()
+    if not covered:
+        raise InputError(f"{settings.vectors} has none of the training rows' words. Give vectors for their language.")
+    notice(f"{settings.vectors} has vectors for {covered:.0%} of the training rows' words.")
+    shape = Pretrained(name=pretrained.location(settings.vectors), rows=len(words) + 1, dim=dim)
+    return {"vocabulary": words, "pretrained": shape}

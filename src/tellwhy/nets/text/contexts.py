@@ -23,6 +23,10 @@ class Context(nn.Module):
         """``facts`` [B, W, F] are already masked. ``real`` [B, W] is false on padding."""
         raise NotImplementedError
 
+    def meaning(self, embedded: Tensor, states: Tensor) -> Tensor:
+        """[B, W, D] the vectors in which words of like meaning lie close."""
+        return embedded
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters())}]
 

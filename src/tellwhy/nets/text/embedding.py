@@ -9,7 +9,7 @@ from torch.nn import functional
 from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
 from tellwhy.core.words import PIECES, UNIT
-from tellwhy.nets.text.lexicon import Lexicon
+from tellwhy.nets.text.lexicon import Facts
 
 WORD_DROPOUT = 0.25
 
@@ -63,10 +63,11 @@ class FrozenTable(nn.Module):
 
 
 class PretrainedVectors(Vectors):
-    def __init__(self, frozen: FrozenTable, dim: int = 64) -> None:
+    def __init__(self, frozen: FrozenTable, dim: int) -> None:
         super().__init__()
         self.dim, self.frozen = dim, frozen
         self.project = nn.Linear(frozen.table.shape[1], dim, bias=False)
+        nn.init.orthogonal_(self.project.weight, 0.4)
 
     def fetch(self) -> None:
         self.frozen.fetch()
@@ -79,7 +80,7 @@ class PretrainedVectors(Vectors):
 class Embedding(Network):
     """For methods that bring their own reader: [B, W, dim] each word's vector, and what it says by itself."""
 
-    def __init__(self, vectors: Vectors, lexicon: Lexicon) -> None:
+    def __init__(self, vectors: Vectors, lexicon: Facts) -> None:
         super().__init__()
         self.vectors, self.lexicon = vectors, lexicon
         self.dim = vectors.dim + lexicon.own

@@ -42,9 +42,9 @@ def pair_keys(x: Tensor) -> Tensor:
     return (before * 1_000_003 + keys) * ((before != 0) & (keys != 0))
 
 
-def slots(x: Tensor) -> Tensor:
-    """[B, W] a number below W that the equal words of a row share."""
-    keys, order = x[..., KEY].sort(1)
+def slots(keys: Tensor) -> Tensor:
+    """[B, n] a number below n that the equal keys of a row share."""
+    keys, order = keys.sort(1)
     return torch.empty_like(order).scatter(1, order, (keys.diff(prepend=keys[:, :1]) != 0).cumsum(1))
 
 
@@ -53,12 +53,24 @@ def damped(mask: Tensor, slot: Tensor) -> Tensor:
     return mask * torch.zeros_like(mask).scatter_add(1, slot, mask).gather(1, slot).clamp_min(1) ** -REPEATS
 
 
-class Lexicon(nn.Module):
-    """Gives each word ``own`` numbers that depend on it alone, then ``paired`` that depend on the word before it too.
+class Facts(nn.Module):
+    """Takes a batch of texts to [B, W, own + paired] statistics from the training rows, with zeros on padding.
 
-    Each is a ridge weight and a shrunken mean (as in naive Bayes), on up to ``axes`` principal axes of the target. The
-    first of ``own`` is how rare the word is. With no axes, that is all.
+    A word's ``own`` numbers depend on it alone, and the first is how rare it is. The ``paired`` ones depend on the word
+    before it too.
     """
+
+    def __init__(self, axes: int) -> None:
+        super().__init__()
+        self.axes, self.own, self.paired = axes, 1 + 2 * axes, 2 * axes
+
+    def adapt(self, rows: Rows) -> Tensor:
+        """Take the statistics, and return the [axes, K] directions in the target that they lie along."""
+        raise NotImplementedError
+
+
+class Lexicon(Facts):
+    """A ridge weight and a shrunken mean (as in naive Bayes), on each of the target's first ``axes`` principal axes."""
 
     keys: Tensor
     rarity: Tensor
@@ -68,9 +80,8 @@ class Lexicon(nn.Module):
     folds: Tensor
 
     def __init__(self, axes: int, cross_fit: bool = True) -> None:
-        super().__init__()
-        self.axes, self.cross_fit = axes, cross_fit
-        self.own, self.paired = 1 + 2 * axes, 2 * axes
+        super().__init__(axes)
+        self.cross_fit = cross_fit
         self.register_buffer("keys", torch.zeros(1, dtype=torch.int64))
         self.register_buffer("rarity", torch.ones(2))
         self.register_buffer("weights", torch.zeros(2, 2, 0))
@@ -85,7 +96,6 @@ class Lexicon(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def forward(self, x: Tensor) -> Tensor:
-        """[B, W, own + paired], zero on padding."""
         words, which = distinct_words(x)
         entries = _find(self.keys, words[:, KEY : GRAMS.stop])
         table, fold = self.weights[:, None], torch.zeros_like(which[:, :1])
@@ -98,7 +108,6 @@ class Lexicon(nn.Module):
 
     @torch.no_grad()
     def adapt(self, rows: Rows) -> Tensor:
-        """Fit the weights, and return the [axes, K] directions in the target that they lie along."""
         sizes = getattr(rows.inputs, "word_counts", rows.inputs.lengths)[rows.index]
         rows = rows.sample(max(1, int(_MOST_WORDS / max(1.0, sizes.mean()))))
         weight = np.ones(len(rows), np.float32) if rows.weight is None else rows.weight.numpy()
@@ -147,7 +156,7 @@ class _Bags:
         found = []
         for batch in rows.batches():
             x, real = batch.x, batch.x[..., UNIT] > 0
-            share = damped(real.float(), slots(x))
+            share = damped(real.float(), slots(x[..., KEY]))
             share = share / (1 + share.sum(1, keepdim=True)).sqrt()
             owner = batch.index[:, None].expand_as(real)
             words = distinct_words(x)[0][:, KEY : GRAMS.stop]

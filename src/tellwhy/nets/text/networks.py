@@ -10,11 +10,11 @@ from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
 from tellwhy.core.words import KEY, QUERY, UNIT, Sentences, Words, pack, unpack
 from tellwhy.nets.text.contexts import Context
-from tellwhy.nets.text.lexicon import Lexicon, damped, slots
+from tellwhy.nets.text.lexicon import Facts, Lexicon, damped, slots
 
 
 class Read(NamedTuple):
-    """Masked texts, word by word. Everything is zero at a hidden word."""
+    """Masked texts, word by word. All but ``embedded`` is zero at a hidden word."""
 
     mask: Tensor
     """[B, W]"""
@@ -24,12 +24,14 @@ class Read(NamedTuple):
     """[B, W, F] the lexicon's."""
     states: Tensor
     """[B, W, H] the word in its context."""
+    embedded: Tensor
+    """[B, W, C] the context's input."""
 
 
 class TextNetwork(Network):
     """Hides words, and reads the rest. A query and its candidate are read apart."""
 
-    def __init__(self, units: Words, context: Context, lexicon: Lexicon) -> None:
+    def __init__(self, units: Words, context: Context, lexicon: Facts) -> None:
         super().__init__()
         self.units, self.context, self.lexicon = units, context, lexicon
 
@@ -42,7 +44,7 @@ class TextNetwork(Network):
 
     def prepare(self, x: Tensor) -> Tensor:
         """[B, W, C] floats: each word's unit, side and slot, then the lexicon's facts, then the context's input."""
-        parts = x[..., :KEY], slots(x)[..., None], self.lexicon(x), self.context.embed(x)
+        parts = x[..., :KEY], slots(2 * x[..., KEY] + x[..., QUERY])[..., None], self.lexicon(x), self.context.embed(x)
         return torch.cat([part.float() for part in parts], -1)
 
     def read_words(self, prepared: Tensor, mask: Tensor) -> Read:
@@ -63,7 +65,7 @@ class TextNetwork(Network):
         else:
             states = self.context(embedded, facts, mask, real)
         share = damped(mask, slot[..., 0].long())
-        return Read(mask, share, facts, states.float() * mask[..., None])
+        return Read(mask, share, facts, states.float() * mask[..., None], embedded)
 
     def _apart(self, chosen: Tensor, embedded: Tensor, facts: Tensor, mask: Tensor) -> Tensor:
         packed = [pack(part, chosen) for part in (embedded, facts, mask[..., None], chosen[..., None])]
@@ -107,7 +109,7 @@ class TextPredictor(TextNetwork):
 class TextSelector(TextNetwork):
     """Scores each unit from its words' states, how much they say, and the length of their text."""
 
-    def __init__(self, units: Words, context: Context, lexicon: Lexicon, heads: int) -> None:
+    def __init__(self, units: Words, context: Context, lexicon: Facts, heads: int) -> None:
         super().__init__(units, context, lexicon)
         self.head = nn.Sequential(nn.Linear(context.dim + 4, 32), nn.ReLU(), nn.Linear(32, heads))
         self.direct = nn.Linear(4, heads, bias=False)
