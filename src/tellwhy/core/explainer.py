@@ -55,6 +55,10 @@ class Explainer(nn.Module):
         """[B, K] the output from the whole input."""
         return self.read(x, self.units.present(x))
 
+    def most(self) -> int | None:
+        """The most units that a row can keep, where that is the same for every row."""
+        return self.units.count
+
     def concepts(self) -> list[str] | None:
         """Names, where the evidence is of learnt concepts and not of the input's own units."""
         return None

@@ -60,6 +60,21 @@ class Explanation:
         """The row that each entry belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
+    def usage(self) -> dict[str, np.ndarray]:
+        """For each unit that is ever kept, most used first: the ``share`` of rows that keep it.
+
+        Where effects are signed, also its ``mean_effect``, and how often it ``raises`` and ``lowers`` the prediction.
+        """
+        import pandas as pd
+
+        entries = pd.DataFrame({"unit": self.evidence["unit"], "owner": self.owners})
+        table = (entries.groupby("unit")["owner"].nunique() / max(len(self), 1)).to_frame("share")
+        if (effect := self.evidence.get("effect", self.evidence.get("contribution"))) is not None:
+            signs = pd.DataFrame({"mean_effect": effect, "raises": effect > 0, "lowers": effect < 0})
+            table = table.join(signs.groupby(entries["unit"]).mean())
+        table = table.sort_values("share", ascending=False, kind="stable").reset_index()
+        return {name: table[name].to_numpy() for name in table.columns}
+
     def original(self, row: int) -> Any:
         """The input of a row: a dict of cells, a PIL image or a string."""
         return (

@@ -58,6 +58,11 @@ class Concrete(Gate):
         return Draw(mask, torch.zeros_like(k), mask)
 
 
+def harden(hard: Tensor, soft: Tensor) -> Tensor:
+    """Exactly ``hard``, with the gradient of ``soft``."""
+    return hard + (soft - soft.detach())
+
+
 def logistic_noise(like: Tensor) -> Tensor:
     return torch.rand_like(like).logit(1e-6)
 

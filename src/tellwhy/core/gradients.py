@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tellwhy.core.gates import Gate, bernoulli_log_prob, logistic_noise
+from tellwhy.core.gates import Gate, bernoulli_log_prob, harden, logistic_noise
 from tellwhy.core.network import repeat
 
 Cost = Callable[[Tensor], Tensor]
@@ -40,11 +40,6 @@ def straight_through(gate: Gate, heads: Tensor, present: Tensor, cost: Cost) -> 
     logits = gate.score(heads, present)
     noisy = logits + logistic_noise(logits)
     return cost((harden((noisy > 0).float(), noisy.sigmoid()) * present)[None])[0], logits.sigmoid() * present
-
-
-def harden(hard: Tensor, soft: Tensor) -> Tensor:
-    """Exactly ``hard``, with the gradient of ``soft``."""
-    return hard + (soft - soft.detach())
 
 
 def rebar(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, temperature: float = 0.5) -> tuple[Tensor, Tensor]:

@@ -103,9 +103,10 @@ class Rows:
         return replace(self, y=y)
 
     def digest(self) -> bytes:
-        """Changes if any row, target, weight or group does."""
+        """Changes if any row, target, weight or group does, or the way that rows are encoded."""
+        encoded = self.inputs.read(self.sample(64).index).numpy()
         weight = None if self.weight is None else self.weight.numpy()
-        parts = self.inputs.fingerprints()[self.index], self.y.numpy(), weight, self.groups
+        parts = self.inputs.fingerprints()[self.index], encoded, self.y.numpy(), weight, self.groups
         return hashlib.sha256(b"".join(part.tobytes() for part in parts if part is not None)).digest()
 
 

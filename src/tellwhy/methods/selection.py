@@ -86,6 +86,10 @@ class Selection(Explainer):
         mask = self.cut(scores, present, keep)
         return Evidence(self.read(x, mask), mask, scores, {})
 
+    def most(self) -> int | None:
+        count = self.units.count
+        return Amount.parse(self.tuning["keep"]).ceiling(count) if count and "keep" in self.tuning else count
+
     def read(self, x: Tensor, mask: Tensor) -> Tensor:
         return self.predictor(x, mask).float()
 

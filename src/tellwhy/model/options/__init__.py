@@ -9,6 +9,7 @@ from tellwhy.core.errors import InputError
 from tellwhy.model.options.attention import AttentionOptions
 from tellwhy.model.options.data import DataOptions
 from tellwhy.model.options.group import Options, flag
+from tellwhy.model.options.rationales import RationaleOptions
 from tellwhy.model.options.senn import SennOptions
 from tellwhy.model.options.text import TextOptions
 from tellwhy.model.options.translation import TranslationOptions
@@ -26,6 +27,8 @@ class TrainingOptions(Options):
     """The networks' design. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Text: see the guide."""
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file."""
+    augment: bool = True
+    """Images: shift and scale them a little in training. Turn it off where exact position or size is the signal."""
     recipe: Literal["paper"] | None = None
     """paper: train as Jethani et al. do, in place of the defaults that measured best."""
     epochs: int | None = Field(None, ge=1)
@@ -67,7 +70,14 @@ class MethodOptions(Options):
 
 
 class Settings(
-    TranslationOptions, AttentionOptions, SennOptions, TextOptions, TrainingOptions, MethodOptions, DataOptions
+    TranslationOptions,
+    AttentionOptions,
+    SennOptions,
+    RationaleOptions,
+    TextOptions,
+    TrainingOptions,
+    MethodOptions,
+    DataOptions,
 ):
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -102,8 +112,9 @@ class Settings(
             (SennOptions.model_fields, method == "senn", "--method senn"),
             (AttentionOptions.model_fields, method == "attention", "--method attention"),
             (TranslationOptions.model_fields, method == "osnmt", "--method osnmt"),
+            (RationaleOptions.model_fields, method in ("rationale", "hardkuma"), "rationale and hardkuma"),
             (TextOptions.model_fields, kind == "text", "text"),
-            (("size", "grid", "patch", "skip_unreadable"), kind == "image", "images"),
+            (("size", "grid", "patch", "skip_unreadable", "augment"), kind == "image", "images"),
             (("penalty",), method in ("realx", "invase", "basex", "rationale"), "realx, invase, basex and rationale"),
             (("recipe",), method in ("realx", "l2x", "invase", "basex"), "realx, l2x, invase and basex"),
             (("keep", "keep_mean", "tolerance"), method != "osnmt", "methods that select"),

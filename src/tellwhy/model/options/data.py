@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -12,6 +12,7 @@ from tellwhy.core.errors import InputError
 from tellwhy.model.options.group import Options
 
 if TYPE_CHECKING:
+    from tellwhy.data.source import Source
     from tellwhy.data.tables import Dialect
 
 
@@ -52,10 +53,22 @@ class FileOptions(Options):
         names = as_names(value)
         return [name.strip() for name in names[0].split(",")] if len(names) == 1 else names
 
+    def layout(self) -> dict[str, Any]:
+        """The overrides that were given."""
+        return {name: value for name, value in self.given().items() if name in FileOptions.model_fields}
+
     def dialect(self) -> Dialect:
         from tellwhy.data.tables import Dialect
 
-        return Dialect(**{name: value for name, value in self.given().items() if name in FileOptions.model_fields})
+        return Dialect(**self.layout())
+
+    def for_another_file(self, layout: dict[str, Any]) -> list[Dialect]:
+        """The dialects to try on a later file: the remembered one, then one that finds the layout afresh."""
+        from tellwhy.data.tables import Dialect
+
+        meanings = {name: value for name, value in self.layout().items() if name in ("missing", "day_first")}
+        remembered, afresh = Dialect(**self.layout() | layout), Dialect(**meanings | layout)
+        return [remembered] if remembered == afresh else [remembered, afresh]
 
 
 class DataOptions(FileOptions):
@@ -91,6 +104,8 @@ class DataOptions(FileOptions):
     """A column that orders the rows. The latest are held out."""
     test: str | None = None
     """A file of held-out rows."""
+    holdout: float = Field(0.2, ge=0, lt=1)
+    """The share of rows to hold out for the audit, where no test rows are given."""
     group: str | None = None
     """A column, such as the patient, whose rows stay in one split. PatientID reads it from DICOM files."""
     seed: int = Field(0, ge=0)
@@ -141,6 +156,17 @@ class DataOptions(FileOptions):
 
     def probability_columns(self) -> list[str]:
         return [entry.rpartition("=")[2] for entry in self.probabilities]
+
+    def present_in(self, source: Source) -> Self:
+        """Without the optional columns that a later file lacks."""
+        lacking: dict[str, Any] = {
+            option: None
+            for option in ("split", "time", "group", "weight", "id")
+            if (name := getattr(self, option)) and not source.has(name) and name != "PatientID"
+        }
+        if not all(map(source.has, self.probability_columns())):
+            lacking["probabilities"] = []
+        return self.model_copy(update=lacking)
 
     def roles(self) -> list[str]:
         """The columns that have a job other than being a feature."""

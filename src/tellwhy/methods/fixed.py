@@ -1,0 +1,111 @@
+"""The best mask that is the same for every row: the control that any adaptive selection has to beat."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from tellwhy.core.gates import anchor, harden, logistic_noise
+from tellwhy.core.network import Network, repeat
+from tellwhy.core.objective import Objective, weighted_mean
+from tellwhy.core.rows import Batch
+from tellwhy.core.tasks import Task
+from tellwhy.core.units import Units, top
+from tellwhy.methods.plan import Course
+
+_SEARCHED_UNITS = 150
+_SEARCHED_ROWS = 1500
+
+
+class FixedMasks:
+    """Finds, for any size, the units that serve ``reader`` best on the course's training rows.
+
+    Narrow tables are searched directly. Otherwise one ranking is learnt by gradient, for sizes around ``focus``.
+    """
+
+    def __init__(self, reader: Network, units: Units, task: Task, course: Course, focus: int | None = None) -> None:
+        assert units.count is not None
+        self.count = units.count
+        self._found: dict[int, list[int]] = {}
+        self._search = course.plan.cheap and self.count <= _SEARCHED_UNITS
+        if self._search:
+            self._losses = _mask_losses(reader, task, course)
+            self.ranking = self._eliminate()
+        else:
+            objective = _Ranking(reader, units, task, focus)
+            epochs = max(1, course.plan.selector.epochs // 3)
+            schedule = replace(course.plan.selector, epochs=epochs, rate=0.15, weight_decay=0.0, patience=None)
+            course.loop("fixed mask", objective, course.train, None, schedule)
+            self.ranking = objective.logits.detach().argsort(descending=True, stable=True).tolist()
+
+    def of_size(self, size: int) -> list[int]:
+        """Unit numbers, the most useful first."""
+        if not self._search or size >= self.count or size > 12:
+            return self.ranking[:size]
+        if size not in self._found:
+            smaller = self.of_size(size - 1) if size > 1 else []
+            grown = [[*smaller, unit] for unit in self.ranking[:40] if unit not in smaller]
+            self._found[size] = self._improve(self._best([self.ranking[:size], *grown]))
+        return self._found[size]
+
+    def _best(self, sets: Sequence[list[int]]) -> list[int]:
+        return sets[int(self._losses(sets).argmin())]
+
+    def _eliminate(self) -> list[int]:
+        """Backward elimination, which, unlike adding units one by one, sees pairs that only work together."""
+        left, dropped = list(range(self.count)), []
+        while len(left) > 1:
+            without = self._losses([[other for other in left if other != unit] for unit in left])
+            least = [left[i] for i in without.argsort(stable=True)[: max(1, (len(left) - 10) // 2)]]
+            dropped += least
+            left = [unit for unit in left if unit not in least]
+        return left + dropped[::-1]
+
+    def _improve(self, chosen: list[int]) -> list[int]:
+        """Swap one unit at a time while that helps."""
+        for _ in range(3):
+            spare = [unit for unit in self.ranking if unit not in chosen][:6]
+            swaps = [[*chosen[:i], *chosen[i + 1 :], unit] for i in range(len(chosen)) for unit in spare]
+            if (better := self._best([chosen, *swaps])) == chosen:
+                break
+            chosen = better
+        return sorted(chosen, key=self.ranking.index)
+
+
+def _mask_losses(reader: Network, task: Task, course: Course) -> Callable[[Sequence[list[int]]], Tensor]:
+    rows = course.train.sample(_SEARCHED_ROWS)
+    batch = next(rows.batches(course.loop.device, len(rows)))
+    with torch.no_grad():
+        prepared = reader.prepare(batch.x)
+
+    @torch.no_grad()
+    def losses(sets: Sequence[list[int]]) -> Tensor:
+        result = []
+        for units in sets:
+            mask = torch.zeros(1, batch.x.shape[1], device=batch.x.device)
+            mask[0, units] = 1
+            output = reader.read(prepared, repeat(mask, len(prepared)))[:, : task.outputs]
+            result.append(weighted_mean(task.loss(output, batch.y), batch))
+        return torch.stack(result).cpu()
+
+    return losses
+
+
+class _Ranking(Objective):
+    frozen = ("reader",)
+
+    def __init__(self, reader: Network, units: Units, task: Task, focus: int | None) -> None:
+        super().__init__()
+        self.reader, self.units, self.task, self.focus = reader, units, task, focus
+        self.logits = nn.Parameter(torch.zeros(units.count or 0))
+
+    def forward(self, batch: Batch) -> Tensor:
+        present = self.units.present(batch.x)
+        count, draw = present.shape[1], torch.rand(len(present), device=present.device)
+        sizes = (0.6 * count) ** draw if self.focus is None else self.focus * (1.6 * draw).clamp_max(1)
+        sizes = sizes.round().clamp(1, count)
+        noisy = anchor(self.logits.expand_as(present), present, sizes) + logistic_noise(present)
+        mask = harden(top(noisy, sizes, present), noisy.sigmoid())
+        output = self.reader(self.units.jitter(batch.x), mask)[:, : self.task.outputs]
+        return weighted_mean(self.task.loss(output, batch.y), batch)

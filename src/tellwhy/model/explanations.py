@@ -1,0 +1,162 @@
+"""Explanations as users get them: they save, tabulate and draw themselves."""
+
+from __future__ import annotations
+
+import csv
+import heapq
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.explanation import Explanation
+from tellwhy.core.files import PathLike, atomic, check_output, spreadsheet_safe
+from tellwhy.core.notices import notice
+
+FORMATS = (".jsonl", ".csv", ".html")
+PAGE_ROWS = 200
+_LISTED_IN_CSV = 20
+_ROW_KEYS = ("row", "id")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanations:
+    """One explanation for each input row, in order. Indexing and iteration give the rows as JSON-ready dicts."""
+
+    targets: Mapping[str, Explanation]
+    """The columns themselves, for each target."""
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    """The rows whose image could not be read."""
+
+    @property
+    def _first(self) -> Explanation:
+        return next(iter(self.targets.values()))
+
+    def __len__(self) -> int:
+        return len(self._first) + len(self.skipped)
+
+    def _joined(self, records: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        first, *others = records = list(records)
+        if not others:
+            return first
+        nested = [{key: value for key, value in record.items() if key not in _ROW_KEYS} for record in records]
+        return {key: first[key] for key in _ROW_KEYS if key in first} | {
+            "targets": dict(zip(self.targets, nested, strict=True))
+        }
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        explained = map(self._joined, zip(*self.targets.values(), strict=True))
+        return heapq.merge(explained, self.skipped, key=lambda record: record["row"]) if self.skipped else explained
+
+    def __getitem__(self, row: int | slice) -> Any:
+        at = range(len(self))[row]
+        if isinstance(at, range):
+            return [self[i] for i in at]
+        if self.skipped:
+            return next(itertools.islice(self, at, None))
+        return self._joined(part[at] for part in self.targets.values())
+
+    def to_frame(self) -> pd.DataFrame:
+        """One line for each piece of evidence, with its row's prediction."""
+        frames = []
+        for name, part in self.targets.items():
+            columns = {key: column[part.owners] for key, column in part.columns.items() if column.ndim == 1}
+            columns |= {key: column if column.ndim == 1 else column.tolist() for key, column in part.evidence.items()}
+            frames.append(pd.DataFrame(columns | ({"target": name} if len(self.targets) > 1 else {})))
+        return pd.concat(frames, ignore_index=True)
+
+    def summary(self) -> pd.DataFrame:
+        """Which units are used, in what share of the rows, and in which direction. A unit not kept may still matter."""
+        summaries = {name: pd.DataFrame(part.usage()).set_index("unit") for name, part in self.targets.items()}
+        return pd.concat(summaries, names=["target"]) if len(summaries) > 1 else next(iter(summaries.values()))
+
+    def save(self, path: PathLike) -> None:
+        """Write .jsonl, .csv or .html."""
+        write([self], path)
+
+    def __repr__(self) -> str:
+        return f"<Explanations of {len(self):,} rows for {', '.join(self.targets)}>"
+
+    def _repr_html_(self) -> str:
+        from tellwhy.pages.explanations import explanations_fragment
+
+        return str(explanations_fragment(self.targets, 10))
+
+
+def check_format(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+        raise InputError(f"Cannot write explanations to {path}. End its name with {', '.join(FORMATS)}.")
+    return suffix
+
+
+def write(pieces: Iterable[Explanations], path: PathLike) -> None:
+    """Write the pieces one after another, holding only one at a time."""
+    writer = {".jsonl": _write_lines, ".csv": _write_csv, ".html": _write_page}[check_format(path)]
+    check_output(path)
+    with (
+        atomic(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer(iter(pieces), file)
+
+
+def _write_lines(pieces: Iterator[Explanations], file: TextIO) -> None:
+    encode = json.JSONEncoder(allow_nan=False).encode
+    for piece in pieces:
+        file.writelines(encode(record) + "\n" for record in piece)
+
+
+def _write_page(pieces: Iterator[Explanations], file: TextIO) -> None:
+    from tellwhy.pages.explanations import explanations_page
+
+    first = next(pieces)
+    total = len(first) + sum(map(len, pieces))
+    if total > PAGE_ROWS:
+        notice(f"The page draws the first {PAGE_ROWS} of {total:,} rows. Write .jsonl or .csv for all of them.")
+    file.write(explanations_page(first.targets, PAGE_ROWS, total))
+
+
+def _write_csv(pieces: Iterator[Explanations], file: TextIO) -> None:
+    """One line for each row. ``evidence`` holds all of it as JSON; the first units also get columns of their own."""
+    writer, header = csv.writer(file), None
+    for piece in pieces:
+        if header is None:
+            header = _csv_header(piece)
+            writer.writerow(map(spreadsheet_safe, header))
+        for record in piece:
+            cells = {key: record[key] for key in (*_ROW_KEYS, "error") if key in record}
+            for name, part in record.get("targets", {"": record}).items():
+                cells |= _flat(part, name and f"{name}.")
+            writer.writerow([spreadsheet_safe(cells.get(name)) for name in header])
+
+
+def _csv_header(piece: Explanations) -> list[str]:
+    header = [key for key in _ROW_KEYS if key in piece._first.columns]
+    for name, part in piece.targets.items():
+        blank: dict[str, Any] = {
+            key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
+        }
+        listed = min(_LISTED_IN_CSV, part.extras.get("most") or int(np.diff(part.offsets).max(initial=0)))
+        blank["evidence"] = [dict.fromkeys(part.evidence)] * listed
+        header += _flat(blank, f"{name}." if len(piece.targets) > 1 else "")
+    return header + (["error"] if piece._first.extras.get("skipping") else [])
+
+
+def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
+    cells = {}
+    for key, value in record.items():
+        if key.endswith("probabilities") and value is not None:
+            cells |= {f"{key.removesuffix('ies')}y_{label}": p for label, p in value.items()}
+        elif key == "evidence":
+            for place, entry in enumerate(value[:_LISTED_IN_CSV], 1):
+                cells |= {f"{name}_{place}": item for name, item in entry.items()}
+            cells[key] = json.dumps(value, ensure_ascii=False)
+        elif key not in _ROW_KEYS:
+            cells[key] = value
+    return {prefix + key: value for key, value in cells.items()}
