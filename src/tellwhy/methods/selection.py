@@ -40,6 +40,8 @@ class Preset:
     """REBAR's τ."""
     control: bool = False
     """INVASE's baseline: the loss of a second network on the whole input."""
+    pace: float = 1.0
+    """The predictor's learning rate as a share of the selector's."""
 
 
 PRESETS = {
@@ -99,15 +101,20 @@ class Selecting(Objective):
         super().__init__()
         self.model, self.size = model, size
         self.estimator, self.learns, self.samples = preset.estimator, preset.predictor, preset.samples
-        self.temperature = preset.temperature
+        self.temperature, self.pace = preset.temperature, preset.pace
         self.frozen = ("model.predictor",) if self.learns == "first" else ()
         self.control = control
         self.random = Reading(model.predictor, model.units, model.task, "half") if self.learns == "beside" else None
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         model = self.model
-        networks = [model.selector, model.predictor, *([self.control] if self.control else [])]
-        groups = [group for network in networks for group in network.parameter_groups()]
+        networks = [(model.selector, 1.0), (model.predictor, self.pace)]
+        networks += [(self.control, 1.0)] if self.control else []
+        groups = [
+            group | {"pace": pace * group.get("pace", 1.0)}
+            for network, pace in networks
+            for group in network.parameter_groups()
+        ]
         return [*groups, {"params": list(model.gate.parameters())}]
 
     def forward(self, batch: Batch) -> Tensor:
