@@ -10,7 +10,9 @@ from tellwhy.core.gates import Bernoulli, Draw, Gate
 from tellwhy.core.kuma import HardKuma
 from tellwhy.methods.selection import Preset, Selection
 
-PRESETS = {"rationale": Preset(Bernoulli, "score"), "hardkuma": Preset(HardKuma, "pathwise")}
+PRESETS = {"rationale": Preset(Bernoulli, "score", pace=0.1), "hardkuma": Preset(HardKuma, "pathwise", pace=0.1)}
+"""The predictor learns more slowly than the generator, as in Liu et al. (2023). At full pace it fits itself to poor
+selections, and under HardKuma to gates that are barely open, so that it cannot read a whole word."""
 
 FEATURES = 32
 """The width of H_t, the selector's description of a word, as a dependent gate's cell reads it."""

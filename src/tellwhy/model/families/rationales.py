@@ -43,7 +43,7 @@ def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> 
 
 def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) -> None:
     fit_selection(explainer, PRESETS[str(settings.method)], settings.budget(), course, _size(settings))
-    expected, rule, shown = _rates(explainer, course.val.sample(5000), course).nanmean(0).tolist()
+    expected, rule, shown = _rates(explainer, course.val.sample(5000), course).nanmean(0).nan_to_num().tolist()
     explainer.tuning["rates"] = dict(zip(RATES, (round(rate, 4) for rate in (expected, rule, shown)), strict=True))
     notice(
         f"On validation rows the gates' expected rate is {expected:.1%}, and the paper's test-time rule would keep "
