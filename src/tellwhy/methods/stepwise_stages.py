@@ -14,12 +14,13 @@ from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.plan import Course
-from tellwhy.methods.policies import EndToEnd, Imitation, Lookahead
+from tellwhy.methods.policies import EndToEnd
 from tellwhy.methods.reader import aimed_at_whole, train_reader
 from tellwhy.methods.selection import PRESETS, Selection
 from tellwhy.methods.selection_stages import search_penalty
 from tellwhy.methods.sizing import SizeRule, ladder
 from tellwhy.methods.stepwise import Stepwise, rounds
+from tellwhy.methods.table_policies import Imitation, Lookahead
 
 _BINS = 24
 _LOST_BY_STOPPING = 0.004
