@@ -25,6 +25,7 @@ from tellwhy.core.rows import Rows
 from tellwhy.training.batches import plan_epoch
 from tellwhy.training.checkpoints import Checkpoints, State, identify
 from tellwhy.training.devices import Team, choose_device, precision
+from tellwhy.training.optimiser import AdamW
 
 T = TypeVar("T")
 _WARM_UP = 0.05
@@ -85,14 +86,7 @@ class _Stage:
             for group in objective.parameter_groups()
         ]
         self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self.optimiser = torch.optim.AdamW(
-            groups,
-            schedule.rate,
-            schedule.betas,
-            weight_decay=schedule.weight_decay,
-            amsgrad=schedule.amsgrad,
-            fused=trainer.device.type in ("cpu", "cuda"),
-        )
+        self.optimiser = AdamW(groups, schedule, trainer.device)
         self.averaged = [parameter.detach().clone() for parameter in self.parameters] if schedule.average else []
         self.epoch = self.step = self.steps_taken = self.best_epoch = 0
         self.best_loss = math.inf
