@@ -1,0 +1,72 @@
+"""Texts in another model's own tokens."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tellwhy.core.rows import Inputs
+from tellwhy.core.words import KEY, QUERY, UNIT
+
+
+@dataclass(eq=False, repr=False)
+class TokenInputs(Inputs):
+    """A batch has the first three fields of ``core.words``, with a token's id as its key.
+
+    A token with no characters, such as [CLS], is a boundary, and is marked as a query's word is.
+    """
+
+    texts: list[str]
+    tokens: list[np.ndarray]
+    """For each text, [T, 3] a token's id, and its start and end in characters."""
+    read_rows = 128
+
+    def __post_init__(self) -> None:
+        self.lengths = np.array([len(tokens) for tokens in self.tokens], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        chosen = [self.tokens[row] for row in rows]
+        x = np.zeros((len(rows), max([1, *map(len, chosen)]), KEY + 1), np.int64)
+        for fields, tokens in zip(x, chosen, strict=True):
+            own = fields[: len(tokens)]
+            own[:, UNIT], own[:, QUERY], own[:, KEY] = (
+                1 + np.arange(len(own)),
+                tokens[:, 1] == tokens[:, 2],
+                tokens[:, 0],
+            )
+        return torch.from_numpy(x)
+
+    def fingerprints(self) -> np.ndarray:
+        return np.frombuffer(
+            b"".join(hashlib.blake2b(one.tobytes(), digest_size=8).digest() for one in self.tokens), "<u8"
+        )
+
+    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+        spans = np.array([self.tokens[row][unit, 1:] for row, unit in zip(rows, units, strict=True)]).reshape(-1, 2)
+        written = [self.texts[row][start:end] for row, (start, end) in zip(rows, spans, strict=True)]
+        return {"unit": np.array(written, object), "span": spans}
+
+    def original(self, row: int) -> str:
+        return self.texts[row]
+
+    def spell(self, row: int) -> list[str]:
+        count = len(self.tokens[row])
+        return list(self.describe(np.full(count, row), np.arange(count))["unit"])
+
+    def pool(self, row: int, weights: np.ndarray, spans: np.ndarray) -> np.ndarray:
+        """[T] weights of tokens to [U] weights of the units at these spans, shared by the characters in common."""
+        text = self.texts[row]
+        covered = np.zeros(len(text) + 1)
+        for start, end in spans:
+            covered[start:end] = 1
+        density = np.zeros(len(text) + 1)
+        for weight, (_, start, end) in zip(weights, self.tokens[row], strict=False):
+            density[start:end] += weight * covered[start:end] / max(1.0, covered[start:end].sum())
+        total = np.concatenate([[0], density.cumsum()])
+        return total[spans[:, 1]] - total[spans[:, 0]]
