@@ -9,22 +9,58 @@ from typing import TYPE_CHECKING, Any
 from tellwhy.core.errors import InputError, TellwhyError, TrainingError
 
 if TYPE_CHECKING:
+    from tellwhy import study
+    from tellwhy.app.demo import demo
+    from tellwhy.model.audit_result import Audit
+    from tellwhy.model.auditing import audit
+    from tellwhy.model.comparing import compare
+    from tellwhy.model.estimators import EvidenceClassifier, EvidenceRegressor
     from tellwhy.model.explanations import Explanations
+    from tellwhy.model.exporting import export
     from tellwhy.model.fitting import fit
     from tellwhy.model.loading import info, load
     from tellwhy.model.model import Model
+    from tellwhy.model.stability import stability
 
 _HOMES = {
+    "Audit": "model.audit_result",
+    "EvidenceClassifier": "model.estimators",
+    "EvidenceRegressor": "model.estimators",
     "Explanations": "model.explanations",
     "Model": "model.model",
+    "audit": "model.auditing",
+    "compare": "model.comparing",
+    "demo": "app.demo",
+    "export": "model.exporting",
     "fit": "model.fitting",
     "info": "model.loading",
     "load": "model.loading",
+    "stability": "model.stability",
 }
-__all__ = ["Explanations", "InputError", "Model", "TellwhyError", "TrainingError", "fit", "info", "load"]
+__all__ = [
+    "Audit",
+    "EvidenceClassifier",
+    "EvidenceRegressor",
+    "Explanations",
+    "InputError",
+    "Model",
+    "TellwhyError",
+    "TrainingError",
+    "audit",
+    "compare",
+    "demo",
+    "export",
+    "fit",
+    "info",
+    "load",
+    "stability",
+    "study",
+]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "study":
+        return importlib.import_module("tellwhy.study")
     if name not in _HOMES:
         raise AttributeError(f"module 'tellwhy' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tellwhy.{_HOMES[name]}"), name)

@@ -25,8 +25,7 @@ class Explanation:
     """One value for each entry: ``unit``, and where they apply ``value``, ``box``, ``span``, ``step``, ``effect``..."""
     labels: tuple[str, ...] = ()
     inputs: Inputs | None = None
-    """The rows themselves, for drawing. Row i of the explanation is row ``shown[i]`` of these."""
-    shown: np.ndarray | None = None
+    """The rows themselves, for drawing."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """What a page needs beyond the rows, such as each concept's prototypes."""
 
@@ -77,6 +76,4 @@ class Explanation:
 
     def original(self, row: int) -> Any:
         """The input of a row: a dict of cells, a PIL image or a string."""
-        return (
-            None if self.inputs is None else self.inputs.original(int(row if self.shown is None else self.shown[row]))
-        )
+        return None if self.inputs is None else self.inputs.original(int(row))

@@ -63,6 +63,11 @@ def harden(hard: Tensor, soft: Tensor) -> Tensor:
     return hard + (soft - soft.detach())
 
 
+def relax(noisy: Tensor, progress: float) -> Tensor:
+    """Noisy logits to a Concrete mask, whose temperature falls from 0.5 to 0.2 as ``progress`` goes from 0 to 1."""
+    return (noisy / (0.5 - 0.3 * progress)).sigmoid()
+
+
 def logistic_noise(like: Tensor) -> Tensor:
     return torch.rand_like(like).logit(1e-6)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tellwhy.core.gates import Gate, bernoulli_log_prob, harden, logistic_noise
+from tellwhy.core.gates import Gate, bernoulli_log_prob, harden, logistic_noise, relax
 from tellwhy.core.network import repeat
 
 Cost = Callable[[Tensor], Tensor]
@@ -42,6 +42,15 @@ def straight_through(gate: Gate, heads: Tensor, present: Tensor, cost: Cost) -> 
     return cost((harden((noisy > 0).float(), noisy.sigmoid()) * present)[None])[0], logits.sigmoid() * present
 
 
+def relaxed(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, progress: float = 0.0) -> tuple[Tensor, Tensor]:
+    """Biased: the cost itself sees a relaxed Bernoulli mask. A convolution's gradient is more telling there than at 0 or 1.
+
+    Only for a frozen predictor, since one that learns would read the fractions as a code.
+    """
+    logits = gate.score(heads, present)
+    return cost((relax(logits + logistic_noise(logits), progress) * present)[None])[0], logits.sigmoid() * present
+
+
 def rebar(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, temperature: float = 0.5) -> tuple[Tensor, Tensor]:
     """REBAR (Tucker et al. 2017) for independent Bernoulli gates, unbiased.
 
@@ -60,8 +69,8 @@ def rebar(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, temperature: f
     sign = 2 * mask - 1
     softplus = torch.nn.functional.softplus
     conditional = sign * softplus(logistic_noise(leaf) + softplus(sign * leaf))
-    relaxed = (torch.stack([z, conditional]) / temperature).sigmoid()
-    hard, (free, tied) = cost((mask * present)[None])[0], cost(relaxed * present)
+    soft = (torch.stack([z, conditional]) / temperature).sigmoid()
+    hard, (free, tied) = cost((mask * present)[None])[0], cost(soft * present)
     estimate = (hard - tied).detach() * bernoulli_log_prob(leaf, mask, present) + free - tied
     # Taken apart from the main backward pass, so that the relaxed masks never train a predictor inside the cost.
     (gradient,) = torch.autograd.grad(estimate.sum(), leaf)

@@ -26,6 +26,10 @@ class Network(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         return self.read(self.prepare(x), mask)
 
+    def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        """The output with nothing revealed. All rows are alike then, so it is found for one blank row."""
+        return self.read(torch.zeros_like(prepared[:1]), torch.zeros_like(mask[:1]))
+
     def penalty(self) -> Tensor | float:
         """A regulariser that objectives add while this network learns."""
         return 0.0
@@ -33,6 +37,14 @@ class Network(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a slower pace."""
         return [{"params": list(self.parameters())}]
+
+
+class Placed(Network):
+    """A selector with a learnt score for each unit, which it adds to whatever it reads from the row."""
+
+    def start_from(self, logits: Tensor) -> None:
+        """Begin near the best fixed mask, given as [U] logits, so that training has only to improve on it."""
+        raise NotImplementedError
 
 
 def adapt_networks(module: nn.Module, rows: Rows) -> None:

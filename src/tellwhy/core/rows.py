@@ -47,6 +47,29 @@ class Inputs(ABC):
         """The row as a page shows it: a dict of cells, a PIL image at its own size, or a string."""
 
 
+class Picked(Inputs):
+    """Some rows of other inputs, numbered from 0."""
+
+    def __init__(self, inputs: Inputs, rows: np.ndarray) -> None:
+        self.inputs, self.rows, self.read_rows = inputs, rows, inputs.read_rows
+        self.lengths = None if inputs.lengths is None else inputs.lengths[rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        return self.inputs.read(self.rows[rows])
+
+    def fingerprints(self) -> np.ndarray:
+        return self.inputs.fingerprints()[self.rows]
+
+    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+        return self.inputs.describe(self.rows[rows], units)
+
+    def original(self, row: int) -> Any:
+        return self.inputs.original(int(self.rows[row]))
+
+
 class Batch(NamedTuple):
     x: Tensor
     y: Tensor

@@ -5,7 +5,9 @@ They reveal no values. Somebody who already holds a row can check whether it was
 
 from __future__ import annotations
 
+import base64
 import hashlib
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -65,6 +67,20 @@ class Memory:
 def _digests(salt: bytes, items: Iterable[object]) -> np.ndarray:
     hashed = (hashlib.blake2b(str(item).encode(errors="replace"), digest_size=8, key=salt).digest() for item in items)
     return np.frombuffer(b"".join(hashed), "<i8")
+
+
+def digest_of(fingerprints: np.ndarray) -> str:
+    """Recognises a whole set of rows, in their order."""
+    return hashlib.blake2b(fingerprints.tobytes(), digest_size=16).hexdigest()
+
+
+def pack_parts(parts: np.ndarray) -> str:
+    """Each row's split as short text, so that the same data is split again exactly as it was."""
+    return base64.b64encode(zlib.compress(parts.astype(np.int8).tobytes(), 9)).decode()
+
+
+def unpack_parts(packed: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 30), np.int8).copy()
 
 
 def alike_by_chance(cells: np.ndarray) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.gates import anchor, harden, logistic_noise
-from tellwhy.core.network import Network, repeat
+from tellwhy.core.gates import anchor, logistic_noise, relax
+from tellwhy.core.network import Network, Placed, repeat
 from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units, top
+from tellwhy.core.units import Units
 from tellwhy.methods.plan import Course
 
 _SEARCHED_UNITS = 150
@@ -34,10 +34,16 @@ class FixedMasks:
             self.ranking = self._eliminate()
         else:
             objective = _Ranking(reader, units, task, focus)
-            epochs = max(1, course.plan.selector.epochs // 3)
-            schedule = replace(course.plan.selector, epochs=epochs, rate=0.15, weight_decay=0.0, patience=None)
+            epochs = max(1, course.plan.selector.epochs // 2)
+            schedule = replace(course.plan.selector, epochs=epochs, rate=0.3, weight_decay=0.0, patience=None)
             course.loop("fixed mask", objective, course.train, None, schedule)
-            self.ranking = objective.logits.detach().argsort(descending=True, stable=True).tolist()
+            self._logits = objective.logits.detach()
+            self.ranking = self._logits.argsort(descending=True, stable=True).tolist()
+
+    def start(self, selector: Network) -> None:
+        """Start a selector that can be from the learnt ranking."""
+        if isinstance(selector, Placed) and not self._search:
+            selector.start_from(self._logits - self._logits.quantile(0.9))
 
     def of_size(self, size: int) -> list[int]:
         """Unit numbers, the most useful first."""
@@ -103,9 +109,9 @@ class _Ranking(Objective):
     def forward(self, batch: Batch) -> Tensor:
         present = self.units.present(batch.x)
         count, draw = present.shape[1], torch.rand(len(present), device=present.device)
-        sizes = (0.6 * count) ** draw if self.focus is None else self.focus * (1.6 * draw).clamp_max(1)
+        sizes = (0.6 * count) ** draw if self.focus is None else self.focus * (2.5 * draw).clamp_max(1)
         sizes = sizes.round().clamp(1, count)
         noisy = anchor(self.logits.expand_as(present), present, sizes) + logistic_noise(present)
-        mask = harden(top(noisy, sizes, present), noisy.sigmoid())
+        mask = relax(noisy, self.progress)
         output = self.reader(self.units.jitter(batch.x), mask)[:, : self.task.outputs]
         return weighted_mean(self.task.loss(output, batch.y), batch)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from tellwhy.core.objective import Loop, Schedule
 from tellwhy.core.rows import Batch, Rows
 
-Estimator = Literal["pathwise", "score", "straight-through", "rebar"]
+Estimator = Literal["pathwise", "score", "straight-through", "relaxed", "rebar"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Plan:
     """The most steps that a stepwise explanation takes."""
     cheap: bool = False
     """Whether a pass costs so little that searches over masks and penalties are affordable."""
+    strict: Schedule | None = None
+    """After ``full``, a second try under stricter penalties, for a network that has them. Validation rows choose."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tellwhy.core.gates import anchor, harden, logistic_noise
+from tellwhy.core.gates import anchor, logistic_noise, relax
 from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.units import top
@@ -29,20 +29,22 @@ class Policy(Objective):
 
 
 class EndToEnd(Policy):
-    """Reveal in rounds by straight-through top-k, and follow the gradient of the predictor's loss."""
+    """Reveal in rounds. The policy sees hard masks, as it will in use; the predictor sees their relaxation, for a gradient."""
 
     def forward(self, batch: Batch) -> Tensor:
         model = self.model
         x = model.units.jitter(batch.x)
         prepared = model.policy.prepare(x)
-        mask = torch.zeros_like(model.units.present(x))
+        hard = soft = torch.zeros_like(model.units.present(x))
         # Some rows end after an earlier round, so that the order also serves smaller budgets.
         early = torch.randint(1, len(self.ends) + 1, (len(x), 1), device=x.device)
-        last = torch.where(torch.rand(len(x), 1, device=x.device) < 0.25, early, len(self.ends))
+        last = torch.where(torch.rand(len(x), 1, device=x.device) < 0.15, early, len(self.ends))
         for index, (start, end) in enumerate(pairwise([0, *self.ends])):
-            hidden = 1 - mask.detach()
-            sizes = torch.full((len(x),), float(end - start), device=x.device)
-            noisy = anchor(self.scores(prepared, mask.detach()), hidden, sizes) + logistic_noise(mask)
-            new = harden(top(noisy, end - start, hidden), noisy.sigmoid() * hidden)
-            mask = mask + new * (index < last)
-        return weighted_mean(model.task.loss(model.read(x, mask), batch.y), batch)
+            hidden, sizes = 1 - hard, torch.full((len(x),), float(end - start), device=x.device)
+            scores = (
+                self.scores(prepared, hard) if index else model.policy.blank(prepared, hard)[..., 0].expand_as(hard)
+            )
+            noisy = anchor(scores.float(), hidden, sizes) + logistic_noise(hard)
+            hard = hard + top(noisy, end - start, hidden)
+            soft = soft + (1 - soft) * relax(noisy, self.progress) * hidden * (index < last)
+        return weighted_mean(model.task.loss(model.read(x, soft), batch.y), batch)

@@ -152,6 +152,7 @@ class Selecting(Objective):
         estimate = {
             "pathwise": gradients.pathwise,
             "straight-through": gradients.straight_through,
+            "relaxed": partial(gradients.relaxed, progress=self.progress),
             "score": partial(gradients.score_function, samples=self.samples, baseline=baseline),
             "rebar": partial(gradients.rebar, temperature=self.temperature),
         }[self.estimator or "score"]

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -9,10 +10,12 @@ from torch import Tensor
 from tellwhy.core.budget import Amount, Budget
 from tellwhy.core.errors import TrainingError
 from tellwhy.core.gates import Bernoulli
+from tellwhy.core.network import Placed
 from tellwhy.core.notices import warn
 from tellwhy.core.rows import Rows
+from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.plan import Course
-from tellwhy.methods.reader import aimed_at_whole, train_reader, train_whole
+from tellwhy.methods.reader import aimed_at_whole, as_if_new, train_reader, train_whole
 from tellwhy.methods.selection import Preset, Selecting, Selection, under_ceiling
 from tellwhy.methods.size_control import EachRow, OnAverage, Penalty, Size
 from tellwhy.methods.sizing import SizeRule, ladder
@@ -24,6 +27,12 @@ PAPER_UNIT_WORTH = (0.3, 0.1, 0.05, *UNIT_WORTH)
 _SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
+@runtime_checkable
+class Follower(Protocol):
+    def follow(self, predictor: Any) -> None:
+        """Start from what the predictor has learnt."""
+
+
 def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Course, size: Size | None = None) -> None:
     """Train, and settle ``model.tuning``. A given ``size`` replaces the one that the budget implies."""
     preset = replace(preset, estimator=preset.estimator or course.plan.estimator)
@@ -31,8 +40,13 @@ def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Cour
     if preset.predictor == "first":
         train_reader(model.predictor, model.units, model.task, course)
         aimed = aimed_at_whole(model.predictor, model.units, model.task, course)
+        if isinstance(model.selector, Placed):
+            focus = budget.amount and budget.amount.ceiling(model.units.count or 1)
+            FixedMasks(model.predictor, model.units, model.task, aimed, focus).start(model.selector)
     elif preset.predictor == "joint" and course.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, course)
+    if isinstance(model.selector, Follower):
+        model.selector.follow(model.predictor)
     if budget.amount is not None or (size is not None and not size.ranks):
         size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
         train_selector(model, preset, size, aimed)
@@ -60,7 +74,8 @@ def train_selector(model: Selection, preset: Preset, size: Size, course: Course)
     # Algorithm 1 runs its full length: picking an epoch by the selector's loss would let it steer the predictor.
     val = None if preset.predictor == "beside" else course.val
     stage = "selector" if preset.predictor == "first" else "selector and predictor"
-    course.loop(stage, Selecting(model, preset, size, control), course.train, val, schedule)
+    with as_if_new(model):
+        course.loop(stage, Selecting(model, preset, size, control), course.train, val, schedule)
 
 
 def search_penalty(model: Selection, preset: Preset, rule: SizeRule, course: Course) -> bool:

@@ -67,8 +67,7 @@ class Stepwise(Explainer):
         exporting = torch.compiler.is_exporting()
         seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
         mask = torch.zeros_like(self.units.present(x))
-        # With nothing revealed all rows are alike, so the first pass of each network is made for one blank row.
-        output = self.predictor.read(torch.zeros_like(seen[:1]), mask[:1]).float().expand(x.shape[0], -1)
+        output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)
         yield Step(mask, output)
         going = torch.ones_like(mask[:, 0], dtype=torch.bool)
         for index, (start, end) in enumerate(pairwise([0, *(e for e in tuning["ends"] if e < size), size])):
@@ -77,12 +76,9 @@ class Stepwise(Explainer):
             if fixed is not None:
                 picked = torch.tensor(fixed[start:end], device=x.device).expand(mask[rows].shape[0], -1)
             else:
-                blank = index == 0
-                scores = self.policy.read(
-                    *((torch.zeros_like(looked_at[:1]), mask[:1]) if blank else (looked_at[rows], mask[rows]))
-                )
+                scores = self.policy.read(looked_at[rows], mask[rows]) if index else self.policy.blank(looked_at, mask)
                 best, picked = torch.where(mask[rows] > 0, -torch.inf, scores[..., 0].float()).topk(end - start)
-                if "floor" in tuning and not blank:
+                if "floor" in tuning and index:
                     going = _put(going, rows, going[rows] & (best[:, 0] > tuning["floor"]))
             moving = going[rows][:, None]
             mask = _put(mask, rows, torch.where(moving, mask[rows].scatter(1, picked, 1.0), mask[rows]))

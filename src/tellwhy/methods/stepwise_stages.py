@@ -35,6 +35,7 @@ def fit_stepwise(model: Stepwise, budget: Budget, course: Course, new_selector: 
     rule = SizeRule(model.task, course.val, model.task.output(aimed.val.y), budget.tolerance)
     size = _ceiling(budget, count)
     fixed = FixedMasks(model.predictor, model.units, model.task, aimed, size)
+    fixed.start(model.policy)
     if size is None:
         enough = rule.smallest(ladder(count), lambda k: _under(model, fixed.of_size(k), course)) or count
         if not (course.plan.cheap and _imitate(model, new_selector(), rule, aimed, enough)):

@@ -145,7 +145,7 @@ def _group_names(source: Source, settings: Settings) -> np.ndarray | None:
             raise InputError(f"No image in {source.name} is a DICOM file with a PatientID. Name a column with --group.")
         return names
     column = settings.group or (settings.query if settings.task == "retrieval" else None)
-    return None if column is None else keys(source, column)
+    return None if column is None else keys(source, column, settings.dialect())
 
 
 def copies_of(inputs: Inputs, kind: str) -> np.ndarray | None:

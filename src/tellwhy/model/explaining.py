@@ -47,6 +47,12 @@ def means(explainer: Explainer, inputs: Inputs, *, full: bool = False) -> np.nda
     return torch.cat(parts).numpy()
 
 
+def listing(mask: torch.Tensor, score: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """[B, U] each row's units, the kept ones first and by falling score; and which of those places are kept."""
+    order = score.masked_fill(mask <= 0, -torch.inf).argsort(dim=1, descending=True, stable=True)
+    return order, mask.gather(1, order) > 0
+
+
 @torch.no_grad()
 def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> dict[str, np.ndarray]:
     """Each row's ``mean``, ``count`` and ``base``, and for each kept unit, best first, its ``position`` and details."""
@@ -59,10 +65,8 @@ def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> 
         evidence: Evidence = explainer(x, keep)
         if options.effects == "shapley":
             evidence = with_shapley(explainer, x, evidence)
-        kept = evidence.mask > 0
-        order = evidence.score.masked_fill(~kept, -torch.inf).argsort(dim=1, descending=True, stable=True)
-        listed = kept.gather(1, order)
-        found = {"mean": explainer.task.mean(evidence.output), "count": kept.sum(1), "position": order[listed]}
+        order, listed = listing(evidence.mask, evidence.score)
+        found = {"mean": explainer.task.mean(evidence.output), "count": listed.sum(1), "position": order[listed]}
         found |= {name: detail.gather(1, order)[listed] for name, detail in evidence.details.items()}
         for name, tensor in (found | ({} if evidence.base is None else {"base": evidence.base})).items():
             parts[name].append(tensor.cpu())

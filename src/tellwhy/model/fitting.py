@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Inputs
 from tellwhy.data import splits
-from tellwhy.data.memory import Memory
+from tellwhy.data.memory import Memory, digest_of, pack_parts
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.giveaway import warn_of_giveaways
@@ -25,7 +26,7 @@ from tellwhy.methods.plan import Course
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.model import teacher as teachers
 from tellwhy.model.dataset import Dataset, ask_teacher, copies_of, fit_encoder, fit_targets, kind_of, raw_copies
-from tellwhy.model.kits import kit_for
+from tellwhy.model.kits import Kit, kit_for
 from tellwhy.model.kits.image import default_network
 from tellwhy.model.model import Head, Model, check_fits, train_explainer
 from tellwhy.model.opening import implied_options, is_path, open_source, take_arrays, with_column
@@ -112,7 +113,8 @@ def gather(
     return source, implied | options
 
 
-def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any]) -> Prepared:
+def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: Sequence[str] = ()) -> Prepared:
+    """``methods`` are those of a comparison, each of which takes only the options that apply to it."""
     options = {name: value for name, value in options.items() if value is not None}
     if teachers.is_model(options.get("target")):
         teacher = options.pop("target")
@@ -125,7 +127,7 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any]) -> Prepar
         options = {name: value for name, value in options.items() if name != "test"} | {"holdout": 0}
     Settings.of({name: value for name, value in options.items() if np.ndim(value) == 0 or isinstance(value, dict)})
     source, options = gather(given, y, options)
-    settings = _settled(Settings.of(options), source, teacher)
+    settings = _settled(Settings.of(options), source, teacher, methods)
     kind, explaining = (
         kind_of(source, settings),
         teacher is not None or bool(settings.probabilities or settings.teacher),
@@ -161,10 +163,11 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any]) -> Prepar
         settings = settings.model_copy(update={"test": os.path.abspath(settings.test)})
     _report_split(data, parts, copies_of(inputs, kind))
     facts |= {name: int((parts == part).sum()) for name, part in [("train", 0), ("val", 1), ("test", 2)]}
+    facts |= {"data": digest_of(inputs.fingerprints()), "parts": pack_parts(parts)}
     return Prepared(settings, data, encoder, inputs, targets, aims, parts, teacher, facts)
 
 
-def _settled(settings: Settings, source: Source, teacher: Any) -> Settings:
+def _settled(settings: Settings, source: Source, teacher: Any, methods: Sequence[str]) -> Settings:
     """The settings with the method chosen, and every named column found."""
     kind = kind_of(source, settings)
     changes: dict[str, Any] = {"method": settings.method or ("realx" if kind == "text" else "stepwise")}
@@ -179,7 +182,8 @@ def _settled(settings: Settings, source: Source, teacher: Any) -> Settings:
             )
             changes["ignore"] = [*settings.ignore, *unused]
     settings = settings.model_copy(update=changes)
-    settings.check_method(kind)
+    for one in [settings.for_method(method) for method in methods] or [settings]:
+        one.check_method(kind)
     return settings
 
 
@@ -200,13 +204,10 @@ def _report_split(data: Dataset, parts: np.ndarray, copies: np.ndarray | None) -
         warn(f"{count:,} held-out rows share a group with training or validation rows. An audit leaves them out.")
 
 
-def train_model(prepared: Prepared, settings: Settings, modules: dict[str, Any], checkpoints: PathLike | None) -> Model:
-    if not isinstance(modules, dict) or set(modules) - set(_ROLES):
-        raise InputError(f"networks must be a dict with keys among {', '.join(_ROLES)}.")
-    data, parts = prepared.data, prepared.parts
-    kit = kit_for(prepared.encoder, settings, modules)
+def courses_for(prepared: Prepared, settings: Settings, kit: Kit, checkpoints: PathLike | None) -> list[Course]:
+    """For each target, its training and validation rows."""
     loop = Trainer(settings.seed, settings.device, checkpoints, settings.overrides())
-    groups, courses = data.groups(), []
+    data, parts, groups, courses = prepared.data, prepared.parts, prepared.data.groups(), []
     for target, aim in zip(prepared.targets, prepared.aims, strict=True):
         train, val = (data.rows(prepared.inputs, aim, parts == part, groups) for part in (splits.TRAIN, splits.VAL))
         _check_learnable(target, train.y)
@@ -214,6 +215,15 @@ def train_model(prepared: Prepared, settings: Settings, modules: dict[str, Any],
             warn("There are too few rows to validate on, so the training rows stand in. Treat the result with doubt.")
             val = train
         courses.append(Course(train, val, loop, kit.plan(train)))
+    return courses
+
+
+def train_model(prepared: Prepared, settings: Settings, modules: dict[str, Any], checkpoints: PathLike | None) -> Model:
+    if not isinstance(modules, dict) or set(modules) - set(_ROLES):
+        raise InputError(f"networks must be a dict with keys among {', '.join(_ROLES)}.")
+    data, parts = prepared.data, prepared.parts
+    kit = kit_for(prepared.encoder, settings, modules)
+    courses = courses_for(prepared, settings, kit, checkpoints)
     heads = []
     for target, course in zip(prepared.targets, courses, strict=True):
         explainer = train_explainer(kit, target.outputs, settings, modules, course)
@@ -222,8 +232,7 @@ def train_model(prepared: Prepared, settings: Settings, modules: dict[str, Any],
     memory = Memory.of(
         prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
     )
-    everything = Memory.of(prepared.inputs.fingerprints()).salt.hex()
-    return Model(settings, kit, heads, memory, prepared.facts | {"data": everything}, modules, prepared.teacher)
+    return Model(settings, kit, heads, memory, prepared.facts, modules, prepared.teacher)
 
 
 def _check_learnable(target: Target, y: torch.Tensor) -> None:
@@ -261,10 +270,3 @@ def _validate(explainer: Explainer, target: Target, course: Course, explaining: 
     elif rule.loss(output) > base:
         warn(f"The evidence predicts {target.name!r} no better than the base rate. Keep more, or try another --method.")
     return found
-
-
-def with_method(settings: Settings, kind: str, **changes: Any) -> Settings:
-    """Checked settings that differ in the method or its size."""
-    changed = Settings.of(settings.given() | changes)
-    changed.check_method(kind)
-    return changed

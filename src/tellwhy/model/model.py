@@ -199,15 +199,28 @@ class Model:
             if options.full
             else None
         )
-        targets = {}
-        for head in self.heads:
-            fields = explaining.explain_inputs(head.explainer, head.target, inputs, options, other)
-            fields["columns"] = {name: column[readable] for name, column in names.items()} | fields["columns"]
-            own_extras = getattr(family_of(str(settings.method)), "extras", lambda explainer: {})(head.explainer)
-            extras = {"noun": self.kit.units.noun, "plural": self.kit.units.plural, "skipping": options.skip_unreadable}
-            most = len(head.explainer.concepts() or []) or head.explainer.most()
-            targets[head.target.name] = Explanation(**fields, extras=extras | {"most": most} | own_extras)
+        names = {name: column[readable] for name, column in names.items()}
+        targets = {head.target.name: self.explanation(head, inputs, names, options, other) for head in self.heads}
         return Explanations(targets, skipped)
+
+    def explanation(
+        self,
+        head: Head,
+        inputs: Inputs,
+        names: dict[str, np.ndarray],
+        options: ExplainOptions,
+        other: np.ndarray | None,
+    ) -> Explanation:
+        """One target's explanation of encoded rows. ``names`` are the columns that say which row is which."""
+        fields = explaining.explain_inputs(head.explainer, head.target, inputs, options, other)
+        extras = {"noun": self.kit.units.noun, "plural": self.kit.units.plural, "skipping": options.skip_unreadable}
+        extras |= {
+            "method": self.settings.method,
+            "most": len(head.explainer.concepts() or []) or head.explainer.most(),
+        }
+        if more := getattr(family_of(str(self.settings.method)), "extras", None):
+            extras |= more(head.explainer)
+        return Explanation(**fields | {"columns": names | fields["columns"]}, extras=extras)
 
     def _other(self, given: Any, data: Dataset, inputs: Inputs, teacher: Any) -> np.ndarray | None:
         """The explained model's predictions, where it can be asked."""

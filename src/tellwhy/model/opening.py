@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice
 from tellwhy.data.images import from_array, from_folder
 from tellwhy.data.source import Source
 from tellwhy.data.tables import Dialect, from_frame, read_table, stream_table
@@ -53,6 +54,8 @@ def stream_source(data: Any, dialects: Sequence[Dialect], expect: Sequence[str],
             first = next(stream := pieces(dialect))
             if all(map(first.has, expect)):
                 return itertools.chain([first], stream)
+    if earlier:
+        notice(f"Reading {data} with the file options that the model was fitted with.")
     return pieces(last)
 
 

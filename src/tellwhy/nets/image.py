@@ -4,14 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Network
+from tellwhy.core.network import Placed
 from tellwhy.core.rows import Rows
 from tellwhy.core.units import Patches
 
 Shape = tuple[int, int, int]
+_PRIOR_PACE = 10
 
 
-class ImageNetwork(Network):
+class ImageNetwork(Placed):
     """Standardises pixels by the training set's statistics, never the picture's own, and hides them.
 
     ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. It returns [B, K] for a predictor, and for a selector
@@ -34,6 +35,15 @@ class ImageNetwork(Network):
         self.centre.copy_(pixels.mean((0, 2, 3)).view(-1, 1, 1))
         self.spread.copy_(pixels.std((0, 2, 3)).nan_to_num().clamp_min(1e-3).view(-1, 1, 1))
 
+    @torch.no_grad()
+    def start_from(self, logits: Tensor) -> None:
+        assert self.prior is not None
+        self.prior.copy_(logits[:, None] / (2 * _PRIOR_PACE))
+
+    def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
+        return super().blank(prepared, mask) if self.prior is None else _PRIOR_PACE * self.prior[None]
+
     def prepare(self, x: Tensor) -> Tensor:
         return ((x - self.centre) / self.spread).clamp(-1e3, 1e3)
 
@@ -44,7 +54,7 @@ class ImageNetwork(Network):
             return output
         if output.dim() == 4:
             output = fit_to(output, (self.units.rows, self.units.columns)).flatten(2).mT
-        return output.reshape(-1, *self.prior.shape).float() + 10 * self.prior
+        return output.reshape(-1, *self.prior.shape).float() + _PRIOR_PACE * self.prior
 
 
 def fit_to(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -85,9 +85,9 @@ class ImageKit:
         return Plan(
             full=schedule(600 if dense else 1600, 3e-3 * pace),
             masked=schedule(3200, 3e-3 * pace),
-            selector=schedule(1200, 3e-3),
+            selector=schedule(1000, 2e-3 if dense else 5e-3),
             joint=schedule(1000, 1e-3 * pace),
-            estimator="straight-through",
+            estimator="relaxed",
             distil=0.5,
             rounds=8 if dense else 3,
         )

@@ -63,12 +63,12 @@ class FileOptions(Options):
         return Dialect(**self.layout())
 
     def for_another_file(self, layout: dict[str, Any]) -> list[Dialect]:
-        """The dialects to try on a later file: the remembered one, then one that finds the layout afresh."""
+        """The dialects to try on a later file: one that finds the layout afresh, then the remembered one."""
         from tellwhy.data.tables import Dialect
 
         meanings = {name: value for name, value in self.layout().items() if name in ("missing", "day_first")}
         remembered, afresh = Dialect(**self.layout() | layout), Dialect(**meanings | layout)
-        return [remembered] if remembered == afresh else [remembered, afresh]
+        return [remembered] if remembered == afresh else [afresh, remembered]
 
 
 class DataOptions(FileOptions):

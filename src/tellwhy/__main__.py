@@ -1,0 +1,8 @@
+"""``python -m tellwhy``, which is how torchrun and accelerate start it."""
+
+import sys
+
+from tellwhy.app.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

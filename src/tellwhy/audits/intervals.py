@@ -1,0 +1,64 @@
+"""95% intervals from a bootstrap over groups. One set of resamples serves every figure, so differences are paired."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Figure = dict[str, float] | None
+_CELLS = 8_000_000
+
+
+def figure(draws: np.ndarray) -> Figure:
+    """From a statistic on the rows as they are, followed by the same on each resample. None where it is undefined."""
+    value, resampled = draws[0], draws[1:][np.isfinite(draws[1:])]
+    if not np.isfinite(value) or not len(resampled):
+        return None
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    return {"value": float(value), "low": float(min(low, value)), "high": float(max(high, value))}
+
+
+class Resampler:
+    def __init__(self, groups: np.ndarray, weights: np.ndarray | None = None, seed: int = 0) -> None:
+        group = pd.factorize(groups)[0]
+        self.groups = count = int(group.max(initial=-1)) + 1
+        rng = np.random.default_rng(seed)
+        resamples = min(1000, max(200, _CELLS // max(len(group), 1)))
+        self.weights = np.ones((resamples + 1, len(group)), np.float32)
+        """[1 + resamples, n] how much each row counts. The first line is the rows as they are."""
+        for line in self.weights[1:] if count else ():
+            line[:] = np.bincount(rng.integers(count, size=count), minlength=count)[group]
+        if weights is not None:
+            self.weights *= weights
+
+    def take(self, positions: np.ndarray) -> Resampler:
+        """The same resamples, for some of the rows."""
+        part = copy.copy(self)
+        part.weights = self.weights[:, positions]
+        return part
+
+    def ratios(self, above: Any, below: Any) -> np.ndarray:
+        """Draws of Σ above / Σ below. Rows where either is NaN are left out."""
+        above, below = np.broadcast_arrays(np.asarray(above, np.float64), np.asarray(below, np.float64))
+        known = ~(np.isnan(above) | np.isnan(below))
+        terms = np.where(known, [above, below], 0).T
+        totals = np.concatenate([part @ terms for part in np.array_split(self.weights, 16)])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return totals[:, 0] / totals[:, 1]
+
+    def means(self, values: Any) -> np.ndarray:
+        return self.ratios(values, 1.0)
+
+    def mean(self, values: Any) -> Figure:
+        return figure(self.means(values))
+
+    def ratio(self, above: Any, below: Any) -> Figure:
+        return figure(self.ratios(above, below))
+
+    def figure(self, statistic: Callable[[np.ndarray], float]) -> Figure:
+        """Any function of the [n] row weights."""
+        return figure(np.array([statistic(line) for line in self.weights], np.float64))

@@ -1,0 +1,65 @@
+"""A finished audit."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tellwhy.core.files import PathLike, check_output, write_text
+from tellwhy.core.notices import leads
+
+FORMAT = 1
+FILES = ("audit.json", "report.html")
+
+
+class Audit(Mapping[str, Any]):
+    """Reads as the dict that ``audit.json`` holds, and draws its report in a notebook."""
+
+    def __init__(self, content: dict[str, Any], draw: Callable[[], str]) -> None:
+        self._content, self._draw = {"format": FORMAT} | content, draw
+
+    def __getitem__(self, key: str) -> Any:
+        return self._content[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._content)
+
+    def __len__(self) -> int:
+        return len(self._content)
+
+    def _entries(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for target, part in self.get("targets", {"": self}).items():
+            for name, entry in part["explanations"].items():
+                yield f"{name} ({target})" if target else name, entry
+
+    @property
+    def verdict(self) -> str:
+        """The worst of all the verdicts: fail, else inconclusive, else pass. With none at all, inconclusive."""
+        verdicts = {verdict for _, entry in self._entries() for verdict in entry["verdicts"].values()} - {None}
+        return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+
+    def save(self, folder: PathLike) -> None:
+        """Write ``audit.json`` and ``report.html``."""
+        if leads():
+            check_output(folder, folder=True)
+            contents = json.dumps(self._content, indent=1, allow_nan=False) + "\n", self._draw()
+            for name, content in zip(FILES, contents, strict=True):
+                write_text(Path(folder) / name, content)
+
+    def __repr__(self) -> str:
+        lines = []
+        for name, entry in self._entries():
+            lines.append(name)
+            reasons = entry.get("reasons", {})
+            lines += [
+                f"  {test}: {verdict}. {reasons.get(test, '')}"
+                for test, verdict in entry["verdicts"].items()
+                if verdict
+            ]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(self._draw())}" style="width:100%;height:48rem;border:0"></iframe>'
