@@ -14,7 +14,7 @@ from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
 from tellwhy.model.options.explain import ExplainOptions
 
-_IN_TARGET_UNITS = ("effect", "contribution", "relevance")
+IN_TARGET_UNITS = ("effect", "contribution", "relevance")
 _DISAGREEING_SPREAD = 0.5
 """Two values disagree where they differ by more than this many of the target's standard deviations."""
 
@@ -103,7 +103,7 @@ def explain_inputs(
     else:
         evidence = {"unit": np.array(concepts, dtype=object)[positions]}
     for name, values in found.items():
-        evidence[name] = values.astype(np.float64) * target.scale if name in _IN_TARGET_UNITS else values
+        evidence[name] = values.astype(np.float64) * target.scale if name in IN_TARGET_UNITS else values
     return {
         "claim": explainer.claim,
         "columns": columns,

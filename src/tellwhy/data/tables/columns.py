@@ -24,7 +24,7 @@ from tellwhy.data.tables.quantities import quantities
 Cell = bool | int | float | str
 
 ZERO_IN_FRONT = re.compile(r"0[0-9]+")
-_FARTHEST = 1e6  # In scales from the centre. It keeps a wild cell from overflowing the network.
+FARTHEST = 1e6  # In scales from the centre. It keeps a wild cell from overflowing the network.
 
 
 def digest(text: str) -> int:
@@ -110,7 +110,7 @@ class QuantityCells:
 
     def encoded(self) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.clip((self.values - self.column.centre) / self.column.scale, -_FARTHEST, _FARTHEST)
+            return np.clip((self.values - self.column.centre) / self.column.scale, -FARTHEST, _FARTHEST)
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
         values = self.values[rows]
