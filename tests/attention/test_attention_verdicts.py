@@ -25,6 +25,7 @@ from tellwhy.data.text import TextEncoder
 from tellwhy.methods.plan import Course, Plan
 from tellwhy.model.options.attention import AttentionAuditOptions
 from tellwhy.model.outside_attention import examine
+from tellwhy.pages.attention import section
 from tellwhy.training.loop import Trainer
 
 WORDS = ["bad", "good", "the", "film", "was", "a", "plot", "and", "of", "it"]
@@ -48,6 +49,10 @@ def run(model, bench=None, **options):
     weights, findings = examine(model, bench or bench_of(), AttentionAuditOptions.of(options))
     json.dumps(findings.figures, allow_nan=False)
     return weights, findings.figures["attention"], findings
+
+
+def drawn(findings, name="mine"):
+    return section(name, findings.figures | vars(findings), findings.exhibits)
 
 
 def documented_reader():
@@ -110,6 +115,13 @@ def test_a_model_that_ignores_its_attention_fails_though_the_weights_look_right(
     assert example["predictions"][0] == example["predictions"][1] and example["jsd"] > 0.6
 
 
+def test_the_page_gives_the_answer_and_keeps_a_users_text_as_text():
+    findings = run(Ignoring(), bench_of(0, extra=["<script>a the good it of a", "<script>a the bad it of a"] * 20))[2]
+    page = drawn(findings, "<b>")
+    assert findings.reasons["attention"] in page and page.count("<svg") == 3 and "<code>--retrain</code>" in page
+    assert page.count("&lt;script&gt;a") == 2 and "<script>" not in page and "<b>" not in page
+
+
 def test_attention_on_the_wrong_word_fails():
     _, figures, _ = run(Smearing())
     assert set(figures["checks"].values()) == {"fail"}
@@ -142,6 +154,7 @@ def test_retraining_moves_the_adversary_and_matches_outputs_to_labels(said):
     _, figures, findings = run(model, bench_of(epochs=15), retrain=True, retrain_seeds=1, adversary_lambda=[1.0])
     found = figures["retrained"]
     assert findings.verdicts == {"attention": "pass"} and figures["checks"]["trained_adversary"] == "pass"
+    assert drawn(findings).count("<svg") == 4 and "Adversary, λ = 1 (chosen)" in drawn(findings)
     assert any("--retrain trains 8 models" in line for line in said)
     assert found["base"]["accuracy"]["value"] == 1 and found["base"]["tvd"]["value"] == 0
     # A point mass is this far from equal weights on six to eight words.
@@ -233,6 +246,7 @@ def test_a_hugging_face_classifier_shows_its_last_layers_mean_head(kind, said):
         heads = model(tokens["input_ids"], output_attentions=True).attentions[-1][0, :, -1 if kind == "gpt2" else 0]
         expected = pd.Series(heads.mean(0).detach()).groupby(pd.Series(tokens.word_ids())).sum()
         assert shown[: len(expected)].tolist() == pytest.approx((expected / expected.sum()).tolist(), abs=1e-5)
+    assert drawn(findings).count("<svg") == (1 if kind == "gpt2" else 3)
     if example := findings.exhibits["example"]:
         assert "" not in example["tokens"] and np.ptp(example["predictions"]) <= 0.01 + 1e-6
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())

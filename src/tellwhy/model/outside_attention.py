@@ -100,8 +100,8 @@ def _hugging_face(given: Any, bench: Bench, options: Any) -> tests.Subject:
     network, config = LastLayer(model).eval().to(bench.course.loop.device), model.config
     about = (
         f"Layer {config.num_hidden_layers} of {config.num_hidden_layers} of {name}, from the "
-        f"{'last' if network.from_last_token else 'first'} token, as the mean of its {config.num_attention_heads} heads, "
-        "with special tokens left out and a word's pieces summed."
+        f"{'last' if network.from_last_token else 'first'} token, as the mean of its {config.num_attention_heads} "
+        "heads, with special tokens left out and a word's pieces summed."
     )
     subject = replace(_subject(network, tokenize, bench, about), effort=_TRANSFORMER)
     notice(f"Attention: {about}")

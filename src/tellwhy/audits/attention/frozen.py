@@ -72,6 +72,7 @@ def _text(*row: np.ndarray) -> Text:
         "same_top": same_top(attention[allowed], change[allowed]),
         "permuted_tvd": float(shuffled),
         "adversarial_jsd": float(apart),
+        "adversarial_tvd": np.nan if np.isnan(apart) else float(tvd(*torch.from_numpy(means))),
         "max_attention": float(attention.max()) if allowed.any() else np.nan,
     }
     return Text(allowed, attention, means[0], rival, means[1], figures)

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 _REMEDIES = {
     "pretrained": "Use --vectors for pretrained word vectors, or audit a fine-tuned classifier with --attention.",
     "network": "Choose the reader with --encoder.",
-    "keep_mean": "Give --keep to list fewer words.",
-    "tolerance": "Give --keep to list fewer words.",
 }
 _ENCODERS = {"bilstm": "a BiLSTM", "conv": "a convolutional encoder", "tokenwise": "a token-wise encoder"}
 
