@@ -110,7 +110,7 @@ class QuantityCells:
 
     def encoded(self) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return np.clip((self.values - self.column.centre) / self.column.scale, -FARTHEST, _FARTHEST)
+            return np.clip((self.values - self.column.centre) / self.column.scale, -FARTHEST, FARTHEST)
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
         values = self.values[rows]
