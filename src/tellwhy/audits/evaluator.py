@@ -49,7 +49,7 @@ class Evaluator:
             self.network = network = course.loop.seeded("paper's evaluator", build)
         labels = course.train.y if paper else softened(course.train, own, course)
         train = course.train.aimed_at(torch.cat([labels, self.train_reference], 1))
-        objective = Reading(network, units, task, "half" if paper else "mixed", focus)
+        objective = Reading(network, units, task, "half" if paper else "mixed", focus).leaning(course)
         course.loop("evaluator", objective, train, course.val, course.plan.masked)
 
     def on_labels(self, x: Tensor, mask: Tensor) -> Tensor:

@@ -42,11 +42,11 @@ class Units(ABC):
         """A randomly changed copy with the same label, for training."""
         return x
 
-    def random_masks(self, present: Tensor, focus: float | None = None) -> Tensor:
+    def random_masks(self, present: Tensor, focus: float | None = None, interest: Tensor | None = None) -> Tensor:
         """Masks of every size and shape, drawn without a look at the row's values or label.
 
         A fifth keep everything. The others keep a share drawn for each row: uniform for some, and for most log-uniform,
-        or near ``focus`` where the size to be judged is known.
+        or near ``focus`` where the size to be judged is known. Most lean, more or less, to the units of high ``interest``.
         """
         rows, size = present.shape[0], present.sum(1)
         kind, draw = torch.rand(2, rows, device=present.device)
@@ -54,7 +54,10 @@ class Units(ABC):
         if focus is not None:
             small = torch.where(kind < 0.5, small, focus * 3 ** (2 * draw - 0.85))
         share = torch.where(kind < 0.2, 1.0, torch.where(kind < 0.4, draw, small))
-        return top(self.priorities(present), (share * size + torch.rand_like(size) - 0.5).round(), present)
+        priorities = self.priorities(present)
+        if interest is not None:
+            priorities = priorities + interest * (2 * torch.rand_like(size[:, None]) - 0.5).clamp_min(0)
+        return top(priorities, (share * size + torch.rand_like(size) - 0.5).round(), present)
 
 
 def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
@@ -122,3 +125,11 @@ class Patches(Units):
             move = torch.stack([1 + 1.5 * zoom, zero, 2 * across, zero, 1 + 1.5 * zoom, 2 * down], 1).view(-1, 2, 3)
             grid = functional.affine_grid(move, list(x.shape), align_corners=False)
             return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+
+@dataclass(frozen=True)
+class Pixels(Patches):
+    """A grid with one cell for each pixel."""
+
+    noun = "pixel"
+    plural = "pixels"

@@ -30,6 +30,8 @@ class Plan:
     """Under random masks, the weight of the full-input predictions in the target. The label has the rest."""
     warm_start: bool = True
     """Whether a jointly trained predictor begins as the full-input model. The paper's begin from scratch."""
+    focus: float | None = None
+    """For pictures: the share of units that a predictor practises on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
     cheap: bool = False

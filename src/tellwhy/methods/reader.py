@@ -4,10 +4,13 @@ No mask that it learns from depends on the row, so a mask's pattern tells it not
 distribution of the target given the kept values (Jethani et al., equation 3 and appendix F).
 """
 
-from typing import Literal
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tellwhy.core.network import Network
 from tellwhy.core.objective import Objective, weighted_mean
@@ -19,19 +22,47 @@ from tellwhy.methods.plan import Course
 Masks = Literal["full", "half", "mixed"]
 
 
+@runtime_checkable
+class Prunable(Protocol):
+    def tighten(self) -> None:
+        """Switch to stricter penalties. Loading an earlier ``state_dict`` undoes it."""
+
+
 class Reading(Objective):
     """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.
 
     The network may have several heads side by side, each with K outputs and its own K columns of the target.
     """
 
+    interest: Tensor | None
+
     def __init__(self, network: Network, units: Units, task: Task, masks: Masks, focus: float | None = None) -> None:
         super().__init__()
         self.network, self.units, self.task, self.masks, self.focus = network, units, task, masks, focus
+        self.register_buffer("interest", None)
+
+    def leaning(self, course: Course) -> "Reading":
+        """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
+
+        Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that count.
+        """
+        if course.plan.focus is not None and self.masks == "mixed":
+
+            def sensitivity(batch: Batch) -> Tensor:
+                with torch.enable_grad():
+                    mask = self.units.present(batch.x).requires_grad_()
+                    output = self.network(batch.x, mask)[:, : self.task.outputs]
+                    (gradient,) = torch.autograd.grad(self.task.signed(output, output).sum(), mask)
+                    return gradient.abs()
+
+            mean = course.over(course.train.sample(512), sensitivity).mean(0)
+            self.interest = (mean - mean.mean()) / mean.std(correction=0).clamp_min(1e-12)
+            self.focus = self.focus or course.plan.focus
+        return self
 
     def draw(self, present: Tensor) -> Tensor:
         if self.masks == "mixed":
-            return self.units.random_masks(present, self.focus)
+            return self.units.random_masks(present, self.focus, self.interest)
         return present if self.masks == "full" else present * (torch.rand_like(present) < 0.5)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -58,7 +89,21 @@ def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, co
 
 
 def train_whole(network: Network, units: Units, task: Task, course: Course, stage: str = "full-input model") -> None:
-    course.loop(stage, Reading(network, units, task, "full"), course.train, course.val, course.plan.full)
+    reading = Reading(network, units, task, "full")
+    course.loop(stage, reading, course.train, course.val, course.plan.full)
+    if course.plan.strict is None or not isinstance(network, Prunable):
+        return
+
+    def losses(batch: Batch) -> Tensor:
+        return task.loss(network(batch.x, units.present(batch.x))[:, : task.outputs], batch.y) * batch.weight
+
+    loose, before = copy.deepcopy(network.state_dict()), course.over(course.val, losses)
+    network.tighten()
+    course.loop(f"{stage}, pruned", reading, course.train, None, course.plan.strict)
+    # The simpler network stays unless it is worse by more than a standard error.
+    worse = course.over(course.val, losses) - before
+    if worse.mean() > worse.std(correction=0) / len(worse) ** 0.5:
+        network.load_state_dict(loose)
 
 
 def softened(rows: Rows, teacher: Tensor, course: Course) -> Tensor:
@@ -69,14 +114,36 @@ def softened(rows: Rows, teacher: Tensor, course: Course) -> Tensor:
 def train_reader(network: Network, units: Units, task: Task, course: Course) -> None:
     """First on the whole input, where the signal is easiest to find, and then under random masks."""
     train_whole(network, units, task, course)
-    teacher = whole_predictions(network, units, task, course.train, course)
-    train = course.train.aimed_at(softened(course.train, teacher, course))
-    course.loop("predictor", Reading(network, units, task, "mixed"), train, course.val, course.plan.masked)
+    train, val = (
+        rows.aimed_at(softened(rows, whole_predictions(network, units, task, rows, course), course))
+        for rows in (course.train, course.val)
+    )
+    course.loop("predictor", Reading(network, units, task, "mixed").leaning(course), train, val, course.plan.masked)
+
+
+@runtime_checkable
+class CrossFitted(Protocol):
+    as_if_new: bool
+    """Whether, even in eval mode, a training row is read with statistics that were taken without it."""
+
+
+@contextmanager
+def as_if_new(network: nn.Module) -> Iterator[None]:
+    """A selector that learnt from a predictor's memory of the training rows would choose badly on any others."""
+    parts = [part for part in network.modules() if isinstance(part, CrossFitted)]
+    for part in parts:
+        part.as_if_new = True
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.as_if_new = False
 
 
 def aimed_at_whole(network: Network, units: Units, task: Task, course: Course) -> Course:
     """The course with the network's full-input predictions in place of the labels."""
-    train, val = (
-        rows.aimed_at(whole_predictions(network, units, task, rows, course)) for rows in (course.train, course.val)
-    )
+    with as_if_new(network):
+        train, val = (
+            rows.aimed_at(whole_predictions(network, units, task, rows, course)) for rows in (course.train, course.val)
+        )
     return Course(train, val, course.loop, course.plan)

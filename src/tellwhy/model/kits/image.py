@@ -10,7 +10,7 @@ from tellwhy.core.network import Network
 from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
-from tellwhy.core.units import Patches
+from tellwhy.core.units import Patches, Pixels
 from tellwhy.data.images import ImageEncoder
 from tellwhy.methods.plan import Plan, epochs_for
 from tellwhy.model.options import Settings
@@ -39,7 +39,8 @@ class ImageKit:
             raise InputError(f"--pretrained needs --network {' or '.join(BACKBONES)}.")
         self.shape = encoder.channels, encoder.height, encoder.width
         moved = settings.augment and self.network != "dense" and settings.recipe is None
-        self.units = Patches(*encoder.grid, shift=0.06 if moved else 0.0)
+        cells = Pixels if encoder.grid == self.shape[1:] else Patches
+        self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0)
         self.hidden = min(512, max(128, 2 * encoder.height * encoder.width))
 
     def task(self, outputs: int) -> Task:
@@ -75,11 +76,11 @@ class ImageKit:
     def plan(self, train: Rows) -> Plan:
         rows, dense, large = len(train), self.network == "dense", self.network in BACKBONES
         batch = min(256 if dense else 32 if large else 64, max(16, rows // 16))
-        scale = min(1.0, max(0.15, rows / 4000)) * (2 if dense and rows > 20_000 else 0.5 if large else 1)
+        scale = (2 if rows > 20_000 else 1) if dense else min(1.0, max(0.4, rows / 4000)) * (0.5 if large else 1)
         pace = 0.1 if self.pretrained else 0.3 if large else 1.0
 
         def schedule(steps: int, rate: float) -> Schedule:
-            epochs = epochs_for(int(steps * scale), rows, batch, 2, 60)
+            epochs = epochs_for(int(steps * scale), rows, batch, 2, 200 if dense else 60)
             return Schedule(epochs, batch, rate, 0.05, patience=max(8, epochs // 2), half=self.hidden > 128, clip=None)
 
         return Plan(
@@ -89,5 +90,6 @@ class ImageKit:
             joint=schedule(1000, 1e-3 * pace),
             estimator="relaxed",
             distil=0.5,
+            focus=0.07,
             rounds=8 if dense else 3,
         )

@@ -1,0 +1,108 @@
+"""Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
+
+python benchmarks/xrays.py main 0 1 2    REAL-X and stepwise, for these seeds
+python benchmarks/xrays.py table         the paper's Table 1, with Grad-CAM, integrated gradients and planted masks
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import torch
+from captum.attr import IntegratedGradients, LayerGradCam
+from harness import DATA, WORK, show, timed
+
+import tellwhy
+from tellwhy.core.units import top
+from tellwhy.model.opening import open_source
+
+MANIFEST = DATA / "cxr/labels.csv"
+OPTIONS = {"image": "image", "target": "finding", "group": "patient", "split": "split", "keep": "10%"}
+FOLDER = WORK / "xrays"
+CHECKPOINTS = FOLDER / "checkpoints"
+FURTHER = {"boxes": DATA / "cxr/boxes.csv", "subgroup": "view", "checkpoints": CHECKPOINTS}
+
+
+def fitted(method, seed):
+    """The methods of one seed share their predictor, so only the first one's time is that of a whole fit."""
+    path = FOLDER / f"{method}-{seed}.tellwhy"
+    if not path.exists():
+        with timed() as clock:
+            tellwhy.fit(MANIFEST, method=method, seed=seed, checkpoints=CHECKPOINTS, **OPTIONS).save(path)
+        show(f"fit {method}", seed=seed, cpu=clock.cpu, peak_mb=clock.peak_mb)
+    return tellwhy.load(path)
+
+
+def report(audit, name):
+    audit.save(FOLDER / name)
+    show("all features", **{key: audit["full"][key] for key in ("auroc", "accuracy")})
+    for method, entry in audit["explanations"].items():
+        own, people = entry["own"] or {}, entry["agreement_with_people"]
+        show(
+            method,
+            own={key: own.get(key) for key in ("auroc", "accuracy")},
+            own_full=(entry["own_full"] or {}).get("auroc"),
+            evaluated={key: entry["evaluated"][key] for key in ("auroc", "accuracy")},
+            controls={key: control["auroc"] for key, control in entry["controls"].items()},
+            over_fixed=entry["versus"]["fixed"]["auroc"],
+            leak=entry["mask_leak"],
+            replay=entry["replay"],
+            inside_boxes=[people[key]["inside"]["value"] for key in ("evidence", "random")],
+            verdicts=entry["verdicts"],
+        )
+
+
+def main(seed):
+    models = [fitted(method, seed) for method in (("realx", "stepwise") if seed == 0 else ("stepwise",))]
+    with timed() as clock:
+        audit = tellwhy.audit(MANIFEST, models, **FURTHER)
+    show("audit", seed=seed, cpu=clock.cpu, peak_mb=clock.peak_mb)
+    report(audit, f"main-{seed}")
+
+
+def attributions(model, x):
+    """Grad-CAM and integrated gradients of the full-input prediction, for the predicted class."""
+    explainer = model.explainer
+    predicted = explainer.full(x).argmax(1)
+    cam = LayerGradCam(explainer.full, explainer.predictor.body.features[-2])
+    gradients = IntegratedGradients(explainer.full)
+    pairs = list(zip(x.split(20), predicted.split(20), strict=True))
+    return {
+        "gradcam": torch.cat([cam.attribute(part, to, relu_attributions=True).detach() for part, to in pairs]),
+        "integrated gradients": torch.cat(
+            [gradients.attribute(part, target=to, n_steps=20).detach() for part, to in pairs]
+        ),
+    }, predicted
+
+
+def planted(predicted, labels, gradients):
+    """Two cheats that must fail, and two masks that cannot leak."""
+    cells, everything = torch.arange(256).float(), torch.ones(len(labels), 256)
+    corners = torch.stack([top(sign * cells, 25, torch.ones(256)) for sign in (1, -1)])
+    favouring = torch.nn.functional.adaptive_avg_pool2d(gradients, 16).flatten(1)
+    return {
+        "cheat: position names the class": corners[predicted],
+        "cheat: only what favours the prediction": top(favouring, 25, everything),
+        "cheat: encodes the errors": corners[(predicted != labels).long()],
+        "honest: a band": top(-(cells - 150).abs(), 25, torch.ones(256)).expand(len(labels), -1),
+        "honest: random": top(torch.rand(len(labels), 256, generator=torch.Generator().manual_seed(0)), 25, everything),
+    }
+
+
+def table():
+    models = [fitted(method, 0) for method in ("realx", "stepwise", "l2x", "invase", "basex")]
+    frame = pd.read_csv(MANIFEST)
+    test = np.flatnonzero(frame["split"] == "test")
+    x = models[0].kit.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+    scores, predicted = attributions(models[0], x)
+    labels = torch.tensor((frame["finding"] == "cardiomegaly").to_numpy()[test]).long()
+    masks = planted(predicted, labels, scores["integrated gradients"])
+    report(tellwhy.audit(MANIFEST, models, scores=scores, masks=masks, keep="10%", **FURTHER), "table")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "table":
+        table()
+    else:
+        for seed in sys.argv[2:] or ["0"]:
+            main(int(seed))

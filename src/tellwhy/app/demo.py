@@ -1,0 +1,55 @@
+"""The demo: a model that reads digits "from one pixel", the audit that catches it, and an honest model beside it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tellwhy.core.files import PathLike, check_output
+from tellwhy.core.notices import notice
+from tellwhy.data.memory import unpack_parts
+from tellwhy.data.splits import TEST
+from tellwhy.model.audit_result import Audit
+from tellwhy.model.auditing import audit
+from tellwhy.model.fitting import fit
+
+_HONEST_PIXELS = 12
+
+
+def demo(out: PathLike = "tellwhy-demo") -> Audit:
+    """Write ``report.html``, ``audit.json``, ``evidence.png`` and both models into ``out``, from scikit-learn's 8×8 digits."""
+    from sklearn.datasets import load_digits
+
+    from tellwhy.pages.picture import evidence_grid
+
+    check_output(folder := Path(out), folder=True)
+    digits = load_digits()
+    images, labels = digits.images, digits.target
+    notice("1 of 3. Training L2X to read a digit from a single pixel.")
+    cheat = fit(images, labels, method="l2x", keep=1, holdout=0.3)
+    notice(f"2 of 3. Training a stepwise model, which cannot cheat, on at most {_HONEST_PIXELS} pixels.")
+    honest = fit(images, labels, keep=_HONEST_PIXELS, holdout=0.3)
+    notice("3 of 3. Auditing both.")
+    models = {"l2x": cheat, "stepwise": honest}
+    result = audit(images, models, y=labels)
+    result.save(folder)
+    for name, model in models.items():
+        model.save(folder / f"{name}.tellwhy")
+    held = np.flatnonzero(unpack_parts(cheat.facts["parts"]) == TEST)
+    shown = images[held[np.unique(labels[held], return_index=True)[1]]]
+    stories = {name: _story(result["explanations"][name]) for name in models}
+    lines = {f"{name}: {stories[name]}": model.explain(shown).targets["target"] for name, model in models.items()}
+    evidence_grid(lines, folder / "evidence.png")
+    for name, story in stories.items():
+        print(f"{name}: {story}.\n  {result['explanations'][name]['reasons']['mask_leak']}")
+    print(f"The picture is {folder / 'evidence.png'}, and the report is {folder / 'report.html'}.")
+    return result
+
+
+def _story(entry: dict) -> str:
+    pixels, own, evaluated = (
+        f["value"] for f in (entry["kept_units"], entry["own"]["accuracy"], entry["evaluated"]["accuracy"])
+    )
+    return (
+        f"claims {own:.0%} from {pixels:.0f} pixel{'s' * (round(pixels) != 1)}; an independent reader gets {evaluated:.0%}; "
+        f"leak test: {entry['verdicts']['mask_leak']}"
+    )
