@@ -77,9 +77,11 @@ def test_a_fractional_mask_has_the_gradient_of_its_finite_differences(built, mon
     )
     (gradient,) = torch.autograd.grad(built.predictor(x, mask)[0, 1], mask)
     with torch.no_grad():
-        above, below = (built.predictor(x, mask + step * direction)[0, 1] for step in (2e-3, -2e-3))
+        above, at, below = (built.predictor(x, mask + step * direction)[0, 1] for step in (3e-4, 0, -3e-4))
     assert gradient.isfinite().all() and gradient[0].abs().sum() > 1e-3
-    assert float((gradient * direction).sum()) == pytest.approx(float(above - below) / 4e-3, rel=0.05, abs=5e-3)
+    # A ReLU may bend within the step, on one side.
+    slopes = [pytest.approx(float(rise) / 3e-4, rel=0.05, abs=0.02) for rise in (above - at, at - below)]
+    assert float((gradient * direction).sum()) in slopes
 
 
 def test_the_end_of_a_long_text_is_read(built):

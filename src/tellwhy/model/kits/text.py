@@ -22,7 +22,7 @@ from tellwhy.data.text.encoder import Pretrained, count_words
 from tellwhy.methods.plan import Plan, epochs_for
 from tellwhy.nets.text.contexts import Context, Convolution, Recurrence
 from tellwhy.nets.text.embedding import Embedding, FrozenTable, LearntVectors, PretrainedVectors, Vectors
-from tellwhy.nets.text.lexicon import Facts, Lexicon
+from tellwhy.nets.text.lexicon import MOST_AXES, Lexicon
 from tellwhy.nets.text.networks import TextPredictor, TextSelector
 from tellwhy.nets.text.retrieval import BiEncoder, Rarity
 from tellwhy.nets.text.transformer import Transformer
@@ -67,28 +67,25 @@ class TextKit:
 
     def embedding(self) -> Embedding:
         """Static word vectors, for methods that bring their own reader."""
-        return Embedding(self._vectors(), Rarity() if self.ranks else Lexicon(4))
+        return Embedding(self._vectors(), Rarity() if self.ranks else Lexicon(Embedding.axes))
 
     def predictor(self, outputs: int) -> Network:
         if self.ranks:
             dense = 0.02 if self.encoder.pretrained is None else 0.8 if self.network == "transformer" else 0.3
-            return BiEncoder(self.units, self._context(Facts(0)), outputs, dense)
-        lexicon = Lexicon(min(outputs, 32))
-        return TextPredictor(self.units, self._context(lexicon), lexicon, outputs)
+            return BiEncoder(self.units, self._context(), outputs, dense)
+        return TextPredictor(self.units, self._context(), Lexicon(min(outputs, MOST_AXES)), outputs)
 
     def selector(self, heads: int) -> Network:
-        # REAL-X's selector must see a training row as its frozen predictor does: with the lexicon of all the rows.
-        facts = Rarity() if self.ranks else Lexicon(4, cross_fit=self.settings.method not in (None, "realx"))
-        return TextSelector(self.units, self._context(facts), facts, heads)
+        return TextSelector(self.units, self._context(), Rarity() if self.ranks else Lexicon(), heads)
 
-    def _context(self, facts: Facts) -> Context:
+    def _context(self) -> Context:
         given = self.encoder.pretrained
         if given is not None and given.marks is not None:
             weights = partial(pretrained.encoder_weights, given.name)
             return Transformer(pretrained.empty_encoder(given), given.marks, weights)
         if self.network == "conv":
-            return Convolution(self._vectors(), facts.own + facts.paired)
-        return Recurrence(self._vectors(), facts.own + facts.paired, self.network)
+            return Convolution(self._vectors())
+        return Recurrence(self._vectors(), self.network)
 
     def _vectors(self) -> Vectors:
         if self.encoder.pretrained is None:
@@ -110,7 +107,9 @@ class TextKit:
         batch = int(np.clip((2048 if large else 8192) / max(1.0, words), 4, 32 if large else 64))
 
         def schedule(steps: int, rate: float) -> Schedule:
-            epochs = epochs_for(steps, len(train), batch, 1 if large else 2, 4 if large else 20)
+            epochs = epochs_for(
+                steps // 2 if self.ranks else steps, len(train), batch, 1 if large else 2, 4 if large else 20
+            )
             return Schedule(epochs, batch, rate, 0.01, patience=3, half=large, whole_groups=self.ranks)
 
         if large:

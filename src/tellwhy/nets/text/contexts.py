@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from tellwhy.nets.text.embedding import Vectors
+from tellwhy.nets.text.lexicon import first_axes
+
+_AXES = 2
 
 
 class Context(nn.Module):
@@ -32,9 +35,9 @@ class Context(nn.Module):
 
 
 class _OnVectors(Context):
-    def __init__(self, vectors: Vectors, facts: int, dim: int) -> None:
+    def __init__(self, vectors: Vectors, dim: int) -> None:
         super().__init__()
-        self.vectors, self.dim, self.inputs = vectors, dim, vectors.dim + facts + 1
+        self.vectors, self.dim, self.inputs = vectors, dim, vectors.dim + 2 + 4 * _AXES
 
     def fetch(self) -> None:
         self.vectors.fetch()
@@ -43,7 +46,9 @@ class _OnVectors(Context):
         return self.vectors(x)
 
     def forward(self, embedded: Tensor, facts: Tensor, mask: Tensor, real: Tensor) -> Tensor:
-        return self.mix(torch.cat([embedded * mask[..., None], facts, mask[..., None]], -1), mask, real)
+        return self.mix(
+            torch.cat([embedded * mask[..., None], first_axes(facts, _AXES), mask[..., None]], -1), mask, real
+        )
 
     def mix(self, words: Tensor, mask: Tensor, real: Tensor) -> Tensor:
         raise NotImplementedError
@@ -52,8 +57,8 @@ class _OnVectors(Context):
 class Convolution(_OnVectors):
     """Sees two words to each side. A hidden word is zeros, as the space beyond the text is."""
 
-    def __init__(self, vectors: Vectors, facts: int, dim: int = 48) -> None:
-        super().__init__(vectors, facts, dim)
+    def __init__(self, vectors: Vectors, dim: int = 48) -> None:
+        super().__init__(vectors, dim)
         self.window = nn.Conv2d(self.inputs, dim, (1, 5), padding=(0, 2))
 
     def mix(self, words: Tensor, mask: Tensor, real: Tensor) -> Tensor:
@@ -64,8 +69,8 @@ class Convolution(_OnVectors):
 class Recurrence(_OnVectors):
     """An LSTM or an RCNN in each direction. The LSTM reads zeros at a hidden word; the RCNN passes over it."""
 
-    def __init__(self, vectors: Vectors, facts: int, cell: str, dim: int = 96) -> None:
-        super().__init__(vectors, facts, dim)
+    def __init__(self, vectors: Vectors, cell: str, dim: int = 96) -> None:
+        super().__init__(vectors, dim)
         self.cells = nn.ModuleList(self._cell(cell) for _ in range(2))
 
     def _cell(self, cell: str) -> nn.Module:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
 from tellwhy.core.words import PIECES, UNIT
-from tellwhy.nets.text.lexicon import Facts
+from tellwhy.nets.text.lexicon import Facts, by_axis, first_axes
 
 WORD_DROPOUT = 0.25
 
@@ -80,17 +80,20 @@ class PretrainedVectors(Vectors):
 class Embedding(Network):
     """For methods that bring their own reader: [B, W, dim] each word's vector, and what it says by itself."""
 
+    axes = 4
+
     def __init__(self, vectors: Vectors, lexicon: Facts) -> None:
         super().__init__()
         self.vectors, self.lexicon = vectors, lexicon
-        self.dim = vectors.dim + lexicon.own
+        self.dim = vectors.dim + 1 + 2 * self.axes
 
     def adapt(self, rows: Rows) -> None:
         self.vectors.fetch()
         self.lexicon.adapt(rows)
 
     def prepare(self, x: Tensor) -> Tensor:
-        return torch.cat([self.vectors(x).float(), self.lexicon(x)[..., : self.lexicon.own]], -1)
+        facts = first_axes(self.lexicon(x), self.axes)
+        return torch.cat([self.vectors(x).float(), facts[..., :1], by_axis(facts)[..., :2].flatten(2)], -1)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``mask`` is [B, W]."""

@@ -16,6 +16,7 @@ from tellwhy.core.rows import Rows
 from tellwhy.core.words import GRAMS, KEY, UNIT, signatures
 
 FOLDS = 5
+MOST_AXES = 32
 REPEATS = 0.7
 """A word that a text has c times counts c^(1 - REPEATS) times."""
 _MOST_WORDS = 4_000_000
@@ -54,23 +55,36 @@ def damped(mask: Tensor, slot: Tensor) -> Tensor:
 
 
 class Facts(nn.Module):
-    """Takes a batch of texts to [B, W, own + paired] statistics from the training rows, with zeros on padding.
+    """Takes a batch of texts to [B, W, 1 + 4 · axes] statistics from the training rows, with zeros on padding.
 
-    A word's ``own`` numbers depend on it alone, and the first is how rare it is. The ``paired`` ones depend on the word
-    before it too.
+    First comes how rare the word is. Then, for each axis of the target, two numbers that depend on the word alone, and
+    two that depend on the word before it too.
     """
 
-    def __init__(self, axes: int) -> None:
-        super().__init__()
-        self.axes, self.own, self.paired = axes, 1 + 2 * axes, 2 * axes
+    as_if_new = False
+    """Whether training rows are left out of their own statistics in eval mode too."""
+
+    @property
+    def axes(self) -> int:
+        return 0
 
     def adapt(self, rows: Rows) -> Tensor:
         """Take the statistics, and return the [axes, K] directions in the target that they lie along."""
         raise NotImplementedError
 
 
+def by_axis(facts: Tensor) -> Tensor:
+    """[..., 1 + 4 · axes] to [..., axes, 4]."""
+    return facts[..., 1:].unflatten(-1, (facts.shape[-1] // 4, 4))
+
+
+def first_axes(facts: Tensor, axes: int) -> Tensor:
+    """The facts cut, or padded with zeros, to so many axes."""
+    return functional.pad(facts, (0, 1 + 4 * axes - facts.shape[-1]))
+
+
 class Lexicon(Facts):
-    """A ridge weight and a shrunken mean (as in naive Bayes), on each of the target's first ``axes`` principal axes."""
+    """A ridge weight and a shrunken mean (as in naive Bayes), on each of the target's first principal axes."""
 
     keys: Tensor
     rarity: Tensor
@@ -79,15 +93,19 @@ class Lexicon(Facts):
     rows: Tensor
     folds: Tensor
 
-    def __init__(self, axes: int, cross_fit: bool = True) -> None:
-        super().__init__(axes)
-        self.cross_fit = cross_fit
+    def __init__(self, most_axes: int = MOST_AXES) -> None:
+        super().__init__()
+        self.most_axes = most_axes
         self.register_buffer("keys", torch.zeros(1, dtype=torch.int64))
         self.register_buffer("rarity", torch.ones(2))
-        self.register_buffer("weights", torch.zeros(2, 2, 0))
+        self.register_buffer("weights", torch.zeros(2, 0, 2))
         self.register_buffer("held_out", torch.zeros(0), persistent=False)
         self.register_buffer("rows", torch.zeros(0, dtype=torch.int64), persistent=False)
         self.register_buffer("folds", torch.zeros(0, dtype=torch.int64), persistent=False)
+
+    @property
+    def axes(self) -> int:
+        return self.weights.shape[1]
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
         for name in ("keys", "rarity", "weights"):  # Their sizes come from the training rows.
@@ -99,37 +117,30 @@ class Lexicon(Facts):
         words, which = distinct_words(x)
         entries = _find(self.keys, words[:, KEY : GRAMS.stop])
         table, fold = self.weights[:, None], torch.zeros_like(which[:, :1])
-        if self.training and len(self.rows):
+        if (self.training or self.as_if_new) and len(self.rows):
             table, fold = self.held_out, self.folds[_find(self.rows, signatures(x))][:, None]
-        own = table[entries[:, 0]] + table[entries[:, 1:]].sum(1)
-        parts = own[which, fold], table[_find(self.keys, pair_keys(x)), fold]
-        padded = [functional.pad(part, (0, self.axes - part.shape[-1])).flatten(2) for part in parts]
-        return torch.cat([(self.rarity[entries[:, 0]][which] * (x[..., UNIT] > 0))[..., None], *padded], -1)
+        weights = table[entries].sum(1)[which, fold], table[_find(self.keys, pair_keys(x)), fold]
+        rarity = self.rarity[entries[:, 0]][which] * (x[..., UNIT] > 0)
+        return torch.cat([rarity[..., None], torch.cat(weights, -1).flatten(2)], -1)
 
     @torch.no_grad()
     def adapt(self, rows: Rows) -> Tensor:
-        sizes = getattr(rows.inputs, "word_counts", rows.inputs.lengths)[rows.index]
+        sizes = rows.inputs.word_counts[rows.index]  # type: ignore[attr-defined]
         rows = rows.sample(max(1, int(_MOST_WORDS / max(1.0, sizes.mean()))))
         weight = np.ones(len(rows), np.float32) if rows.weight is None else rows.weight.numpy()
-        y, directions = _principal(rows.y.numpy(), weight, self.axes)
+        y, directions = _principal(rows.y.numpy(), weight, self.most_axes)
         bags = _Bags(rows, _MOST_WEIGHTS // max(4, 2 * y.shape[1]))
         marks, first, mark_of = np.unique(bags.signatures, return_index=True, return_inverse=True)
         groups = np.arange(len(rows)) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
         folds = 1 + np.random.default_rng(0).permutation(len(rows))[groups[first]] % FOLDS
-        cross_fit = self.cross_fit and y.shape[1] > 0
-        tables = np.stack([bags.fit(y, weight * (folds[mark_of] != fold)) for fold in range(1 + FOLDS * cross_fit)], 1)
-        tables /= bags.spread(tables[:, 0])
-        tables *= bags.strength[:, None, None, None]
+        tables = np.stack([bags.fit(y, weight * (folds[mark_of] != fold)) for fold in range(1 + FOLDS)], 1)
+        tables *= bags.strength[:, None, None, None] / bags.spread(tables[:, 0])
         rarity = 1 - np.log1p(bags.frequency) / np.log1p(len(rows))
-        device = self.keys.device
-        self.keys = torch.from_numpy(bags.keys).to(device)
-        self.rarity = torch.from_numpy(np.append(rarity, 1)).float().to(device)
-        tables = functional.pad(torch.from_numpy(tables).float(), (0, 0, 0, 0, 0, 0, 0, 1)).to(device)
-        self.weights = tables[:, 0].clone()
-        if cross_fit:
-            self.held_out, self.rows = tables, torch.from_numpy(marks).to(device)
-            self.folds = torch.from_numpy(np.append(folds, 0)).to(device)
-        return functional.pad(torch.from_numpy(directions).float(), (0, 0, 0, self.axes - len(directions))).to(device)
+        # Each table ends with an entry for whatever is not in it.
+        self.held_out = self.rarity.new_tensor(np.concatenate([tables, np.zeros_like(tables[:1])]))
+        self.weights, self.rarity = self.held_out[:, 0].clone(), self.rarity.new_tensor(np.append(rarity, 1))
+        self.keys, self.rows, self.folds = map(self.keys.new_tensor, (bags.keys, marks, np.append(folds, 0)))
+        return self.rarity.new_tensor(directions)
 
 
 def _find(keys: Tensor, wanted: Tensor) -> Tensor:
@@ -186,7 +197,7 @@ class _Bags:
         self.has = self.bags.sign()
 
     def fit(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """[features, 2, axes] ridge weights and shrunken means, from the rows that have a weight.
+        """[features, axes, 2] ridge weights and shrunken means, from the rows that have a weight.
 
         The ridge penalty is lighter on features whose mean is far from zero (Wang and Manning's NBSVM, 2012).
         """
@@ -194,7 +205,7 @@ class _Bags:
         y = y - (weight * y).sum(0) / max(weight.sum(), 1e-9)
         mean = self.has.T @ (weight * y) / (self.has.T @ weight + _PRIOR_ROWS)
         if not y.shape[1]:
-            return np.stack([mean, mean], 1)
+            return np.stack([mean, mean], -1)
         freedom = 0.1 + 3 * np.sqrt(np.square(mean).mean(1, keepdims=True))
         root = np.sqrt(weight)
         # Conjugate gradients on the dual, (X F Xᵀ + λ) a = y, for all axes at once.
@@ -206,11 +217,11 @@ class _Bags:
             dual, residual = dual + length * step, residual - length * moved
             size, before = np.square(residual).sum(0), size
             step = residual + size / (before + 1e-20) * step
-        return np.stack([freedom * (self.bags.T @ (root * dual)), mean], 1)
+        return np.stack([freedom * (self.bags.T @ (root * dual)), mean], -1)
 
     def spread(self, table: np.ndarray) -> np.ndarray:
-        """[2, 1] the standard deviation over rows of each kind of weight's sum."""
+        """[2] the standard deviation over rows of each kind of weight's sum."""
         if not table.size:
-            return np.ones((2, 1), np.float32)
+            return np.ones(2, np.float32)
         sums = self.bags @ table.reshape(len(table), -1)
-        return np.sqrt(sums.var(0).reshape(2, -1).mean(1, keepdims=True)) + 1e-3
+        return np.sqrt(sums.var(0).reshape(-1, 2).mean(0)) + 1e-3

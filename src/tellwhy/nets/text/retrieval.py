@@ -20,7 +20,7 @@ class Rarity(Facts):
     counts: Tensor
 
     def __init__(self) -> None:
-        super().__init__(0)
+        super().__init__()
         self.register_buffer("counts", torch.zeros(_BUCKETS + 1, dtype=torch.int32))
         """Texts with each hashed word or n-gram, and last, the number of texts."""
 
@@ -39,7 +39,7 @@ class Rarity(Facts):
 
     def of(self, features: Tensor) -> Tensor:
         """A training text is left out of its own counts, as a new text will be."""
-        others = (self.counts[features % _BUCKETS] - int(self.training)).clamp_min(0)
+        others = (self.counts[features % _BUCKETS] - int(self.training or self.as_if_new)).clamp_min(0)
         return (1 - others.log1p() / (self.counts[-1] + 2).log()) * (features != 0)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -56,8 +56,6 @@ class BiEncoder(TextNetwork):
 
     def __init__(self, units: Words, context: Context, outputs: int, dense: float) -> None:
         super().__init__(units, context, Rarity())
-        self.trust = nn.Linear(context.dim, 1, bias=False)
-        nn.init.zeros_(self.trust.weight)
         self.gram = nn.Parameter(torch.tensor(0.5).log())
         self.dense = nn.Parameter(torch.tensor(dense).logit())
         self.slope = nn.Parameter(torch.full((outputs // 2,), 2.0))
@@ -75,13 +73,14 @@ class BiEncoder(TextNetwork):
         with torch.autocast(mask.device.type, enabled=False):
             in_query = prepared[..., QUERY].detach()
             sides = torch.stack([in_query, 1 - in_query], 1)
-            weight = sides * (words.share * (1 + self.trust(words.states)[..., 0].tanh()))[:, None]
+            weight = sides * self.weigh(words)[:, None]
             strength = functional.pad(self.gram.exp().expand(_FEATURES - 1), (1, 0), value=1.0)
-            # In double precision, since the order of the sum depends on the hidden words, and rounding must not.
-            entries = (weight[..., None] * (rarity.detach() * strength)[:, None]).flatten(2).double()
-            sparse = torch.zeros_like(entries).scatter_add(
-                2, shared.long().flatten(1)[:, None].expand_as(entries), entries
-            )
+            entries = (weight.sum(1)[..., None] * rarity.detach() * strength).flatten(1)
+            # The order of the sums depends on the hidden words. Where an answer is given, their rounding must not.
+            entries = entries if self.training else entries.double()
+            width = int(shared.max()) + 1
+            at = (shared.detach() + width * in_query[..., None]).long().flatten(1)
+            sparse = entries.new_zeros(len(mask), 2 * width).scatter_add(1, at, entries).unflatten(1, (2, width))
             dense = weight @ self.context.meaning(words.embedded, words.states)
             cosine = torch.lerp(_cosine(sparse).float(), _cosine(dense), self.dense.sigmoid())
             # Between a few kept words a cosine of zero says little, so the slope and the level follow the query's size.
@@ -92,4 +91,5 @@ class BiEncoder(TextNetwork):
 
 def _cosine(pairs: Tensor) -> Tensor:
     """[B, 2, D] to [B]. An empty text has a cosine of zero, and a finite gradient."""
-    return pairs.prod(1).sum(-1) * (pairs.square().sum(-1) + 1e-3).rsqrt().prod(1)
+    products = pairs @ pairs.mT
+    return products[:, 0, 1] * ((products[:, 0, 0] + 1e-3) * (products[:, 1, 1] + 1e-3)).rsqrt()
