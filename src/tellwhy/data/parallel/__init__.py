@@ -1,0 +1,1 @@
+"""Parallel text: pairs of sentences, their word alignments, and sub-word pieces."""
