@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tellwhy.audits import translation as tests
 from tellwhy.audits.intervals import Resampler, figure
 from tellwhy.core.notices import notice
