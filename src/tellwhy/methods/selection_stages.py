@@ -14,6 +14,7 @@ from tellwhy.core.network import Placed
 from tellwhy.core.notices import warn
 from tellwhy.core.rows import Rows
 from tellwhy.methods.fixed import FixedMasks
+from tellwhy.methods.flips import search_by_flips, train_by_flips
 from tellwhy.methods.plan import Course
 from tellwhy.methods.reader import aimed_at_whole, as_if_new, train_reader, train_whole
 from tellwhy.methods.selection import Preset, Selecting, Selection, under_ceiling
@@ -68,7 +69,14 @@ def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Cour
         _choose_ceiling(model, rule, course)
 
 
+def _flips(model: Selection, preset: Preset, course: Course) -> bool:
+    return course.plan.cheap and preset.predictor == "first" and type(model.gate) is Bernoulli
+
+
 def train_selector(model: Selection, preset: Preset, size: Size, course: Course) -> None:
+    if _flips(model, preset, course):
+        train_by_flips(model, size, course)
+        return
     control = copy.deepcopy(model.predictor) if preset.control else None
     schedule = course.plan.selector if preset.predictor == "first" else course.plan.joint
     # Algorithm 1 runs its full length: picking an epoch by the selector's loss would let it steer the predictor.
@@ -79,7 +87,9 @@ def train_selector(model: Selection, preset: Preset, size: Size, course: Course)
 
 
 def search_penalty(model: Selection, preset: Preset, rule: SizeRule, course: Course) -> bool:
-    """Lower λ until the rule accepts the selection. Where it never does, the weights are put back."""
+    """Lower λ until the rule accepts the selection, and say whether it ever does."""
+    if _flips(model, preset, course):
+        return search_by_flips(model, rule, course)
     start = copy.deepcopy(model.state_dict())
     for worth in UNIT_WORTH if rule.tolerance is None else PAPER_UNIT_WORTH:
         weight = worth * rule.gain * (model.units.count or 1)
