@@ -24,7 +24,3 @@ class TextOptions(Options):
     @classmethod
     def _as_location(cls, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-class TextAuditOptions(Options):
-    """For ``audit``."""
