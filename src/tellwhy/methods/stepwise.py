@@ -64,7 +64,9 @@ class Stepwise(Explainer):
         """The state with nothing revealed, then after each round. A row that has stopped repeats its last state."""
         size, tuning = self._size(keep), self.tuning
         fixed = tuning.get("fixed", {}).get(str(size))
-        exporting = torch.compiler.is_exporting()
+        # When to stop was learnt for the fitted size, so it holds only on the same path.
+        stops = tuning.get("settled", ()) if fixed == tuning.get("fixed", {}).get(str(self.most())) else ()
+        exporting = torch.jit.is_tracing() or torch.compiler.is_compiling()
         seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
         mask = torch.zeros_like(self.units.present(x))
         output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)
@@ -77,7 +79,7 @@ class Stepwise(Explainer):
                 picked = torch.tensor(fixed[start:end], device=x.device).expand(mask[rows].shape[0], -1)
             else:
                 scores = self.policy.read(looked_at[rows], mask[rows]) if index else self.policy.blank(looked_at, mask)
-                best, picked = torch.where(mask[rows] > 0, -torch.inf, scores[..., 0].float()).topk(end - start)
+                best, picked = _best(torch.where(mask[rows] > 0, -torch.inf, scores[..., 0].float()), end - start)
                 if "floor" in tuning and index:
                     going = _put(going, rows, going[rows] & (best[:, 0] > tuning["floor"]))
             moving = going[rows][:, None]
@@ -86,7 +88,7 @@ class Stepwise(Explainer):
                 output, rows, torch.where(moving, self.predictor.read(seen[rows], mask[rows]).float(), output[rows])
             )
             yield Step(mask, output)
-            if fixed is None and index < len(tuning.get("settled", ())):
+            if index < len(stops):
                 edges, settled = (torch.tensor(tuning[key][index], device=x.device) for key in ("edges", "settled"))
                 going = going & ~settled[(self.certainty(output)[:, None] > edges).sum(1)]
             if not exporting and not going.any():
@@ -104,6 +106,12 @@ class Stepwise(Explainer):
             effect = effect + new * ((path[:, number] - path[:, number - 1]) / new.sum(1).clamp_min(1))[:, None]
         score = mask * (self.tuning["ends"][-1] + 1 - step)
         return Evidence(output, mask, score, {"step": step.long(), "effect": effect}, path[:, 0])
+
+
+def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's highest scores and their units. Ties go to the earlier unit, which ``topk`` does not promise."""
+    best, units = scores.max(1, keepdim=True) if count == 1 else scores.sort(dim=1, descending=True, stable=True)
+    return best[:, :count], units[:, :count]
 
 
 def _put(whole: Tensor, rows: Tensor | slice, part: Tensor) -> Tensor:
