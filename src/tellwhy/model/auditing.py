@@ -82,7 +82,7 @@ def run_audit(
     options = {name: value for name, value in options.items() if value is not None}
     if is_path(teacher):
         options["teacher"], teacher = teacher, None
-    if np.ndim(options.get("probabilities")) > 0 and not isinstance(next(iter(options["probabilities"])), str):
+    if teachers.is_array(options.get("probabilities")):
         teacher = options.pop("probabilities")
     chosen = audit_options(options)
     names = [*models, *(name for given in outside.values() for name in given)]
@@ -97,8 +97,8 @@ def run_audit(
     if any(outside.values()):
         warn_unless_marked(settings, found)
     found = with_training_rows(found, settings)
-    order = next((model.facts.get("teacher_order") for model in models.values()), None)
-    found, explained = _explained(found, settings, teacher, order)
+    facts: dict[str, Any] = next((model.facts for model in models.values() if model.facts["explains_a_model"]), {})
+    found, explained = _explained(found, settings, teacher, facts)
     if found.encoder.kind == "image" and settings.network is None:
         settings = settings.model_copy(
             update={"network": default_network(found.encoder, settings, len(found.main.data))}
@@ -147,10 +147,12 @@ class _Explained:
 
     main: np.ndarray
     holder: np.ndarray
+    order: list[int] | None
+    """Which of that model's own outputs is for each class."""
 
 
 def _explained(
-    found: Holdout, settings: Settings, teacher: Any, order: list[int] | None
+    found: Holdout, settings: Settings, teacher: Any, facts: dict[str, Any]
 ) -> tuple[Holdout, _Explained | None]:
     def ask(part: Part, given: Any) -> teachers.Answers | None:
         return ask_teacher(
@@ -166,12 +168,13 @@ def _explained(
     given_main = given_holder = teacher
     alone = False
     if teacher is not None and not teachers.is_model(teacher):
-        teacher = teachers.as_numpy(teacher)
+        teacher = teacher if hasattr(teacher, "iloc") else teachers.as_numpy(teacher)
+        by_row = getattr(teacher, "iloc", teacher)
         if holder is not main and len(teacher) == main.data.total + holder.data.total:
-            given_main, given_holder = teacher[: main.data.total], teacher[main.data.total :]
+            given_main, given_holder = by_row[: main.data.total], by_row[main.data.total :]
         elif alone := len(teacher) == len(found.offered) and (holder is not main or len(teacher) != main.data.total):
             places = np.searchsorted(found.offered, np.arange(holder.data.total)).clip(max=len(teacher) - 1)
-            given_main, given_holder = None, teacher[places]
+            given_main, given_holder = None, by_row[places]
     answers = ask(holder, given_holder)
     if answers is None:
         if not main.data.labels:
@@ -185,20 +188,21 @@ def _explained(
     target, labels = found.targets[0], holder.data.labels[0] if holder.data.labels and not alone else None
     if alone and holder.data.labels:
         labels = np.where(found.held[:, None], holder.data.labels[0], np.nan)
-    on_holder, order = teachers.as_targets(answers, target, labels, order)
+    on_holder, facts = teachers.as_targets(answers, target, labels, facts)
+    order = facts.get("teacher_order")
     if holder is main and not alone:
-        return found, _Explained(on_holder, on_holder)
+        return found, _Explained(on_holder, on_holder, order)
     if alone or (answers := ask(main, given_main)) is None:
         if not main.data.labels:
             raise InputError("With no labels, the explained model's predictions must cover the training rows too.")
-        return found, _Explained(np.full((len(main.data), target.outputs), np.nan, np.float32), on_holder)
-    return found, _Explained(teachers.as_targets(answers, target, None, order)[0], on_holder)
+        return found, _Explained(np.full((len(main.data), target.outputs), np.nan, np.float32), on_holder, order)
+    return found, _Explained(teachers.as_targets(answers, target, None, facts)[0], on_holder, order)
 
 
 def _bench(
     found: Holdout, number: int, kit: Any, settings: Settings, loop: Trainer, explained: _Explained | None
-) -> tuple[Bench, tuple[Tensor | None, Tensor | None]]:
-    """The bench for one target, and the explained model's predictions on its training and held-out rows."""
+) -> tuple[Bench, tuple[Tensor | None, Tensor | None, list[int] | None]]:
+    """The bench for one target, and the explained model's predictions on its training and held-out rows, and order."""
     main, holder, target = found.main, found.holder, found.targets[number]
     if main.data.labels:
         y_main, y_holder = main.data.labels[number], holder.data.labels[number]
@@ -219,9 +223,10 @@ def _bench(
     scorer = Scorer(task, held.y, resampler, settings.threshold, target.scale, queries)
     bench = Bench(Course(train, val if len(val) > 1 else train, loop, kit.plan(train)), held, kit.units, task, scorer)
     if explained is None:
-        return bench, (None, None)
+        return bench, (None, None, None)
     on_train = torch.from_numpy(explained.main[train.index])
-    return bench, (None if on_train.isnan().any() else on_train, torch.from_numpy(explained.holder[held.index]))
+    on_held = torch.from_numpy(explained.holder[held.index])
+    return bench, (None if on_train.isnan().any() else on_train, on_held, explained.order)
 
 
 def _check_rows(target: Target, train: Tensor, held: Tensor) -> None:

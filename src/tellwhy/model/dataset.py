@@ -18,9 +18,9 @@ from tellwhy.data.images import ImageEncoder, patient_ids, unreadable
 from tellwhy.data.memory import alike_by_chance
 from tellwhy.data.source import Source
 from tellwhy.data.tables import TableEncoder, keys, ordinals
+from tellwhy.data.tables.frames import column_names
 from tellwhy.data.targets import Target
 from tellwhy.model import teacher as teachers
-from tellwhy.model.opening import is_path
 from tellwhy.model.options import Settings
 
 DICOM_GROUP = "PatientID"
@@ -183,30 +183,36 @@ def ask_teacher(
     if teacher is None:
         return None
     if not teachers.is_model(teacher):
-        if len(teacher) != data.total:
-            raise InputError(f"There are {len(teacher):,} predictions for {data.total:,} rows. Give one for each row.")
-        return teachers.ask(
-            lambda values: values, [teacher.iloc[data.numbers] if hasattr(teacher, "iloc") else teacher[data.numbers]]
-        )
+        return teachers.from_array(teacher, data.numbers, data.total)
     return teachers.ask(teacher, _as_the_teacher_expects(teacher, given, data, encoder, inputs))
 
 
 def _as_the_teacher_expects(teacher: Any, given: Any, data: Dataset, encoder: Any, inputs: Inputs) -> Iterator[Any]:
     """Batches in the caller's own form where there is one, so that the model sees the types that it was fitted on."""
     step = 50_000 if encoder.kind == "table" else min(256, inputs.read_rows)
-    typed = None
-    if encoder.kind == "table" and (is_path(given) or not hasattr(given, "shape")):
-        typed = encoder.typed(data.source)
+    table = _table_for(teacher, given, data, encoder) if encoder.kind == "table" else None
     for start in range(0, len(data), step):
         positions = np.arange(start, min(start + step, len(data)))
         if encoder.kind == "text":
             yield [inputs.original(i) for i in positions]
-        elif typed is not None:
-            yield typed.iloc[positions][teachers.columns_of(teacher) or encoder.names]
-        elif encoder.kind == "table" and isinstance(given, pd.DataFrame):
-            places = [data.source.frame.columns.get_loc(name) for name in teachers.columns_of(teacher) or encoder.names]
-            yield given.iloc[data.numbers[positions], places]
-        elif hasattr(given, "shape") and not isinstance(given, pd.DataFrame):
+        elif table is not None:
+            yield teachers.in_its_form(teacher, getattr(table, "iloc", table)[positions])
+        elif isinstance(given, np.ndarray | torch.Tensor):
             yield given[data.numbers[positions]]
         else:
             yield inputs.read(positions)
+
+
+def _table_for(teacher: Any, given: Any, data: Dataset, encoder: Any) -> Any:
+    theirs, source = teachers.columns_of(teacher), data.source
+    if isinstance(given, np.ndarray | torch.Tensor) and not (theirs and all(map(source.has, theirs))):
+        return given[data.numbers]
+    names = column_names(theirs, "The model") if theirs else encoder.names
+    if isinstance(given, pd.DataFrame):
+        return given.iloc[data.numbers, [source.frame.columns.get_loc(source.column(name).name) for name in names]]
+    typed = encoder.typed(source)
+    if unread := [name for name in names if name not in typed]:
+        raise InputError(
+            f"The model to explain needs the column {unread[0]!r}. Keep it a feature, or pass a DataFrame."
+        )
+    return typed[names].set_axis(theirs or names, axis=1)

@@ -61,6 +61,7 @@ class Examination:
     column_map: Any
     explained_train: Tensor | None
     explained: Tensor | None
+    explained_order: list[int] | None
     notes: list[str] = field(default_factory=list)
 
     def run(
@@ -69,7 +70,8 @@ class Examination:
         """The target's part of audit.json, and the exhibits for its report. The user's files are read before any training."""
         bench, keep = self.bench, None if self.options.keep is None else Amount.parse(self.options.keep)
         check_fits(keep, "--keep", self.kit)
-        predicted = None if self.explained is None else self.explained.argmax(1).numpy()
+        order = self.explained_order
+        predicted = None if self.explained is None or order is None else np.take(order, self.explained.argmax(1))
         reader = Outside(self.found, self.target, bench.held.index, self.settings.id, self.column_map, predicted)
         context = replace(read_context(reader, self.options), explained=self.explained)
         others = self._outside(reader, outside, list(models.values()), keep)

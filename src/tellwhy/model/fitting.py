@@ -20,6 +20,7 @@ from tellwhy.data import splits
 from tellwhy.data.memory import Memory, digest_of, pack_parts
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
+from tellwhy.data.tables.frames import column_names
 from tellwhy.data.tables.giveaway import warn_of_giveaways
 from tellwhy.data.targets import Target
 from tellwhy.methods.plan import Course
@@ -120,6 +121,8 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
         teacher = options.pop("target")
     if teachers.is_model(y):
         teacher, y = y, None
+    if teachers.is_array(options.get("probabilities")):
+        teacher = options.pop("probabilities")
     if is_path(teacher):
         options["teacher"], teacher = teacher, None
     if "test" in options and not is_path(options["test"]):
@@ -151,8 +154,8 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
     aims = data.labels
     if (answers := ask_teacher(teacher, given, data, settings, encoder, inputs)) is not None:
         targets = targets or [teachers.target_from(answers, settings)]
-        aim, facts["teacher_order"] = teachers.as_targets(answers, targets[0], data.labels[0] if data.labels else None)
-        aims = [aim]
+        aim, reading = teachers.as_targets(answers, targets[0], data.labels[0] if data.labels else None, {})
+        aims, facts = [aim], facts | reading
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
         raise InputError("--threshold applies only to two classes. Leave it out.")
     if kind == "table":
@@ -164,7 +167,9 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
     _report_split(data, parts, copies_of(inputs, kind))
     facts |= {name: int((parts == part).sum()) for name, part in [("train", 0), ("val", 1), ("test", 2)]}
     facts |= {"data": digest_of(inputs.fingerprints()), "parts": pack_parts(parts)}
-    return Prepared(settings, data, encoder, inputs, targets, aims, parts, teacher, facts)
+    return Prepared(
+        settings, data, encoder, inputs, targets, aims, parts, teacher if teachers.is_model(teacher) else None, facts
+    )
 
 
 def _settled(settings: Settings, source: Source, teacher: Any, methods: Sequence[str]) -> Settings:
@@ -174,7 +179,10 @@ def _settled(settings: Settings, source: Source, teacher: Any, methods: Sequence
     for name in [*settings.roles(), *filter(None, [settings.query])]:
         if not (name == settings.group == "PatientID" and kind == "image"):
             source.column(name)
-    if kind == "table" and (theirs := teachers.columns_of(teacher)):
+    if settings.task is None and settings.positive is None and (task := teachers.task_of(teacher)):
+        changes["task"] = task
+    theirs = column_names(teachers.columns_of(teacher) or [], "The model")
+    if kind == "table" and theirs and (source.has(theirs[0]) or not source.has("x0")):
         used = {source.column(name).name for name in theirs} | set(settings.roles())
         if unused := [name for name in source.frame.columns if name not in used]:
             notice(

@@ -31,6 +31,8 @@ from tellwhy.model.options import Settings
 from tellwhy.model.options.explain import ExplainOptions
 from tellwhy.model.teacher import as_targets
 
+_PLAIN = ExplainOptions()
+
 
 @dataclass(frozen=True)
 class Head:
@@ -149,7 +151,7 @@ class Model:
     def for_target(self, number: int) -> Model:
         return replace(self, heads=[self.heads[number]])
 
-    def _sources(self, data: Any, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
+    def _sources(self, data: Any, options: ExplainOptions = _PLAIN, rows: int | None = None) -> Iterator[Source]:
         settings, encoder = self.settings, self.kit.encoder
         column = settings.image or settings.text
         given = options.image or options.text
@@ -175,7 +177,7 @@ class Model:
         return not all(map(source.has, names))
 
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
-        inputs = self.kit.encoder.encode(next(self._sources(data, ExplainOptions(), None)))
+        inputs = self.kit.encoder.encode(next(self._sources(data)))
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
 
     def _explain(self, data: Any, source: Source, first: int, options: ExplainOptions, teacher: Any) -> Explanations:
@@ -225,7 +227,7 @@ class Model:
     def _other(self, given: Any, data: Dataset, inputs: Inputs, teacher: Any) -> np.ndarray | None:
         """The explained model's predictions, where it can be asked."""
         answers = ask_teacher(teacher, given, data, self.settings.present_in(data.source), self.kit.encoder, inputs)
-        return None if answers is None else as_targets(answers, self.target, None, self.facts.get("teacher_order"))[0]
+        return None if answers is None else as_targets(answers, self.target, None, self.facts)[0]
 
 
 def check_fits(amount: Amount | None, flag: str, kit: Kit) -> None:

@@ -13,6 +13,7 @@ from tellwhy.core.notices import notice, warn
 from tellwhy.data.images.regions import pool_maps
 from tellwhy.data.tables import from_frame, keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
+from tellwhy.data.tables.frames import column_names
 from tellwhy.data.targets import Target
 from tellwhy.data.word_scores import read_word_masks, read_word_scores
 from tellwhy.model.holdout import Holdout
@@ -28,7 +29,7 @@ class Outside:
     id_column: str | None = None
     column_map: Any = None
     predicted: np.ndarray | None = None
-    """[len(held)] the explained model's class, for choosing among class-by-class scores."""
+    """[len(held)] which of its own outputs the explained model predicts, for choosing among class-by-class scores."""
 
     def masks(self, name: str, given: Any) -> np.ndarray:
         label = _label("masks", name, given)
@@ -83,7 +84,7 @@ class Outside:
             raise InputError(f"{label} holds NaN or infinity in row {rows[wrong[0, 0]]}. Give every unit a number.")
         if masks and not np.isin(values, (0, 1)).all() and not np.isin(values := values / 255, (0, 1)).all():
             raise InputError(f"{label} holds values other than 0 and 1. Pass it as --scores, with --keep.")
-        if values.ndim == (3 if encoder.kind == "table" else 5):
+        if own_class is not None or values.ndim == (3 if encoder.kind == "table" else 5):
             values = self._for_predicted_class(label, values, None if own_class is None else own_class[rows])
         pooled = self._columns(label, values, names) if encoder.kind == "table" else self._patches(label, values, masks)
         return np.minimum(pooled, 1) if masks else pooled
@@ -98,9 +99,10 @@ class Outside:
             return *self._table(label, given), None
         if hasattr(given, "base_values"):
             values, base = np.asarray(given.values), np.asarray(given.base_values)
-            by_class = base.ndim == 2 and base.shape[1] > 1 and base.shape[1] == values.shape[-1]
+            by_class = values.ndim > 2 and base.ndim == 2 and base.shape[1] > 1 and base.shape[1] == values.shape[-1]
             totals = base + values.reshape(len(values), -1, base.shape[1]).sum(1) if by_class else None
-            names = [str(name) for name in given.feature_names or () if isinstance(name, str)]
+            stored = () if given.feature_names is None else given.feature_names
+            names = column_names([name for name in stored if isinstance(name, str)], label)
             named = bool(names) and names[0] != "Feature 0" and self.holdout.encoder.kind == "table"
             return values, names if named else None, None if totals is None else totals.argmax(1)
         if isinstance(given, tuple) and len(given) == 1:
@@ -153,7 +155,8 @@ class Outside:
         if values.ndim != 2 or values.shape[1] != len(names or features):
             raise InputError(
                 f"{label} has the wrong shape: {list(values.shape[1:])} for each row, and the data has {len(features)} feature "
-                f"columns. Give one number for each, in the order {', '.join(features[:4])}{', ...' * (len(features) > 4)}."
+                f"columns. Give one number for each, in the order {', '.join(features[:4])}{', ...' * (len(features) > 4)}; "
+                "or, for one-hot codes, named columns and --column-map."
             )
         if names is None or (features[0] == "x0" and len(names) == len(features) and not set(names) & set(features)):
             return values
@@ -180,7 +183,7 @@ class Outside:
         chosen = own_class if own_class is not None else self.predicted
         if values.shape[-1] == 1:
             return values[..., 0]
-        if values.shape[-1] != self.target.outputs:
+        if own_class is None and values.shape[-1] != self.target.outputs:
             raise InputError(
                 f"{label} has the wrong shape: {list(values.shape[1:])} for each row. Give one number for each unit."
             )
