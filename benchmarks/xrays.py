@@ -1,6 +1,6 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
-python benchmarks/xrays.py main 0 1 2    REAL-X and stepwise, for these seeds
+python benchmarks/xrays.py main 0 1 2    REAL-X, and stepwise for these seeds, under one evaluator
 python benchmarks/xrays.py table         the paper's Table 1, with Grad-CAM, integrated gradients and planted masks
 """
 
@@ -52,12 +52,12 @@ def report(audit, name):
         )
 
 
-def main(seed):
-    models = [fitted(method, seed) for method in (("realx", "stepwise") if seed == 0 else ("stepwise",))]
+def main(seeds):
+    models = {"realx": fitted("realx", 0)} | {f"stepwise, seed {seed}": fitted("stepwise", seed) for seed in seeds}
     with timed() as clock:
         audit = tellwhy.audit(MANIFEST, models, **FURTHER)
-    show("audit", seed=seed, cpu=clock.cpu, peak_mb=clock.peak_mb)
-    report(audit, f"main-{seed}")
+    show("audit", cpu=clock.cpu, peak_mb=clock.peak_mb)
+    report(audit, f"main-{len(seeds)}")
 
 
 def attributions(model, x):
@@ -104,5 +104,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "table":
         table()
     else:
-        for seed in sys.argv[2:] or ["0"]:
-            main(int(seed))
+        main([int(seed) for seed in sys.argv[2:] or ["0"]])

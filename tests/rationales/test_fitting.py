@@ -1,3 +1,6 @@
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,3 +85,21 @@ def test_a_collapse_is_an_error():
 def test_an_option_of_another_method_is_refused(options, message):
     with pytest.raises(tellwhy.InputError, match=message):
         tellwhy.fit(TRAIN, **options, **QUICK)
+
+
+def test_an_audit_tells_good_word_scores_from_bad_and_gives_the_rates(tmp_path):
+    data = pd.concat([TRAIN.assign(split="train"), NEW.assign(split="test")], ignore_index=True)
+    telling = [[list(word.span()) for word in re.finditer("superb|lovely|awful|dreary", text)] for text in data.text]
+    data["spans"] = list(map(json.dumps, telling))
+    model = tellwhy.fit(data, method="hardkuma", keep_mean="20%", split="split", **QUICK)
+    scores = {
+        "good": [{"evidence": [{"span": span, "score": 1} for span in spans]} for spans in telling],
+        "bad": [[word in FILLERS for word in text.split()] for text in NEW.text],
+    }
+    tellwhy.audit(data, model, scores=scores, keep=1, spans="spans", epochs=6).save(tmp_path)
+    entries = json.loads((tmp_path / "audit.json").read_text())["explanations"]
+    good, bad, rates = entries["good"], entries["bad"], entries["hardkuma"]["rates"]
+    assert [entry["agreement_with_people"]["evidence"]["token_f1"]["value"] for entry in (good, bad)] == [1, 0]
+    assert good["eraser"]["evidence"]["sufficiency"]["value"] < 0.1 < bad["eraser"]["evidence"]["sufficiency"]["value"]
+    assert rates["shown"]["value"] == pytest.approx(entries["hardkuma"]["kept"]["value"])
+    assert rates["expected"]["value"] == pytest.approx(0.2, abs=0.05)

@@ -32,7 +32,7 @@ def on_table(outputs, aggregate=None, seed=0):
 
 def on_images(outputs, aggregate=None, seed=0):
     task = Task(outputs)
-    network = ImageConcepts((1, 6, 6), 3, logits_of(task), dense=False)
+    network = ImageConcepts((1, 6, 6), 3, logits_of(task))
     x = torch.rand(4, 1, 6, 6, generator=torch.Generator().manual_seed(seed))
     return scrambled(Senn(Patches(2, 2), task, network, aggregate or Addition(), None), seed), x
 

@@ -144,7 +144,7 @@ def test_a_texts_explanation_ignores_padding_and_a_long_prototype_is_a_passage()
     rng = np.random.default_rng(2)
     filler = [" ".join(rng.choice(list("abcdefgh"), rng.integers(3, 120))) for _ in range(200)]
     texts = [f"{words} {'good' if i % 2 else 'bad'} food" for i, words in enumerate(filler)]
-    model = tellwhy.fit(texts, np.arange(200) % 2, concepts=3, prototypes=True, method="senn", epochs=8)
+    model = tellwhy.fit(texts, np.arange(200) % 2, concepts=3, prototypes=True, method="senn", epochs=3)
     assert (model.predict(texts) == np.arange(200) % 2).mean() > 0.9
     alone, padded = model.explain(["good food"]), model.explain(["good food", "", texts[0] * 3])
     pd.testing.assert_frame_equal(alone.to_frame(), padded.to_frame()[:3], atol=1e-5)

@@ -16,7 +16,7 @@ from tellwhy.methods.senn import Parts, Senn, dead_concepts
 from tellwhy.methods.senn_prototypes import find_prototypes
 
 CONCEPTS_SHARE = 0.5
-"""With every relevance held at its average, the concepts must keep this share of the model's gain over the base rate."""
+"""With every relevance held at its average, the model must keep this share of its gain over the base rate."""
 _LEAST_GROUPS = 30
 _SEARCHED_VALUES = 400_000
 _NEIGHBOURHOOD = 2000

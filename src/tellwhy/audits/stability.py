@@ -20,7 +20,7 @@ Look = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 NEIGHBOURS = 10
 _NEAREST = 0.1
-"""Offsets stay above this share of the radius. Closer in, rounding and sampling noise would be taken for instability."""
+"""Offsets stay above this share of the radius. Closer in, rounding would be taken for instability."""
 _ZERO = 1e-5
 
 

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -62,10 +63,16 @@ class Units(ABC):
 
 def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
     """The mask of each row's ``k`` highest allowed scores. Ties go to the earlier unit."""
-    order = scores.detach().masked_fill(allowed <= 0, -torch.inf).argsort(dim=-1, descending=True, stable=True)
-    places = torch.arange(scores.shape[-1], device=scores.device).expand_as(order)
-    wanted = places < (k.unsqueeze(-1) if isinstance(k, Tensor) else k)
-    return torch.zeros_like(allowed).scatter(-1, order, wanted.to(allowed.dtype)) * (allowed > 0)
+    scores = scores.detach().float().nan_to_num(-3e38, 3e38, -3e38).masked_fill(allowed <= 0, -torch.inf)
+    k = (torch.zeros_like(scores[..., 0]) + k).ceil().long().unsqueeze(-1)
+    if scores.device.type == "cpu" and not torch.compiler.is_exporting():
+        ranked = torch.from_numpy(np.sort(scores.numpy()))  # Ten times faster than torch's sort.
+    else:
+        ranked = scores.sort().values
+    last = ranked.gather(-1, (scores.shape[-1] - k).clamp(0, scores.shape[-1] - 1))
+    above, tied = scores > last, scores == last
+    kept = above | (tied & (tied.cumsum(-1) <= k - above.sum(-1, keepdim=True)))
+    return (kept & (allowed > 0)).to(allowed.dtype)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from tellwhy.core.units import Units
 from tellwhy.methods.plan import Course
 
 _SEARCHED_UNITS = 150
-_SEARCHED_ROWS = 1500
+_SEARCHED_CELLS = 50_000
 
 
 class FixedMasks:
@@ -30,7 +31,7 @@ class FixedMasks:
         self._found: dict[int, list[int]] = {}
         self._search = course.plan.cheap and self.count <= _SEARCHED_UNITS
         if self._search:
-            self._losses = _mask_losses(reader, task, course)
+            self._losses = _mask_losses(reader, task, course, min(4000, max(800, _SEARCHED_CELLS // self.count)))
             self.ranking = self._eliminate()
         else:
             objective = _Ranking(reader, units, task, focus)
@@ -51,7 +52,7 @@ class FixedMasks:
             return self.ranking[:size]
         if size not in self._found:
             smaller = self.of_size(size - 1) if size > 1 else []
-            grown = [[*smaller, unit] for unit in self.ranking[:40] if unit not in smaller]
+            grown = [[*smaller, unit] for unit in self.ranking[: size + 12] if unit not in smaller]
             self._found[size] = self._improve(self._best([self.ranking[:size], *grown]))
         return self._found[size]
 
@@ -71,7 +72,7 @@ class FixedMasks:
     def _improve(self, chosen: list[int]) -> list[int]:
         """Swap one unit at a time while that helps."""
         for _ in range(3):
-            spare = [unit for unit in self.ranking if unit not in chosen][:6]
+            spare = [unit for unit in self.ranking if unit not in chosen][:4]
             swaps = [[*chosen[:i], *chosen[i + 1 :], unit] for i in range(len(chosen)) for unit in spare]
             if (better := self._best([chosen, *swaps])) == chosen:
                 break
@@ -79,23 +80,21 @@ class FixedMasks:
         return sorted(chosen, key=self.ranking.index)
 
 
-def _mask_losses(reader: Network, task: Task, course: Course) -> Callable[[Sequence[list[int]]], Tensor]:
-    rows = course.train.sample(_SEARCHED_ROWS)
+def _mask_losses(reader: Network, task: Task, course: Course, most: int) -> Callable[[Sequence[list[int]]], Tensor]:
+    rows = course.train.sample(most)
     batch = next(rows.batches(course.loop.device, len(rows)))
     with torch.no_grad():
         prepared = reader.prepare(batch.x)
 
+    @cache
     @torch.no_grad()
-    def losses(sets: Sequence[list[int]]) -> Tensor:
-        result = []
-        for units in sets:
-            mask = torch.zeros(1, batch.x.shape[1], device=batch.x.device)
-            mask[0, units] = 1
-            output = reader.read(prepared, repeat(mask, len(prepared)))[:, : task.outputs]
-            result.append(weighted_mean(task.loss(output, batch.y), batch))
-        return torch.stack(result).cpu()
+    def loss(units: frozenset[int]) -> float:
+        mask = torch.zeros(1, batch.x.shape[1], device=batch.x.device)
+        mask[0, sorted(units)] = 1
+        output = reader.read(prepared, repeat(mask, len(prepared)))[:, : task.outputs]
+        return float(weighted_mean(task.loss(output, batch.y), batch))
 
-    return losses
+    return lambda sets: torch.tensor([loss(frozenset(units)) for units in sets])
 
 
 class _Ranking(Objective):

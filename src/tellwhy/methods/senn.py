@@ -2,11 +2,11 @@
 
     f(x) = b + g(θ_1(x) h_1(x), ..., θ_k(x) h_k(x))
 
-h are the concepts' activations, θ their relevances, and g is addition unless the user gives another. The intercept b is a
-constant: the paper's constant concept would have a relevance of its own, which could predict with no concept at all.
+h are the concepts' activations, θ their relevances, and g is addition unless the user gives another. The intercept b
+is a constant: a constant concept would have a relevance of its own, which could predict with no other concept.
 
-Two classes have one logit, the positive class's log-odds. More have one each, and θ sums to zero over the classes, since
-a softmax ignores what they share.
+Two classes have one logit, the positive class's log-odds. More have one each, and θ sums to zero over the classes,
+since a softmax ignores what they share.
 """
 
 from typing import Any, NamedTuple, Protocol

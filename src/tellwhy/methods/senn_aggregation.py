@@ -1,4 +1,4 @@
-"""How a self-explaining network joins its terms z_i = θ_i h_i, and the conditions on doing so (the survey's section 1.1)."""
+"""How the terms z_i = θ_i h_i are joined, and the conditions of the survey's section 1.1 on doing so."""
 
 import copy
 from collections.abc import Callable

@@ -1,8 +1,9 @@
 """The stages that fit a ``Stepwise`` model: predictor, policy, when to stop, and where a fixed mask does better."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -11,13 +12,13 @@ from tellwhy.core.budget import Amount, Budget
 from tellwhy.core.gates import Bernoulli
 from tellwhy.core.network import Network
 from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Batch, Rows
+from tellwhy.core.rows import Batch
 from tellwhy.methods.fixed import FixedMasks
+from tellwhy.methods.flips import search_by_flips
 from tellwhy.methods.plan import Course
 from tellwhy.methods.policies import EndToEnd
 from tellwhy.methods.reader import aimed_at_whole, train_reader
-from tellwhy.methods.selection import PRESETS, Selection
-from tellwhy.methods.selection_stages import search_penalty
+from tellwhy.methods.selection import Selection
 from tellwhy.methods.sizing import SizeRule, ladder
 from tellwhy.methods.stepwise import Stepwise, rounds
 from tellwhy.methods.table_policies import Imitation, Lookahead
@@ -26,6 +27,8 @@ _BINS = 24
 _LOST_BY_STOPPING = 0.004
 """The share of the whole input's gain that stopping early may cost."""
 _MOST_SINGLE_STEPS = 32
+_FLOORS = (0.0, -1.0, -2.0)
+"""Log-odds that the imitated selector keeps a unit, above which it is revealed. They are tried in turn."""
 
 
 def fit_stepwise(model: Stepwise, budget: Budget, course: Course, new_selector: Callable[[], Network]) -> None:
@@ -35,25 +38,22 @@ def fit_stepwise(model: Stepwise, budget: Budget, course: Course, new_selector: 
     rule = SizeRule(model.task, course.val, model.task.output(aimed.val.y), budget.tolerance)
     size = _ceiling(budget, count)
     fixed = FixedMasks(model.predictor, model.units, model.task, aimed, size)
-    fixed.start(model.policy)
+    most = size or rule.smallest(ladder(count), lambda k: _under(model, fixed.of_size(k), course)) or count
+    if course.plan.cheap and _imitate(model, new_selector(), budget, rule, aimed, most):
+        _prefer_fixed(model, fixed, rule, course)
+        return
+    _train_policy(model, most, rule, aimed)
+    _prefer_fixed(model, fixed, rule, course)
     if size is None:
-        enough = rule.smallest(ladder(count), lambda k: _under(model, fixed.of_size(k), course)) or count
-        if not (course.plan.cheap and _imitate(model, new_selector(), rule, aimed, enough)):
-            _train_policy(model, enough, rule, aimed)
-            _prefer_fixed(model, fixed, rule, course)
-            size = rule.smallest(ladder(enough), lambda k: _outputs(model, course, k)) or enough
-            model.tuning["ends"] = [*(end for end in model.tuning["ends"] if end < size), size]
-            if size == count > 1:
-                warn(f"No smaller selection kept the full-input score, so a row may keep all {model.units.plural}.")
-    else:
-        _train_policy(model, size, rule, aimed)
-    model.tuning.pop("fixed", None)
-    if size is not None:
-        _learn_to_stop(model, budget, rule, aimed)
-    _prefer_fixed(model, fixed, rule, course, spare_own=size is None or budget.mean is not None)
-    if str(model.tuning["ends"][-1]) in model.tuning["fixed"]:
+        size = rule.smallest(ladder(most), lambda k: _outputs(model, course, k)) or most
+        model.tuning["ends"] = [*(end for end in model.tuning["ends"] if end < size), size]
+        if size == count > 1:
+            warn(f"No smaller selection kept the full-input score, so a row may keep all {model.units.plural}.")
+    _learn_to_stop(model, budget, rule, aimed)
+    if size > 1 and str(size) in model.tuning["fixed"]:
         notice(
-            f"On validation rows one set of {model.units.plural} did better than choosing row by row, so all rows keep it."
+            f"On validation rows one set of {model.units.plural} did better than choosing row by row, "
+            "so all rows follow it."
         )
 
 
@@ -83,20 +83,43 @@ def _train_policy(model: Stepwise, size: int, rule: SizeRule, course: Course) ->
     course.loop("policy", objective, course.train, course.val, plan.selector)
 
 
-def _imitate(model: Stepwise, selector: Network, rule: SizeRule, course: Course, to_beat: int) -> bool:
-    """Follow a REAL-X selector. That finds which units matter to which rows, but fails where it takes a look to know."""
+def _kept(model: Stepwise, course: Course) -> Tensor:
+    rows = course.val.sample(5000) if len(course.val) >= 500 else course.train.sample(2000)
+    return course.over(rows, lambda batch: model(batch.x).mask.sum(1))
+
+
+def _imitate(model: Stepwise, selector: Network, budget: Budget, rule: SizeRule, course: Course, to_beat: int) -> bool:
+    """Follow a simple REAL-X selector, and say whether that kept enough, in at most ``to_beat`` units on average.
+
+    It finds which units matter to which rows, but fails where it takes a look to know. Then the policy is put back.
+    """
     teacher = Selection(model.units, model.task, model.predictor, selector, Bernoulli()).to(course.loop.device)
-    if not search_penalty(teacher, replace(PRESETS["realx"], estimator=course.plan.estimator), rule, course):
+    if not search_by_flips(teacher, rule, course, only_simple=True):
         return False
+    taught = course.train.aimed_at(course.over(course.train, lambda batch: teacher(batch.x).mask))
+    sizes = taught.y.sum(1)
+    most = to_beat if budget.keep else max(to_beat, int(sizes[:100_000].quantile(0.995)))
+    wanted = budget.mean.of(model.units.count or 1) if budget.mean else to_beat
+    if most > _MOST_SINGLE_STEPS or sizes.mean() > wanted + 1:
+        return False
+    start = copy.deepcopy(model.policy.state_dict())
+    model.tuning = {"ends": rounds(most, most)}
+    course.loop("policy by imitation", Imitation(model), taught, None, course.plan.selector)
+    for floor in [_floor_for_mean(model, budget.mean, course)] if budget.mean else _FLOORS:
+        model.tuning["floor"] = floor
+        if rule.accepts(_outputs(model, course)) and _kept(model, course).mean() <= to_beat + 0.5:
+            return True
+    model.policy.load_state_dict(start)
+    return False
 
-    def taught(rows: Rows) -> Rows:
-        return rows.aimed_at(course.over(rows, lambda batch: teacher(batch.x).mask))
 
-    most = min(model.units.count or 1, _MOST_SINGLE_STEPS)
-    model.tuning = {"ends": rounds(most, most), "floor": 0.0}
-    course.loop("policy by imitation", Imitation(model), taught(course.train), taught(course.val), course.plan.selector)
-    kept = course.over(course.val, lambda batch: model(batch.x).mask.sum(1))
-    return rule.accepts(_outputs(model, course)) and float(kept.mean()) <= to_beat + 0.5
+def _floor_for_mean(model: Stepwise, mean: Amount, course: Course) -> float:
+    """The lowest floor at which rows keep no more than ``mean`` on average."""
+    low, high = -32.0, 32.0
+    for _ in range(14):
+        middle = model.tuning["floor"] = (low + high) / 2
+        low, high = (low, middle) if _kept(model, course).mean() <= mean.of(model.units.count or 1) else (middle, high)
+    return high
 
 
 def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, course: Course) -> None:
@@ -128,19 +151,17 @@ def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, course: Cour
             return
 
 
-def _prefer_fixed(model: Stepwise, fixed: FixedMasks, rule: SizeRule, course: Course, spare_own: bool = False) -> None:
+def _prefer_fixed(model: Stepwise, fixed: FixedMasks, rule: SizeRule, course: Course) -> None:
     """At each size, keep the policy only if it beats the best fixed mask on validation rows.
 
-    Closeness to the full-input prediction decides, being far less noisy than the labels. Sizes between those tried follow
-    the next one up.
+    Closeness to the full-input prediction decides, being far less noisy than the labels. Sizes between those tried
+    follow the next one up. A policy with a floor stops by itself, so it also stays wherever it keeps enough.
     """
-    own, chosen, done = model.tuning["ends"][-1], {}, 0
-    for size in ladder(own):
-        if size < own or not spare_own:
-            if (
-                rule.drift(_under(model, fixed.of_size(size), course))
-                < rule.drift(_outputs(model, course, size)) - 1e-6
-            ):
-                chosen |= {str(k): fixed.of_size(k) for k in range(done + 1, size + 1)}
-        done = size
+    chosen: dict[str, list[int]] = {}
+    for done, size in pairwise([0, *ladder(model.most())]):
+        outputs = _outputs(model, course, size)
+        if "floor" in model.tuning and rule.accepts(outputs):
+            break
+        if rule.drift(_under(model, fixed.of_size(size), course)) < rule.drift(outputs) - 1e-6:
+            chosen |= {str(k): fixed.of_size(k) for k in range(done + 1, size + 1)}
     model.tuning["fixed"] = chosen

@@ -13,7 +13,7 @@ from tellwhy.methods.stepwise import Stepwise
 
 
 class Imitation(Policy):
-    """From a random part of a row, predict which units a selector that sees everything keeps. ``batch.y`` is its mask."""
+    """From a random part of a row, predict ``batch.y``: the mask of a selector that sees everything."""
 
     def forward(self, batch: Batch) -> Tensor:
         present = self.model.units.present(batch.x)
@@ -22,10 +22,7 @@ class Imitation(Policy):
         losses = functional.binary_cross_entropy_with_logits(
             self.scores(self.model.policy.prepare(batch.x), mask), batch.y, reduction="none"
         )
-        return weighted_mean((losses * (1 - mask)).sum(1), batch) + self.model.policy.penalty()
-
-    def validate(self, batch: Batch) -> Tensor:
-        return self(batch)
+        return weighted_mean((losses * (1 - mask)).sum(1), batch) + 10 * self.model.policy.penalty()
 
 
 class Lookahead(Policy):

@@ -69,7 +69,7 @@ def hold_out(
     )
     if models:
         encoder = max((model.kit.encoder for model in models), key=lambda found: len(getattr(found, "names", ())))
-        if test is None and not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
+        if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
             marked = unpack_parts(models[0].facts["parts"])
     elif settings.time:
         marked = main.data.split(settings, strata, None)

@@ -107,7 +107,7 @@ def _in_memory(data: Any) -> pd.DataFrame | np.ndarray | list[str]:
 def _numbers(
     data: Any, drawn: np.ndarray, columns: Sequence[Any] | None
 ) -> tuple[Tensor, Callable[[Tensor], Any], list]:
-    """The drawn rows' movable numbers in standard deviations, the way back to the form of ``data``, and their columns."""
+    """The drawn rows' movable numbers in standard deviations, the way back to ``data``'s form, and their columns."""
     if isinstance(data, list) or data.ndim > 2:
         if columns is not None:
             raise InputError("columns applies only to a table. Leave it out.")

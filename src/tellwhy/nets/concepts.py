@@ -38,7 +38,7 @@ class ColumnConcepts(Network):
     learnt = False
     numeric: Tensor
     first: Tensor
-    blank: Tensor
+    missing: Tensor
     owner: Tensor
     is_value: Tensor
     frequency: Tensor
@@ -51,7 +51,7 @@ class ColumnConcepts(Network):
         layout = {
             "numeric": counts == 0,
             "first": first,
-            "blank": first + widths - 1,
+            "missing": first + widths - 1,
             "owner": torch.arange(self.count).repeat_interleave(widths),
             "is_value": torch.zeros(slots, dtype=torch.bool).index_fill(0, first[counts == 0], True),
         }
@@ -83,7 +83,7 @@ class ColumnConcepts(Network):
 
     def _slots(self, x: Tensor) -> Tensor:
         codes = torch.where(self.numeric | x.isnan(), 0.0, x).long()
-        return torch.where(x.isnan(), self.blank, self.first + codes)
+        return torch.where(x.isnan(), self.missing, self.first + codes)
 
     def _by_column(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.count).index_add(0, self.owner, values)[self.owner]
@@ -95,7 +95,7 @@ class ColumnConcepts(Network):
         return x.new_zeros(x.shape[0], len(self.scores)).scatter(1, self._slots(x), value) * (self.frequency > 0)
 
     def movable(self, lifted: Tensor) -> Tensor:
-        return self.is_value & (self.frequency > 0) & (lifted[:, self.blank[self.owner]] == 0)
+        return self.is_value & (self.frequency > 0) & (lifted[:, self.missing[self.owner]] == 0)
 
     def split(self, lifted: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         centred = self.scores - self._by_column(self.frequency * self.scores)
@@ -145,12 +145,12 @@ class LearntConcepts(Network):
 
 
 class ImageConcepts(LearntConcepts):
-    """Strided convolutions down to about 4×4, or with ``dense`` none. The picture is rebuilt at up to 32 px a side."""
+    """Strided convolutions down to about 4×4. The picture is rebuilt at up to 32 px a side."""
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, shape: Shape, count: int, logits: int, dense: bool) -> None:
+    def __init__(self, shape: Shape, count: int, logits: int) -> None:
         channels, height, width = shape
         shrink = -(-max(height, width) // _REBUILT_SIDE)
         super().__init__(128, count, logits, channels * -(-height // shrink) * -(-width // shrink))
@@ -158,7 +158,7 @@ class ImageConcepts(LearntConcepts):
         self.register_buffer("centre", torch.zeros(channels, 1, 1))
         self.register_buffer("spread", torch.ones(channels, 1, 1))
         layers: list[nn.Module] = []
-        halvings = 0 if dense else max(1, (max(height, width) - 1).bit_length() - 2)
+        halvings = max(1, (max(height, width) - 1).bit_length() - 2)
         for level in range(halvings):
             wider, kernel = min(64, 16 << level), 3 if level else 5
             layers += [nn.Conv2d(channels, wider, kernel, 2, kernel // 2), nn.ReLU()]

@@ -1,5 +1,7 @@
 """Small, fast networks for images. Pixels are hidden before any filter sees them."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -83,12 +85,11 @@ class ConvPredictor(nn.Module):
         super().__init__()
         channels, height, width = shape
         halvings = max(1, (max(height, width) - 1).bit_length() - 2)
-        widths = [16, 32, 64, 96, 128, 160, 192, 224, 256][int(halvings < 4) :][:halvings]
-        layers = [_block(channels + 1, widths[0], 2 if halvings > 2 else 1)]
-        for level in range(int(halvings > 2), halvings):
-            layers.append(_block(widths[max(level - 1, 0)], widths[level], 2))
-            if level < halvings - 1:
-                layers.append(_block(widths[level], widths[level]))
+        stem = min(2, max(0, halvings - 2))  # Layers at full resolution are slow, so the first one strides.
+        widths = [32, 64, 96, 128, 160, 192, 224, 256][: halvings - stem + 1]
+        layers = [_block(channels + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), _block(32, 32)]
+        for inputs, wider in pairwise(widths):
+            layers += [_block(inputs, wider, 2), *([_block(wider, wider)] if wider != widths[-1] else [])]
         self.features = nn.Sequential(*layers)
         cells = _halved(height, halvings) * _halved(width, halvings)
         self.head = nn.Sequential(

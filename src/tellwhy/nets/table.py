@@ -1,62 +1,80 @@
 """Networks for tables. Each column is embedded by itself, hidden, and only then mixed with the others."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
 
-_KNOTS = 33
-_LEARNT = 6
+_RAMPS = 40
+_LEARNT = 4
+_HIDDEN = 64
+_LOOSE = (0.5, 0.03, 0.1)
+_STRICT = (3.0, 0.2, 0.5)
+"""The penalties on columns, ramps and categories, in standard errors of the target's mean."""
 
 
 class ColumnEmbedding(nn.Module):
-    """[B, D] cells to [B, D, width] features.
+    """[B, D] cells to [B, width, D] features, with the columns in ``order``: numbers, then categories.
 
-    A column gets a constant one, so that hidden differs from zero; a flag for missing; its value, with the tails
-    squashed; and learnt features: a category's vector, or a piecewise linear function of a number between its quantiles.
+    A number gets its value, with the tails squashed, and learnt piecewise linear functions of it that bend at its
+    quantiles. A category gets a learnt vector, and so does a missing cell of either kind.
     """
 
-    width = 3 + _LEARNT
-    knots: Tensor
-    numeric: Tensor
+    width = 1 + _LEARNT
+    order: Tensor
     first_code: Tensor
+    middles: Tensor
+    steepness: Tensor
 
     def __init__(self, levels: Sequence[int]) -> None:
         super().__init__()
         counts = torch.tensor(levels)
-        self.register_buffer("numeric", counts == 0, persistent=False)
-        self.register_buffer("first_code", counts.clamp_min(1).cumsum(0) - counts.clamp_min(1), persistent=False)
-        self.register_buffer("knots", torch.linspace(-3, 3, _KNOTS).repeat(len(levels), 1))
-        self.slopes = nn.Parameter(0.01 * torch.randn(len(levels), _KNOTS - 1, _LEARNT))
-        vectors = 0.3 * torch.randn(int(counts.clamp_min(1).sum()), _LEARNT)
-        self.vectors = nn.Parameter(vectors.index_fill(0, self.first_code, 0))
+        self.numbers = numbers = int((counts == 0).sum())
+        self.register_buffer("order", (counts > 0).int().argsort(stable=True), persistent=False)
+        codes = counts[counts > 0] + 1
+        self.register_buffer("first_code", codes.cumsum(0) - codes + 1, persistent=False)
+        self.register_buffer("middles", torch.linspace(-3, 3, _RAMPS).repeat(numbers, 1)[..., None])
+        self.register_buffer("steepness", torch.full_like(self.middles, _RAMPS / 6))
+        self.slopes = nn.Parameter(0.01 * torch.randn(numbers, _LEARNT, _RAMPS))
+        self.blanks = nn.Parameter(torch.zeros(self.width, numbers))
+        # A missing or unknown category that training never meets stays at zero.
+        unmet = torch.cat([self.first_code - 1, self.first_code])
+        self.vectors = nn.Parameter((0.1 * torch.randn(int(codes.sum()), self.width)).index_fill(0, unmet, 0))
 
-    def place_knots(self, x: Tensor) -> None:
-        """Quantiles of the rows and of the distinct values together, so that a column of mostly zeros keeps its detail."""
-        for column in self.numeric.nonzero().flatten().tolist():
+    def place_ramps(self, x: Tensor) -> None:
+        """Quantiles of the rows and of the distinct values together, so that a column of mostly zeros keeps detail."""
+        self.steepness.zero_()
+        for place, column in enumerate(self.order[: self.numbers].tolist()):
             values = x[:, column].numpy()
             if len(values := values[np.isfinite(values)]):
                 distinct, counts = np.unique(values, return_counts=True)
                 mass = np.cumsum(counts / counts.sum() + 1 / len(distinct))
-                places = np.searchsorted(mass, np.linspace(0, mass[-1], _KNOTS)).clip(max=len(distinct) - 1)
-                self.knots[column] = torch.from_numpy(distinct[places])
+                at = np.searchsorted(mass, np.linspace(0, mass[-1], _RAMPS + 1)).clip(max=len(distinct) - 1)
+                knots = torch.from_numpy(distinct[at])
+                self.middles[place, :, 0] = (knots[1:] + knots[:-1]) / 2
+                self.steepness[place, :, 0] = (knots.diff() > 0) / knots.diff().clamp_min(1e-12)
 
     def forward(self, x: Tensor) -> Tensor:
-        missing = x.isnan()
-        x = torch.where(missing, 0.0, x)
-        is_value = (self.numeric & ~missing).float()
-        value = (x * is_value).clamp(-1e6, 1e6)
-        low, span = self.knots[:, :-1], self.knots[:, 1:] - self.knots[:, :-1]
-        ramps = ((value[..., None] - low) / span.clamp_min(1e-9)).clamp(0, 1) - 0.5
-        learnt = torch.einsum("bdk,dke->bde", ramps, self.slopes * (span > 0)[..., None]) * is_value[..., None]
-        codes = torch.where(self.numeric, 0.0, x).long() + self.first_code
-        learnt = learnt + nn.functional.embedding(codes, self.vectors)
-        squashed = 4 * (value / 4).tanh()
-        return torch.cat([torch.stack([torch.ones_like(x), missing.float(), squashed], -1), learnt], -1)
+        x = x.index_select(1, self.order)
+        parts = [self._numbers(x[:, : self.numbers])] if self.numbers else []
+        if self.numbers < len(self.order):
+            cells = x[:, self.numbers :]
+            codes = torch.where(cells.isnan(), -1.0, cells).long() + self.first_code
+            parts.append(functional.embedding(codes, self.vectors).transpose(1, 2))
+        return torch.cat(parts, 2) if len(parts) > 1 else parts[0]
+
+    def _numbers(self, cells: Tensor) -> Tensor:
+        missing = cells.isnan()
+        value = torch.where(missing, 0.0, cells).clamp(-1e6, 1e6)
+        ramps = (value.T.contiguous()[:, None] - self.middles).mul_(self.steepness).clamp_(-0.5, 0.5)
+        curves = torch.bmm(self.slopes, ramps).permute(2, 1, 0).contiguous()
+        return torch.where(missing[:, None], self.blanks, torch.cat([4 * (value[:, None] / 4).tanh(), curves], 1))
 
 
 def perceptron(inputs: int, hidden: int, layers: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
@@ -70,8 +88,33 @@ def perceptron(inputs: int, hidden: int, layers: int, outputs: int, dropout: flo
     return nn.Sequential(*parts, nn.Linear(hidden, outputs))
 
 
+class GatedLayers(nn.Module):
+    """Residual layers of a·silu(b). They learn products, squares and switches far sooner than a plain perceptron."""
+
+    def __init__(self, inputs: int, layers: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(_HIDDEN if n else inputs, 2 * _HIDDEN) for n in range(layers))
+        self.last = nn.Linear(_HIDDEN, outputs)
+
+    def forward(self, state: Tensor) -> Tensor:
+        first, *others = self.layers
+        value, gate = first(state).chunk(2, -1)
+        state = value * functional.silu(gate)
+        for layer in others:
+            # Products of products would explode on an unusual row. So large a value of eps leaves a small state alone.
+            state = functional.layer_norm(state, (_HIDDEN,), eps=1.0)
+            value, gate = layer(state).chunk(2, -1)
+            state = torch.addcmul(state, value, functional.silu(gate))
+        return self.last(state)
+
+
 class TableNetwork(Network):
-    """A predictor, or with ``per_unit`` a selector with ``outputs`` heads. ``body`` replaces the default perceptron."""
+    """A predictor, or with ``per_unit`` a selector with ``outputs`` heads. ``body`` replaces the default layers."""
+
+    width = ColumnEmbedding.width + 1
+    """The body's inputs for each column: its features, zero where hidden, and a flag that says whether it is."""
+    noise: Tensor
+    strengths: Tensor
 
     def __init__(
         self, levels: Sequence[int], outputs: int, *, per_unit: bool = False, body: nn.Module | None = None
@@ -79,18 +122,58 @@ class TableNetwork(Network):
         super().__init__()
         self.shape = (len(levels), outputs) if per_unit else (outputs,)
         self.embedding = ColumnEmbedding(levels)
-        inputs = len(levels) * ColumnEmbedding.width
-        self.body = body or perceptron(inputs, 128, 2 if per_unit else 3, int(np.prod(self.shape)))
+        self.body = body or GatedLayers(len(levels) * self.width, 2 if per_unit else 3, math.prod(self.shape))
+        self.register_buffer("noise", torch.zeros(()))
+        self.register_buffer("strengths", torch.tensor(_LOOSE))
+        # In a wide table each column's first signal is faint, and the usual penalty would drop them all at the start.
+        self.strengths[0] *= min(1.0, 12 / len(levels)) ** 2
 
+    @torch.no_grad()
     def adapt(self, rows: Rows) -> None:
-        self.embedding.place_knots(torch.cat([batch.x for batch in rows.sample(50_000).batches()]))
+        self.embedding.place_ramps(torch.cat([batch.x for batch in rows.sample(50_000).batches()]))
+        classes = rows.y.shape[1]
+        spread = 0.5 if classes == 1 else math.sqrt(rows.y.var(0, correction=0).sum() / 2)
+        self.noise.fill_(spread / math.sqrt(len(rows)))
+        if isinstance(self.body, GatedLayers) and len(self.shape) == 1 and classes > 1 and not self.shape[0] % classes:
+            self.body.last.bias.view(-1, classes).copy_((rows.y.mean(0) + 0.5 / len(rows)).log())
 
     def prepare(self, x: Tensor) -> Tensor:
         return self.embedding(x)
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        return self.body((prepared * mask[..., None]).flatten(1)).unflatten(1, self.shape)
+        mask = mask.index_select(1, self.embedding.order)[:, None]
+        # Nearly centred: a hundred flags that all agree would act as one bias that learns a hundred times too fast.
+        flags = torch.add(mask, mask.mean(2, keepdim=True), alpha=-0.9)
+        return self.body(torch.cat([prepared * mask, flags], 1).flatten(1)).unflatten(1, self.shape)
+
+    def _first_weights(self) -> Tensor | None:
+        """[any, D] the weights through which each column enters. A user's own body does not show them."""
+        if not isinstance(self.body, GatedLayers):
+            return None
+        return self.body.get_parameter("layers.0.weight").view(-1, len(self.embedding.order))
 
     def penalty(self) -> Tensor:
-        """A group lasso on each column's ramps: a column stays smooth unless the data asks for more."""
-        return 2e-3 * (self.embedding.slopes.square().sum((1, 2)) + 1e-8).sqrt().sum()
+        """Group lassos, which drop each ramp, category and column that does not earn its place.
+
+        The one on columns is rounded at zero, so that a column can come back, and flattens, so that it spares the
+        columns that matter.
+        """
+        columns, ramps, categories = self.noise * self.strengths
+        total = ramps * _lengths(self.embedding.slopes, 1).sum()
+        if len(self.embedding.vectors):
+            total = total + categories * _lengths(self.embedding.vectors, 1).sum()
+        if (weights := self._first_weights()) is not None:
+            total = total + 0.3 * columns * (_lengths(weights, 0, 0.05) + 0.25).div(0.3).log().sum()
+        return total
+
+    @torch.no_grad()
+    def tighten(self) -> None:
+        """Raise the penalties, and shrink the columns that training has used least, so that they go first."""
+        self.strengths.copy_(torch.tensor(_STRICT))
+        if (weights := self._first_weights()) is not None:
+            used = _lengths(weights, 0)
+            weights *= (used / used.max()).square()
+
+
+def _lengths(vectors: Tensor, dim: int, least: float = 1e-4) -> Tensor:
+    return ((vectors * vectors).sum(dim) + least**2).sqrt()

@@ -67,13 +67,13 @@ def _sweep(figures: dict[str, Any]) -> Markup:
     retrained = figures["retrained"]
     trained = _points(axes, retrained["adversaries"], "trained adversaries", "o-", COLOURS[1])
     for number, (model, point) in enumerate(trained):
-        place = {"xytext": (-6, 3) if number % 2 else (6, -10), "ha": "right" if number % 2 else "left"}
-        axes.annotate(f"λ = {model['lambda']:g}", point, textcoords="offset points", fontsize=8, color=QUIET, **place)
+        offset = 6, (-11, -2, 7)[number % 3]  # Neighbouring weights often end at one point.
+        axes.annotate(f"λ = {model['lambda']:g}", point, offset, textcoords="offset points", fontsize=8, color=QUIET)
     _points(axes, retrained["seeds"], "other seeds", "^", COLOURS[0])
     _points(axes, [retrained["uniform"]], "uniform attention", "s", COLOURS[2])
     searched = {"jsd": figures["adversarial_jsd"], "tvd": figures["adversarial_tvd"]}
     _points(axes, [searched], "search, text by text", "X", COLOURS[6])
-    axes.set(xlabel="Mean JSD from the model's attention", ylabel="Mean TVD from its predictions", xlim=(0, 0.76))
+    axes.set(xlabel="Mean JSD from the model's attention", ylabel="Mean TVD from its predictions", xlim=(0, 0.78))
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)
     return svg(figure, "The change in prediction against the change in attention, for each retrained model")

@@ -2,19 +2,52 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 ABSENT = "–"
 SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?"}
+TESTS = {"mask_leak": "Leak test"}
+"""The names of those tests whose key does not say it."""
+
+
+class Score(NamedTuple):
+    key: str
+    name: str
+    style: str = ".3f"
+
+
+SCORES = {
+    score.key: score
+    for score in (
+        Score("auroc", "AUROC"),
+        Score("accuracy", "Accuracy", ".1%"),
+        Score("r2", "R²"),
+        Score("rmse", "RMSE", "auto"),
+        Score("map", "MAP"),
+        Score("mrr", "MRR"),
+        Score("p@1", "P@1"),
+        Score("p@5", "P@5"),
+        Score("average_precision", "Average precision"),
+        Score("log_loss", "Log loss"),
+        Score("calibration", "Calibration error"),
+    )
+}
 
 
 def number(value: float | None, style: str = ".3f") -> str:
-    """``style`` is a format such as ``.1%`` or ``+.3f``. A value that rounds to zero has no minus sign."""
+    """``style`` is a format such as ``.1%`` or ``+.3f``, or ``auto`` for a quantity that may be of any size."""
     if value is None or not math.isfinite(value):
         return ABSENT
     sign = "+" if style.startswith("+") else ""
-    text = format(float(value), f"{sign}z{style.removeprefix(sign)}")
+    if (style := style.removeprefix(sign)) == "auto":
+        style = ",.0f" if 999.5 <= abs(value) < 1e15 else ".4g"
+    text = format(float(value), f"{sign}z{style}")
     return "−" + text[1:] if text.startswith("-") else text
+
+
+def chance(probability: float) -> str:
+    """A probability is never rounded to certainty."""
+    return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
 
 
 def ends(figure: Mapping[str, Any], style: str = ".3f") -> str:
@@ -29,3 +62,81 @@ def estimate(figure: Mapping[str, Any] | None, style: str = ".3f") -> str:
         return ABSENT
     reach = ends(figure, style)
     return number(figure["value"], style) + (f" ({reach})" if reach else "")
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+class Reason(NamedTuple):
+    test: str
+    verdict: str
+    sentence: str
+
+
+def reasons(entry: Mapping[str, Any]) -> list[Reason]:
+    """Each test that gave the explanation a verdict."""
+    return [
+        Reason(TESTS.get(test, test.replace("_", " ").capitalize()), verdict, entry["reasons"].get(test, ""))
+        for test, verdict in entry["verdicts"].items()
+        if verdict
+    ]
+
+
+def overall(entry: Mapping[str, Any]) -> str:
+    """The worst of an explanation's verdicts. With none at all, inconclusive."""
+    verdicts = {reason.verdict for reason in reasons(entry)}
+    return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+
+
+_ENOUGH = {
+    "pass": "The kept {units} carry most of what the whole input tells",
+    "fail": "The kept {units} leave out too much of what the whole input tells",
+    "inconclusive": "This audit cannot tell whether the kept {units} are enough",
+}
+_OWN_CLAIM = {
+    ("concepts", "pass"): "The concepts do most of the predicting",
+    ("concepts", "fail"): "The relevances, which nothing explains, do most of the predicting",
+    ("concepts", "inconclusive"): "This audit cannot tell whether the concepts do the predicting",
+    ("attention", "pass"): "As far as these tests go, the attention can be read as the model’s reasons",
+    ("attention", "fail"): "The attention should not be read as the model’s reasons",
+    ("attention", "inconclusive"): "This audit cannot tell whether the attention shows the model’s reasons",
+    ("links", "pass"): "Translated words depend on the words that they are linked to",
+    ("links", "fail"): "The links should not be read as the translation’s reasons",
+    ("links", "inconclusive"): "This audit cannot tell whether the links show the translation’s reasons",
+}
+
+
+def conclusion(entry: Mapping[str, Any], units: str) -> str:
+    """All of an explanation's verdicts in one plain sentence. ``units`` is a plural, such as "patches"."""
+    verdicts = entry["verdicts"]
+    enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
+    own = next((_OWN_CLAIM[pair] for pair in verdicts.items() if pair in _OWN_CLAIM), None)
+    if not (enough and leak):
+        return f"{own or 'No test gave a verdict'}."
+    if own:
+        return f"{own}; {_of_top_units(enough, leak)}.".format(units=units)
+    return f"{_of_highlight(enough, leak, entry['leak_test']['by_construction'])}.".format(units=units)
+
+
+def _of_highlight(enough: str, leak: str, proven: bool) -> str:
+    if leak == "fail":
+        short = ", and their values alone are not enough" if enough == "fail" else ""
+        return "The kept {units} are not the whole reason: the choice of them itself carries part of the answer" + short
+    if leak == "inconclusive":
+        if enough == "inconclusive":
+            return _ENOUGH[enough] + ", nor whether the choice of them leaks the answer"
+        link = "but" if enough == "pass" else "and"
+        return f"{_ENOUGH[enough]}, {link} a leak through the choice of them is neither shown nor ruled out"
+    honest = "the choice of them cannot leak the answer" if proven else "no leak was found in the choice of them"
+    return f"{_ENOUGH[enough]}, {'and' if enough == 'pass' else 'though'} {honest}"
+
+
+def _of_top_units(enough: str, leak: str) -> str:
+    if leak == "fail":
+        return "the choice of its top {units} itself carries part of the answer"
+    if enough == "fail":
+        return "its top {units} alone are not enough"
+    if enough == leak == "pass":
+        return "its top {units} alone are enough, and no leak was found in the choice of them"
+    return "its top {units}, read alone, get no clear verdict"

@@ -1,11 +1,10 @@
 """Lei's rationales and HardKuma, for text."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
+from tellwhy.audits.bench import Bench, Findings
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice
@@ -20,9 +19,6 @@ from tellwhy.methods.size_control import EachRow, OnAverage, Size
 from tellwhy.model.kits import Kit
 from tellwhy.model.options import Settings
 from tellwhy.nets.rcnn import RCNNCell
-
-if TYPE_CHECKING:
-    from tellwhy.audits.bench import Bench, Findings
 
 COHERENCE = 0.5
 UNSIZED = Amount(0.3, True)
@@ -53,8 +49,6 @@ def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) ->
 
 def findings(model: Any, bench: Bench, options: Any) -> Findings:
     """The three rates on held-out rows."""
-    from tellwhy.audits.bench import Findings
-
     columns = _rates(model.explainer, bench.held, bench.course).numpy().T
     return Findings({"rates": dict(zip(RATES, map(bench.resampler.mean, columns), strict=True))})
 

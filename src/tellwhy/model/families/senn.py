@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tellwhy.audits.bench import Bench, Findings
 
 CONCEPTS = 8
-ROBUSTNESS = {"table": 1e-2, "image": 1e-2, "text": 3e-2}
+ROBUSTNESS = {"table": 1e-2, "image": 5e-2, "text": 3e-2}
 RECONSTRUCTION = 1.0
 SPARSITY = 4e-3
 
@@ -62,7 +62,7 @@ def _network(kit: Any, count: int, logits: int) -> Concepts:
     if kit.encoder.kind == "table":
         return ColumnConcepts(kit.encoder.levels, logits)
     if kit.encoder.kind == "image":
-        return ImageConcepts(kit.shape, count, logits, dense=kit.network == "dense")
+        return ImageConcepts(kit.shape, count, logits)
     return TextConcepts(kit.embedding(), count, logits)
 
 
@@ -71,9 +71,11 @@ def _schedule(kind: str, course: Course) -> Schedule:
     full, rows = course.plan.full, len(course.train)
     if kind == "image":
         batch = min(full.batch, 128)
-        return replace(full, epochs=epochs_for(5000, rows, batch, 4, 40), batch=batch, half=False, clip=5.0)
+        epochs = epochs_for(min(2500, max(800, rows // 4)), rows, batch, 3, 40)
+        return replace(full, epochs=epochs, batch=batch, half=False, clip=5.0)
     if kind == "text":
-        return replace(full, epochs=epochs_for(800, rows, full.batch, 3, 30), patience=None)
+        batch = min(full.batch, max(8, rows // 32))
+        return replace(full, epochs=epochs_for(800, rows, batch, 3, 30), batch=batch, patience=None)
     return full
 
 

@@ -14,7 +14,7 @@ from tellwhy.data.tables import TableEncoder
 from tellwhy.methods.plan import Plan, epochs_for
 from tellwhy.model.options import Settings
 from tellwhy.nets.own import own_body
-from tellwhy.nets.table import ColumnEmbedding, TableNetwork
+from tellwhy.nets.table import TableNetwork
 
 
 class TableKit:
@@ -30,7 +30,7 @@ class TableKit:
     def _network(self, role: str, outputs: int) -> Network:
         per_unit, body = role == "selector", None
         if role in self.modules:
-            example = torch.zeros(2, self.units.count * ColumnEmbedding.width)
+            example = torch.zeros(2, self.units.count * TableNetwork.width)
             body = own_body(self.modules[role], role, example, outputs * (self.units.count if per_unit else 1))
         return TableNetwork(self.encoder.levels, outputs, per_unit=per_unit, body=body)
 
@@ -41,18 +41,23 @@ class TableKit:
         return self._network("selector", heads)
 
     def plan(self, train: Rows) -> Plan:
+        """Updates grow with the root of the rows, and their size grows too once the rows are many."""
         rows = len(train)
-        batch = min(256, max(32, rows // 16))
-        scale = min(1.0, max(0.2, rows / 5000))
+        batch = min(max(256, min(1024, rows // 100)), max(32, rows // 8))
+        scale = min(3.0, max(0.3, (rows / 9000) ** 0.5))
 
-        def schedule(steps: int, rate: float, **more: Any) -> Schedule:
-            return Schedule(epochs_for(int(steps * scale), rows, batch, 2, 150), batch, rate, 0.01, clip=None, **more)
+        def schedule(steps: int, rate: float, wait: int = 0, decay: float = 0.1, **more: Any) -> Schedule:
+            """``wait`` is the updates without a better validation loss that end the stage."""
+            epochs = epochs_for(int(steps * scale), rows, batch, 2, 150)
+            patience = epochs_for(int(wait * scale), rows, batch, 1, 20) if wait else None
+            return Schedule(epochs, batch, rate, decay, patience, clip=None, betas=(0.9, 0.99), **more)
 
         return Plan(
-            full=schedule(1200, 8e-3, average=0.97, patience=12),
-            masked=schedule(2000, 6e-3),
-            selector=schedule(700, 5e-3),
-            joint=schedule(1500, 3e-3),
+            full=schedule(800, 1e-2, 100, average=0.97),
+            strict=schedule(300, 1e-2, decay=0.3),
+            masked=schedule(600, 8e-3),
+            selector=schedule(240, 1e-2),
+            joint=schedule(1000, 3e-3),
             estimator="score",
             distil=0.9,
             rounds=12,

@@ -142,5 +142,6 @@ class Settings(
         """How the size was set: the last column of the paper's Table 1."""
         parts = [("λ = ", self.penalty), ("k = ", self.keep), ("on average ", self.keep_mean)]
         return (
-            ", ".join(f"{words}{value}" for words, value in parts if value is not None) or "chosen on validation rows"
+            ", ".join(f"{words}{value}".removesuffix(".0") for words, value in parts if value is not None)
+            or "chosen on validation rows"
         )

@@ -1,0 +1,90 @@
+"""What every method promises, on every kind of data that it takes."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from samples import customers, reviews, squares
+
+import tellwhy
+
+SELECTING = ["realx", "l2x", "invase", "basex"]
+CASES = [
+    *(("table", method) for method in ["stepwise", *SELECTING, "senn"]),
+    *(("image", method) for method in ["stepwise", *SELECTING, "senn"]),
+    *(("text", method) for method in [*SELECTING, "rationale", "hardkuma", "senn", "attention"]),
+]
+
+
+def fit(kind, method, **options):
+    options |= {"method": method, "epochs": 1} | ({} if method in ("senn", "attention") else {"keep": 2})
+    if kind == "image":
+        pictures, labels = squares(60)
+        return tellwhy.fit(pictures, labels, grid=4, **options), pictures[:9]
+    frame, roles = (
+        (customers(120), {"target": "churn"}) if kind == "table" else (reviews(80), {"text": "text", "target": "mood"})
+    )
+    return tellwhy.fit(frame, **roles, **options), frame[:9]
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def case(request):
+    return request.param, *fit(*request.param)
+
+
+def assert_same(first, second):
+    assert first["prediction"] == second["prediction"]
+    assert first["probabilities"] == pytest.approx(second["probabilities"], abs=1e-5)
+    assert len(first["evidence"]) == len(second["evidence"])
+    for one, other in zip(first["evidence"], second["evidence"], strict=True):
+        assert one == {key: pytest.approx(value, abs=1e-4) for key, value in other.items()}
+
+
+def test_the_same_answer_alone_in_a_batch_and_in_any_order(case):
+    _, model, rows = case
+    together, backwards = model.explain(rows), model.explain(rows[::-1])
+    for row in (0, 4, 8):
+        assert_same(together[row], model.explain(rows[row : row + 1])[0])
+        assert_same(together[row], backwards[8 - row])
+
+
+def test_the_same_answer_after_save_and_load(case, tmp_path):
+    _, model, rows = case
+    model.save(tmp_path / "model.tellwhy")
+    assert list(tellwhy.load(tmp_path / "model.tellwhy").explain(rows)) == list(model.explain(rows))
+
+
+def test_rows_are_json_and_agree_with_predict(case):
+    (_, method), model, rows = case
+    records = json.loads(json.dumps(list(model.explain(rows)), allow_nan=False))
+    assert [record["row"] for record in records] == list(range(9))
+    assert [record["prediction"] for record in records] == model.predict(rows).tolist()
+    assert np.allclose(
+        [list(record["probabilities"].values()) for record in records], model.predict_proba(rows), atol=1e-6
+    )
+    if method not in ("senn", "attention"):
+        assert all(1 <= len(record["evidence"]) <= 2 for record in records)
+
+
+def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
+    _, model, rows = case
+    explainer = model.explainer
+    if explainer.claim != "subset":
+        assert explainer.claim in ("additive", "attention")
+        return
+    x = model.kit.encoder.encode(next(model._sources(rows))).read(np.arange(9))
+    with torch.no_grad():
+        evidence = explainer(x)
+        changed = explainer.units.replace_hidden(x, evidence.mask, x.roll(1, 0))
+        assert not torch.allclose(explainer.full(x), explainer.full(changed))
+        assert torch.allclose(explainer.read(changed, evidence.mask), evidence.output, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["table", "image", "text"])
+def test_the_same_seed_gives_the_same_file_and_leaves_the_callers_generator_alone(kind, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        before = torch.manual_seed(ord(name)).get_state()
+        fit(kind, "realx", seed=seed)[0].save(tmp_path / name)
+        assert torch.equal(torch.get_rng_state(), before)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()

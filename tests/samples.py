@@ -1,0 +1,60 @@
+"""Small made-up data sets with a known answer."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+
+def customers(rows=400, seed=0):
+    """``churn`` depends on ``spend`` and ``plan`` alone. There are blanks, a date and a rare category."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "spend": rng.normal(50, 20, rows).round(2),
+            "plan": rng.choice(["basic", "plus", "pro"], rows),
+            "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows)),
+            "region": rng.choice(["north", "south", None], rows),
+            "joined": (pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, rows), "D")).astype(str),
+        }
+    )
+    logit = (frame["spend"] - 50) / 7 + 2 * (frame["plan"] == "basic") - 0.7
+    frame["churn"] = np.where(rng.random(rows) < 1 / (1 + np.exp(-logit)), "yes", "no")
+    return frame
+
+
+def squares(rows=120, side=32, seed=0):
+    """Noisy uint8 pictures. Class 1 has a bright square in the upper left quarter, class 0 a dark one."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(rows) % 2
+    pictures = rng.integers(90, 160, (rows, side, side), dtype=np.uint8)
+    pictures[:, side // 4 : side // 2, side // 4 : side // 2] = np.where(labels, 240, 10)[:, None, None]
+    return pictures, labels
+
+
+def manifest(folder, rows=60, side=32):
+    pictures, labels = squares(rows, side)
+    for row, picture in enumerate(pictures):
+        Image.fromarray(picture).save(folder / f"{row}.png")
+    frame = pd.DataFrame({"image": [f"{row}.png" for row in range(rows)], "finding": np.where(labels, "yes", "no")})
+    frame["patient"] = np.arange(rows) // 2
+    frame["split"] = np.where(frame["patient"] % 3 == 0, "test", "train")
+    frame.to_csv(folder / "labels.csv", index=False)
+    return folder / "labels.csv"
+
+
+def reviews(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    filler = ["the", "film", "was", "a", "plot", "and", "très", "actor", "of", "scene"]
+    labels = np.arange(rows) % 2
+    texts = [
+        " ".join(rng.permutation([*rng.choice(filler, rng.integers(3, 12)), "superb" if label else "awful"]))
+        for label in labels
+    ]
+    return pd.DataFrame({"text": texts, "mood": np.where(labels, "positive", "negative")})
+
+
+def masks_of(explanations, units):
+    (part,) = explanations.targets.values()
+    masks = np.zeros((len(part), units), bool)
+    masks[part.owners, part.positions] = True
+    return masks

@@ -1,0 +1,135 @@
+"""Stopping and resuming, alone and as two processes."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from samples import customers, squares
+
+import tellwhy
+from tellwhy.training import loop
+
+FIT = ["fit", "data.csv", "--target", "churn", "--keep", "2", "--epochs", "12", "--out"]
+
+
+@pytest.mark.parametrize("stop_at", [5, 20, 44])
+def test_an_interrupted_fit_ends_with_the_same_weights(tmp_path, monkeypatch, said, stop_at):
+    """Convolutions, batch statistics and channels-last moments, stopped inside each stage."""
+    monkeypatch.setenv("TELLWHY_CHECKPOINT_SECONDS", "0")
+
+    def fit(name, **options):
+        tellwhy.fit(*squares(100), grid=4, keep=3, epochs=3, **options).save(tmp_path / name)
+        return (tmp_path / name).read_bytes()
+
+    steps, take_step = iter(range(1000)), loop._Stage._take_step
+
+    def interrupted(*arguments):
+        if next(steps) == stop_at:
+            raise KeyboardInterrupt
+        return take_step(*arguments)
+
+    monkeypatch.setattr(loop._Stage, "_take_step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit("resumed", checkpoints=tmp_path)
+    assert fit("resumed", checkpoints=tmp_path) == fit("unbroken")
+    assert any("resuming" in message for message in said)
+
+
+def test_a_checkpoint_from_other_data_or_settings_or_a_damaged_one_is_never_reused(tmp_path, said):
+    def reused(frame, **options):
+        said.clear()
+        tellwhy.fit(frame, target="churn", keep=2, epochs=1, checkpoints=tmp_path, **options)
+        return any("already done" in message for message in said)
+
+    frame = customers(100)
+    assert not reused(frame)
+    assert reused(frame)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-1] + b"?")
+    assert not reused(frame)
+    assert not reused(frame, seed=1)
+    assert not reused(frame, learning_rate=0.02)
+    assert not reused(frame.assign(churn=frame["churn"].where(frame["spend"] < 70, "no")))
+    assert not reused(frame.assign(age=frame["age"] + (frame["spend"] > 70)))
+
+
+class Processes:
+    """The real command, as one process or as the ranks that torchrun would start, on loopback."""
+
+    def __init__(self, folder, arguments, ranks):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        team = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        team |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+        self.processes = []
+        for rank in range(ranks):
+            settings = {"TELLWHY_CHECKPOINT_SECONDS": 0.05, "CUDA_VISIBLE_DEVICES": ""}
+            settings |= team | {"RANK": rank, "LOCAL_RANK": rank} if ranks > 1 else {}
+            environment = os.environ | {name: str(value) for name, value in settings.items()}
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            self.processes.append(subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes))
+
+    def kill(self):
+        for process in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                process.send_signal(signal.SIGKILL)
+            process.communicate()
+
+    def finish(self):
+        try:
+            printed = [process.communicate(timeout=200)[0] for process in self.processes]
+            assert not any(process.returncode for process in self.processes), printed
+            return printed
+        finally:
+            for process in self.processes:
+                process.kill()
+
+
+EVERY_RANK = """
+import hashlib, tellwhy
+model = tellwhy.fit("data.csv", target="churn", keep=2, epochs=12)
+model.save("unbroken")
+weights = b"".join(tensor.numpy().tobytes() for tensor in model.explainer.state_dict().values())
+tellwhy.audit("data.csv", model, epochs=1).save("audit")
+print(hashlib.sha256(weights).hexdigest())
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_killed_command_resumes_and_the_ranks_end_identical(tmp_path, ranks):
+    customers(500).to_csv(tmp_path / "data.csv", index=False)
+    printed = Processes(tmp_path, ["-c", EVERY_RANK], ranks).finish()
+    assert len({text.split()[-1] for text in printed}) == 1
+    assert [("Rows: " in text) for text in printed] == [True, False][:ranks], "one rank speaks"
+    assert json.loads((tmp_path / "audit/audit.json").read_text())["rows"] == 100
+
+    command = ["-m", "tellwhy", *FIT, "resumed"]
+    doomed, deadline = Processes(tmp_path, command, ranks), time.monotonic() + 120
+    while len(list(tmp_path.glob("resumed.checkpoints/*.checkpoint"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    doomed.kill()
+    assert not (tmp_path / "resumed").exists()
+    assert "already done" in Processes(tmp_path, command, ranks).finish()[0]
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
+    assert not (tmp_path / "resumed.checkpoints").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("method", ["stepwise", "realx", "l2x", "invase", "basex", "senn"])
+@pytest.mark.parametrize("kind", ["table", "image"])
+def test_a_model_fitted_on_a_gpu_audits_there_and_predicts_on_a_cpu(tmp_path, kind, method):
+    frame = customers(300)
+    data, y = (frame.drop(columns="churn"), frame["churn"]) if kind == "table" else squares(200)
+    model = tellwhy.fit(data, y, method=method, keep=2, epochs=3)
+    assert next(model.explainer.parameters()).is_cuda
+    assert tellwhy.audit(data, model, y=y, epochs=2)["rows"] == model.facts["test"]
+    model.save(tmp_path / "model")
+    on_cpu = tellwhy.load(tmp_path / "model", device="cpu").predict_proba(data, full=True)
+    assert on_cpu == pytest.approx(model.predict_proba(data, full=True), abs=0.02)
