@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+
 DATA = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
 WORK = Path(__file__).parent / "work"
 
@@ -20,6 +22,14 @@ def timed():
     yield clock
     clock.cpu, clock.wall = time.process_time() - cpu, time.perf_counter() - wall
     clock.peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def masks_of(explanations, units):
+    """[rows, units] booleans."""
+    (part,) = explanations.targets.values()
+    masks = np.zeros((len(part), units), bool)
+    masks[part.owners, part.positions] = True
+    return masks
 
 
 def show(name, **figures):

@@ -7,6 +7,7 @@ Where its selections are not enough, a free one takes its place.
 import copy
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,6 +50,9 @@ class Flipping(Objective):
         self.model, self.size, self.price, self.simple = model, size, price, simple
         # A network's penalty fades with the root of the rows. The wish for a simple selector does not.
         self.smoothing = _SMOOTHING * max(1.0, math.sqrt(rows / 9000)) if simple else 3.0
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.model.selector.parameter_groups()
 
     def forward(self, batch: Batch) -> Tensor:
         model = self.model

@@ -1,6 +1,7 @@
 """Training a stepwise policy against a frozen predictor."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,9 @@ class Policy(Objective):
         super().__init__()
         self.model = model
         self.ends = tuple(model.tuning["ends"])
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.model.policy.parameter_groups()
 
     def scores(self, prepared: Tensor, mask: Tensor) -> Tensor:
         return self.model.policy.read(prepared, mask)[..., 0].float()

@@ -20,6 +20,8 @@ from tellwhy.core.units import Units
 from tellwhy.methods.plan import Course
 
 Masks = Literal["full", "half", "mixed"]
+_PENALTY_UNDER_MASKS = 0.25
+"""Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
 
 
 @runtime_checkable
@@ -72,7 +74,8 @@ class Reading(Objective):
         loss = self.task.batch_loss(outputs[0], batch._replace(y=first))
         for output, y in zip(outputs[1:], others or [first] * len(outputs), strict=False):
             loss = loss + self.task.loss(output, y)
-        return weighted_mean(loss / len(outputs), batch) + (self.network.penalty() if self.training else 0.0)
+        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else _PENALTY_UNDER_MASKS)
+        return weighted_mean(loss / len(outputs), batch) + (penalty if self.training else 0.0)
 
     def validate(self, batch: Batch) -> Tensor:
         """Several masks for each row, since a single draw on a few hundred rows picks an epoch by luck."""

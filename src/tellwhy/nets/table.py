@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from tellwhy.core.rows import Rows
 _RAMPS = 40
 _LEARNT = 4
 _HIDDEN = 64
-_LOOSE = (0.5, 0.03, 0.1)
+_RAMP_PACE = 10
+_LOOSE = (0.5, 0.1, 0.1)
 _STRICT = (3.0, 0.2, 0.5)
 """The penalties on columns, ramps and categories, in standard errors of the target's mean."""
 
@@ -136,6 +138,12 @@ class TableNetwork(Network):
         self.noise.fill_(spread / math.sqrt(len(rows)))
         if isinstance(self.body, GatedLayers) and len(self.shape) == 1 and classes > 1 and not self.shape[0] % classes:
             self.body.last.bias.view(-1, classes).copy_((rows.y.mean(0) + 0.5 / len(rows)).log())
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """A sharp threshold needs one steep ramp, which would take too many steps at the common rate."""
+        slopes = self.embedding.slopes
+        others = [parameter for parameter in self.parameters() if parameter is not slopes]
+        return [{"params": [slopes], "pace": _RAMP_PACE, "weight_decay": 0.0}, {"params": others}]
 
     def prepare(self, x: Tensor) -> Tensor:
         return self.embedding(x)
