@@ -40,7 +40,10 @@ def at_home(home, monkeypatch):
 
 
 def test_help_does_not_import_torch():
-    script = "import sys; from tellwhy.app.cli import main; main(['--help']); main(['fit', '--help']); print('torch' in sys.modules)"
+    script = (
+        "import sys; from tellwhy.app.cli import main; main(['--help']); main(['fit', '--help']); "
+        "print('torch' in sys.modules)"
+    )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "--keep-mean" in printed
     assert printed.endswith("False\n")
@@ -85,7 +88,8 @@ def test_strict_is_a_gate(home):
 def test_compare_tunes_by_the_papers_rule_and_shares_work(home, said):
     assert (
         run(
-            "compare data.csv --target churn --ignore name --split split --methods l2x,realx --epochs 8 --penalties 50,0.1 --out c"
+            "compare data.csv --target churn --ignore name --split split --methods l2x,realx --epochs 8 "
+            "--penalties 50,0.1 --out c"
         )
         == 0
     )

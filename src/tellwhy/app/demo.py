@@ -16,7 +16,7 @@ _HONEST_PIXELS = 12
 
 
 def demo(out: PathLike = "tellwhy-demo") -> Audit:
-    """Write ``report.html``, ``audit.json``, ``evidence.png`` and both models into ``out``, from scikit-learn's 8×8 digits."""
+    """Write ``report.html``, ``audit.json``, ``evidence.png`` and both models, on scikit-learn's 8×8 digits."""
     from sklearn.datasets import load_digits
 
     from tellwhy.pages.picture import evidence_grid
@@ -35,21 +35,24 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
     for name, model in models.items():
         model.save(folder / f"{name}.tellwhy")
     held = np.flatnonzero(unpack_parts(cheat.facts["parts"]) == TEST)
-    shown = images[held[np.unique(labels[held], return_index=True)[1]]]
+    shown = held[np.unique(labels[held], return_index=True)[1]]
     stories = {name: _story(result["explanations"][name]) for name in models}
-    lines = {f"{name}: {stories[name]}": model.explain(shown).targets["target"] for name, model in models.items()}
-    evidence_grid(lines, folder / "evidence.png")
+    evidence_grid(
+        {name: model.explain(images[shown]).targets["target"] for name, model in models.items()},
+        folder / "evidence.png",
+        captions={name: "\n".join(story) for name, story in stories.items()},
+        titles=[str(digit) for digit in labels[shown]],
+    )
     for name, story in stories.items():
-        print(f"{name}: {story}.\n  {result['explanations'][name]['reasons']['mask_leak']}")
+        print(f"{name}: {' '.join(story)}\n  {result['explanations'][name]['reasons']['mask_leak']}")
     print(f"The picture is {folder / 'evidence.png'}, and the report is {folder / 'report.html'}.")
     return result
 
 
-def _story(entry: dict) -> str:
-    pixels, own, evaluated = (
-        f["value"] for f in (entry["kept_units"], entry["own"]["accuracy"], entry["evaluated"]["accuracy"])
-    )
-    return (
-        f"claims {own:.0%} from {pixels:.0f} pixel{'s' * (round(pixels) != 1)}; an independent reader gets {evaluated:.0%}; "
-        f"leak test: {entry['verdicts']['mask_leak']}"
-    )
+def _story(entry: dict) -> list[str]:
+    pixels = round(entry["kept_units"]["value"])
+    return [
+        f"Claims {entry['own']['accuracy']['value']:.0%} from {pixels} pixel{'s' * (pixels != 1)}.",
+        f"An independent reader gets {entry['evaluated']['accuracy']['value']:.0%}.",
+        f"Leak test: {entry['verdicts']['mask_leak']}.",
+    ]

@@ -16,8 +16,8 @@ def jaccard(first: Tensor, second: Tensor) -> np.ndarray:
 def with_regions(masks: Tensor, scores: Tensor | None, cover: Tensor, resampler: Resampler) -> dict[str, Figure]:
     """``cover`` is [n, U], each unit's share inside people's regions, and NaN in rows that nobody marked.
 
-    ``inside`` is the share of the evidence that lies in a region. ``hit_rate`` is how often the best-scored units lie at
-    least half inside; without scores, all the kept units count as tied for best.
+    ``inside`` is the share of the evidence that lies in a region. ``hit_rate`` is how often the best-scored units lie
+    at least half inside; without scores, all the kept units count as tied for best.
     """
     best = masks
     if scores is not None:

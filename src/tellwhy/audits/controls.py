@@ -33,7 +33,7 @@ class Controls:
         return self._fixed.of_size(max(1, round(float(sizes.mean()))))
 
     def fixed(self, sizes: Tensor) -> Tensor:
-        """The same units for every row, chosen on training rows. For text, the better of the first and the last words."""
+        """The same units for every row, chosen on training rows. For text, the first or the last words."""
         bench = self.bench
         if bench.units.count is not None:
             return torch.zeros_like(bench.present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
@@ -50,17 +50,18 @@ class Controls:
         return top(min((-1, 1), key=loss) * bench.present.cumsum(1), sizes, bench.present)
 
     def adaptive(self, sizes: Tensor) -> Tensor:
-        """Each unit is chosen from the values of those kept before it, so whatever the leak test reads here is error."""
+        """Each unit is chosen from the values kept before it, so whatever the leak test reads here is error."""
         if self.bench.units.count is None:
             return self._second_look(sizes)
         size = max(1, round(float(sizes.mean())))
         tree, leaves = self._tree
         spare = [*self._fixed.of_size(size), *self._fixed.ranking]
-        masks, paths = torch.zeros_like(self.bench.present), {0: ()}
+        masks = torch.zeros_like(self.bench.present)
+        paths: dict[int, tuple[int, ...]] = {0: ()}
         for node in range(tree.node_count):  # A parent always comes before its children.
             if tree.children_left[node] >= 0:
                 path = (*paths[node], int(tree.feature[node]))
-                paths |= {tree.children_left[node]: path, tree.children_right[node]: path}  # type: ignore[dict-item]
+                paths |= {tree.children_left[node]: path, tree.children_right[node]: path}
         for leaf in np.unique(leaves):
             units = list(dict.fromkeys([*paths[leaf], *spare]))[:size]
             masks[torch.from_numpy(np.flatnonzero(leaves == leaf))[:, None], torch.tensor(units)] = 1

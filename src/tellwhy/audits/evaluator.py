@@ -18,8 +18,9 @@ class Evaluator:
     """One network with two heads. The first predicts the label. The second predicts ``reference``, a full-input model's
     output, which is far less noisy and so serves the leak test.
 
-    That model is the one being explained where ``explained`` gives its (training, held-out) predictions, and otherwise the
-    evaluator's own first stage. ``focus`` is the share of units in the masks to be judged. ``paper`` trains as Algorithm 2.
+    That model is the one being explained where ``explained`` gives its (training, held-out) predictions, and otherwise
+    the evaluator's own first stage. ``focus`` is the share of units in the masks to be judged. ``paper`` trains as
+    Algorithm 2.
     """
 
     def __init__(

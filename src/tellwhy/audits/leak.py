@@ -81,7 +81,7 @@ class LeakTest:
 
 
 def _places(masks: Tensor, present: Tensor) -> Tensor:
-    """Masks over texts of any length, as features: the first and last words, each sixteenth of the text, and the size."""
+    """Features of masks over texts of any length: the first and last words, each sixteenth, and the size."""
     place, length = torch.arange(masks.shape[1]), present.sum(1, keepdim=True).clamp_min(1).long()
     slots = [place.expand_as(masks), length - 1 - place, place * _PLACES // length]
     counts = [
@@ -130,7 +130,8 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     if control.reference["value"] > pass_below:
         return found(
             "inconclusive",
-            f"A control that cannot leak reads {control.reference['value']:.3f} nats here, so the test cannot resolve a small leak.",
+            f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
+            "so the test cannot resolve a small leak.",
         )
     if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
         bound = max(leak.reference["high"], 0)

@@ -1,6 +1,7 @@
 """Probes: small models that try to improve on the evaluator's output by looking at the mask. All are cross-fitted.
 
-A probe is fitted on one ``View`` of the rows and then read on another, always on rows outside the fold that it learnt from.
+A probe is fitted on one ``View`` of the rows and then read on another, always on rows outside the fold that it learnt
+from.
 """
 
 from collections.abc import Callable
@@ -38,7 +39,8 @@ def _leaning(task: Task, output: Tensor) -> Tensor:
 def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: View, read_on: View) -> Tensor:
     """A ridge regression with the evaluator's logit z as offset, on [1, z~, c, c·z~/2]: c is the centred mask.
 
-    Every fold and penalty is solved in one L-BFGS run. The penalty with the best held-out loss on ``fitted_on`` is used.
+    Every fold and penalty is solved in one L-BFGS run. The penalty with the best held-out loss on ``fitted_on`` is
+    used.
     """
     varying = fitted_on.mask.std(0) > 0
     centre, middle = fitted_on.mask[:, varying].mean(0), _leaning(task, fitted_on.output).mean(0)

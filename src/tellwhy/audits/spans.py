@@ -37,7 +37,7 @@ def span_agreement(
     if not len(scored):
         return dict.fromkeys(FIGURES) | counts
     table = np.zeros((6, len(scored)))
-    for place, row in enumerate(scored):
+    for place, row in enumerate(scored.tolist()):
         size = len(word_spans[row])
         chosen, marked = np.asarray(masks[row, :size]) > 0, np.zeros(size, bool)
         for start, end in ranges[row]:

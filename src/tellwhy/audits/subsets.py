@@ -177,7 +177,7 @@ class SubsetAudit:
         return found
 
     def differences(self) -> list[dict[str, Any]]:
-        """For each pair examined: the first's evaluated scores minus the second's, and how much their evidence overlaps."""
+        """For each pair examined: the first's evaluated scores minus the second's, and their evidence's overlap."""
         return [
             {"first": a, "second": b, "evaluated": difference(da, db), "overlap": self.resampler.mean(jaccard(ma, mb))}
             for (a, (ma, da)), (b, (mb, db)) in combinations(self._examined.items(), 2)

@@ -40,7 +40,10 @@ class Gain:
         if (groups := self.bench.resampler.groups) < LEAST_GROUPS:
             return f"The held-out rows form {groups} groups, and a verdict needs {LEAST_GROUPS}."
         if not self.bench.task.regression and (others := rows - float(self.y.sum(0).max())) < LEAST_OF_A_CLASS:
-            return f"Only {others:.0f} held-out rows lie outside the commonest class, and a verdict needs {LEAST_OF_A_CLASS}."
+            return (
+                f"Only {others:.0f} held-out rows lie outside the commonest class, "
+                f"and a verdict needs {LEAST_OF_A_CLASS}."
+            )
         if self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean():
             return "Even the whole input gains nothing clear over the base rate, so there is nothing to explain."
         return None
@@ -57,7 +60,7 @@ def judge(gain: Gain, evaluated: Tensor) -> Findings:
             verdict
         ]
         reason = (
-            f"The evidence keeps {retained['value']:.0%} ({retained['low']:.0%} to {retained['high']:.0%}) of what the whole "
-            f"input tells, {relation} the {SHARE_NEEDED:.0%} asked for."
+            f"The evidence keeps {retained['value']:.0%} ({retained['low']:.0%} to {retained['high']:.0%}) of "
+            f"what the whole input tells, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
     return Findings({"retained": retained}, {"sufficiency": verdict}, {"sufficiency": reason})

@@ -22,7 +22,7 @@ class Evidence(NamedTuple):
     score: Tensor
     """[B, U] higher for units that matter more. Evidence is listed in this order, and cut by it."""
     details: dict[str, Tensor]
-    """More [B, U] facts to list with each unit, such as ``step``, ``weight`` or ``effect`` (on ``Task.signed``'s scale)."""
+    """More [B, U] facts about each unit, such as ``step``, ``weight`` or ``effect`` (on ``Task.signed``'s scale)."""
     base: Tensor | None = None
     """[B] what the effects add to, where there are effects."""
 

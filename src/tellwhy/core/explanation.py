@@ -16,7 +16,7 @@ from tellwhy.core.rows import Inputs
 class Explanation:
     claim: Claim
     columns: Mapping[str, np.ndarray]
-    """One entry for each row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
+    """By row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
     offsets: np.ndarray
     """[N + 1] row i's evidence is entries ``offsets[i]`` to ``offsets[i + 1]``."""
     positions: np.ndarray

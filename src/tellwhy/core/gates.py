@@ -77,8 +77,8 @@ def anchor(logits: Tensor, present: Tensor, size: Tensor) -> Tensor:
 
     Each unit counts as much as its entry in ``present``.
 
-    This holds a budget with no multiplier to tune, and rules out collapse. The shift is found by bisection. Its gradient
-    is exact, from the implicit function theorem: a mean of the logits' changes, weighted by p(1 − p).
+    This holds a budget with no multiplier to tune, and rules out collapse. The shift is found by bisection. Its
+    gradient is exact, from the implicit function theorem: a mean of the logits' changes, weighted by p(1 − p).
     """
     with torch.no_grad():
         size = torch.minimum(size, present.sum(-1) * 0.999)[:, None]

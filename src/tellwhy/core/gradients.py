@@ -1,7 +1,7 @@
 """Gradient estimators: plain functions of a gate and a cost.
 
-Each returns a [B] surrogate whose value is a sampled cost, and whose gradient estimates that of the expected cost. ``cost``
-takes [M, B, U] masks and returns [M, B], so that several masks share one pass. Parameters inside the cost get
+Each returns a [B] surrogate whose value is a sampled cost, and whose gradient estimates that of the expected cost.
+``cost`` takes [M, B, U] masks and returns [M, B], so that several masks share one pass. Parameters inside the cost get
 the ordinary gradient at the sampled masks.
 """
 
@@ -43,7 +43,8 @@ def straight_through(gate: Gate, heads: Tensor, present: Tensor, cost: Cost) -> 
 
 
 def relaxed(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, progress: float = 0.0) -> tuple[Tensor, Tensor]:
-    """Biased: the cost itself sees a relaxed Bernoulli mask. A convolution's gradient is more telling there than at 0 or 1.
+    """Biased: the cost itself sees a relaxed Bernoulli mask. A convolution's gradient is more telling there than at 0
+    or 1.
 
     Only for a frozen predictor, since one that learns would read the fractions as a code.
     """

@@ -76,7 +76,7 @@ class Batch(NamedTuple):
     """[B, K] class probabilities (one-hot for a label), or [B, 1] standardised values."""
     weight: Tensor
     """[B], with a mean of about one."""
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]  # It shadows tuple.index, which a batch has no use for.
     """[B] positions in the ``Rows`` that the batch came from."""
 
 

@@ -1,7 +1,7 @@
 """Units: what can be pointed at. They are all that a method knows of the kind of data.
 
-A mask is [B, U], one for kept and zero for hidden. Networks take ``(x, mask)``, and must hide before anything mixes units:
-with the mask fixed, changing a hidden value changes no output. A fraction in a mask is for gradients alone.
+A mask is [B, U], one for kept and zero for hidden. Networks take ``(x, mask)``, and must hide before anything mixes
+units: with the mask fixed, changing a hidden value changes no output. A fraction in a mask is for gradients alone.
 """
 
 from __future__ import annotations
@@ -47,7 +47,8 @@ class Units(ABC):
         """Masks of every size and shape, drawn without a look at the row's values or label.
 
         A fifth keep everything. The others keep a share drawn for each row: uniform for some, and for most log-uniform,
-        or near ``focus`` where the size to be judged is known. Most lean, more or less, to the units of high ``interest``.
+        or near ``focus`` where the size to be judged is known. Most lean, more or less, to the units of high
+        ``interest``.
         """
         rows, size = present.shape[0], present.sum(1)
         kind, draw = torch.rand(2, rows, device=present.device)

@@ -36,8 +36,8 @@ class Memory:
     def knows_rows(self, fingerprints: np.ndarray, likeliest: np.ndarray | None = None) -> np.ndarray:
         """[N] whether each row was learnt from.
 
-        Where different rows are often alike by chance, give ``likeliest``: the rows in the order in which they should be
-        presumed learnt. Each remembered row then accounts for one row only.
+        Where different rows are often alike by chance, give ``likeliest``: the rows in the order in which they should
+        be presumed learnt. Each remembered row then accounts for one row only.
         """
         digests = _digests(self.salt, fingerprints.tolist())
         times = np.searchsorted(self.rows, digests, "right") - np.searchsorted(self.rows, digests)

@@ -25,7 +25,7 @@ def read_split(source: Source, column: str) -> np.ndarray:
 
 
 def number_groups(names: np.ndarray | None, copies: np.ndarray) -> np.ndarray:
-    """[N] group numbers. Rows are one group if they share a name or a number in ``copies``; a blank name joins nothing."""
+    """[N] group numbers. Rows that share a name, or a number in ``copies``, are one group. Blanks join nothing."""
     same = pd.factorize(copies)[0]
     if names is None:
         return same

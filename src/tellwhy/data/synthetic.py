@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _USES = {"A": [0, 1], "B": [2, 3, 4, 5], "C": [6, 7, 8, 9]}
-_RULES = {1: "AA", 2: "BB", 3: "CC", 4: "AB", 5: "AC", 6: "BC"}
+_RULES = {1: ("A", "A"), 2: ("B", "B"), 3: ("C", "C"), 4: ("A", "B"), 5: ("A", "C"), 6: ("B", "C")}
 CONTROL = 10
 """In Syn4, 5 and 6 this column's sign chooses between two rules."""
 

@@ -45,8 +45,8 @@ def read_word_scores(
 
     ``given`` is a .jsonl file as ``explain`` writes it, a list of such records, a list of arrays with one number for
     each unit, or a ``shap.Explanation`` of texts. It has every row of ``inputs``, or the rows ``held``, or the rows of
-    one of ``covers``: larger sets that hold ``held``, such as the test split before some rows were left out.
-    ``target`` picks from records that nest several.
+    one of ``covers``: larger sets that hold ``held``, such as the test split before some rows were left out,
+    where -1 marks a row to pass over. ``target`` picks from records that nest several.
 
     A span's score is shared among the units that it overlaps, by characters. So the pieces of a word add up, and a
     row's total is kept. A unit that no span touches scores zero.
@@ -87,7 +87,7 @@ class _Reader:
                 f"There are {len(self.rows):,} rows in {self.name}. Give one for each of the data's "
                 f"{len(self.inputs):,} rows, or for each of its {len(choices[-1]):,} held-out rows, in order."
             )
-        values = {int(row): self._row(place, int(row)) for place, row in enumerate(covered)}
+        values = {int(row): self._row(place, int(row)) for place, row in enumerate(covered) if row >= 0}
         if self.outside:
             notice(
                 f"{self.outside:,} pieces in {self.name} touch no word, such as spaces and end marks. They are unused."
@@ -160,7 +160,7 @@ class _Reader:
         """Tokens and values. Of one column for each class, take the class that the explained model itself predicts."""
         if not self.scored:
             raise InputError("A shap.Explanation holds scores. Give it as scores, not as masks.")
-        data = given.data if _is_list(given.data) else [None]
+        data: Any = given.data if _is_list(given.data) else [None]
         if not all(_is_list(tokens) and all(isinstance(token, str) for token in tokens) for tokens in data):
             raise InputError("The shap.Explanation is not of a list of texts. Make it with a shap.maskers.Text masker.")
         rows, by_class = [], False

@@ -33,7 +33,7 @@ class Policy(Objective):
 
 
 class EndToEnd(Policy):
-    """Reveal in rounds. The policy sees hard masks, as it will in use; the predictor sees their relaxation, for a gradient."""
+    """Reveal in rounds. The policy sees hard masks, as in use; the predictor their relaxation, for a gradient."""
 
     def forward(self, batch: Batch) -> Tensor:
         model = self.model

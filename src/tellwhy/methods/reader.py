@@ -1,4 +1,4 @@
-"""A predictor that learns on random masks alone: REAL-X's predictor, and with weights of its own, the evaluator (EVAL-X).
+"""A predictor that learns on random masks alone: REAL-X's, and with weights of its own, the evaluator (EVAL-X).
 
 No mask that it learns from depends on the row, so a mask's pattern tells it nothing. At its optimum it gives the true
 distribution of the target given the kept values (Jethani et al., equation 3 and appendix F).
@@ -46,7 +46,8 @@ class Reading(Objective):
     def leaning(self, course: Course) -> "Reading":
         """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
 
-        Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that count.
+        Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that
+        count.
         """
         if course.plan.focus is not None and self.masks == "mixed":
 

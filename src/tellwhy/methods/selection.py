@@ -61,7 +61,8 @@ def under_ceiling(scores: Tensor, present: Tensor, keep: Amount | None) -> Tenso
 class Selection(Explainer):
     """A selector that sees the whole input, and a predictor that sees only what it keeps.
 
-    ``tuning`` may hold ``keep`` (a ceiling), ``threshold`` (on the gate's scores) and ``least`` (units that every row keeps).
+    ``tuning`` may hold ``keep`` (a ceiling), ``threshold`` (on the gate's scores) and ``least`` (units that every row
+    keeps).
     """
 
     def __init__(self, units: Units, task: Task, predictor: Network, selector: Network, gate: Gate) -> None:

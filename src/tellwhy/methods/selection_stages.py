@@ -42,7 +42,7 @@ def fit_selection(model: Selection, preset: Preset, budget: Budget, course: Cour
         train_reader(model.predictor, model.units, model.task, course)
         aimed = aimed_at_whole(model.predictor, model.units, model.task, course)
         if isinstance(model.selector, Placed):
-            focus = budget.amount and budget.amount.ceiling(model.units.count or 1)
+            focus = None if budget.amount is None else budget.amount.ceiling(model.units.count or 1)
             FixedMasks(model.predictor, model.units, model.task, aimed, focus).start(model.selector)
     elif preset.predictor == "joint" and course.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, course)
@@ -110,7 +110,8 @@ def _scores(model: Selection, rows: Rows, course: Course) -> tuple[Tensor, Tenso
 def _meet_mean(model: Selection, budget: Budget, course: Course) -> None:
     """Set the threshold at which validation rows keep the asked-for average.
 
-    A gate that feeds its decisions back scores differently at each threshold, so this repeats until the threshold settles.
+    A gate that feeds its decisions back scores differently at each threshold, so this repeats until the threshold
+    settles.
     """
     assert budget.mean is not None
     rows = course.val.sample(5000) if len(course.val) >= 100 else course.train.sample(5000)

@@ -15,10 +15,10 @@ ORDERS = 32
 
 @cache
 def _design(kept: int) -> tuple[Tensor, Tensor]:
-    """[S, kept] subsets, and the [S, kept] weights that turn their values into Shapley values. The first subset is empty.
+    """[S, kept] subsets, and the [S, kept] weights that turn their values into Shapley values. The first is empty.
 
-    Up to ``EXACT_UP_TO`` units, every subset. Beyond, the prefixes of fixed random orders and their reverses, which is an
-    estimate, but still sums exactly to the prediction.
+    Up to ``EXACT_UP_TO`` units, every subset. Beyond, the prefixes of fixed random orders and their reverses, which is
+    an estimate, but still sums exactly to the prediction.
     """
     if kept <= EXACT_UP_TO:
         subsets = (torch.arange(2**kept)[:, None] >> torch.arange(kept)) & 1

@@ -1,7 +1,7 @@
 """Evidence that cannot leak (after Oosterhuis, Lyu and Anand 2024).
 
-Everything starts hidden. A policy that sees only what has been revealed chooses what to reveal next, and nothing is hidden
-again. The mask, and so the prediction, is then a function of the revealed values alone, whatever the weights.
+Everything starts hidden. A policy that sees only what has been revealed chooses what to reveal next, and nothing is
+hidden again. The mask, and so the prediction, is then a function of the revealed values alone, whatever the weights.
 """
 
 from collections.abc import Iterator

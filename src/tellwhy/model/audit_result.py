@@ -62,4 +62,5 @@ class Audit(Mapping[str, Any]):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(self._draw())}" style="width:100%;height:48rem;border:0"></iframe>'
+        page, style = html.escape(self._draw()), "width:100%;height:48rem;border:0"
+        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'

@@ -53,7 +53,7 @@ def audit(
         model: A tellwhy model or its path; or several, as a list or a dict by name.
         y: The labels, where ``data`` is an array.
         masks: Anyone's masks, or a dict of them by name: files, arrays or DataFrames.
-        scores: Anyone's scores, likewise; also ``shap.Explanation`` objects and Captum tensors. They are cut to ``keep``.
+        scores: Anyone's scores, likewise; also ``shap.Explanation`` objects and Captum tensors. Cut to ``keep``.
         attention: Anyone's attention model, likewise.
         teacher: The model that was explained, or its predictions, for fidelity.
         checkpoints: A folder in which training keeps its state, so that the same call resumes.
@@ -78,7 +78,7 @@ def run_audit(
     additions: dict[str, Any] | None = None,
     whole: Explainer | None = None,
 ) -> Audit:
-    """``additions`` go into audit.json beside the findings. ``whole`` is a model trained on all features, to score too."""
+    """``additions`` go into audit.json beside the findings. ``whole``, trained on all features, is scored too."""
     options = {name: value for name, value in options.items() if value is not None}
     if is_path(teacher):
         options["teacher"], teacher = teacher, None
@@ -179,8 +179,8 @@ def _explained(
     if answers is None:
         if not main.data.labels:
             raise InputError(
-                "There is nothing to score against. Give the labels with --target, or the explained model's predictions "
-                "with --probabilities (from Python, teacher=)."
+                "There is nothing to score against. Give the labels with --target, "
+                "or the explained model's predictions with --probabilities (from Python, teacher=)."
             )
         return found, None
     if not found.targets:

@@ -1,4 +1,4 @@
-"""``compare``: fit several methods to one budget, or tune each by the paper's rule, and judge all with one evaluator."""
+"""``compare``: fit several methods to one budget, or tune each by the paper's rule, and judge with one evaluator."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from tellwhy.core.errors import InputError, TrainingError
 from tellwhy.core.files import PathLike
@@ -48,7 +50,7 @@ class Comparison(Audit):
 def compare(
     data: Any, y: Any = None, *, teacher: Any = None, checkpoints: PathLike | None = None, **options: Any
 ) -> Comparison:
-    """Fit ``methods`` and audit them together. The arguments are those of ``fit``, and the flags of ``tellwhy compare``."""
+    """Fit ``methods`` and audit them together. It takes ``fit``'s arguments and ``tellwhy compare``'s flags."""
     own = {name: options.pop(name) for name in list(options) if name in CompareOptions.model_fields}
     chosen = CompareOptions.of({name: value for name, value in own.items() if value is not None})
     if unknown := [name for name in chosen.methods if name not in METHODS or name == "osnmt"] or not chosen.methods:
@@ -120,6 +122,9 @@ class _Tuner:
         else:
             yield settings.model_copy(update={"tolerance": settings.tolerance or _PAPER_TOLERANCE})
 
+    def _on_validation_rows(self, model: Model) -> Tensor:
+        return self.course.over(self.course.val, lambda batch: model.explainer(batch.x).output)
+
     def fit(self, method: str) -> Model | None:
         """The first candidate that meets the rule; failing that, the most accurate."""
         candidates, fitted = list(self._candidates(method)), []
@@ -133,9 +138,7 @@ class _Tuner:
                 trials[-1]["error"] = str(error)
                 notice(str(error))
                 continue
-            output = self.course.over(
-                self.course.val, lambda batch, explainer=model.explainer: explainer(batch.x).output
-            )  # type: ignore[misc]
+            output = self._on_validation_rows(model)
             trials[-1] |= {"kept": model.heads[0].validation["kept"], "accuracy": self.rule.accuracy(output)}
             fitted.append((model, trials[-1]))
             if self.rule.accepts(output):
@@ -148,7 +151,8 @@ class _Tuner:
                 return None
             if len(candidates) > 1:
                 warn(
-                    f"No setting of {method} came within the tolerance of the full-input model, so the most accurate is used."
+                    f"No setting of {method} came within the tolerance of the full-input model, "
+                    "so the most accurate is used."
                 )
         model, trial = max(fitted, key=lambda pair: pair[1]["accuracy"])
         trial["chosen"] = True

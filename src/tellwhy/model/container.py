@@ -50,7 +50,8 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check its permissions.") from None
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
         raise InputError(
-            f"{path} is not a whole tellwhy model: it is truncated, damaged, or another kind of file. Copy it again, or refit."
+            f"{path} is not a whole tellwhy model: it is truncated, damaged, or another kind of file. "
+            "Copy it again, or refit."
         ) from None
     if newer:
         raise InputError(

@@ -194,7 +194,7 @@ def _as_the_teacher_expects(teacher: Any, given: Any, data: Dataset, encoder: An
     for start in range(0, len(data), step):
         positions = np.arange(start, min(start + step, len(data)))
         if encoder.kind == "text":
-            yield [inputs.original(i) for i in positions]
+            yield [inputs.original(i) for i in positions.tolist()]
         elif table is not None:
             yield teachers.in_its_form(teacher, getattr(table, "iloc", table)[positions])
         elif isinstance(given, np.ndarray | torch.Tensor):

@@ -67,7 +67,7 @@ class Examination:
     def run(
         self, models: dict[str, Model], outside: dict[str, dict[str, Any]]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The target's part of audit.json, and the exhibits for its report. The user's files are read before any training."""
+        """The target's part of audit.json, and its report's exhibits. Users' files are read before any training."""
         bench, keep = self.bench, None if self.options.keep is None else Amount.parse(self.options.keep)
         check_fits(keep, "--keep", self.kit)
         order = self.explained_order
@@ -77,9 +77,7 @@ class Examination:
         others = self._outside(reader, outside, list(models.values()), keep)
         subjects = {name: self._model(model, keep) for name, model in models.items()} | others
         highlights = [subject.highlight for subject in subjects.values() if subject.highlight is not None]
-        content, evaluated = {"full": None}, {}
-        if highlights:
-            content, evaluated = self._evaluate(subjects, highlights, context)
+        content, evaluated = self._evaluate(subjects, highlights, context) if highlights else ({"full": None}, {})
         shown = self._examples()
         exhibits = {
             "rows": self.found.holder.data.numbers[bench.held.index[shown]].tolist(),
@@ -199,8 +197,8 @@ class Examination:
         )
         if ours and theirs and ours["value"] < theirs["value"] - _TRAILING:
             self.notes.append(
-                f"From the whole input, tellwhy's reader scores {ours['value']:.3f} ({scorer.headline}) and the explained model "
-                f"{theirs['value']:.3f}. The evidence may miss what only that model sees."
+                f"From the whole input, tellwhy's reader scores {ours['value']:.3f} ({scorer.headline}) and the "
+                f"explained model {theirs['value']:.3f}. The evidence may miss what only that model sees."
             )
             warn(self.notes[-1])
 

@@ -149,7 +149,7 @@ def _csv_header(piece: Explanations) -> list[str]:
 
 
 def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, value in record.items():
         if key.endswith("probabilities") and value is not None:
             cells |= {f"{key.removesuffix('ies')}y_{label}": p for label, p in value.items()}

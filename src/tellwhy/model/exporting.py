@@ -65,8 +65,8 @@ def _declare_shapes(graph: Any, examples: dict[str, np.ndarray]) -> None:
 def _check(content: bytes, rows: np.ndarray, expected: dict[str, np.ndarray], model: Model) -> None:
     """Refuse a file that onnxruntime answers differently, on one row or on many.
 
-    The two libraries round differently, so two scores that are all but equal may swap places. One row may differ in that
-    way, by its choices; a fault in the graph shows in many, or in the numbers alone.
+    The two libraries round differently, so two scores that are all but equal may swap places. One row may differ in
+    that way, by its choices; a fault in the graph shows in many, or in the numbers alone.
     """
     import onnxruntime
 

@@ -268,7 +268,10 @@ def _validate(explainer: Explainer, target: Target, course: Course, explaining: 
     measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
     message = f"Validation {measure} for {target.name!r}: {found['score']:.3f}"
     if explainer.claim == "subset":
-        message += f" from {found['kept_units']:.3g} {explainer.units.plural} a row, {found['score_full']:.3f} from the whole input"
+        message += (
+            f" from {found['kept_units']:.3g} {explainer.units.plural} a row, "
+            f"{found['score_full']:.3f} from the whole input"
+        )
     notice(message + ".")
     base = rule.loss(task.base(course.train).expand_as(output))
     if rule.loss(rule.whole) > 0.995 * base:

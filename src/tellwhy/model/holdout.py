@@ -1,4 +1,4 @@
-"""Which rows an audit or a study may show, and which it may train on: never a row that one of its models learnt from."""
+"""Which rows an audit or a study may show, and which it may train on: never one that its models learnt from."""
 
 from __future__ import annotations
 
@@ -105,8 +105,8 @@ def hold_out(
     held &= ~_overlapping(main, marked != splits.TEST, holder, encoder)
     if not held.any():
         raise InputError(
-            f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, or shares a group with one "
-            "that was. Give new rows with --test, or fit every model with the same --split."
+            f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, "
+            "or shares a group with one that was. Give new rows with --test, or fit every model with the same --split."
         )
     if is_marked and (left_out := int((offered & ~held).sum())):
         notes.append(
@@ -118,7 +118,7 @@ def hold_out(
 
 
 def with_training_rows(found: Holdout, settings: Settings) -> Holdout:
-    """The same, with rows for the evaluator to train and validate on. If need be, half of the held-out rows become those."""
+    """The same, with rows for the evaluator to train and validate on: if need be, half of the held-out rows."""
     main, parts, held, notes = found.main, found.parts.copy(), found.held.copy(), list(found.notes)
     strata = splits.strata_of(main.data.labels[0]) if main.data.labels else np.zeros(len(parts), int)
     groups = main.data.groups(copies_of(main.inputs(found.encoder), found.encoder.kind))
@@ -127,7 +127,8 @@ def with_training_rows(found: Holdout, settings: Settings) -> Holdout:
         lent = splits.draw(np.flatnonzero(held), 0.5, strata, groups, settings.seed)
         parts[lent], held[lent] = splits.TRAIN, False
         notes.append(
-            f"The data holds almost no training rows, so {len(lent):,} of its held-out rows train the evaluator and are not "
+            "The data holds almost no training rows, "
+            f"so {len(lent):,} of its held-out rows train the evaluator and are not "
             "scored. To score them all, give the training data as DATA and these rows as --test."
         )
         warn(notes[-1])
@@ -139,7 +140,8 @@ def with_training_rows(found: Holdout, settings: Settings) -> Holdout:
             f"{main.data.source.name} has too few rows to train the evaluator. Give the training data too."
         )
     notice(
-        f"The audit scores {held.sum():,} held-out rows. Its evaluator learns from {(parts != splits.TEST).sum():,} others."
+        f"The audit scores {held.sum():,} held-out rows. "
+        f"Its evaluator learns from {(parts != splits.TEST).sum():,} others."
     )
     return Holdout(found.encoder, found.targets, main, parts, found.holder, held, found.offered, notes)
 
@@ -167,7 +169,7 @@ def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_mark
     if copies_of(main.inputs(encoder), encoder.kind) is not None:
         known = model.memory.knows_rows(prints)
     else:
-        # Equal rows need not be copies here. The remembered rows are accounted for first by those not offered as held out.
+        # Equal rows need not be copies here. Rows not offered as held out account for the remembered ones first.
         before = prints[:0] if holder is main else main.inputs(encoder).fingerprints()
         order = np.argsort(np.concatenate([np.zeros(len(before), bool), offered]), kind="stable")
         known = model.memory.knows_rows(np.concatenate([before, prints]), order)
@@ -176,7 +178,8 @@ def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_mark
     names = holder.data.group_names
     if names is None and len(model.memory.groups):
         warn(
-            f"The data has no column {model.settings.group!r}, so rows of the model's training groups cannot be left out."
+            f"The data has no column {model.settings.group!r}, "
+            "so rows of the model's training groups cannot be left out."
         )
     return known if names is None else known | model.memory.knows_groups(names)
 
@@ -193,7 +196,7 @@ def _overlapping(main: Part, trainable: np.ndarray, holder: Part, encoder: Any) 
 
 
 def _offered_numbers(source: Source, holder: Part, offered: np.ndarray, settings: Settings | None) -> np.ndarray:
-    """A user's file of held-out explanations also covers the rows that we could not use, such as those with no label."""
+    """A user's file of held-out explanations also covers rows that we could not use, such as unlabelled ones."""
     if settings is None:
         return np.arange(len(source))
     if settings.split and len(numbers := np.flatnonzero(splits.read_split(source, settings.split) == splits.TEST)):

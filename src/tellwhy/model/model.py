@@ -172,7 +172,8 @@ class Model:
         names = self.kit.encoder.names
         if source.frame.shape[1] != len(names) and not all(map(source.has, names)):
             raise InputError(
-                f"The array has {source.frame.shape[1]} columns, and the model takes {len(names)}. Pass those, in order."
+                f"The array has {source.frame.shape[1]} columns, and the model takes {len(names)}. Pass those, "
+                "in order."
             )
         return not all(map(source.has, names))
 
@@ -188,7 +189,7 @@ class Model:
         faults = {}
         if options.skip_unreadable and self.kit.encoder.kind == "image" and source.pixels is None:
             faults = skip_unreadable(source, self.kit.encoder.column or "image")
-        skipped = [
+        skipped: list[dict[str, Any]] = [
             {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
             | {"prediction": None, "error": reason, "evidence": []}
             for row, reason in sorted(faults.items())

@@ -20,7 +20,8 @@ def convert(module: nn.Module, example: Tensor, outputs: list[str], *, traceable
     """A ``ModelProto`` with the input ``x``.
 
     PyTorch's older converter, the tracer, is many times faster, but follows one side of a branch without a word. So it
-    is tried only for code known to have none (``traceable``); ``torch.export`` takes the rest, and whatever it fails on.
+    is tried only for code known to have none (``traceable``); ``torch.export`` takes the rest, and whatever it fails
+    on.
     """
     import onnx
 
@@ -59,7 +60,8 @@ class _Portable(nn.Module):
 class _Respelt(TorchFunctionMode):
     """Swaps calls that the converters lack for their equals.
 
-    ONNX specifies that TopK leaves equal values in their order, so there it is a stable sort, and ties fall as they do here.
+    ONNX specifies that TopK leaves equal values in their order, so there it is a stable sort, and ties fall as they do
+    here.
     """
 
     def __torch_function__(

@@ -148,17 +148,18 @@ def with_column(source: Source, name: str, values: Any) -> Source:
         values = np.asarray(values)[:, 0]
     if np.ndim(values) != 1 or len(values) != len(source):
         raise InputError(
-            f"{name} has shape {list(np.shape(values))}, and {source.name} has {len(source):,} rows. Give one value for each."
+            f"{name} has shape {list(np.shape(values))}, and {source.name} has {len(source):,} rows. "
+            "Give one value for each."
         )
     column = values.reset_index(drop=True) if isinstance(values, pd.Series) else pd.Series(values)
     return replace(source, frame=source.frame.assign(**{name: column}))
 
 
 def take_arrays(options: dict[str, Any]) -> dict[str, Any]:
-    """From Python, an option that names a column may be the values themselves. Swap them for a name, and return them."""
+    """From Python, an option that names a column may be its values. Swap them for a name, and return them."""
     arrays = {}
     for option in _COLUMN_OPTIONS:
-        if np.ndim(options.get(option)) > 0:
+        if np.ndim(options.get(option, "")) > 0:
             arrays[f"({option})"], options[option] = options[option], f"({option})"
     return arrays
 

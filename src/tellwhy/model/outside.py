@@ -1,4 +1,4 @@
-"""Other people's masks and scores, as one number for each of our units in each held-out row. What does not fit is an error."""
+"""Other people's masks and scores, as a number for each unit of each held-out row. What does not fit is an error."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -36,8 +36,8 @@ class Outside:
         values = self._read(label, given, masks=True)
         if len(wrong := np.argwhere(np.abs(values - values.round()) > 1e-6)):
             raise InputError(
-                f"{label} covers only part of patch {wrong[0, 1]} in held-out row {wrong[0, 0]}. Masks are used as given, so "
-                "choose a --grid or --patch that they fit, or pass them as --scores."
+                f"{label} covers only part of patch {wrong[0, 1]} in held-out row {wrong[0, 0]}. "
+                "Masks are used as given, so choose a --grid or --patch that they fit, or pass them as --scores."
             )
         if not values.any():
             raise InputError(f"{label} keeps nothing in any held-out row. Mark kept units with 1.")
@@ -76,7 +76,8 @@ class Outside:
         values, names, own_class = self._array(label, given)
         if values.ndim < 2 or values.dtype.kind not in "buif":
             raise InputError(
-                f"{label} has the wrong shape or type: {values.dtype.name} {list(values.shape)}. Give numbers, a line for each row."
+                f"{label} has the wrong shape or type: {values.dtype.name} {list(values.shape)}. Give numbers, "
+                "a line for each row."
             )
         rows = self.rows(label, len(values))
         values = np.asarray(values[rows], np.float64)
@@ -90,7 +91,7 @@ class Outside:
         return np.minimum(pooled, 1) if masks else pooled
 
     def _array(self, label: str, given: Any) -> tuple[np.ndarray, list[str] | None, np.ndarray | None]:
-        """The values, their column names if they have any, and the class that a ``shap.Explanation`` itself predicts."""
+        """The values, their column names if they have any, and the class that a ``shap.Explanation`` predicts."""
         if is_path(given) and Path(given).suffix.lower() == ".npy":
             return load_numpy(Path(given)), None, None
         if is_path(given) and self.holdout.encoder.kind == "image":
@@ -120,7 +121,8 @@ class Outside:
             ours = keys(self.holdout.holder.data.source, self.id_column)[self.held]
             if len(wrong := np.flatnonzero(theirs != ours)):
                 raise InputError(
-                    f"{label} has {theirs[wrong[0]]!r} where the data has {ours[wrong[0]]!r}. Put its rows in the data's order."
+                    f"{label} has {theirs[wrong[0]]!r} where the data has {ours[wrong[0]]!r}. "
+                    "Put its rows in the data's order."
                 )
         names = [name for name in source.frame.columns if name in features or name not in (self.id_column, "row")]
         self._owners(label, names)
@@ -140,8 +142,8 @@ class Outside:
         owners = [mapping.get(name, name) for name in names]
         if unknown := [name for name, owner in zip(names, owners, strict=True) if owner not in features]:
             raise InputError(
-                f"{label} has the column {unknown[0]!r}, which is no feature of the data. Remove it, or if it is a one-hot "
-                "code, say whose with --column-map."
+                f"{label} has the column {unknown[0]!r}, which is no feature of the data. Remove it, "
+                "or if it is a one-hot code, say whose with --column-map."
             )
         if absent := [name for name in features if name not in owners]:
             raise InputError(
@@ -154,8 +156,9 @@ class Outside:
         features = self.holdout.encoder.names
         if values.ndim != 2 or values.shape[1] != len(names or features):
             raise InputError(
-                f"{label} has the wrong shape: {list(values.shape[1:])} for each row, and the data has {len(features)} feature "
-                f"columns. Give one number for each, in the order {', '.join(features[:4])}{', ...' * (len(features) > 4)}; "
+                f"{label} has the wrong shape: {list(values.shape[1:])} for each row, "
+                f"and the data has {len(features)} feature columns. Give one number for each, "
+                f"in the order {', '.join(features[:4])}{', ...' * (len(features) > 4)}; "
                 "or, for one-hot codes, named columns and --column-map."
             )
         if names is None or (features[0] == "x0" and len(names) == len(features) and not set(names) & set(features)):
@@ -173,8 +176,8 @@ class Outside:
             values = values.max(axis) if masks else values.sum(axis)
         if values.ndim != 3:
             raise InputError(
-                f"{label} has the wrong shape: {list(values.shape[1:])} for each image. Give [height, width] maps over the "
-                "whole picture, with or without its channels, for the predicted class."
+                f"{label} has the wrong shape: {list(values.shape[1:])} for each image. "
+                "Give [height, width] maps over the whole picture, with or without its channels, for the predicted class."
             )
         return pool_maps(values, encoder.grid)
 
@@ -189,8 +192,8 @@ class Outside:
             )
         if chosen is None:
             raise InputError(
-                f"{label} has scores for each class. Give the explained model's --probabilities, or only the scores of its "
-                "predicted class. They are never picked by the true label."
+                f"{label} has scores for each class. Give the explained model's --probabilities, "
+                "or only the scores of its predicted class. They are never picked by the true label."
             )
         notice(
             f"{label} has scores for each class; each row uses those of the class that the explained model predicts."

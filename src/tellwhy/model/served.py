@@ -47,7 +47,7 @@ def outputs_of(names: list[str], number: int) -> dict[str, str]:
 
 
 class _Cells(nn.Module):
-    """[B, D] float64 numbers and codes to a table network's input. A code that the column lacks is an unknown category."""
+    """[B, D] float64 numbers and codes to a table network's input. A code that its column lacks is unknown."""
 
     centre: Tensor
     scale: Tensor

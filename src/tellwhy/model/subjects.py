@@ -55,11 +55,12 @@ def named_models(given: Any, device: str | None = None) -> dict[str, Any]:
         name, model = entry if isinstance(entry, tuple) else (None, entry)
         model = load(model, device=device) if is_path(model) else model
         model = getattr(model, "model_", model)
-        if not hasattr(model, "settings"):
+        if (settings := getattr(model, "settings", None)) is None:
             raise InputError(
-                f"A {type(model).__name__} is not a tellwhy model. Audit its explanations with scores= or masks=, or fit on it."
+                f"A {type(model).__name__} is not a tellwhy model. Audit its explanations with scores= or masks=, "
+                "or fit on it."
             )
-        refuse_repeats([*models, name := str(name or model.settings.method)])
+        refuse_repeats([*models, name := str(name or settings.method)])
         models[name] = model
     return models
 
@@ -176,5 +177,6 @@ def size_for_scores(keep: str | None, models: list[Model]) -> Amount:
 def warn_unless_marked(settings: Settings, found: Holdout) -> None:
     if not (settings.split or settings.time or found.holder is not found.main):
         warn(
-            "The held-out rows are those that our model left out. Make sure the other explained models never saw them either."
+            "The held-out rows are those that our model left out. "
+            "Make sure the other explained models never saw them either."
         )

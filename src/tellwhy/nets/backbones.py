@@ -54,8 +54,8 @@ class Backbone(ImageNetwork):
             given[first] = _for_channels(given[first], ours[first].shape[1] - 1)
         if wrong := [key for key, value in ours.items() if key not in given or given[key].shape != value.shape]:
             raise InputError(
-                f"{self.pretrained} does not hold {self.name} weights: {len(wrong)} tensors, such as {wrong[0]}, are missing "
-                "or of another shape. Give weights in timm's layout, or another --network."
+                f"{self.pretrained} does not hold {self.name} weights: {len(wrong)} tensors, such as {wrong[0]}, "
+                "are missing or of another shape. Give weights in timm's layout, or another --network."
             )
         self.body.load_state_dict({key: given[key] for key in ours}, strict=False)
         notice(f"Started {self.name} from {self.pretrained}.")

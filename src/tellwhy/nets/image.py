@@ -17,8 +17,8 @@ _PRIOR_PACE = 10
 class ImageNetwork(Placed):
     """Standardises pixels by the training set's statistics, never the picture's own, and hides them.
 
-    ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. It returns [B, K] for a predictor, and for a selector
-    either [B, heads, h, w] maps, which are pooled to the grid, or [B, U × heads].
+    ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. It returns [B, K] for a predictor, and for a
+    selector either [B, heads, h, w] maps, which are pooled to the grid, or [B, U × heads].
     """
 
     centre: Tensor
@@ -102,7 +102,7 @@ class ConvPredictor(nn.Module):
 
 
 class ConvSelector(nn.Module):
-    """A small UNet: local features at the grid's resolution, plus a summary of the whole picture spread back over it."""
+    """A small UNet: local features at the grid's resolution, plus a summary of the picture spread back over it."""
 
     def __init__(self, shape: Shape, units: Patches, heads: int) -> None:
         super().__init__()

@@ -13,9 +13,13 @@ from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
 
 _RAMPS = 40
+_COMMON = 127
+_LEAST_REPEATS = 5
+_BEYOND = 1e30
 _LEARNT = 4
 _HIDDEN = 64
 _RAMP_PACE = 10
+_EXACT_PACE = 3
 _LOOSE = (0.5, 0.1, 0.1)
 _STRICT = (3.0, 0.2, 0.5)
 """The penalties on columns, ramps and categories, in standard errors of the target's mean."""
@@ -25,7 +29,8 @@ class ColumnEmbedding(nn.Module):
     """[B, D] cells to [B, width, D] features, with the columns in ``order``: numbers, then categories.
 
     A number gets its value, with the tails squashed, and learnt piecewise linear functions of it that bend at its
-    quantiles. A category gets a learnt vector, and so does a missing cell of either kind.
+    quantiles. A category gets a learnt vector, and so does a missing cell of either kind. So does, on top of its curve,
+    a number that often recurs exactly: a list price, a cap or a code such as 999 may mean what its neighbours do not.
     """
 
     width = 1 + _LEARNT
@@ -33,6 +38,7 @@ class ColumnEmbedding(nn.Module):
     first_code: Tensor
     middles: Tensor
     steepness: Tensor
+    common: Tensor
 
     def __init__(self, levels: Sequence[int]) -> None:
         super().__init__()
@@ -44,6 +50,8 @@ class ColumnEmbedding(nn.Module):
         self.register_buffer("middles", torch.linspace(-3, 3, _RAMPS).repeat(numbers, 1)[..., None])
         self.register_buffer("steepness", torch.full_like(self.middles, _RAMPS / 6))
         self.slopes = nn.Parameter(0.01 * torch.randn(numbers, _LEARNT, _RAMPS))
+        self.register_buffer("common", torch.full((numbers, _COMMON + 1), _BEYOND))
+        self.exact = nn.Parameter(torch.zeros(numbers * (_COMMON + 1), _LEARNT))
         self.blanks = nn.Parameter(torch.zeros(self.width, numbers))
         # A missing or unknown category that training never meets stays at zero.
         unmet = torch.cat([self.first_code - 1, self.first_code])
@@ -61,6 +69,8 @@ class ColumnEmbedding(nn.Module):
                 knots = torch.from_numpy(distinct[at])
                 self.middles[place, :, 0] = (knots[1:] + knots[:-1]) / 2
                 self.steepness[place, :, 0] = (knots.diff() > 0) / knots.diff().clamp_min(1e-12)
+                often = np.argsort(-counts, kind="stable")[: min(_COMMON, int((counts >= _LEAST_REPEATS).sum()))]
+                self.common[place, : len(often)] = torch.from_numpy(distinct[np.sort(often)])
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.index_select(1, self.order)
@@ -74,9 +84,20 @@ class ColumnEmbedding(nn.Module):
     def _numbers(self, cells: Tensor) -> Tensor:
         missing = cells.isnan()
         value = torch.where(missing, 0.0, cells).clamp(-1e6, 1e6)
-        ramps = (value.T.contiguous()[:, None] - self.middles).mul_(self.steepness).clamp_(-0.5, 0.5)
-        curves = torch.bmm(self.slopes, ramps).permute(2, 1, 0).contiguous()
+        by_column = value.T.contiguous()
+        ramps = (by_column[:, None] - self.middles).mul_(self.steepness).clamp_(-0.5, 0.5)
+        curves = (torch.bmm(self.slopes, ramps) + self._exact(by_column)).permute(2, 1, 0).contiguous()
         return torch.where(missing[:, None], self.blanks, torch.cat([4 * (value[:, None] / 4).tanh(), curves], 1))
+
+    def _exact(self, values: Tensor) -> Tensor:
+        """[numbers, B] values to [numbers, learnt, B] vectors, which are zero for a value that is not common."""
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # ONNX has no sorted search.
+            place = (values[..., None] > self.common[:, None]).sum(2)
+        else:
+            place = torch.searchsorted(self.common, values)
+        first = torch.arange(self.numbers, device=values.device)[:, None] * (_COMMON + 1)
+        vectors = self.exact.index_select(0, (first + place).flatten()).view(self.numbers, -1, _LEARNT)
+        return (vectors * (self.common.gather(1, place) == values)[..., None]).mT
 
 
 def perceptron(inputs: int, hidden: int, layers: int, outputs: int, dropout: float = 0.0) -> nn.Sequential:
@@ -141,9 +162,13 @@ class TableNetwork(Network):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """A sharp threshold needs one steep ramp, which would take too many steps at the common rate."""
-        slopes = self.embedding.slopes
-        others = [parameter for parameter in self.parameters() if parameter is not slopes]
-        return [{"params": [slopes], "pace": _RAMP_PACE, "weight_decay": 0.0}, {"params": others}]
+        slopes, exact = self.embedding.slopes, self.embedding.exact
+        others = [parameter for parameter in self.parameters() if parameter is not slopes and parameter is not exact]
+        return [
+            {"params": [slopes], "pace": _RAMP_PACE, "weight_decay": 0.0},
+            {"params": [exact], "pace": _EXACT_PACE, "weight_decay": 0.0},
+            {"params": others},
+        ]
 
     def prepare(self, x: Tensor) -> Tensor:
         return self.embedding(x)
@@ -161,13 +186,14 @@ class TableNetwork(Network):
         return self.body.get_parameter("layers.0.weight").view(-1, len(self.embedding.order))
 
     def penalty(self) -> Tensor:
-        """Group lassos, which drop each ramp, category and column that does not earn its place.
+        """Group lassos, which drop each ramp, common number, category and column that does not earn its place.
 
         The one on columns is rounded at zero, so that a column can come back, and flattens, so that it spares the
         columns that matter.
         """
         columns, ramps, categories = self.noise * self.strengths
         total = ramps * _lengths(self.embedding.slopes, 1).sum()
+        total = total + categories / 4 * _lengths(self.embedding.exact, 1).sum()
         if len(self.embedding.vectors):
             total = total + categories * _lengths(self.embedding.vectors, 1).sum()
         if (weights := self._first_weights()) is not None:

@@ -46,7 +46,7 @@ class Case:
         self.effect_style = "+auto" if self.regression else "+.2f"
         fields = explanation.evidence
         self.form = next((form for form in ("box", "span", "value") if form in fields), "concept")
-        """What the evidence points at: a ``box`` of a picture, a ``span`` of text, a cell's ``value`` or a ``concept``."""
+        """What is pointed at: a ``box`` of a picture, a ``span`` of text, a cell's ``value`` or a ``concept``."""
         self.signed = "effect" in fields or "contribution" in fields
 
     @cached_property

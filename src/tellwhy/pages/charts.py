@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from markupsafe import Markup
@@ -16,7 +17,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 """Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness."""
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 INK, QUIET, LINE = "#1c222b", "#59626f", "#dde1e6"
-_SETTINGS = {
+_SETTINGS: Any = {
     "svg.hashsalt": "tellwhy",
     "svg.fonttype": "none",
     "svg.image_inline": True,

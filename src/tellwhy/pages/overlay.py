@@ -1,4 +1,4 @@
-"""Evidence drawn over a picture: the rest is dimmed and the kept area is outlined, so that no tint hides what was kept."""
+"""Evidence drawn over a picture: the rest is dimmed and the kept area outlined, so that no tint hides it."""
 
 import base64
 import io

@@ -32,8 +32,8 @@ def score_curve(content: Mapping[str, Any]) -> Markup | None:
         lines.append((_line(axes, entry["curve"], colour, marker=marker, markersize=4), name))
         if (at := entry["evaluated"][score.key]) and entry["kept"]:
             reach = [[at["value"] - at["low"]], [at["high"] - at["value"]]]
-            look = {"color": colour, "marker": marker, "markersize": 9, "markeredgecolor": "white", "capsize": 3}
-            axes.errorbar(entry["kept"]["value"], at["value"], reach, zorder=3, **look)
+            look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 9, "markeredgecolor": "white"}
+            axes.errorbar(entry["kept"]["value"], at["value"], reach, capsize=3, zorder=3, **look)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if score.style.endswith("%"):

@@ -1,7 +1,7 @@
 """The one training loop.
 
-Every step's random numbers come from (seed, stage, epoch, step, rank). The state to save is therefore only tensors and a
-position, and a resumed run ends with the same weights as an unbroken one.
+Every step's random numbers come from (seed, stage, epoch, step, rank). The state to save is therefore only tensors and
+a position, and a resumed run ends with the same weights as an unbroken one.
 """
 
 import hashlib
@@ -168,7 +168,7 @@ class _Stage:
         return loss
 
     def _exchange(self, loss: Tensor) -> None:
-        """Average gradients, and moving buffers such as batch statistics and multipliers, so that the ranks stay equal."""
+        """Average gradients, and moving buffers such as batch statistics and multipliers, so that ranks stay equal."""
         gradients = []
         for parameter in self.parameters:
             if parameter.grad is None:
@@ -181,8 +181,8 @@ class _Stage:
     def _check(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
-                f"The loss turned {loss} while training the {self.name}, in epoch {self.epoch + 1}, so there is no result. "
-                "Try a smaller --learning-rate, and look for extreme values in the data."
+                f"The loss turned {loss} while training the {self.name}, in epoch {self.epoch + 1}, "
+                "so there is no result. Try a smaller --learning-rate, and look for extreme values in the data."
             )
 
     def _end_epoch(self) -> None:

@@ -86,7 +86,7 @@ def describe_encoder(name: str) -> Pretrained:
             dim=getattr(config, "embedding_size", config.hidden_size),
             tokenizer=_plain_json(tokenizer.backend_tokenizer),
             config=json.loads(config.to_json_string(use_diff=False)),
-            marks=tuple(marks),  # type: ignore[arg-type]
+            marks=tuple(marks),
         )
 
 

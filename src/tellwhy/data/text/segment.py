@@ -39,7 +39,8 @@ def is_empty(text: str) -> bool:
 
 def sentences(text: str, spans: list[Span]) -> list[int]:
     """The sentence of each word, from 0. One ends at a blank line, or at a stop and any closing brackets."""
-    numbers, number, ended, previous, last = [], 0, False, "", 0
+    numbers: list[int] = []
+    number, ended, previous, last = 0, False, "", 0
     for start, end in spans:
         word, gap = text[start:end], text[last:start]
         stop = bool(_STOP.fullmatch(word))

@@ -52,9 +52,9 @@ def _refuse_what_does_not_apply(kind: str, settings: Settings, modules: dict[str
     if name := next((name for name in ("keep_mean", "tolerance") if name in given), None):
         raise InputError(f"senn uses every concept, so {flag(name)} does not apply. --keep shortens the list shown.")
     learnt_only = "concepts", "reconstruction", "sparsity", "prototypes"
-    if kind == "table" and (name := next((name for name in learnt_only if name in given), None)):
+    if kind == "table" and (extra := next((name for name in learnt_only if name in given), None)):
         raise InputError(
-            f"{flag(name)} applies only to images and text: a table's concepts are its columns. Leave it out."
+            f"{flag(extra)} applies only to images and text: a table's concepts are its columns. Leave it out."
         )
 
 

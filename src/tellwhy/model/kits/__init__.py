@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 
 
 class Kit(Protocol):
-    """Building a network reads no data and downloads nothing, since ``load`` builds too; ``Network.adapt`` does both."""
+    """Building a network reads no data and downloads nothing, since ``load`` builds too. ``Network.adapt`` may."""
 
     encoder: Any
-    units: Units
+
+    @property
+    def units(self) -> Units: ...
 
     def task(self, outputs: int) -> Task: ...
 

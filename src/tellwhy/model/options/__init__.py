@@ -25,7 +25,7 @@ def as_amount(value: Any, info: Any) -> str | None:
 
 class TrainingOptions(Options):
     network: str | None = None
-    """The networks' design. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Text: see the guide."""
+    """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Text: see the guide."""
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file."""
     augment: bool = True

@@ -95,7 +95,7 @@ class DataOptions(FileOptions):
     threshold: float | None = Field(None, gt=0, lt=1)
     """Predict the positive class from this probability up. The default is 0.5."""
     probabilities: list[str] = []
-    """An existing model's predictions: LABEL=COLUMN for each class, or one COLUMN for the positive class or the value."""
+    """An existing model's predictions: LABEL=COLUMN for each class, or one COLUMN for the positive class or value."""
     weight: str | None = None
     """A column of row weights."""
     split: str | None = None

@@ -167,11 +167,11 @@ class _Bags:
         found = []
         for batch in rows.batches():
             x, real = batch.x, batch.x[..., UNIT] > 0
-            share = damped(real.float(), slots(x[..., KEY]))
-            share = share / (1 + share.sum(1, keepdim=True)).sqrt()
-            owner = batch.index[:, None].expand_as(real)
-            words = distinct_words(x)[0][:, KEY : GRAMS.stop]
-            found.append((owner[real], x[..., KEY][real], pair_keys(x)[real], share[real], words, signatures(x)))
+            counts = damped(real.float(), slots(x[..., KEY]))
+            counts = counts / (1 + counts.sum(1, keepdim=True)).sqrt()
+            row = batch.index[:, None].expand_as(real)
+            distinct = distinct_words(x)[0][:, KEY : GRAMS.stop]
+            found.append((row[real], x[..., KEY][real], pair_keys(x)[real], counts[real], distinct, signatures(x)))
         owner, key, pair, share, words, self.signatures = (torch.cat(part).numpy() for part in zip(*found, strict=True))
         words = words[np.unique(words[:, 0], return_index=True)[1]]
         keys, column = np.unique(np.concatenate([words.ravel(), pair]), return_inverse=True)
