@@ -23,7 +23,7 @@ from tellwhy.methods.size_control import Penalty, Size
 from tellwhy.methods.sizing import SizeRule
 
 _FLIPS = 4
-_SMOOTHING = 30
+_SMOOTHING = 33
 _UNIT_WORTH = 0.006
 """With no budget: the share of the whole input's gain that a unit must add to be kept."""
 _RANKING_WORTH = 0.02

@@ -27,8 +27,9 @@ _BINS = 24
 _LOST_BY_STOPPING = 0.004
 """The share of the whole input's gain that stopping early may cost."""
 _MOST_SINGLE_STEPS = 32
-_FLOORS = (0.0, -1.0, -2.0)
-"""Log-odds that the imitated selector keeps a unit, above which it is revealed. They are tried in turn."""
+_FLOORS = (-4.0, -2.0, 0.0)
+"""Log-odds that the imitated selector keeps a unit, above which it is revealed. They are tried in turn, the lowest
+first: a policy cannot see whether a hidden unit matters in this row, so it should look wherever it well may."""
 
 
 def fit_stepwise(model: Stepwise, budget: Budget, course: Course, new_selector: Callable[[], Network]) -> None:

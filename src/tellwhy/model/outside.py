@@ -177,7 +177,8 @@ class Outside:
         if values.ndim != 3:
             raise InputError(
                 f"{label} has the wrong shape: {list(values.shape[1:])} for each image. "
-                "Give [height, width] maps over the whole picture, with or without its channels, for the predicted class."
+                "Give [height, width] maps over the whole picture, with or without its channels, "
+                "for the predicted class."
             )
         return pool_maps(values, encoder.grid)
 

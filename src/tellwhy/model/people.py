@@ -67,7 +67,7 @@ def _from_boxes(path: str, inputs: Any, held: np.ndarray) -> Tensor:
     corners = np.stack([ordinals(table, name, PLAIN) for name in "xywh"], 1)
     if len(blank := np.argwhere(np.isnan(corners))):
         raise InputError(f"{table.where(blank[0, 0])}: the box lacks its {'xywh'[blank[0, 1]]}. Give x, y, w and h.")
-    by_path: dict[str, list[np.ndarray]] = defaultdict(list)
+    by_path: dict[Path, list[np.ndarray]] = defaultdict(list)
     by_name: dict[str, list[np.ndarray]] = defaultdict(list)
     for name, box in zip(keys(table, "image" if table.has("image") else table.frame.columns[0]), corners, strict=True):
         file = table.folder / PureWindowsPath(name or "").as_posix()
