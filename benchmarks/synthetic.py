@@ -12,7 +12,14 @@ import torch
 from harness import masks_of, show, timed
 
 import tellwhy
+from tellwhy.audits.bench import Bench
+from tellwhy.audits.evaluator import Evaluator
+from tellwhy.audits.intervals import Resampler
+from tellwhy.audits.scores import Scorer
+from tellwhy.data.splits import TEST
 from tellwhy.data.synthetic import CONTROL, probability, synthetic
+from tellwhy.model.fitting import courses_for, prepare
+from tellwhy.model.kits import kit_for
 
 ROWS = 10_000
 
@@ -62,15 +69,15 @@ def wide():
 
 def evaluator(rows=1000, draws=2000):
     """The audit's evaluator against the true F(y | kept values), found by drawing the hidden columns anew."""
-    from tellwhy.audits.evaluator import Evaluator
-    from tellwhy.model.auditing import benches
-
     data = synthetic(4, ROWS + rows)
-    split = np.where(np.arange(len(data.y)) < ROWS, "train", "test")
-    bench, kit = benches(data.x, data.y, split=split)
-    reader = Evaluator(bench, kit.predictor, focus=0.4)
-    rng, x = np.random.default_rng(0), data.x[bench.held.index]
-    for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[bench.held.index]}.items():
+    prepared = prepare(data.x, data.y, None, {"split": np.where(np.arange(len(data.y)) < ROWS, "train", "test")})
+    kit = kit_for(prepared.encoder, prepared.settings)
+    (course,) = courses_for(prepared, prepared.settings, kit, None)
+    held = prepared.data.rows(prepared.inputs, prepared.aims[0], prepared.parts == TEST, prepared.data.groups())
+    scorer = Scorer(kit.task(2), held.y, Resampler(held.groups))
+    reader = Evaluator(Bench(course, held, kit.units, kit.task(2), scorer), kit.predictor, focus=0.4)
+    rng, x = np.random.default_rng(0), data.x[held.index]
+    for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[held.index]}.items():
         truth = probability(4, np.where(masks, x, rng.standard_normal((draws, 1, x.shape[1])))).mean(0)
         found = reader.read(torch.from_numpy(masks).float())[0].softmax(1)[:, 1].numpy()
         show(f"evaluator, {name} masks", mean_error=np.abs(found - truth).mean())

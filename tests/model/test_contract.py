@@ -1,6 +1,8 @@
 """What every method promises, on every kind of data that it takes."""
 
+import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +55,19 @@ def test_the_same_answer_after_save_and_load(case, tmp_path):
     _, model, rows = case
     model.save(tmp_path / "model.tellwhy")
     assert list(tellwhy.load(tmp_path / "model.tellwhy").explain(rows)) == list(model.explain(rows))
+
+
+def layout(model):
+    shapes = sorted((name, list(tensor.shape)) for name, tensor in model.explainer.state_dict().items())
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
+
+
+def test_the_networks_still_fit_the_weights_in_stored_files(case):
+    """Most models are too large to keep as examples. If this fails, users' files need a new format and a migration."""
+    names, model, _ = case
+    assert (
+        layout(model) == json.loads((Path(__file__).parents[1] / "stored/layouts-1.json").read_text())["-".join(names)]
+    )
 
 
 def test_rows_are_json_and_agree_with_predict(case):

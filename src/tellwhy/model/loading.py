@@ -1,5 +1,7 @@
 """``load`` and ``info``: from a model file back to a model, or to a description of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,12 +20,14 @@ from tellwhy.model.options import Settings
 from tellwhy.model.options.group import flag
 from tellwhy.training.devices import choose_device
 
+_UPGRADE = "Upgrade tellwhy, or refit."
+
 
 def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str | None = None) -> Any:
     """Open a model file. ``networks`` are your own modules, where ``fit`` was given some: a file holds no code."""
     header, tensors = container.read(path)
     place = choose_device(device)
-    try:
+    with _making_sense_of(path, "Pass the same networks as at fit." if networks else _UPGRADE):
         if header["family"] == "translation":
             from tellwhy.model.translation import Translator
 
@@ -36,13 +40,16 @@ def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str 
             )
         with torch.random.fork_rng([]):
             return _restore(header, tensors, modules, place)
+
+
+@contextmanager
+def _making_sense_of(path: PathLike, remedy: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (KeyError, ValueError, TypeError, RuntimeError, IndexError):
-        remedy = "Pass the same networks as at fit." if networks else "Upgrade tellwhy, or refit."
-        raise InputError(
-            f"The contents of {path} do not fit the networks that its settings describe. {remedy}"
-        ) from None
+        raise InputError(f"The contents of {path} do not fit the model that its settings describe. {remedy}") from None
 
 
 def _encoder(stored: dict[str, Any]) -> Any:
@@ -73,11 +80,16 @@ def _restore(
 def info(path: PathLike) -> dict[str, str]:
     """Describe a model file. It needs none of the user's own networks."""
     header, tensors = container.read(path)
-    lines = {"format": f"{header['format']}, written by tellwhy {header['written_by']}"}
-    if header["family"] == "translation":
-        return lines | load(path, device="cpu").info()
+    with _making_sense_of(path, _UPGRADE):
+        lines = {"format": f"{header['format']}, written by tellwhy {header['written_by']}"}
+        if header["family"] == "translation":
+            return lines | load(path, device="cpu").info()
+        return lines | _described(header, tensors)
+
+
+def _described(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> dict[str, str]:
     settings, encoder, facts = Settings.of(header["settings"]), _encoder(header["encoder"]), header["facts"]
-    lines["method"] = str(settings.method)
+    lines = {"method": str(settings.method)}
     if encoder.kind == "table":
         lines["input"] = f"a table of {len(encoder.names)} columns: {', '.join(encoder.names)}"
     elif encoder.kind == "image":

@@ -1,0 +1,85 @@
+"""Time and memory as the data grows, through the command line. Linux only.
+
+    python benchmarks/scale.py [stream] [growth] [nih]
+
+``nih`` needs 11 GB of disk. Private memory is what no file backs, so it leaves out the mapped cache of images.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import DATA, WORK, show
+
+from tellwhy.data.synthetic import synthetic
+
+NIH_ROWS = 112_120
+
+
+def private_mb(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
+
+
+def run(name, *arguments, **more):
+    def cpu():
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return used.ru_utime + used.ru_stime
+
+    before, most = cpu(), 0
+    process = subprocess.Popen([sys.executable, "-m", "tellwhy", *map(str, arguments)], stdout=sys.stderr)
+    while process.poll() is None:
+        most = max(most, private_mb(process.pid))
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(f"{name} ended with status {process.returncode}.")
+    show(name, cpu=cpu() - before, private_mb=most, **more)
+
+
+def stream(folder):
+    adult, model = DATA / "tables/adult.csv.gz", folder / "adult.tellwhy"
+    run("fit Adult", "fit", adult, "--target", "income", "--split", "split", "--keep", 4, "--out", model)
+    frame = pd.read_csv(adult)
+    for rows in 100_000, 1_000_000:
+        frame.iloc[np.arange(rows) % len(frame)].to_csv(folder / "long.csv", index=False)
+        run("explain", "explain", folder / "long.csv", "--model", model, "--out", folder / "long.jsonl", rows=rows)
+
+
+def growth(folder):
+    path, out = folder / "data.csv", ("--out", folder / "model.tellwhy")
+    for rows, columns in (10_000, 11), (100_000, 11), (10_000, 110):
+        data = synthetic(4, rows, columns)
+        pd.DataFrame(data.x).add_prefix("x").assign(y=data.y).to_csv(path, index=False)
+        run("fit Syn4", "fit", path, "--target", "y", *out, rows=rows, columns=columns)
+    reviews = pd.read_csv(DATA / "text/movies.csv.gz").sample(500, random_state=0)
+    for words in 70, 700:
+        reviews.assign(text=[" ".join(text.split()[-words:]) for text in reviews.text]).to_csv(path, index=False)
+        options = "--text", "text", "--target", "sentiment", "--keep-mean", "15%", "--epochs", 3
+        run("fit 500 reviews for 3 epochs", "fit", path, *options, *out, words=words)
+
+
+def nih(folder):
+    """The X-rays are repeated to make up the rows, and each repeat is decoded and cached anew."""
+    frame = pd.read_csv(DATA / "cxr/labels.csv")
+    frame = frame.assign(image=[(DATA / "cxr" / name).resolve() for name in frame.image], split="train")
+    frame = frame.iloc[np.arange(NIH_ROWS) % len(frame)].copy()
+    frame.iloc[:300, frame.columns.get_loc("split")] = "val"
+    frame.to_csv(folder / "nih.csv", index=False)
+    os.environ["TELLWHY_CACHE"] = str(folder / "cache")
+    columns = "--image", "image", "--target", "finding", "--split", "split", "--holdout", 0
+    options = "--size", 224, "--method", "l2x", "--keep", "10%", "--epochs", 1, "--out", folder / "nih.tellwhy"
+    run("fit at 224 px, one epoch a stage", "fit", folder / "nih.csv", *columns, *options, rows=NIH_ROWS)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (stream, growth, nih)}
+    WORK.mkdir(exist_ok=True)
+    for chosen in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+            parts[chosen](Path(scratch))

@@ -1,0 +1,48 @@
+"""The scripts in examples/ run, on small data."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from samples import manifest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def script(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name))
+        return capsys.readouterr().out
+
+    return script
+
+
+def findings(folder):
+    return json.loads((folder / "audit.json").read_text())["explanations"]
+
+
+def test_table(run, tmp_path):
+    run("table.py")
+    assert findings(tmp_path / "table-audit")["stepwise"]["evaluated"]["auroc"]["value"] > 0.9
+
+
+def test_xgboost_model(run, tmp_path):
+    run("xgboost_model.py")
+    for name in "stepwise", "treeshap":
+        assert findings(tmp_path / "xgboost-audit")[name]["fidelity"]["evaluated"]["agreement"]["value"] > 0.85
+
+
+def test_xrays(run, tmp_path):
+    run("xrays.py", manifest(tmp_path), 1)
+    assert findings(tmp_path / "xrays-audit")["stepwise"]["replay"]["value"] == 1
+
+
+def test_lemmas(run):
+    printed = run("lemmas.py")
+    assert "an accuracy of 100%" in printed
+    assert printed.count("Leak test: fail") == 2
