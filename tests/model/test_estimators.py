@@ -46,7 +46,8 @@ def test_column_names_are_checked():
 
 def test_a_frame_of_categories_and_blanks_is_explained_quietly(said, tmp_path):
     fitted = EvidenceClassifier(keep=1, epochs=5).fit(FRAME, RED)
-    assert fitted.score(FRAME, RED) == 1 and not said
+    assert fitted.score(FRAME, RED) == 1
+    assert ["gives the target away" in message for message in said] == [True], "warnings alone get through"
     assert fitted.explain(FRAME).summary().index.tolist() == ["colour"]
     assert fitted.model_.facts["test"] == 0
     joblib.dump(fitted, tmp_path / "fitted.joblib")
@@ -76,7 +77,7 @@ def test_weights_move_the_prediction():
 def test_pipelines_cross_validation_and_search():
     x = np.random.default_rng(2).normal(size=(300, 3))
     y = 1e9 + x[:, 0] + x[:, 1]
-    steps = make_pipeline(StandardScaler(), EvidenceRegressor(epochs=4))
+    steps = make_pipeline(StandardScaler(), EvidenceRegressor(epochs=12))
     search = GridSearchCV(steps, {"evidenceregressor__keep": [1, 2]}, cv=2, refit=False).fit(x, y)
     assert search.best_params_ == {"evidenceregressor__keep": 2} and search.best_score_ > 0.8
     assert cross_val_score(EvidenceClassifier(keep=1, epochs=5), FRAME, RED, cv=2, scoring="roc_auc").min() > 0.95

@@ -67,3 +67,13 @@ def test_text_is_refused_and_nothing_is_written(tmp_path):
     with pytest.raises(tellwhy.InputError, match="Only table and image"):
         tellwhy.export(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("method", ["invase", "senn"])
+def test_other_methods_and_several_targets(tmp_path, method):
+    frame = customers(200)
+    model = tellwhy.fit(frame, target=["churn", "plan"], method=method, keep=2, epochs=1)
+    about, run = served(model, tmp_path)
+    found = run(cells(frame, about))
+    for target, expected in zip(about["targets"], model.predict_proba(frame), strict=True):
+        assert found[target["outputs"]["probabilities"]] == pytest.approx(expected, abs=1e-5)

@@ -86,7 +86,6 @@ def test_one_hot_codes_add_up_to_their_column(shap, read, tmp_path):
     expected = np.stack([explanation.values[:, 0], explanation.values[:, 1:].sum(1)], 1)[HELD]
     owners = dict.fromkeys(coded.columns[1:], "band")
     pd.DataFrame(owners.items(), columns=["code", "column"]).to_csv(tmp_path / "map.csv", index=False)
-    explanation.feature_names = np.array(explanation.feature_names)
     for column_map in owners, tmp_path / "map.csv":
         assert np.allclose(read(frame, scores=explanation, column_map=column_map), expected)
     for given in explanation, explanation.values:

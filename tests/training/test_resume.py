@@ -52,7 +52,7 @@ def test_a_checkpoint_from_other_data_or_settings_or_a_damaged_one_is_never_reus
     assert not reused(frame)
     assert reused(frame)
     for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:-1] + b"?")
+        path.write_bytes(path.read_bytes()[:-4] + b"lost")
     assert not reused(frame)
     assert not reused(frame, seed=1)
     assert not reused(frame, learning_rate=0.02)

@@ -62,17 +62,22 @@ class Units(ABC):
         return top(priorities, (share * size + torch.rand_like(size) - 0.5).round(), present)
 
 
+def exporting() -> bool:
+    """Whether a graph is being recorded, so that neither NumPy nor a shape that depends on the data may be used."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
 def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
     """The mask of each row's ``k`` highest allowed scores. Ties go to the earlier unit."""
     scores = scores.detach().float().nan_to_num(-3e38, 3e38, -3e38).masked_fill(allowed <= 0, -torch.inf)
     k = (torch.zeros_like(scores[..., 0]) + k).ceil().long().unsqueeze(-1)
-    if scores.device.type == "cpu" and not torch.compiler.is_exporting():
+    if scores.device.type == "cpu" and not exporting():
         ranked = torch.from_numpy(np.sort(scores.numpy()))  # Ten times faster than torch's sort.
     else:
         ranked = scores.sort().values
     last = ranked.gather(-1, (scores.shape[-1] - k).clamp(0, scores.shape[-1] - 1))
     above, tied = scores > last, scores == last
-    kept = above | (tied & (tied.cumsum(-1) <= k - above.sum(-1, keepdim=True)))
+    kept = above | (tied & (tied.long().cumsum(-1) <= k - above.sum(-1, keepdim=True)))
     return (kept & (allowed > 0)).to(allowed.dtype)
 
 

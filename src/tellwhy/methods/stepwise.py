@@ -16,7 +16,7 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.explainer import Evidence, Explainer
 from tellwhy.core.network import Network
 from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
+from tellwhy.core.units import Units, exporting
 
 
 class Step(NamedTuple):
@@ -66,7 +66,6 @@ class Stepwise(Explainer):
         fixed = tuning.get("fixed", {}).get(str(size))
         # When to stop was learnt for the fitted size, so it holds only on the same path.
         stops = tuning.get("settled", ()) if fixed == tuning.get("fixed", {}).get(str(self.most())) else ()
-        exporting = torch.jit.is_tracing() or torch.compiler.is_compiling()
         seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
         mask = torch.zeros_like(self.units.present(x))
         output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)
@@ -74,7 +73,7 @@ class Stepwise(Explainer):
         going = torch.ones_like(mask[:, 0], dtype=torch.bool)
         for index, (start, end) in enumerate(pairwise([0, *(e for e in tuning["ends"] if e < size), size])):
             # Finished rows are dropped, except in an exported graph, whose shapes cannot depend on the data.
-            rows = slice(None) if exporting or going.all() else going.nonzero()[:, 0]
+            rows = slice(None) if exporting() or going.all() else going.nonzero()[:, 0]
             if fixed is not None:
                 picked = torch.tensor(fixed[start:end], device=x.device).expand(mask[rows].shape[0], -1)
             else:
@@ -91,7 +90,7 @@ class Stepwise(Explainer):
             if index < len(stops):
                 edges, settled = (torch.tensor(tuning[key][index], device=x.device) for key in ("edges", "settled"))
                 going = going & ~settled[(self.certainty(output)[:, None] > edges).sum(1)]
-            if not exporting and not going.any():
+            if not exporting() and not going.any():
                 return
 
     def forward(self, x: Tensor, keep: Amount | None = None) -> Evidence:

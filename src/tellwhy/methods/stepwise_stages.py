@@ -27,6 +27,8 @@ _BINS = 24
 _LOST_BY_STOPPING = 0.004
 """The share of the whole input's gain that stopping early may cost."""
 _MOST_SINGLE_STEPS = 32
+_LEAST_USE = 0.03
+"""A unit that the imitated selector keeps for a smaller share of the rows is taken for its noise."""
 _FLOORS = (-4.0, -2.0, 0.0)
 """Log-odds that the imitated selector keeps a unit, above which it is revealed. They are tried in turn, the lowest
 first: a policy cannot see whether a hidden unit matters in this row, so it should look wherever it well may."""
@@ -97,7 +99,8 @@ def _imitate(model: Stepwise, selector: Network, budget: Budget, rule: SizeRule,
     teacher = Selection(model.units, model.task, model.predictor, selector, Bernoulli()).to(course.loop.device)
     if not search_by_flips(teacher, rule, course, only_simple=True):
         return False
-    taught = course.train.aimed_at(course.over(course.train, lambda batch: teacher(batch.x).mask))
+    masks = course.over(course.train, lambda batch: teacher(batch.x).mask)
+    taught = course.train.aimed_at(masks * (masks.mean(0) >= _LEAST_USE))
     sizes = taught.y.sum(1)
     most = to_beat if budget.keep else max(to_beat, int(sizes[:100_000].quantile(0.995)))
     wanted = budget.mean.of(model.units.count or 1) if budget.mean else to_beat

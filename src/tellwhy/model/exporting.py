@@ -77,7 +77,7 @@ def _check(content: bytes, rows: np.ndarray, expected: dict[str, np.ndarray], mo
         batches = [session.run(list(expected), {"x": part}) for part in np.split(rows, [1, 8])]
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"onnxruntime cannot run this model, so nothing is written: {reason} Upgrade it.") from error
+        raise InputError(f"onnxruntime cannot run this model, so nothing is written: {reason}. Upgrade it.") from error
     chose_otherwise, differs = np.zeros((2, len(rows)), bool)
     found = {name: np.concatenate(parts) for name, *parts in zip(expected, *batches, strict=True)}
     for number, head in enumerate(model.heads):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from tellwhy.core.network import Network
 from tellwhy.core.rows import Rows
+from tellwhy.core.units import exporting
 
 _RAMPS = 40
 _COMMON = 127
@@ -91,7 +92,7 @@ class ColumnEmbedding(nn.Module):
 
     def _exact(self, values: Tensor) -> Tensor:
         """[numbers, B] values to [numbers, learnt, B] vectors, which are zero for a value that is not common."""
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # ONNX has no sorted search.
+        if exporting():  # ONNX has no sorted search.
             place = (values[..., None] > self.common[:, None]).sum(2)
         else:
             place = torch.searchsorted(self.common, values)
@@ -177,7 +178,7 @@ class TableNetwork(Network):
         mask = mask.index_select(1, self.embedding.order)[:, None]
         # Nearly centred: a hundred flags that all agree would act as one bias that learns a hundred times too fast.
         flags = torch.add(mask, mask.mean(2, keepdim=True), alpha=-0.9)
-        return self.body(torch.cat([prepared * mask, flags], 1).flatten(1)).unflatten(1, self.shape)
+        return self.body(torch.cat([prepared * mask, flags], 1).flatten(1)).reshape(-1, *self.shape)
 
     def _first_weights(self) -> Tensor | None:
         """[any, D] the weights through which each column enters. A user's own body does not show them."""
