@@ -24,7 +24,7 @@ from tellwhy.methods.stepwise import Stepwise, rounds
 from tellwhy.methods.table_policies import Imitation, Lookahead
 
 _BINS = 24
-_LOST_BY_STOPPING = 0.004
+_LOST_BY_STOPPING = 0.001
 """The share of the whole input's gain that stopping early may cost."""
 _MOST_SINGLE_STEPS = 32
 _LEAST_USE = 0.03

@@ -110,7 +110,7 @@ class DataOptions(FileOptions):
     """A column, such as the patient, whose rows stay in one split. PatientID reads it from DICOM files."""
     seed: int = Field(0, ge=0)
     """The same seed gives the same splits and weights."""
-    size: int | None = Field(None, ge=1, le=2048)
+    size: int | None = Field(None, ge=1, le=4096)
     """Images: the side, in pixels, at which the networks see them."""
     grid: str | None = None
     """Images: patches along each side, such as 16, or rows and columns, such as 8x16."""
