@@ -73,8 +73,9 @@ def nih(folder):
     frame.to_csv(folder / "nih.csv", index=False)
     os.environ["TELLWHY_CACHE"] = str(folder / "cache")
     columns = "--image", "image", "--target", "finding", "--split", "split", "--holdout", 0
-    options = "--size", 224, "--method", "l2x", "--keep", "10%", "--epochs", 1, "--out", folder / "nih.tellwhy"
-    run("fit at 224 px, one epoch a stage", "fit", folder / "nih.csv", *columns, *options, rows=NIH_ROWS)
+    one_stage = "--method", "l2x", "--recipe", "paper", "--keep", "10%", "--epochs", 1
+    options = "--size", 224, *one_stage, "--out", folder / "nih.tellwhy"
+    run("fit at 224 px for one epoch", "fit", folder / "nih.csv", *columns, *options, rows=NIH_ROWS)
 
 
 if __name__ == "__main__":
