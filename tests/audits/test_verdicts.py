@@ -93,7 +93,9 @@ def test_only_rows_that_no_model_learnt_from_are_scored(frame, model):
     assert 0 < scored(frame, [model, other]) < held / 2
     new_rows_of_known_shops = customers(500, seed=9).assign(shop=frame["shop"])
     assert scored(frame, test=new_rows_of_known_shops) == held
-    assert scored(customers(200, seed=9).assign(shop=np.arange(200) + 1000)) in (99, 100, 101), "the rest train the evaluator"
+    assert scored(customers(200, seed=9).assign(shop=np.arange(200) + 1000)) in (99, 100, 101), (
+        "the rest train the evaluator"
+    )
 
 
 def test_rows_that_are_equal_by_chance_are_still_scored():
