@@ -271,3 +271,12 @@ def test_a_transformed_number_is_caught():
     source = table(honest=y + rng.normal(size=500) / 2, exponential=np.exp(y))
     encoder = fitted(source)
     assert warn_of_giveaways(encoder, encoder.encode(source), np.arange(500), y[:, None]) == ["exponential"]
+
+
+def test_a_partial_giveaway_is_named_first_and_noise_is_not(said):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=2000)
+    source = table(noise=rng.normal(size=2000), fair=y + 2 * rng.normal(size=2000), later=y + rng.normal(size=2000))
+    encoder = fitted(source)
+    assert warn_of_giveaways(encoder, encoder.encode(source), np.arange(2000), y[:, None]) == []
+    assert said[-1].index("'later'") < said[-1].index("'fair'") and "'noise'" not in said[-1]

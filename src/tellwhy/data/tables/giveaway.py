@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tellwhy.core.notices import warn
+from tellwhy.core.notices import notice, warn
 from tellwhy.data.tables.cells import listed
 from tellwhy.data.tables.encoder import TableEncoder, TableInputs
 
 _FEWEST_ROWS, _MOST_ROWS = 20, 10_000
 _EXPLAINED = 0.9
+_NOTABLE = 0.1
 
 
 def _guesses(x: np.ndarray, x_known: np.ndarray, y_known: np.ndarray, ordered: bool) -> np.ndarray:
@@ -29,6 +30,26 @@ def _explained(x: np.ndarray, y: np.ndarray, ordered: bool) -> float:
         ((y[part == k] - _guesses(x[part == k], x[part != k], y[part != k], ordered)) ** 2).sum() for k in range(5)
     )
     return float(1 - error / ((y - y.mean(0)) ** 2).sum())
+
+
+def _in_bins(x: np.ndarray) -> np.ndarray:
+    """A noisy trend shows only in the means of many rows. Missing cells get a bin of their own."""
+    edges = np.quantile(np.nan_to_num(x), [0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 0.95])
+    return np.where(np.isnan(x), -1, np.searchsorted(edges, x))
+
+
+def _name_the_strongest(encoder: TableEncoder, x: np.ndarray, y: np.ndarray) -> None:
+    """No test can tell a partial giveaway from a good predictor. The user can, if told where to look."""
+    shares = {
+        column.name: _explained(x[:, at] if column.levels else _in_bins(x[:, at]), y, ordered=False)
+        for at, column in enumerate(encoder.columns)
+    }
+    if strongest := [name for name in sorted(shares, key=lambda name: -shares[name])[:3] if shares[name] >= _NOTABLE]:
+        told = ", ".join(f"{name!r} {shares[name]:.0%}" for name in strongest)
+        notice(
+            f"The strongest single columns, by the share of the target's variance that each explains: {told}. "
+            "If one is known only after the outcome, leave it out with --ignore."
+        )
 
 
 def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarray, y: ArrayLike) -> list[str]:
@@ -64,4 +85,6 @@ def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarr
             f"{subject} alone all but gives the target away. If it is a copy of the target, or is known only "
             "afterwards, leave it out with --ignore."
         )
+    else:
+        _name_the_strongest(encoder, x, target)
     return names
