@@ -1,7 +1,8 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
-python benchmarks/xrays.py main 0 1 2    REAL-X, and stepwise for these seeds, under one evaluator
-python benchmarks/xrays.py table         the paper's Table 1, with Grad-CAM, integrated gradients and planted masks
+python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
+python benchmarks/xrays.py table    every method, stepwise with three seeds, Grad-CAM, integrated gradients and
+                                    planted masks, under one evaluator
 """
 
 import sys
@@ -52,12 +53,12 @@ def report(audit, name):
         )
 
 
-def main(seeds):
-    models = {"realx": fitted("realx", 0)} | {f"stepwise, seed {seed}": fitted("stepwise", seed) for seed in seeds}
+def main():
+    models = [fitted(method, 0) for method in ("realx", "stepwise")]
     with timed() as clock:
         audit = tellwhy.audit(MANIFEST, models, **FURTHER)
     show("audit", cpu=clock.cpu, peak_mb=clock.peak_mb)
-    report(audit, f"main-{len(seeds)}")
+    report(audit, "main")
 
 
 def attributions(model, x):
@@ -90,18 +91,17 @@ def planted(predicted, labels, gradients):
 
 
 def table():
-    models = [fitted(method, 0) for method in ("realx", "stepwise", "l2x", "invase", "basex")]
+    models = {method: fitted(method, 0) for method in ("realx", "l2x", "invase", "basex")}
+    models |= {f"stepwise, seed {seed}": fitted("stepwise", seed) for seed in range(3)}
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
-    x = models[0].kit.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
-    scores, predicted = attributions(models[0], x)
+    x = models["realx"].kit.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+    scores, predicted = attributions(models["realx"], x)
     labels = torch.tensor((frame["finding"] == "cardiomegaly").to_numpy()[test]).long()
     masks = planted(predicted, labels, scores["integrated gradients"])
     report(tellwhy.audit(MANIFEST, models, scores=scores, masks=masks, keep="10%", **FURTHER), "table")
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "table":
-        table()
-    else:
-        main([int(seed) for seed in sys.argv[2:] or ["0"]])
+    for part in sys.argv[1:] or ["main"]:
+        {"main": main, "table": table}[part]()

@@ -34,6 +34,8 @@ class Plan:
     """For pictures: the share of units that a predictor practises on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
+    lost_by_stopping: float = 0.004
+    """The share of the whole input's gain that a stepwise explanation may give up by stopping early."""
     cheap: bool = False
     """Whether a pass costs so little that searches over masks and penalties are affordable."""
     strict: Schedule | None = None

@@ -24,8 +24,6 @@ from tellwhy.methods.stepwise import Stepwise, rounds
 from tellwhy.methods.table_policies import Imitation, Lookahead
 
 _BINS = 24
-_LOST_BY_STOPPING = 0.001
-"""The share of the whole input's gain that stopping early may cost."""
 _MOST_SINGLE_STEPS = 32
 _LEAST_USE = 0.03
 """A unit that the imitated selector keeps for a smaller share of the rows is taken for its noise."""
@@ -148,7 +146,7 @@ def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, course: Cour
     for price in [-1.0, *worths.flatten().sort().values.tolist()]:
         settled = worths <= price
         stops = torch.cat([settled.T.gather(0, member), torch.ones(len(rows), 1, dtype=torch.bool)], 1).int().argmax(1)
-        if budget.mean is None and change.gather(1, stops[:, None]).mean() > _LOST_BY_STOPPING * rule.gain:
+        if budget.mean is None and change.gather(1, stops[:, None]).mean() > course.plan.lost_by_stopping * rule.gain:
             return
         model.tuning |= {"edges": torch.stack(edges).tolist(), "settled": settled.tolist()}
         if budget.mean and torch.tensor(ends)[stops].float().mean() <= budget.mean.of(model.units.count or 1):

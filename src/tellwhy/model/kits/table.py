@@ -61,5 +61,6 @@ class TableKit:
             estimator="score",
             distil=0.9,
             rounds=12,
+            lost_by_stopping=0.001,
             cheap=True,
         )
