@@ -1,11 +1,18 @@
 """Planted cheats must fail, and masks that cannot leak must pass."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from samples import customers
 
 import tellwhy
+from tellwhy.audits.intervals import Resampler
+from tellwhy.audits.sufficiency import Gain, judge
+from tellwhy.core.rows import Rows
+from tellwhy.core.tasks import Task
 
 ROWS = 5000
 
@@ -52,6 +59,24 @@ def test_controls_have_the_explanations_size_and_differences_are_paired(planted)
     gap, alone = true["versus"]["full"]["auroc"], true["evaluated"]["auroc"]
     assert gap["high"] - gap["low"] < (alone["high"] - alone["low"]) / 2
     assert planted.verdict == "fail"
+
+
+def test_the_evaluator_reads_a_column_that_the_whole_input_can_do_without():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(4, size=1000)
+    table = pd.DataFrame({name: [f"{name}{k}" for k in kind] for name in "abc"}).assign(noise=rng.normal(size=1000))
+    y = rng.random(1000) < np.array([0.1, 0.3, 0.7, 0.9])[kind]
+    masks = {name: np.tile(table.columns == name, (1000, 1)) for name in "abc"}
+    found = tellwhy.audit(table, y=y, masks=masks, split=np.where(np.arange(1000) < 600, "train", "test"))
+    assert min(entry["retained"]["value"] for entry in found["explanations"].values()) > 0.85
+
+
+def test_a_weak_evaluator_does_not_convict_a_model_that_cannot_leak():
+    y = torch.eye(2)[torch.arange(400) % 2]
+    held = Rows(None, np.arange(400), y)
+    gain = Gain(SimpleNamespace(task=Task(2), held=held, resampler=Resampler(np.arange(400))), 3 * y, y)
+    verdicts = [judge(gain, 0.3 * y, own).verdicts["sufficiency"] for own in (None, 0.3 * y, 3 * y)]
+    assert verdicts == ["fail", "fail", "inconclusive"]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from tellwhy.audits.bench import Bench
 from tellwhy.core.network import Network, adapt_networks
 from tellwhy.core.rows import Batch
 from tellwhy.methods.plan import Course
-from tellwhy.methods.reader import Reading, softened, train_whole, whole_predictions
+from tellwhy.methods.reader import Prunable, Reading, softened, train_whole, whole_predictions
 
 
 class Evaluator:
@@ -48,6 +48,9 @@ class Evaluator:
         )
         if paper:
             self.network = network = course.loop.seeded("paper's evaluator", build)
+        if isinstance(network, Prunable):
+            # Of two columns that say the same, the whole input needs one. The evidence may show the other.
+            network.loosen()
         labels = course.train.y if paper else softened(course.train, own, course)
         train = course.train.aimed_at(torch.cat([labels, self.train_reference], 1))
         objective = Reading(network, units, task, "half" if paper else "mixed", focus).leaning(course)

@@ -134,7 +134,7 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
             "so the test cannot resolve a small leak.",
         )
     if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
-        bound = max(leak.reference["high"], 0)
+        bound = max(leak.reference["high"], 0.0001)
         return found(
             "pass", f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
         )

@@ -85,7 +85,7 @@ class SubsetAudit:
                 "curve": self._curve(highlight),
             }
         )
-        found.add(sufficiency.judge(self.gain, evaluated))
+        found.add(sufficiency.judge(self.gain, evaluated, highlight.own if highlight.by_construction else None))
         leaked = self.leak_test.measure(masks)
         found.add(leak.judge(leaked, self._control_leak(sizes), self.gain, len(masks), highlight.by_construction))
         found.figures |= self._further(highlight, evaluated, as_reference, random)

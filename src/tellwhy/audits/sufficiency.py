@@ -49,7 +49,8 @@ class Gain:
         return None
 
 
-def judge(gain: Gain, evaluated: Tensor) -> Findings:
+def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None) -> Findings:
+    """``honest`` is the model's own output, where its masks cannot leak. It can cast doubt on a fail, and no more."""
     retained = figure(gain.retained(evaluated))
     margin = figure(gain.of(evaluated) - SHARE_NEEDED * gain.draws)
     verdict, reason = "inconclusive", gain.doubt(len(evaluated), LEAST_ROWS)
@@ -63,4 +64,10 @@ def judge(gain: Gain, evaluated: Tensor) -> Findings:
             f"The evidence keeps {retained['value']:.0%} ({retained['low']:.0%} to {retained['high']:.0%}) of "
             f"what the whole input tells, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
+        if verdict == "fail" and honest is not None and (own := gain.retained(honest)[0]) >= SHARE_NEEDED:
+            verdict = "inconclusive"
+            reason = (
+                f"The independent reader keeps only {retained['value']:.0%} of what the whole input tells, but the "
+                f"model's own keeps {own:.0%}, and cannot be reading a code. Give the audit more training rows."
+            )
     return Findings({"retained": retained}, {"sufficiency": verdict}, {"sufficiency": reason})

@@ -29,6 +29,9 @@ class Prunable(Protocol):
     def tighten(self) -> None:
         """Switch to stricter penalties. Loading an earlier ``state_dict`` undoes it."""
 
+    def loosen(self) -> None:
+        """Stop penalising the use of a unit, so that those which were pruned can come back."""
+
 
 class Reading(Objective):
     """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.

@@ -209,6 +209,9 @@ class TableNetwork(Network):
             used = _lengths(weights, 0)
             weights *= (used / used.max()).square()
 
+    def loosen(self) -> None:
+        self.strengths.copy_(torch.tensor((0.0, *_LOOSE[1:])))
+
 
 def _lengths(vectors: Tensor, dim: int, least: float = 1e-4) -> Tensor:
     return ((vectors * vectors).sum(dim) + least**2).sqrt()

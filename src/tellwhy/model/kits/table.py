@@ -55,7 +55,8 @@ class TableKit:
         return Plan(
             full=schedule(800, 1e-2, 100, average=0.97),
             strict=schedule(300, 1e-2, decay=0.3),
-            masked=schedule(600, 8e-3),
+            # Learning to read every column alone takes as many updates on few rows as on many.
+            masked=schedule(int(max(600, 500 / scale)), 8e-3),
             selector=schedule(240, 1e-2),
             joint=schedule(1000, 3e-3),
             estimator="score",
