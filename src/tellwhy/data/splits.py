@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.notices import warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 
@@ -22,6 +23,17 @@ def read_split(source: Source, column: str) -> np.ndarray:
         found = "is blank" if cells[wrong[0]] is None else f"is {cells[wrong[0]]!r}"
         raise InputError(f"{source.where(wrong[0])}: the split column {column!r} {found}. Give train, val or test.")
     return parts.to_numpy(np.int8).copy()
+
+
+def warn_of_unused_split(source: Source, roles: list[str]) -> None:
+    for name, first in source.frame.iloc[0].items():
+        if isinstance(first, str) and first.strip().lower() in _SPELLINGS and name not in roles:
+            values = {str(value).strip().lower() for value in source.frame[name].dropna().unique()}
+            if len(values) > 1 and values <= _SPELLINGS.keys():
+                warn(
+                    f"Column {name!r} marks training and held-out rows, but the rows are divided without it. "
+                    "Name it with --split, or leave it out with --ignore."
+                )
 
 
 def number_groups(names: np.ndarray | None, copies: np.ndarray) -> np.ndarray:

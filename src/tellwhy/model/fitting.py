@@ -50,7 +50,7 @@ def fit(
 
     Args:
         data: A path (table, image manifest, class folders, .npz), a DataFrame, an array, or a list of texts.
-        y: Labels for an array; or, in their place, a model or function whose predictions are to be explained.
+        y: Labels, or the name of their column; or a model or function whose predictions are to be explained.
         teacher: Such a model (or its predictions) where there are labels too.
         networks: Your own ``predictor``, ``selector`` or ``aggregator``. Pass them again to ``load``.
         checkpoints: A folder in which training keeps its state, so that the same call resumes.
@@ -117,6 +117,8 @@ def gather(
 def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: Sequence[str] = ()) -> Prepared:
     """``methods`` are those of a comparison, each of which takes only the options that apply to it."""
     options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(y, str) and "target" not in options:
+        options["target"], y = y, None
     if teachers.is_model(options.get("target")):
         teacher = options.pop("target")
     if teachers.is_model(y):
@@ -142,6 +144,8 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
     targets = fit_targets(source, settings)
     data = Dataset.read(source, settings, targets, labels_needed=not explaining or settings.negative is not None)
     strata = splits.strata_of(data.labels[0]) if targets else np.zeros(len(data), int)
+    if settings.split is None:
+        splits.warn_of_unused_split(data.source, settings.roles())
     parts = data.split(settings, strata, raw_copies(data.source, settings))
     encoder = fit_encoder(data.source, np.flatnonzero(parts == splits.TRAIN), settings)
     if kind == "image" and settings.network is None:

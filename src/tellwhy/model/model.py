@@ -14,8 +14,9 @@ from tellwhy.core.explainer import Explainer
 from tellwhy.core.explanation import Explanation
 from tellwhy.core.files import PathLike
 from tellwhy.core.network import adapt_networks
-from tellwhy.core.notices import leads
+from tellwhy.core.notices import leads, warn
 from tellwhy.core.rows import Inputs
+from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.memory import Memory
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
@@ -26,7 +27,7 @@ from tellwhy.model.dataset import Dataset, ask_teacher, skip_unreadable
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.families import family_of
 from tellwhy.model.kits import Kit, kit_for
-from tellwhy.model.opening import implied_options, stream_source
+from tellwhy.model.opening import as_rows, holds_pictures, implied_options, stream_source
 from tellwhy.model.options import Settings
 from tellwhy.model.options.explain import ExplainOptions
 from tellwhy.model.teacher import as_targets
@@ -115,9 +116,11 @@ class Model:
             raise InputError("--threshold applies only to two classes. Leave it out.")
         if chosen.keep is not None:
             check_fits(Amount.parse(chosen.keep), "--keep", self.kit)
-        first = 0
+        if chosen.id is None and holds_pictures(data):
+            chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
+        teacher, first = self.teacher if teacher is None else teacher, 0
         for source in self._sources(data, chosen, rows):
-            yield self._explain(data, source, first, chosen, self.teacher if teacher is None else teacher)
+            yield self._explain(data, source, first, chosen, teacher)
             first += len(source)
 
     def save(self, path: PathLike) -> None:
@@ -156,6 +159,8 @@ class Model:
         column = settings.image or settings.text
         given = options.image or options.text
         expect = encoder.names if encoder.kind == "table" else [name for name in [given or column] if name]
+        headless = {"names", "header"} & {*settings.layout(), *options.layout()} or str(column).startswith("column")
+        data = as_rows(data, encoder.kind, None if headless else given or column, options.encoding)
         for source in stream_source(data, settings.for_another_file(options.layout()), expect, rows):
             implied = implied_options(data, source)
             named = given or (implied.get("text") if encoder.kind == "text" else None)
@@ -202,6 +207,11 @@ class Model:
             if options.full
             else None
         )
+        if options.full and other is None and self.facts["explains_a_model"] and not first:
+            warn(
+                "The explained model's predictions are not at hand, so --full compares with tellwhy's own from the "
+                "whole input. Add their columns to the data, or from Python pass teacher=."
+            )
         names = {name: column[readable] for name, column in names.items()}
         targets = {head.target.name: self.explanation(head, inputs, names, options, other) for head in self.heads}
         return Explanations(targets, skipped)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,10 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL.Image import Image
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice
 from tellwhy.data.images import from_array, from_folder
+from tellwhy.data.parallel.pairs import read_lines
 from tellwhy.data.source import Source
 from tellwhy.data.tables import Dialect, from_frame, read_table, stream_table
 
@@ -29,6 +32,26 @@ def is_path(data: Any) -> bool:
 
 def holds_pictures(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in _PICTURES)
+
+
+def as_rows(data: Any, kind: str, column: str | None, encoding: str | None) -> Any:
+    """Forms that only a fitted model's kind of data makes plain: one picture, and a file with a text on each line.
+
+    ``column`` is the name that a table of texts would show in its header, or None if it might have no header.
+    """
+    is_plane = getattr(data, "ndim", 0) == 2 and not hasattr(data, "columns")
+    if kind == "image" and (is_plane or isinstance(data, Image)):
+        return [data]
+    if kind == "text" and is_path(data):
+        if isinstance(data, str) and " " in data and not os.path.exists(data):
+            raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
+        if column is not None and Path(data).suffix.lower() == ".txt":
+            lines = read_lines(data, encoding)
+            names = re.split(r"[,;|\t]", ",".join(lines[:20]).casefold())
+            if column.casefold() not in (name.strip(' "\r') for name in names):
+                notice(f"{data} has no column {column!r}, so each of its lines is taken as a text.")
+                return [line.removesuffix("\r") for line in lines]
+    return data
 
 
 def open_source(data: Any, dialects: Sequence[Dialect] = (), expect: Sequence[str] = ()) -> Source:

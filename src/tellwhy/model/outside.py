@@ -125,6 +125,9 @@ class Outside:
                     "Put its rows in the data's order."
                 )
         names = [name for name in source.frame.columns if name in features or name not in (self.id_column, "row")]
+        if names[0] == "column1" and len(names) > 1 and "column1" not in features:
+            notice(f"{label} starts with an unnamed column, which is taken for an index. Rows go by their order.")
+            del names[0]
         self._owners(label, names)
         truths = {"true": 1, "false": 0, "True": 1, "False": 0, "TRUE": 1, "FALSE": 0}
         source = replace(source, frame=source.frame.astype(object).replace(truths))

@@ -258,6 +258,11 @@ def as_targets(
     ours = [_key(label) for label in target.labels]
     logits = not answers.is_value and not _are_shares(values)
     if logits and not facts.get("teacher_logits"):
+        if values.min() >= 0 and (values.shape[1] == 1 or _are_shares(values / 100)):
+            raise InputError(
+                f"The model's outputs run from {values.min():.4g} to {values.max():.4g}, so they are neither "
+                "probabilities nor logits. Divide percentages by 100, or for a value give --task regression."
+            )
         notice("The model's outputs are not probabilities, so they are taken as logits.")
     logits |= answers.asked and len(values) < _ROWS_TO_TELL and facts.get("teacher_logits", False)
     if answers.partial:

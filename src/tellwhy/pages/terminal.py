@@ -1,6 +1,6 @@
 """Audits and explanations in a terminal. Users' text is never read as markup, and cannot send control codes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich import box
@@ -45,6 +45,7 @@ def print_audit(content: Mapping[str, Any]) -> None:
         _show(console, _scores(part) if "headline" in part else _translations(part))
         for name, entry in part["explanations"].items():
             _show(console, "", *_verdict(name, entry, part.get("units", "words")))
+            _show(console, *(Padding(_text(line), (0, 0, 0, 2)) for line in _further(entry, part.get("headline"))))
         for method, why in part.get("not_fitted", {}).items():
             _show(console, "", _text(f"{method} was left out. {why}"))
         for note in part.get("notes", ()):
@@ -96,6 +97,26 @@ def _verdict(name: str, entry: Mapping[str, Any], units: str) -> list[Any]:
     for reason in wording.reasons(entry):
         reasons.add_row(_text(reason.test), Text(reason.verdict, _TONES[reason.verdict]), _text(reason.sentence))
     return [heading, *(Padding(part, (0, 0, 0, 2)) for part in (Text(wording.conclusion(entry, units)), reasons))]
+
+
+def _further(entry: Mapping[str, Any], headline: str | None) -> Iterator[str]:
+    """A line for each finding that the user asked for."""
+    if fidelity := (entry.get("fidelity") or {}).get("evaluated"):
+        if "agreement" in fidelity:
+            yield f"The evidence gives the explained model's class in {wording.estimate(fidelity['agreement'], '.1%')}."
+        else:
+            yield f"RMSE from the explained model's values: {wording.estimate(fidelity['rmse'], 'auto')}."
+    if people := entry.get("agreement_with_people"):
+        key = "inside" if "inside" in people["evidence"] else "precision"
+        ours, chance = (_value(people[mask][key], ".0%") for mask in ("evidence", "random"))
+        yield f"{ours} of the evidence lies in what people marked (random: {chance}). That is not faithfulness."
+    if seeds := entry.get("across_seeds"):
+        yield f"Overlap across seeds: {_value(seeds['overlap'], '.2f')} (random: {_value(seeds['random'], '.2f')})."
+    for column, groups in (entry.get("subgroups") or {}).items():
+        key, title, style = SCORES[str(headline)]
+        scores = [f"{value} {_value(group['evaluated'].get(key), style)}" for value, group in groups.items()]
+        more = ", ..." if len(scores) > _MOST_ENTRIES else "."
+        yield f"Evaluated {title} by {column}: {', '.join(scores[:_MOST_ENTRIES])}{more}"
 
 
 def print_explanations(targets: Mapping[str, Explanation], most_rows: int = 5) -> None:

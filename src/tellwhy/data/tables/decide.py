@@ -165,7 +165,9 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: Dialect) -> 
         words = sorted({cells.spellings[at] for at in np.flatnonzero(blank & (counts > 0))} - {""})
         parts.append(f"{len(rows) - filled:,} missing" + (f" ({listed(words, 3)})" if words else ""))
     doubts = [_identifier(name)] if identifier else []
-    if prose:
+    if varied and ranked[0].endswith((".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm")):
+        doubts = [("images", f"Column {quoted(name)} names image files. To learn from them, pass it as --image.")]
+    elif prose:
         advice = "Each cell is read as one category. To learn from its words pass it as --text, or else --ignore it."
         doubts.append(("text", f"Column {quoted(name)} looks like free text. {advice}"))
     elif varied and not identifier:
