@@ -114,7 +114,7 @@ def syn4(limit=90):
     show("fit Syn4, realx", cpu=clock.cpu, **recovery(masks_of(model.explain(test.x), 11), test.truth))
     torch.manual_seed(0)
     x, y, spent, closest = torch.tensor(train.x).float(), torch.tensor(train.y).long(), 0.0, None
-    loop = algorithm1.epochs(x, y, penalty=0.1, rate=1e-3)
+    loop = algorithm1.epochs(x, y, penalty=0.1, rate=1e-4)
     while spent < limit:
         start, selector = time.process_time(), next(loop)
         spent += time.process_time() - start
@@ -133,13 +133,16 @@ def tabnet():
 
     frame = table("adult.csv.gz")
     x, y, x_test, y_test = divided(frame, "income")
-    with timed() as ours:
-        model = tellwhy.fit(frame, keep=4, **INCOME)
-    scores = {
-        name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
-        for name, full in (("auroc", True), ("auroc_from_evidence", False))
-    }
-    show("fit Adult, stepwise", cpu=ours.cpu, **scores)
+    seconds = {}
+    for setting, epochs in ("default", None), ("3 epochs", 3):
+        with timed() as ours:
+            model = tellwhy.fit(frame, keep=4, epochs=epochs, **INCOME)
+        scores = {
+            name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
+            for name, full in (("auroc", True), ("auroc_from_evidence", False))
+        }
+        show(f"fit Adult, stepwise, {setting}", cpu=ours.cpu, **scores)
+        seconds[setting] = ours.cpu
     both = pd.concat([x, x_test])
     kinds = {n: len(both[name].cat.categories) + 1 for n, name in enumerate(both) if both[name].dtype == "category"}
     codes = both.apply(lambda c: c.cat.codes + 1 if c.dtype == "category" else c).to_numpy(np.float32)
@@ -157,7 +160,8 @@ def tabnet():
         peer.fit(known[~val], labels[~val], [(known[val], labels[val])], max_epochs=200, patience=20, num_workers=0)
     to_best = theirs.cpu * (peer.best_epoch + 1) / len(peer.history["loss"])
     auroc = roc_auc_score(y_test, peer.predict_proba(codes[len(x) :])[:, 1])
-    show("fit Adult, TabNet", cpu=theirs.cpu, cpu_to_best=to_best, auroc=auroc, ratio=to_best / ours.cpu)
+    ratios = {setting: to_best / cpu for setting, cpu in seconds.items()}
+    show("fit Adult, TabNet", cpu=theirs.cpu, cpu_to_best=to_best, auroc=auroc, ratios=ratios)
 
 
 def step():

@@ -70,7 +70,7 @@ def test_with_no_budget_few_words_are_kept(size):
 
 def test_a_collapse_is_an_error():
     with pytest.raises(tellwhy.TrainingError, match="keeps no words"):
-        tellwhy.fit(TRAIN, method="rationale", penalty=1000, **QUICK | {"epochs": 3})
+        tellwhy.fit(TRAIN, method="rationale", penalty=1000, **QUICK)
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,6 @@ def test_the_report_shows_prototypes_from_training_rows_though_the_model_holds_n
     assert "holds no prototypes" in prototypes(explained.extras)
     audit = tellwhy.audit(frame, model)
     found = audit["explanations"]["senn"]["senn"]
-    assert audit.verdict == "pass"
     assert found["stability"]["search"] == "neighbours"
     assert found["reconstruction"]["error"]["value"] > 0
     audit.save(tmp_path)

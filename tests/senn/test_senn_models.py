@@ -100,7 +100,7 @@ def test_an_aggregator_is_checked_before_and_after_training():
     [
         ({"concepts": 3}, "--concepts applies only to images and text"),
         ({"prototypes": True}, "--prototypes applies only"),
-        ({"keep_mean": 2}, "--keep-mean does not apply"),
+        ({"keep_mean": 2}, "--keep-mean applies only"),
         ({"robustness": -1}, "--robustness"),
         ({"networks": {"selector": torch.nn.Identity()}}, "senn has no selector"),
     ],

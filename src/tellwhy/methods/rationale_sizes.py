@@ -104,7 +104,13 @@ class Lagrangian(Size):
     def expected_cost(self, chance: Tensor, present: Tensor) -> Tensor:
         length, fused = self.ratios(chance, present)
         cost = self.damping(length, fused) + self.on_length(length.mean() - 1) + self.on_shortfall(1 - length.mean())
+        cost = cost + self._barrier(chance, present)
         return cost if fused is None else cost + self.on_transitions(fused - 1)
+
+    def _barrier(self, chance: Tensor, present: Tensor) -> Tensor:
+        """Nothing until far too many gates are open. There R₀'s own gradient vanishes, and log(1 − R₀)'s does not."""
+        closed, wanted = (present - chance).sum(), (present.sum(-1) * (1 - self.targets(present))).sum()
+        return DAMPING * ((wanted / 4 + 1e-6) / (closed + 1e-6)).log().relu()
 
     def sampled_cost(self, masks: Tensor, present: Tensor) -> Tensor | float:
         if not self.coherence:

@@ -33,6 +33,7 @@ class Dependent(Gate):
         super().__init__()
         self.gate, self.cell, self.heads = gate, cell, gate.heads + FEATURES
         self.recall = nn.Linear(cell.hidden, gate.heads, bias=False)
+        nn.init.zeros_(self.recall.weight)
 
     def draw(self, heads: Tensor, present: Tensor) -> Draw:
         draws: list[Draw] = []

@@ -7,7 +7,7 @@ from torch import Tensor
 from tellwhy.audits.bench import Bench, Findings
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
+from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.methods.plan import Course
@@ -45,6 +45,8 @@ def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) ->
         f"On validation rows the gates' expected rate is {expected:.1%}, and the paper's test-time rule would keep "
         f"{rule:.1%}. The model keeps {shown:.1%} of the {explainer.units.plural}."
     )
+    if shown < 0.5 and not shown / 10 < expected < 0.95:
+        warn("The gates collapsed in training, so the evidence means little. Lower --learning-rate, or change --seed.")
 
 
 def findings(model: Any, bench: Bench, options: Any) -> Findings:

@@ -49,8 +49,6 @@ def _refuse_what_does_not_apply(kind: str, settings: Settings, modules: dict[str
         raise InputError(
             "senn has its own networks. Leave out --network and --pretrained; for text, --vectors applies."
         )
-    if name := next((name for name in ("keep_mean", "tolerance") if name in given), None):
-        raise InputError(f"senn uses every concept, so {flag(name)} does not apply. --keep shortens the list shown.")
     learnt_only = "concepts", "reconstruction", "sparsity", "prototypes"
     if kind == "table" and (extra := next((name for name in learnt_only if name in given), None)):
         raise InputError(
