@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-HIDDEN, BATCH, TEMPERATURE = 200, 128, 0.1
+HIDDEN, BATCH, TEMPERATURE = 200, 512, 0.1
 
 
 def perceptron(inputs, layers, outputs):
@@ -12,10 +12,10 @@ def perceptron(inputs, layers, outputs):
     return nn.Sequential(*hidden, nn.Linear(HIDDEN, outputs))
 
 
-def epochs(x, y, penalty, rate):
+def epochs(x, y, penalty):
     """Train without end, and yield the selector after each epoch. ``penalty`` is λ on the share of columns kept."""
     selector, predictor = perceptron(x.shape[1], 3, x.shape[1]), perceptron(2 * x.shape[1], 2, 2)
-    select, predict = (torch.optim.Adam(network.parameters(), rate) for network in (selector, predictor))
+    select, predict = torch.optim.Adam(selector.parameters(), 3e-4), torch.optim.Adam(predictor.parameters(), 1e-3)
 
     def loss(rows, mask):
         return functional.cross_entropy(predictor(torch.cat([x[rows] * mask, mask], 1)), y[rows], reduction="none")

@@ -38,7 +38,6 @@ def fitted(checkpoints, method, share, **options):
         kept=shares.mean(),
         rows_with_none=np.mean(shares == 0),
         rows_with_all=np.mean(shares == 1),
-        accuracy=np.mean([row["prediction"] for row in rows] == test.stars),
         validation_rates=model.explainer.tuning.get("rates"),
         cpu=clock.cpu,
     )

@@ -1,4 +1,4 @@
-"""Time and memory as the data grows, through the command line. Linux only.
+"""Time and memory as the data grows, each in a process of its own. Linux only.
 
     python benchmarks/scale.py [stream] [growth] [nih]
 
@@ -20,6 +20,18 @@ from harness import DATA, WORK, show
 from tellwhy.data.synthetic import synthetic
 
 NIH_ROWS = 112_120
+ONE_EPOCH = """
+import sys, tellwhy
+from torch import nn
+
+small = {
+    "predictor": nn.Sequential(nn.Conv2d(2, 4, 14, 14), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 256, 2)),
+    "selector": nn.Conv2d(2, 1, 14, 14),
+}
+columns = dict(image="image", target="finding", split="split", holdout=0, size=224)
+one_stage = dict(method="l2x", recipe="paper", keep="10%", epochs=1, batch_size=64)
+tellwhy.fit(sys.argv[1], networks=small if sys.argv[2] == "small" else None, **columns, **one_stage)
+"""
 
 
 def private_mb(pid):
@@ -27,13 +39,13 @@ def private_mb(pid):
     return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
 
 
-def run(name, *arguments, **more):
+def run(name, *arguments, program=("-m", "tellwhy"), **more):
     def cpu():
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         return used.ru_utime + used.ru_stime
 
     before, most = cpu(), 0
-    process = subprocess.Popen([sys.executable, "-m", "tellwhy", *map(str, arguments)], stdout=sys.stderr)
+    process = subprocess.Popen([sys.executable, *program, *map(str, arguments)], stdout=sys.stderr)
     while process.poll() is None:
         most = max(most, private_mb(process.pid))
         time.sleep(0.05)
@@ -65,17 +77,23 @@ def growth(folder):
 
 
 def nih(folder):
-    """The X-rays are repeated to make up the rows, and each repeat is decoded and cached anew."""
+    """The X-rays are repeated to make up the rows, and each repeat is decoded and cached anew.
+
+    Small networks keep the long epoch to minutes. The default ones, on few rows, show what networks add to the memory.
+    """
     frame = pd.read_csv(DATA / "cxr/labels.csv")
-    frame = frame.assign(image=[(DATA / "cxr" / name).resolve() for name in frame.image], split="train")
-    frame = frame.iloc[np.arange(NIH_ROWS) % len(frame)].copy()
-    frame.iloc[:300, frame.columns.get_loc("split")] = "val"
-    frame.to_csv(folder / "nih.csv", index=False)
+    frame = frame.assign(image=[(DATA / "cxr" / name).resolve() for name in frame.image])
     os.environ["TELLWHY_CACHE"] = str(folder / "cache")
-    columns = "--image", "image", "--target", "finding", "--split", "split", "--holdout", 0
-    one_stage = "--method", "l2x", "--recipe", "paper", "--keep", "10%", "--epochs", 1
-    options = "--size", 224, *one_stage, "--out", folder / "nih.tellwhy"
-    run("fit at 224 px for one epoch", "fit", folder / "nih.csv", *columns, *options, rows=NIH_ROWS)
+    for rows, networks in (1000, "default"), (1000, "small"), (NIH_ROWS, "small"):
+        repeated = frame.sample(rows, replace=True, random_state=0)
+        repeated.assign(split=np.where(np.arange(rows) < 300, "val", "train")).to_csv(folder / "nih.csv", index=False)
+        run(
+            f"an epoch at 224 px, {networks} networks",
+            folder / "nih.csv",
+            networks,
+            program=("-c", ONE_EPOCH),
+            rows=rows,
+        )
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def syn4(limit=90):
     show("fit Syn4, realx", cpu=clock.cpu, **recovery(masks_of(model.explain(test.x), 11), test.truth))
     torch.manual_seed(0)
     x, y, spent, closest = torch.tensor(train.x).float(), torch.tensor(train.y).long(), 0.0, None
-    loop = algorithm1.epochs(x, y, penalty=0.1, rate=1e-4)
+    loop = algorithm1.epochs(x, y, penalty=0.02)
     while spent < limit:
         start, selector = time.process_time(), next(loop)
         spent += time.process_time() - start

@@ -77,15 +77,17 @@ def attributions(model, x):
 
 
 def planted(predicted, labels, gradients):
-    """Two cheats that must fail, and two masks that cannot leak."""
+    """Cheats, and masks that cannot leak. That a model errs tells the label only beside telling patches."""
     cells, everything = torch.arange(256).float(), torch.ones(len(labels), 256)
     corners = torch.stack([top(sign * cells, 25, torch.ones(256)) for sign in (1, -1)])
     favouring = torch.nn.functional.adaptive_avg_pool2d(gradients, 16).flatten(1)
+    band, errs = -(cells - 150).abs(), (predicted != labels).long()
     return {
         "cheat: position names the class": corners[predicted],
         "cheat: only what favours the prediction": top(favouring, 25, everything),
-        "cheat: encodes the errors": corners[(predicted != labels).long()],
-        "honest: a band": top(-(cells - 150).abs(), 25, torch.ones(256)).expand(len(labels), -1),
+        "cheat: encodes the errors, over empty corners": corners[errs],
+        "cheat: encodes the errors, beside a band": top(band, 24, torch.ones(256)) + torch.eye(256)[-errs],
+        "honest: a band": top(band, 25, torch.ones(256)).expand(len(labels), -1),
         "honest: random": top(torch.rand(len(labels), 256, generator=torch.Generator().manual_seed(0)), 25, everything),
     }
 
