@@ -125,7 +125,7 @@ class Outside:
                     "Put its rows in the data's order."
                 )
         names = [name for name in source.frame.columns if name in features or name not in (self.id_column, "row")]
-        if names[0] == "column1" and len(names) > 1 and "column1" not in features:
+        if len(names) > 1 and names[0] == "column1" and "column1" not in features:
             notice(f"{label} starts with an unnamed column, which is taken for an index. Rows go by their order.")
             del names[0]
         self._owners(label, names)

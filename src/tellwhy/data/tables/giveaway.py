@@ -38,10 +38,10 @@ def _in_bins(x: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(x), -1, np.searchsorted(edges, x))
 
 
-def _name_the_strongest(encoder: TableEncoder, x: np.ndarray, y: np.ndarray) -> None:
+def _name_the_strongest(encoder: TableEncoder, x: np.ndarray, y: np.ndarray, unbinned: list[float]) -> None:
     """No test can tell a partial giveaway from a good predictor. The user can, if told where to look."""
     shares = {
-        column.name: _explained(x[:, at] if column.levels else _in_bins(x[:, at]), y, ordered=False)
+        column.name: unbinned[at] if column.levels else _explained(_in_bins(x[:, at]), y, ordered=False)
         for at, column in enumerate(encoder.columns)
     }
     if strongest := [name for name in sorted(shares, key=lambda name: -shares[name])[:3] if shares[name] >= _NOTABLE]:
@@ -74,11 +74,8 @@ def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarr
     if len(chosen) < _FEWEST_ROWS or not np.ptp(target, axis=0).any():
         return []
     x = inputs.matrix[rows[chosen]]
-    names = [
-        column.name
-        for at, column in enumerate(encoder.columns)
-        if _explained(x[:, at], target, ordered=not column.levels) >= _EXPLAINED
-    ]
+    shares = [_explained(x[:, at], target, ordered=not column.levels) for at, column in enumerate(encoder.columns)]
+    names = [column.name for column, share in zip(encoder.columns, shares, strict=True) if share >= _EXPLAINED]
     if names:
         subject = f"Column {listed(names)}" if len(names) == 1 else f"Each of the columns {listed(names)}"
         warn(
@@ -86,5 +83,5 @@ def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarr
             "afterwards, leave it out with --ignore."
         )
     else:
-        _name_the_strongest(encoder, x, target)
+        _name_the_strongest(encoder, x, target, shares)
     return names
