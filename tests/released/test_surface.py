@@ -1,0 +1,77 @@
+"""No released name, parameter, flag, default or JSON key may go. More may be added."""
+
+import json
+from operator import attrgetter
+
+import pytest
+import release
+from release import stored, table
+from safetensors import safe_open
+
+import tellwhy
+
+SURFACE = stored("surface")
+POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def test_the_names():
+    assert set(SURFACE["names"]) <= set(tellwhy.__all__)
+    assert all(getattr(tellwhy, name) for name in SURFACE["names"])
+    assert issubclass(tellwhy.InputError, ValueError)
+    assert issubclass(tellwhy.TrainingError, RuntimeError)
+    assert all(issubclass(error, tellwhy.TellwhyError) for error in (tellwhy.InputError, tellwhy.TrainingError))
+
+
+@pytest.mark.parametrize("name", SURFACE["parameters"])
+def test_the_parameters_and_their_defaults(name):
+    then, now = SURFACE["parameters"][name], release.parameters(attrgetter(name)(tellwhy))
+    assert [parameter for parameter in then if parameter not in now] == []
+    in_order = [parameter for parameter in then if parameter[1] in POSITIONAL]
+    assert now[: len(in_order)] == in_order
+    assert [p for p in now if p not in then and p[2] is None and not p[1].startswith("VAR")] == [], "newly required"
+
+
+@pytest.mark.parametrize("command", release.COMMANDS)
+def test_the_flags_and_their_defaults(command):
+    then, now = SURFACE["flags"][command], release.flags(command)
+    assert set(then) <= set(now)
+    for flag, about in then.items():
+        assert (now[flag]["type"], now[flag]["default"]) == (about["type"], about["default"]), flag
+        assert set(about["choices"]) <= set(now[flag]["choices"]), flag
+    assert [flag for flag in now if now[flag]["required"] and not then.get(flag, {}).get("required")] == []
+
+
+@pytest.mark.parametrize("command", ["fit", "audit", "compare", "study new", "explain"])
+def test_each_flag_is_a_keyword(command, tmp_path):
+    """An unknown keyword is refused as unknown. A known one, given nonsense, is refused in other words."""
+    model = tellwhy.load(release.unpacked("table-realx.tellwhy", tmp_path))
+    translator = tellwhy.load(release.unpacked("translation-osnmt.tellwhy", tmp_path))
+    call = {
+        "fit": lambda **option: tellwhy.fit(tmp_path / "absent.csv", **option),
+        "audit": lambda **option: tellwhy.audit(tmp_path / "absent.csv", model, **option),
+        "compare": lambda **option: tellwhy.compare(tmp_path / "absent.csv", **option),
+        "study new": lambda **option: tellwhy.study.new(tmp_path / "absent.csv", model, out=tmp_path / "s", **option),
+        "explain": lambda **option: (translator if set(option) <= {"beam", "attention", "longest"} else model).explain(
+            tmp_path / "absent.csv", **option
+        ),
+    }[command]
+    with pytest.raises(tellwhy.InputError, match="no option"):
+        call(unheard_of="1")
+    others = {"--out", "--model", "--strict"} | ({"--device"} if command == "explain" else set())
+    for flag in SURFACE["flags"][command].keys() - others:
+        if not flag.startswith("--no-"):
+            with pytest.raises(ValueError) as refusal:
+                call(**{flag[2:].replace("-", "_"): "1"})
+            assert "no option" not in str(refusal.value)
+
+
+def test_the_defaults_that_a_model_file_records(tmp_path):
+    tellwhy.fit(table(), target="churn", epochs=1).save(tmp_path / "model")
+    with safe_open(tmp_path / "model", "pt") as file:
+        settings = json.loads(file.metadata()["tellwhy"].partition(" ")[2])["settings"]
+    assert {name: settings[name] for name in SURFACE["settings"]} == SURFACE["settings"]
+
+
+@pytest.mark.parametrize("name", release.OUTPUTS)
+def test_the_json_keys(name, tmp_path):
+    assert sorted(set(stored("keys")[name]) - release.paths(release.OUTPUTS[name](tmp_path))) == []
