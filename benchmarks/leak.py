@@ -14,9 +14,9 @@ import pandas as pd
 import xgboost
 from harness import DATA, WORK, show
 from sklearn.tree import DecisionTreeClassifier
+from syn import CONTROL, synthetic
 
 import tellwhy
-from tellwhy.data.synthetic import CONTROL, synthetic
 
 SEEDS, TRAIN, HELD, KEEP = range(20), 10_000, 5000, 4
 

@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import DATA, WORK, show
-
-from tellwhy.data.synthetic import synthetic
+from syn import synthetic
 
 NIH_ROWS = 112_120
 ONE_EPOCH = """

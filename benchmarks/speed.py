@@ -16,13 +16,13 @@ import pandas as pd
 import torch
 from harness import DATA, WORK, masks_of, show, timed
 from sklearn.metrics import roc_auc_score
+from syn import synthetic
 from synthetic import ROWS, recovery
 from tables import INCOME, divided, table
 from torch.nn import functional
 from xrays import MANIFEST, OPTIONS
 
 import tellwhy
-from tellwhy.data.synthetic import synthetic
 from tellwhy.methods.reader import Reading
 from tellwhy.model.fitting import courses_for, prepare
 from tellwhy.model.kits import kit_for

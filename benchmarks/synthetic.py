@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import torch
 from harness import masks_of, show, timed
+from syn import CONTROL, probability, synthetic
 
 import tellwhy
 from tellwhy.audits.bench import Bench
@@ -17,7 +18,6 @@ from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.intervals import Resampler
 from tellwhy.audits.scores import Scorer
 from tellwhy.data.splits import TEST
-from tellwhy.data.synthetic import CONTROL, probability, synthetic
 from tellwhy.model.fitting import courses_for, prepare
 from tellwhy.model.kits import kit_for
 

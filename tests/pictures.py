@@ -7,6 +7,8 @@ import pandas as pd
 from PIL import Image
 
 from tellwhy.data.images import ImageEncoder
+from tellwhy.data.images.formats import decode_named
+from tellwhy.data.images.pixels import as_float
 from tellwhy.data.source import Source
 
 
@@ -41,3 +43,8 @@ def on_grid(grid, each=1, channels=1):
 def all_boxes(inputs, row=0):
     units = np.arange(math.prod(inputs.grid))
     return inputs.describe(np.full(len(units), row), units)["box"]
+
+
+def read_image(path):
+    """A picture as a viewer shows it: float32 [H, W, C] in [0, 1], with one channel if it is grey, else three."""
+    return as_float(decode_named(path))

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pictures import read_image
 from PIL import Image
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.images import ImageEncoder, dicom, from_folder, patient_ids, read_image
+from tellwhy.data.images import ImageEncoder, dicom, from_folder, patient_ids
 
 pydicom = pytest.importorskip("pydicom")
 uid = pydicom.uid

@@ -108,6 +108,21 @@ def test_windows_encodings(saved, said, encoding, text):
     assert "--encoding" in said[0]
 
 
+@pytest.mark.parametrize("word", ["Ñandú", "José", "naïve", "5€", "it’s"])
+def test_one_western_word_after_a_megabyte_of_ascii(saved, said, word):
+    path = saved(("name,y\n" + "Ann Example,1\n" * 80_000 + f"{word},0\n").encode("cp1252"))
+    assert read_table(path).frame["name"].iloc[-1] == word
+    assert word.lstrip("5") in said[0]
+
+
+def test_damaged_utf_8_shows_a_garbled_word_and_then_its_line(saved, said):
+    path = saved("name,y\nZoë,1\n".encode() + b"\xe9,0\n")
+    read_table(path)
+    assert "'ZoÃ" in said[0]
+    with pytest.raises(InputError, match="line 3 is not utf-8"):
+        read_table(path, Dialect(encoding="utf-8"))
+
+
 def test_every_format_gives_the_same_inputs(saved):
     frame = pd.DataFrame(
         {
@@ -209,7 +224,7 @@ def test_json_lines_gain_columns_late_and_keep_nested_values(saved):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 has 2 cells, and the rows below it have 4"),
         (CLEAN + '1,2,"open,4\n' + BODY, "line 6 has a quote"),
         ("a,b;c\nd,e;f\n", "--separator"),
-        (CLEAN.encode() + b"1,2,\xff,4\n", "line 6 is not utf-8"),
+        ((CLEAN + "1,2,plain,4\n" * 90_000).encode() + b"1,2,\xff,4\n", "line 90006 is not utf-8"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (workbook(a=[[1]])[:-30], "damaged workbook"),
         (parquet(pa.table({"a": [1]}))[:-9], "damaged Parquet"),

@@ -13,7 +13,6 @@ ranking = st.lists(st.integers(1, 4), min_size=4, max_size=4)
 @quick
 @given(ranking, ranking)
 def test_ranks_and_tau_match_scipy(first, second):
-    assert statistics.average_ranks(first).tolist() == stats.rankdata(first).tolist()
     expected = stats.kendalltau(first, second).statistic
     assert statistics.tau(np.array(first), np.array(second)) == pytest.approx(expected, nan_ok=True)
 

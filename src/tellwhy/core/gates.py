@@ -54,11 +54,6 @@ class Concrete(Gate):
         return Draw(mask, torch.zeros_like(k), mask)
 
 
-def harden(hard: Tensor, soft: Tensor) -> Tensor:
-    """Exactly ``hard``, with the gradient of ``soft``."""
-    return hard + (soft - soft.detach())
-
-
 def relax(noisy: Tensor, progress: float) -> Tensor:
     """Noisy logits to a Concrete mask, whose temperature falls from 0.5 to 0.2 as ``progress`` goes from 0 to 1."""
     return (noisy / (0.5 - 0.3 * progress)).sigmoid()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tellwhy.core.gates import Gate, bernoulli_log_prob, harden, logistic_noise, relax
+from tellwhy.core.gates import Gate, bernoulli_log_prob, logistic_noise, relax
 from tellwhy.core.network import repeat
 
 Cost = Callable[[Tensor], Tensor]
@@ -33,13 +33,6 @@ def score_function(
     log_prob = draw.log_prob.view(samples, -1)
     surrogate = costs + (costs - baseline).detach() * (log_prob - log_prob.detach())
     return surrogate.mean(0), draw.chance.view(samples, *present.shape).mean(0)
-
-
-def straight_through(gate: Gate, heads: Tensor, present: Tensor, cost: Cost) -> tuple[Tensor, Tensor]:
-    """Biased, but of low variance: the cost sees a hard Bernoulli mask, and the gradient a relaxed one."""
-    logits = gate.score(heads, present)
-    noisy = logits + logistic_noise(logits)
-    return cost((harden((noisy > 0).float(), noisy.sigmoid()) * present)[None])[0], logits.sigmoid() * present
 
 
 def relaxed(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, progress: float = 0.0) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from tellwhy.core.objective import Loop, Schedule
 from tellwhy.core.rows import Batch, Rows
 
-Estimator = Literal["pathwise", "score", "straight-through", "relaxed", "rebar"]
+Estimator = Literal["pathwise", "score", "relaxed", "rebar"]
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,6 @@ class Selecting(Objective):
             return weighted_mean(cost(draw.mask[None])[0], batch) + extra
         estimate = {
             "pathwise": gradients.pathwise,
-            "straight-through": gradients.straight_through,
             "relaxed": partial(gradients.relaxed, progress=self.progress),
             "score": partial(gradients.score_function, samples=self.samples, baseline=baseline),
             "rebar": partial(gradients.rebar, temperature=self.temperature),

@@ -25,7 +25,6 @@ from tellwhy.core.rows import Rows
 from tellwhy.training.batches import plan_epoch
 from tellwhy.training.checkpoints import Checkpoints, State, identify
 from tellwhy.training.devices import Team, choose_device, precision
-from tellwhy.training.optimiser import AdamW
 
 T = TypeVar("T")
 _WARM_UP = 0.05
@@ -86,7 +85,13 @@ class _Stage:
             for group in objective.parameter_groups()
         ]
         self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self.optimiser = AdamW(groups, schedule, trainer.device)
+        self.optimiser = torch.optim.AdamW(
+            groups,
+            betas=schedule.betas,
+            weight_decay=schedule.weight_decay,
+            amsgrad=schedule.amsgrad,
+            fused=trainer.device.type in ("cpu", "cuda"),
+        )
         self.averaged = [parameter.detach().clone() for parameter in self.parameters] if schedule.average else []
         self.epoch = self.step = self.steps_taken = self.best_epoch = 0
         self.best_loss = math.inf
@@ -150,8 +155,7 @@ class _Stage:
         mine = positions[team.rank :: team.size] if divisible else positions
         with precision(trainer.device, schedule.half):
             loss = self.objective(self.train.batch(mine, trainer.device))
-        for parameter in self.parameters:
-            parameter.grad = None
+        self.optimiser.zero_grad()
         loss.backward()
         loss = loss.detach().float().clone()
         if team.size > 1:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from scipy.stats import rankdata
 
 from tellwhy.app.study import statistics, store
 from tellwhy.app.study.audited import read_audits
@@ -91,7 +92,7 @@ def _given(answer: sqlite3.Row) -> list[int | None]:
 
 def _ranks(answer: sqlite3.Row) -> np.ndarray:
     """[places]: only the order of the reader's numbers counts, and no numbers at all is a tie of all."""
-    return statistics.average_ranks([number or 1 for number in _given(answer)])
+    return rankdata([number or 1 for number in _given(answer)])
 
 
 def _mean_ranks(ranks: np.ndarray, methods: list[str]) -> dict[str, Any]:

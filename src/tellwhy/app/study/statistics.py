@@ -9,13 +9,9 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 _DIGITS = 9  # Thirds that are equal on paper must tie in a rank test.
-
-
-def average_ranks(numbers: list[int]) -> np.ndarray:
-    """Ranks from 1, with ties at their average: 1, 1, 2, 4 becomes 1.5, 1.5, 3, 4."""
-    return np.sign(np.subtract.outer(numbers, numbers)).sum(axis=1) / 2 + (len(numbers) + 1) / 2
 
 
 def case_means(ranks: np.ndarray) -> np.ndarray:
@@ -35,8 +31,6 @@ def mean_and_error(values: np.ndarray) -> dict[str, Any]:
 
 def friedman(means: np.ndarray) -> dict[str, float] | None:
     """Whether the methods differ at all, by the chi-squared approximation. It needs three methods and two cases."""
-    from scipy import stats
-
     cases, methods = means.shape
     if methods < 3 or cases < 2:
         return None
@@ -46,8 +40,6 @@ def friedman(means: np.ndarray) -> dict[str, float] | None:
 
 def pairs(means: np.ndarray, names: list[str]) -> list[dict[str, Any]]:
     """A two-sided Wilcoxon signed-rank test for each pair of methods. Cases where the two tie are left out of it."""
-    from scipy import stats
-
     if len(means) < 2:
         return []
     found: list[dict[str, Any]] = []

@@ -2,8 +2,7 @@
 
 from tellwhy.data.images.encoder import ImageEncoder
 from tellwhy.data.images.files import patient_ids, unreadable
-from tellwhy.data.images.formats import read_image
 from tellwhy.data.images.inputs import ImageInputs
 from tellwhy.data.images.sources import from_array, from_folder
 
-__all__ = ["ImageEncoder", "ImageInputs", "from_array", "from_folder", "patient_ids", "read_image", "unreadable"]
+__all__ = ["ImageEncoder", "ImageInputs", "from_array", "from_folder", "patient_ids", "unreadable"]

@@ -135,19 +135,24 @@ def _number(holder: Any, name: str) -> float | None:
 
 
 def _look_up(data: Any, item: Any, values: np.ndarray, signed: bool) -> tuple[np.ndarray, int]:
-    """Apply a table (C.11.1.1.1). Returns the entries and the largest that the table's depth allows."""
+    """Apply a table (C.11.1.1.1). Returns the entries and the largest that the table's depth allows.
+
+    pydicom is given every table as one of 16-bit words: it cannot read packed bytes, and wraps around in 8 bits.
+    """
+    pydicom = require("pydicom", "dicom")
     count, first, bits = (int(number) for number in item.LUTDescriptor)
-    count = count % 2**16 or 2**16
-    if signed and first >= 2**15:
-        first -= 2**16
-    if isinstance(item.LUTData, bytes):
-        word = ">u2" if data.file_meta.TransferSyntaxUID == _BIG_ENDIAN else "<u2"
-        table = np.frombuffer(item.LUTData, "u1" if bits <= 8 and len(item.LUTData) < 2 * count else word)
-    else:
-        table = np.atleast_1d(np.array(item.LUTData, np.int64)) % 2**16
-    if len(table) < count or not 1 <= bits <= 16:
+    count, first = count % 2**16 or 2**16, first - 2**16 * (signed and first >= 2**15)
+    if isinstance(item.LUTData, int) or (bits <= 8 and len(item.LUTData) < 2 * count):
+        item.add_new("LUTData", "US", [item.LUTData] * 2 if isinstance(item.LUTData, int) else list(item.LUTData))
+    item.add_new("LUTDescriptor", "IS", [count, first, 16])
+    holder = pydicom.Dataset()
+    holder.file_meta, holder.VOILUTSequence = data.file_meta, [item]
+    if len(item.LUTData) < count * (1 + isinstance(item.LUTData, bytes)) or not 1 <= bits <= 16:
         raise Unreadable("its look-up table does not match its description")
-    entries = table[np.clip(np.rint(values) - first, 0, count - 1).astype(np.intp)]
+    entries, table = (
+        pydicom.pixels.apply_voi(np.rint(places).clip(first, first + count - 1).astype(np.int64), holder)
+        for places in (values, first + np.arange(count))
+    )
     return entries.astype(np.float64), 2 ** max(bits, int(table.max()).bit_length()) - 1
 
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from tellwhy.core.errors import InputError, TellwhyError
 from tellwhy.core.files import PathLike
 from tellwhy.data.images.dicom import is_dicom, read_dicom
-from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, as_float, check_size, plain, quantise, widen
+from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, check_size, plain, quantise, widen
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _SUBFILE, _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 254, 258, 262, 339  # TIFF tags
@@ -21,11 +21,6 @@ _SIGNED = 2
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 # libtiff hands over this machine's byte order, and Pillow would swap these once more.
 _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
-
-
-def read_image(path: PathLike) -> np.ndarray:
-    """A picture as a viewer shows it: float32 [H, W, C] in [0, 1], with one channel if it is grey, else three."""
-    return as_float(decode_named(path))
 
 
 def decode_named(path: PathLike) -> np.ndarray:
