@@ -7,7 +7,7 @@ import pandas as pd
 from harness import DATA, WORK, show, timed
 
 import tellwhy
-from tellwhy.model.stability import stability
+from tellwhy.audits.stability import stability
 
 ADULT = DATA / "tables" / "adult.csv.gz"
 INCOME = {"target": "income", "split": "split"}

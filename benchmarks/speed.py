@@ -23,10 +23,10 @@ from torch.nn import functional
 from xrays import MANIFEST, OPTIONS
 
 import tellwhy
-from tellwhy.methods.reader import Reading
+from tellwhy.data.readers import open_source
+from tellwhy.methods.surrogate import Reading
 from tellwhy.model.fitting import courses_for, prepare
 from tellwhy.model.kits import kit_for
-from tellwhy.model.opening import open_source
 from tellwhy.training.devices import precision
 
 

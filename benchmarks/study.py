@@ -7,7 +7,7 @@ import numpy as np
 from harness import show
 from scipy import stats
 
-from tellwhy.app.study import statistics
+from tellwhy.study import statistics
 
 STUDIES = 4000
 

@@ -13,10 +13,10 @@ from harness import masks_of, show, timed
 from syn import CONTROL, probability, synthetic
 
 import tellwhy
-from tellwhy.audits.bench import Bench
+from tellwhy.audits.context import Bench
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.audits.intervals import Resampler
 from tellwhy.audits.scores import Scorer
+from tellwhy.core.intervals import Resampler
 from tellwhy.data.splits import TEST
 from tellwhy.model.fitting import courses_for, prepare
 from tellwhy.model.kits import kit_for

@@ -14,11 +14,12 @@ import sacrebleu
 from harness import DATA, WORK, show, timed
 
 import tellwhy
-from tellwhy.audits.intervals import Resampler, figure
-from tellwhy.audits.translation import alignment_errors, diagonal
-from tellwhy.data.parallel.aligner import align
-from tellwhy.data.parallel.links import read_links
-from tellwhy.data.parallel.pairs import Pairs, read_lines
+from tellwhy.core.intervals import Resampler, figure
+from tellwhy.data.tables.decoding import read_lines
+from tellwhy.translation.aligner import align
+from tellwhy.translation.checks import alignment_errors, diagonal
+from tellwhy.translation.links import read_links
+from tellwhy.translation.pairs import Pairs
 
 FILES, HOME = DATA / "parallel", WORK / "translation"
 MODELS = {"osnmt": {}, "control": {"plain_text": True}}

@@ -15,7 +15,7 @@ from harness import DATA, WORK, show, timed
 
 import tellwhy
 from tellwhy.core.units import top
-from tellwhy.model.opening import open_source
+from tellwhy.data.readers import open_source
 
 MANIFEST = DATA / "cxr/labels.csv"
 OPTIONS = {"image": "image", "target": "finding", "group": "patient", "split": "split", "keep": "10%"}

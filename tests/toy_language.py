@@ -52,8 +52,8 @@ if __name__ == "__main__":
     import contextlib
     import tempfile
 
-    from tellwhy.model.options import Settings
-    from tellwhy.model.translation import fit_translator, learning
+    from tellwhy.options import Settings
+    from tellwhy.translation import fit_translator, learning
 
     learning.DESIGNS["tiny"] = 32, 1, 1
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -10,32 +10,32 @@ from tellwhy.core.errors import InputError, TellwhyError, TrainingError
 
 if TYPE_CHECKING:
     from tellwhy import study
-    from tellwhy.app.demo import demo
-    from tellwhy.model.audit_result import Audit
-    from tellwhy.model.auditing import audit
-    from tellwhy.model.comparing import compare
+    from tellwhy.audits.comparing import compare
+    from tellwhy.audits.result import Audit
+    from tellwhy.audits.run import audit
+    from tellwhy.audits.stability import stability
+    from tellwhy.cli.demo import demo
     from tellwhy.model.estimators import EvidenceClassifier, EvidenceRegressor
     from tellwhy.model.explanations import Explanations
-    from tellwhy.model.exporting import export
     from tellwhy.model.fitting import fit
     from tellwhy.model.loading import info, load
     from tellwhy.model.model import Model
-    from tellwhy.model.stability import stability
+    from tellwhy.model.onnx.exporting import export
 
 _HOMES = {
-    "Audit": "model.audit_result",
+    "Audit": "audits.result",
     "EvidenceClassifier": "model.estimators",
     "EvidenceRegressor": "model.estimators",
     "Explanations": "model.explanations",
     "Model": "model.model",
-    "audit": "model.auditing",
-    "compare": "model.comparing",
-    "demo": "app.demo",
-    "export": "model.exporting",
+    "audit": "audits.run",
+    "compare": "audits.comparing",
+    "demo": "cli.demo",
+    "export": "model.onnx.exporting",
     "fit": "model.fitting",
     "info": "model.loading",
     "load": "model.loading",
-    "stability": "model.stability",
+    "stability": "audits.stability",
 }
 __all__ = [
     "Audit",

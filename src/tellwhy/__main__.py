@@ -2,7 +2,7 @@
 
 import sys
 
-from tellwhy.app.cli import main
+from tellwhy.cli.commands import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -12,13 +12,13 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 from torch import nn
 
-from tellwhy.audits.attention.counterfactuals import adversarial, permuted
-from tellwhy.audits.attention.distances import jsd, kl, tvd
-from tellwhy.audits.attention.importance import gradient_importance, kendall, leave_one_out, same_top
+from tellwhy.audits.checks.attention.counterfactuals import adversarial, permuted
+from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
+from tellwhy.audits.checks.attention.importance import gradient_importance, kendall, leave_one_out, same_top
+from tellwhy.audits.checks.attention.tokens import TokenInputs
 from tellwhy.core.attention import attendable, softmax_over
 from tellwhy.core.tasks import Task
 from tellwhy.core.words import KEY
-from tellwhy.data.text.tokens import TokenInputs
 from tellwhy.nets.attention import ENCODERS, SCORERS, AttentionNetwork
 
 

@@ -12,21 +12,21 @@ import pytest
 import torch
 from torch import nn
 
-from tellwhy.audits.attention import answer
-from tellwhy.audits.bench import Bench
-from tellwhy.audits.intervals import Resampler
+from tellwhy.audits.checks.attention import answer
+from tellwhy.audits.checks.attention.external import examine
+from tellwhy.audits.checks.attention.section import section
+from tellwhy.audits.context import Bench
 from tellwhy.core.errors import InputError
+from tellwhy.core.intervals import Resampler
 from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.words import Words
 from tellwhy.data.tables import from_frame
 from tellwhy.data.text import TextEncoder
-from tellwhy.methods.plan import Course, Plan
-from tellwhy.model.options.attention import AttentionAuditOptions
-from tellwhy.model.outside_attention import examine
-from tellwhy.pages.attention import section
+from tellwhy.options.attention import AttentionAuditOptions
 from tellwhy.training.loop import Trainer
+from tellwhy.training.plan import Course, Plan
 
 WORDS = ["bad", "good", "the", "film", "was", "a", "plot", "and", "of", "it"]
 VOCABULARY = {word: number for number, word in enumerate(WORDS, 1)}

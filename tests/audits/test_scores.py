@@ -4,8 +4,8 @@ import torch
 from sklearn import metrics
 
 from tellwhy.audits.agreement import jaccard, with_regions
-from tellwhy.audits.intervals import Resampler
 from tellwhy.audits.scores import Scorer
+from tellwhy.core.intervals import Resampler
 from tellwhy.core.tasks import Task
 
 

@@ -9,8 +9,8 @@ import torch
 from samples import customers
 
 import tellwhy
-from tellwhy.audits.intervals import Resampler
-from tellwhy.audits.sufficiency import Gain, judge
+from tellwhy.audits.checks.sufficiency import Gain, judge
+from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 

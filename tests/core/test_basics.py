@@ -13,7 +13,7 @@ from tellwhy.core.files import atomic, check_output, spreadsheet_safe, write_tex
 from tellwhy.core.rows import cut
 from tellwhy.core.units import Patches, top
 from tellwhy.data import splits
-from tellwhy.data.memory import Memory
+from tellwhy.data.fingerprints import Memory
 from tellwhy.methods.shapley import _design
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)

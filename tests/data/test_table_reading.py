@@ -15,8 +15,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.tables import Dialect, TableEncoder, from_frame, limits, read_table, stream_table
+from tellwhy.data.tables import TableEncoder, from_frame, limits, read_table, stream_table
 from tellwhy.data.targets import Target
+from tellwhy.options.data import FileOptions
 
 HEADER = ["id", "age", "city", "y"]
 ROWS = [["007", "34", "Zürich", "yes"], ["012", "51", "None", "no"], ["033", "", "São Paulo", "no"]]
@@ -120,7 +121,7 @@ def test_damaged_utf_8_shows_a_garbled_word_and_then_its_line(saved, said):
     read_table(path)
     assert "'ZoÃ" in said[0]
     with pytest.raises(InputError, match="line 3 is not utf-8"):
-        read_table(path, Dialect(encoding="utf-8"))
+        read_table(path, FileOptions(encoding="utf-8"))
 
 
 def test_every_format_gives_the_same_inputs(saved):
@@ -158,14 +159,14 @@ def test_lines_are_those_of_an_editor(saved):
 def test_files_with_no_header(saved):
     numbered = ["column1", "column2", "column3", "column4"]
     assert cells(read_table(saved(BODY))) == [numbered, *ROWS]
-    assert cells(read_table(saved(BODY), Dialect(names=HEADER))) == [HEADER, *ROWS]
+    assert cells(read_table(saved(BODY), FileOptions(names=HEADER))) == [HEADER, *ROWS]
     assert cells(read_table(saved("red,tall\n"), expect=numbered[:2])) == [numbered[:2], ["red", "tall"]]
     assert cells(read_table(saved(" 1.5  2 a\n-3.0 41 b\n"))) == [numbered[:3], ["1.5", "2", "a"], ["-3.0", "41", "b"]]
     assert cells(read_table(saved("1,5;2,5\n3,5;4,5\n")))[1] == ["1,5", "2,5"]
 
 
 def test_names_give_way_to_a_header_and_to_a_missing_target(saved):
-    names = Dialect(names=HEADER)
+    names = FileOptions(names=HEADER)
     assert cells(read_table(saved("city,age\nRome,3\n"), names)) == [["city", "age"], ["Rome", "3"]]
     assert cells(read_table(saved("007,3,Rome\n"), names, expect=HEADER[:3]))[0] == HEADER[:3]
     with pytest.raises(InputError, match="2 columns, and --names gives 4"):
@@ -177,7 +178,7 @@ def test_odd_headers(saved):
     assert cells(read_table(saved("0,1,2\n5,6,7\n")))[0] == ["0", "1", "2"]
     assert cells(read_table(saved("land,2019,2020\nPeru,6,7\n"), expect=["2020"]))[0] == ["land", "2019", "2020"]
     assert cells(read_table(saved("AGE,Y\n5,6\n"), expect=["age", "y"]))[0] == ["age", "y"]
-    assert cells(read_table(saved("a,b\nx,y\n1,2\n"), Dialect(skip=1))) == [["x", "y"], ["1", "2"]]
+    assert cells(read_table(saved("a,b\nx,y\n1,2\n"), FileOptions(skip=1))) == [["x", "y"], ["1", "2"]]
 
 
 def test_one_column_keeps_its_empty_rows_and_its_commas(saved):
@@ -195,10 +196,10 @@ def test_stray_quotes_in_a_tsv_swallow_nothing(saved):
 
 def test_the_sheet_is_found_by_its_columns(saved):
     path = saved(workbook(Notes=[["Exported today"]], Data=[["x", "y"], [1, 2]]))
-    for source in read_table(path, expect=["y"]), read_table(path, Dialect(sheet="data")):
+    for source in read_table(path, expect=["y"]), read_table(path, FileOptions(sheet="data")):
         assert cells(source) == [["x", "y"], [1, 2]]
     with pytest.raises(InputError, match="Its sheets are 'Notes', 'Data'"):
-        read_table(path, Dialect(sheet="3"))
+        read_table(path, FileOptions(sheet="3"))
 
 
 def test_formulas_without_a_value_get_a_warning(saved, said):
@@ -327,7 +328,9 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(saved, original, ed
 def test_adult_and_bank_as_published(shared):
     tidy = pd.read_csv(shared / "tables/adult.csv.gz")
     names = [name for name in tidy if name != "split"]
-    train, test = (read_table(shared / f"tables/adult.{part}.gz", Dialect(names=names)) for part in ("data", "test"))
+    train, test = (
+        read_table(shared / f"tables/adult.{part}.gz", FileOptions(names=names)) for part in ("data", "test")
+    )
     encoder = TableEncoder.fit(train, names[:-1], np.arange(len(train)))
     both = np.concatenate([encoder.encode(train).matrix, encoder.encode(test).matrix])
     np.testing.assert_array_equal(both, encoder.encode(from_frame(tidy)).matrix)

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.tables import Dialect, TableEncoder, from_frame, keys, ordinals, stream_table
+from tellwhy.data.tables import TableEncoder, from_frame, keys, ordinals, stream_table
 from tellwhy.data.tables.giveaway import warn_of_giveaways
+from tellwhy.options.data import FileOptions
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -90,14 +91,14 @@ def test_a_doubtful_cell_stops_with_its_row(cells, message):
 
 
 def test_each_decision_can_be_overridden():
-    assert read(["1,234"], dialect=Dialect(decimal=",")) == [1.234]
-    assert read(["1,234"], dialect=Dialect(decimal=".")) == [1234]
-    assert read(["01/02/2024"], dialect=Dialect(day_first=False)) == ["2024-01-02"]
+    assert read(["1,234"], dialect=FileOptions(decimal=",")) == [1.234]
+    assert read(["1,234"], dialect=FileOptions(decimal=".")) == [1234]
+    assert read(["01/02/2024"], dialect=FileOptions(day_first=False)) == ["2024-01-02"]
     assert read(["007"], types={"x": "number"}) == [7]
     assert read([20240131], types={"x": "date"}) == ["2024-01-31"]
     assert fitted(table(x=[3, 5, 3]), types={"x": "category"}).levels == [3]
     for cells in ["5", "-999.0", "refused"], [5, -999, -999]:
-        assert read(cells, dialect=Dialect(missing=["-999", "Refused"])) == [5, None, None]
+        assert read(cells, dialect=FileOptions(missing=["-999", "Refused"])) == [5, None, None]
     with pytest.raises(InputError, match="number, category or date"):
         read([1], types={"x": "float"})
 
@@ -133,7 +134,7 @@ def test_any_amount_survives_any_convention(cents, marks):
     st.sampled_from(["%Y-%m-%d %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%b %d, %Y %I:%M:%S %p", "%A %d %B %Y, %H:%M:%S"]),
 )
 def test_any_moment_survives_any_spelling(moment, form):
-    [value] = read([moment.strftime(form)], dialect=Dialect(day_first=True))
+    [value] = read([moment.strftime(form)], dialect=FileOptions(day_first=True))
     assert datetime.datetime.fromisoformat(value) == moment
 
 

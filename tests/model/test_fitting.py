@@ -7,7 +7,7 @@ from samples import customers, masks_of, squares
 from torch import nn
 
 import tellwhy
-from tellwhy.methods import reader
+from tellwhy.methods import surrogate as reader
 
 
 def same_weights(first, second):

@@ -10,7 +10,7 @@ from torch import nn
 
 import tellwhy
 from tellwhy import InputError
-from tellwhy.model.outside import Outside
+from tellwhy.audits.attributions import Outside
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(200, 4)), columns=["a", "b", "c", "d"])

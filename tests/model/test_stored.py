@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from samples import customers, squares
 
 import tellwhy
-from tellwhy.app.study.audited import read_audits
-from tellwhy.model import container
+from tellwhy.core import container
+from tellwhy.study.audited import read_audits
 
 STORED = Path(__file__).parents[1] / "stored"
 TABLE = STORED / "table-1.tellwhy"

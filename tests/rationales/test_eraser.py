@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from tellwhy.audits.eraser import eraser
+from tellwhy.audits.checks.eraser import eraser
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.words import PIECES, Words

@@ -10,18 +10,18 @@ from scipy.stats import pearsonr
 from torch import nn
 
 import tellwhy
-from tellwhy.audits.bench import Bench
-from tellwhy.audits.concepts import audit_senn, faithfulness
-from tellwhy.audits.intervals import Resampler
+from tellwhy.audits.checks.concepts import audit_senn, faithfulness
+from tellwhy.audits.context import Bench
 from tellwhy.audits.scores import Scorer
+from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Columns
-from tellwhy.methods.plan import Course
 from tellwhy.methods.senn import Senn, logits_of
 from tellwhy.methods.senn_aggregation import Addition
-from tellwhy.pages.senn import prototypes, section
+from tellwhy.reports.senn import prototypes, section
 from tellwhy.training.loop import Trainer
+from tellwhy.training.plan import Course
 
 SLOPES = torch.tensor([3.0, -2.0, 0.5])
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tellwhy
-from tellwhy.model import container
-from tellwhy.model.stability import stability
+from tellwhy.audits.stability import stability
+from tellwhy.core import container
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": RNG.normal(size=500), "b": RNG.normal(size=500), "kind": RNG.choice(list("pqr"), 500)})

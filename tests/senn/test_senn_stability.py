@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tellwhy import InputError
-from tellwhy.audits.stability import by_ascent, by_neighbours, by_trial
-from tellwhy.model.stability import stability
+from tellwhy.audits.lipschitz import by_ascent, by_neighbours, by_trial
+from tellwhy.audits.stability import stability
 
 MATRIX = torch.tensor([[3.0, 1, 0], [0, 1, 0], [1, 0, 0.5]])
 

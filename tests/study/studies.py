@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager
 import numpy as np
 from PIL import Image
 
-from tellwhy.app.study import Material
-from tellwhy.app.study.server import application
+from tellwhy.study.material import Material
+from tellwhy.study.server import application
 
 METHODS = "method-kestrel", "method-osprey", "method-merlin"
 PRIVATE = (*METHODS, "label-", "patient-", "random control", "heart.study")
@@ -102,7 +102,7 @@ def simulate(study, choose):
 @contextmanager
 def running(study, port=0):
     """A server in its own process, and the links that it printed."""
-    script = "import sys; from tellwhy.app.study import serve; serve(sys.argv[1], port=int(sys.argv[2]))"
+    script = "import sys; from tellwhy.study import serve; serve(sys.argv[1], port=int(sys.argv[2]))"
     with subprocess.Popen(
         [sys.executable, "-c", script, study, str(port)], stdout=subprocess.PIPE, text=True
     ) as server:

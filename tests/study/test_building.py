@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from study.studies import METHODS, UNITS, Pictures, material, query
 
-from tellwhy.app.study import create, design
 from tellwhy.core.errors import InputError
+from tellwhy.study import design
+from tellwhy.study.building import create
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 

@@ -12,7 +12,8 @@ from PIL import Image
 from playwright.sync_api import expect
 from study.studies import METHODS, PRIVATE, SCRIPT, Text, material, query, running
 
-from tellwhy.app.study import create, results
+from tellwhy.study import results
+from tellwhy.study.building import create
 
 # ruff: noqa: F811
 expect.set_options(timeout=60_000)

@@ -10,8 +10,9 @@ import pytest
 from scipy import stats
 from study.studies import METHODS, answer, material, readers, simulate
 
-from tellwhy.app.study import create, results
 from tellwhy.core.errors import InputError
+from tellwhy.study import results
+from tellwhy.study.building import create
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -12,8 +12,9 @@ import pytest
 from PIL import Image
 from study.studies import PRIVATE, Pictures, answer, material, put, query, readers, running
 
-from tellwhy.app.study import create, serve
 from tellwhy.core.errors import InputError
+from tellwhy.study import serve
+from tellwhy.study.building import create
 
 
 @pytest.fixture
@@ -141,6 +142,4 @@ def test_other_files_and_newer_formats_are_refused(study, tmp_path):
 
 
 def test_torch_is_not_imported():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, tellwhy.app.study; sys.exit('torch' in sys.modules)"], check=True
-    )
+    subprocess.run([sys.executable, "-c", "import sys, tellwhy.study; sys.exit('torch' in sys.modules)"], check=True)

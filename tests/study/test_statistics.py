@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tellwhy.app.study import statistics
+from tellwhy.study import statistics
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 ranking = st.lists(st.integers(1, 4), min_size=4, max_size=4)

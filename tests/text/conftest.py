@@ -11,7 +11,7 @@ import torch
 from tellwhy.core.rows import Rows
 from tellwhy.data.source import Source
 from tellwhy.model.kits.text import TextKit
-from tellwhy.model.options import Settings
+from tellwhy.options import Settings
 
 FILLER = ["the", "a", "film", "plot", "was", "and", "it", "with", "of", "cast", "story", "quite", "this", "scene"]
 CUES = {"good": ["superb", "lovely", "moving"], "bad": ["awful", "tedious", "clumsy"]}

@@ -9,7 +9,7 @@ import torch
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.text import vector_files
-from tellwhy.data.text.classifier import classifier_probabilities
+from tellwhy.teachers.huggingface import classifier_probabilities
 
 LINES = "Film 1 2\nfilm 9 9\n. . . 0 1\nunseen 3 4\nplot 5 6 \n"
 

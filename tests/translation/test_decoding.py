@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from tellwhy.core.operations import Op, Translation, interpret, to_program
-from tellwhy.data.parallel.inputs import PairInputs
-from tellwhy.data.parallel.pieces import Pieces
-from tellwhy.methods.operations.attention import name_heads
-from tellwhy.methods.operations.machine import INSERT, SOURCE, VIEW, from_steps, tabulate, to_steps
-from tellwhy.methods.operations.objective import trimmed
-from tellwhy.methods.operations.rules import Forced, Free
-from tellwhy.methods.operations.search import search
-from tellwhy.model.translation.decoder import Decoder
-from tellwhy.nets.translation import Dropout, Shape, Transformer
+from tellwhy.translation.attention import name_heads
+from tellwhy.translation.decoder import Decoder
+from tellwhy.translation.inputs import PairInputs
+from tellwhy.translation.machine import INSERT, SOURCE, VIEW, from_steps, tabulate, to_steps
+from tellwhy.translation.network import Dropout, Shape, Transformer
+from tellwhy.translation.objective import trimmed
+from tellwhy.translation.operations import Op, Translation, interpret, to_program
+from tellwhy.translation.pieces import Pieces
+from tellwhy.translation.rules import Forced, Free
+from tellwhy.translation.search import search
 
 SPELLINGS = ["\n", "\t", " ", " a", " b", "a", "b", "c"]
 

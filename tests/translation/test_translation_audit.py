@@ -7,12 +7,12 @@ import sacrebleu
 from toy_language import STORED, WORDS, pairs, write_lines
 
 import tellwhy
-from tellwhy.audits.intervals import Resampler
-from tellwhy.audits.translation import alignment_errors, changed, judge_links, link_test, quality
 from tellwhy.core.errors import InputError
-from tellwhy.core.operations import Translation
-from tellwhy.model.options.audit import AuditOptions
-from tellwhy.model.translation import audit_translators
+from tellwhy.core.intervals import Resampler
+from tellwhy.options.audit import AuditOptions
+from tellwhy.translation import audit_translators
+from tellwhy.translation.checks import alignment_errors, changed, judge_links, link_test, quality
+from tellwhy.translation.operations import Translation
 
 
 def options(**given):

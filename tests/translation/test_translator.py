@@ -9,9 +9,9 @@ from toy_language import STORED, links_of, pairs, write_lines
 
 import tellwhy
 from tellwhy.core.errors import InputError
-from tellwhy.data.parallel.aligner import align
-from tellwhy.data.parallel.links import read_links
-from tellwhy.data.parallel.pairs import Pairs
+from tellwhy.translation.aligner import align
+from tellwhy.translation.links import read_links
+from tellwhy.translation.pairs import Pairs
 
 QUICK = {"method": "osnmt", "network": "tiny", "epochs": 1}
 TABLE = QUICK | {"text": "eo", "target": "en"}

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from tellwhy.audits.intervals import Figure, Resampler
+from tellwhy.core.intervals import Figure, Resampler
 from tellwhy.core.units import top
 
 

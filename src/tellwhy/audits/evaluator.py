@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tellwhy.audits.bench import Bench
+from tellwhy.audits.context import Bench
 from tellwhy.core.network import Network, adapt_networks
 from tellwhy.core.rows import Batch
-from tellwhy.methods.plan import Course
-from tellwhy.methods.reader import Prunable, Reading, softened, train_whole, whole_predictions
+from tellwhy.methods.surrogate import Prunable, Reading, softened, train_whole, whole_predictions
+from tellwhy.training.plan import Course
 
 
 class Evaluator:

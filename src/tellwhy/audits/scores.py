@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from tellwhy.audits.intervals import Figure, Resampler, figure
 from tellwhy.audits.ranking import ranking_scores
+from tellwhy.core.intervals import Figure, Resampler, figure
 from tellwhy.core.tasks import Task
 
 Draws = dict[str, np.ndarray]

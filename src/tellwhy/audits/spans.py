@@ -13,7 +13,7 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from tellwhy.audits.intervals import Resampler
+    from tellwhy.core.intervals import Resampler
 
 FIGURES = ("precision", "recall", "token_f1", "iou_f1", "auprc", "pooled_precision", "pooled_recall")
 

@@ -1,107 +1,218 @@
-"""Stability of any explainer: the local Lipschitz estimate of Alvarez-Melis and Jaakkola (2018). Lower is steadier.
+"""``stability``: one measure for a tellwhy model and for anyone's explainer, such as SHAP or gradients."""
 
-    L(x) = max ‖a(x) − a(x′)‖ / ‖b(x) − b(x′)‖    over x′ near x
+from __future__ import annotations
 
-a is the attribution, and b is the input itself or its concepts. Each search finds a lower bound, so only estimates from
-the same search compare. A row with no x′ at a nonzero distance gets NaN.
-"""
-
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from tellwhy.audits.intervals import Resampler
+from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
+from tellwhy.core.errors import InputError
+from tellwhy.core.intervals import Resampler
+from tellwhy.core.notices import log
+from tellwhy.data.images.pixels import has_depth
+from tellwhy.data.readers import as_numpy, is_path
+from tellwhy.model.model import Model
+from tellwhy.options.group import Options
 
-Look = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""[B, ...] points to their [B, ...] a and b. A row's answer must not depend on the other rows."""
-
-NEIGHBOURS = 10
-_NEAREST = 0.1
-"""Offsets stay above this share of the radius. Closer in, rounding would be taken for instability."""
-_ZERO = 1e-5
-
-
-def ratios(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> Tensor:
-    """[B] ‖Δa‖ / ‖Δb‖, or −1 where b does not move."""
-    above, below = ((one - other).flatten(1).norm(dim=1) for one, other in zip(first, second, strict=True))
-    return torch.where(below > _ZERO, above / below.clamp_min(_ZERO), -1.0)
+_FEW_VALUES = 10
+Attribute = Callable[[Any], Any]
 
 
-class _Ball:
-    """Offsets of the ``movable`` entries, whose root mean square is at most ``radius``."""
-
-    def __init__(self, movable: Tensor, radius: float) -> None:
-        self.movable = movable
-        self.reach = radius * self._length(movable.float())
-
-    def _length(self, offset: Tensor) -> Tensor:
-        return offset.flatten(1).norm(dim=1).view(-1, *[1] * (offset.dim() - 1))
-
-    def step(self, direction: Tensor, share: float) -> Tensor:
-        direction = direction * self.movable
-        return share * self.reach * direction / self._length(direction).clamp_min(1e-30)
-
-    def project(self, offset: Tensor) -> Tensor:
-        return self.step(offset, 1.0) * (self._length(offset) / self.reach.clamp_min(1e-30)).clamp(_NEAREST, 1)
+class _Search(Options):
+    radius: float = Field(gt=0, le=10)
+    rows: int = Field(ge=2, le=5000)
+    tries: int = Field(ge=1)
+    seed: int = Field(ge=0)
 
 
-def by_ascent(look: Look, x: Tensor, movable: Tensor, radius: float, steps: int = 10, starts: int = 2) -> Tensor:
-    """[B] by projected gradient ascent from random offsets, where ``look`` is differentiable."""
-    ball, best = _Ball(movable, radius), x.new_full((len(x),), -1.0)
-    with torch.no_grad():
-        here = look(x)
-    for _ in range(starts):
-        offset = ball.step(torch.randn_like(x), 0.5)
-        for step in range(steps):
-            with torch.enable_grad():
-                found = ratios(look(x + offset.requires_grad_()), here)
-                (slope,) = torch.autograd.grad(found.sum(), offset)
-            best = best.maximum(found.detach())
-            offset = ball.project(offset.detach() + ball.step(slope, 0.5 * (1 - step / steps)))
-    return best.masked_fill(best < 0, torch.nan)
+def stability(
+    data: Any,
+    explainer: Any,
+    *,
+    of: str | None = None,
+    columns: Sequence[Any] | None = None,
+    radius: float = 0.1,
+    rows: int = 200,
+    tries: int = 40,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """How far attributions move when the input moves a little: max ‖Δ attribution‖ / ‖Δ input‖. Lower is steadier.
 
+    The explainer is only called, never differentiated, so that every explainer faces the same search. Numbers are moved
+    at random; texts, and tables with no number to move, are compared with their nearest rows. It is a lower bound.
 
-def by_trial(change: Callable[[Tensor], Tensor], x: Tensor, movable: Tensor, radius: float, tries: int) -> Tensor:
-    """[B] for an explainer that can only be called: random offsets, then ever smaller changes to the best one.
+    Args:
+        data: A DataFrame, an array (a table or images), or a list of texts.
+        explainer: A tellwhy model; or a function from some rows, in the form of ``data``, to their attributions: an
+            array with one entry for each row, or a list of dicts from a name, such as a word, to a number.
+        of: For a model, the field of its evidence to measure, such as ``relevance``. The default is its
+            ``contribution``, ``effect`` or ``weight``, or else whether each unit is kept.
+        columns: For a table, the columns to move. The default is those with fractions or more than ten numbers.
+        radius: The most that an input moves: a root mean square, in standard deviations of ``data``.
+        rows: How many rows of ``data`` to draw.
+        tries: Moves for each row. The explainer is called once for each, on all the drawn rows.
+        seed: Decides the rows and the moves.
 
-    ``change`` takes the moved points to their [B] ‖Δa‖, and b is the input.
+    Returns:
+        ``mean`` and ``relative`` (the mean over the attributions' typical length), each ``{"value", "low", "high"}``;
+        ``median``; ``highest``; the counts of ``rows`` and of ``undefined`` ones; and the ``search`` that was used.
     """
-    ball, best, kept = _Ball(movable, radius), x.new_zeros(len(x)), torch.zeros_like(x)
-    for attempt in range(tries):
-        noise, done = torch.randn_like(x), attempt / tries
-        offset = ball.step(noise, 1.0) if done < 0.25 else ball.project(kept + ball.step(noise, 1.1 - done))
-        found = change(x + offset) / offset.flatten(1).norm(dim=1)
-        kept = torch.where((found > best).view_as(ball.reach), offset, kept)
-        best = best.maximum(found)
-    return best.masked_fill(ball.reach.flatten() == 0, torch.nan)
+    _Search.of({"radius": radius, "rows": rows, "tries": tries, "seed": seed})
+    data = _in_memory(data)
+    attribute = _of_model(explainer, of, data) if isinstance(explainer, Model) else _of_function(explainer, of)
+    drawn = np.sort(np.random.default_rng(seed).permutation(len(data))[:rows])
+    x, rebuild, moved = _numbers(data, drawn, columns)
+    if isinstance(explainer, Model) and explainer.kit.encoder.kind == "table":
+        _check_moved(explainer, moved, data)
+    here = _as_matrix(attribute(rebuild(x)), len(drawn))
+
+    def change(points: Tensor) -> Tensor:
+        difference = _as_matrix(attribute(rebuild(points)), len(drawn)).sub(here, fill_value=0.0)
+        return torch.tensor(difference.to_numpy()).norm(dim=1)
+
+    attribution = torch.tensor(here.to_numpy())
+    if x.numel():
+        with torch.random.fork_rng([]), _without_repeated_warnings():
+            torch.default_generator.manual_seed(seed)
+            estimates = by_trial(change, x, x.isfinite(), radius, tries)
+    else:
+        places = _places(rebuild(x))
+        estimates = by_neighbours(attribution, places, places)
+    found = summarise(estimates, attribution, Resampler(np.arange(len(drawn)), seed=seed))
+    return found | {"search": "trial" if x.numel() else "neighbours"}
 
 
-def by_neighbours(attribution: Tensor, basis: Tensor, places: Tensor) -> Tensor:
-    """[N] for discrete inputs: over each row's nearest other rows by ``places`` [N, n]. Copies count once."""
-    distinct, which = places.unique(dim=0, return_inverse=True)
-    first = torch.zeros(len(distinct), dtype=torch.int64).scatter_reduce(
-        0, which, torch.arange(len(which)), "amin", include_self=False
-    )
-    apart = torch.cdist(distinct, distinct).fill_diagonal_(torch.inf)
-    best = attribution.new_full((len(places),), -1.0)
-    for other in first[apart.topk(min(NEIGHBOURS, len(distinct) - 1), largest=False).indices[which]].T:
-        best = best.maximum(ratios((attribution, basis), (attribution[other], basis[other])))
-    return best.masked_fill(best < 0, torch.nan)
+def _in_memory(data: Any) -> pd.DataFrame | np.ndarray | list[str]:
+    if is_path(data) or not hasattr(data, "__len__") or len(data) < 2:
+        raise InputError("stability takes a DataFrame, an array or a list of texts, with at least two rows.")
+    if isinstance(data, pd.DataFrame):
+        return data
+    if all(isinstance(item, str) for item in data):
+        return list(data)
+    if (array := as_numpy(data)).dtype.kind not in "biuf" or array.ndim < 2:
+        raise InputError(
+            "stability needs an array of numbers with two or more axes. For mixed columns, give a DataFrame."
+        )
+    return array
 
 
-def summarise(estimates: Tensor, attribution: Tensor, resampler: Resampler) -> dict[str, Any]:
-    """``relative`` is over the attributions' root mean square length, so that their unit does not matter."""
-    values = estimates.double().numpy()
-    known = values[~np.isnan(values)]
-    size = float(attribution.flatten(1).square().sum(1).mean().sqrt())
-    return {
-        "mean": resampler.mean(values),
-        "relative": resampler.mean(values / size) if size else None,
-        "median": float(np.median(known)) if len(known) else None,
-        "highest": float(known.max()) if len(known) else None,
-        "rows": len(known),
-        "undefined": len(values) - len(known),
-    }
+def _numbers(
+    data: Any, drawn: np.ndarray, columns: Sequence[Any] | None
+) -> tuple[Tensor, Callable[[Tensor], Any], list]:
+    """The drawn rows' movable numbers in standard deviations, the way back to ``data``'s form, and their columns."""
+    if isinstance(data, list) or data.ndim > 2:
+        if columns is not None:
+            raise InputError("columns applies only to a table. Leave it out.")
+        if isinstance(data, list):
+            return torch.zeros(len(drawn), 0), lambda x: [data[row] for row in drawn], []
+        pixels = data[drawn].astype(np.float64)
+        spread = pixels.std() or 1.0
+        return torch.tensor(pixels / spread), lambda x: (x.numpy() * spread).astype(np.float32), []
+    frame = pd.DataFrame(data)
+    numeric = frame.select_dtypes("number", exclude="timedelta").astype(np.float64)
+    numeric = numeric.where(np.isfinite(numeric))
+    if columns is None:
+        many = (numeric.nunique() > _FEW_VALUES) | (numeric % 1 > 0).any()
+        columns = list(numeric.columns[many & (numeric.std() > 0)])
+    elif wrong := [name for name in columns if name not in numeric or not numeric[name].std() > 0]:
+        raise InputError(f"columns names {wrong[0]!r}, which is not a column of numbers that vary. Remove it.")
+    chosen = numeric[list(columns)]
+    scale = chosen.std().to_numpy()
+
+    def rebuild(x: Tensor) -> Any:
+        moved = frame.iloc[drawn].copy()
+        for name, values in zip(chosen.columns, (x.numpy() * scale).T, strict=True):
+            moved[name] = values
+        return moved if isinstance(data, pd.DataFrame) else moved.to_numpy(np.float64)
+
+    return torch.tensor(chosen.iloc[drawn].to_numpy() / scale), rebuild, list(chosen.columns)
+
+
+def _check_moved(model: Model, moved: list, data: Any) -> None:
+    """A move in a column that the model does not read as a number would be measured as something that it is not."""
+    encoder = model.kit.encoder
+    kinds = {column.name: column.type for column in encoder.columns}
+    for name in moved:
+        read_as = kinds.get(str(name) if isinstance(data, pd.DataFrame) else dict(enumerate(kinds)).get(name))
+        if read_as != "number":
+            raise InputError(
+                f"The model does not read column {name!r} as a number. Drop it from the data, or name the columns to "
+                "move with columns=."
+            )
+
+
+def _places(rows: Any) -> Tensor:
+    """Discrete rows as points: a text's words, or a table's cells, each one-hot."""
+    if isinstance(rows, list):
+        codes = pd.DataFrame([dict.fromkeys(text.casefold().split(), 1.0) for text in rows]).fillna(0.0)
+    else:
+        codes = pd.get_dummies(pd.DataFrame(rows).astype(str), dummy_na=True)
+    return torch.tensor(codes.assign(**{" ": 0.0}).to_numpy(np.float64))
+
+
+def _of_function(function: Any, of: str | None) -> Attribute:
+    if not callable(function):
+        raise InputError(f"The explainer is a {type(function).__name__}. Give a tellwhy model, or a function of rows.")
+    if of is not None:
+        raise InputError("of applies only to a tellwhy model. Leave it out.")
+    return function
+
+
+def _of_model(model: Model, of: str | None, data: Any) -> Attribute:
+    encoder = model.kit.encoder
+    if len(model.heads) > 1:
+        raise InputError("The model has several targets. Choose one with model.for_target(number).")
+    if encoder.kind != "table" and isinstance(data, pd.DataFrame):
+        form = "a list of texts" if encoder.kind == "text" else "an array of images"
+        raise InputError(f"For this model, give stability {form} in place of a DataFrame.")
+    by_depth = encoder.kind == "image" and encoder.value_range is None and has_depth(np.asarray(data).dtype)
+
+    def attribute(rows: Any) -> Any:
+        (found,) = model.explain(rows / np.iinfo(data.dtype).max if by_depth else rows).targets.values()
+        numbers = [name for name, values in found.evidence.items() if values.dtype.kind == "f" and values.ndim == 1]
+        if of is not None and of not in numbers:
+            raise InputError(f"This model's evidence has no {of!r}. It has: {', '.join(numbers) or 'no numbers'}.")
+        field = of or next((name for name in ("contribution", "effect", "weight") if name in numbers), None)
+        values = np.ones(len(found.owners)) if field is None else found.evidence[field]
+        names = found.evidence["unit"] if encoder.kind == "text" else found.positions
+        wide = pd.Series(values).groupby([found.owners, names]).sum().unstack(fill_value=0.0)
+        return wide.reindex(range(len(found)), fill_value=0.0)
+
+    return attribute
+
+
+def _as_matrix(given: Any, rows: int) -> pd.DataFrame:
+    """[rows, n] attributions. A column that another call lacks is zero there."""
+    try:
+        if isinstance(given, list) and given and isinstance(given[0], dict):
+            given = pd.DataFrame(given).fillna(0.0)
+        if not isinstance(given, pd.DataFrame):
+            values = as_numpy(given if isinstance(given, Tensor) else getattr(given, "values", given))
+            given = pd.DataFrame(values.reshape(len(values), -1))
+        matrix = given.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(
+            "The explainer must return numbers of the same shape for each row, or a list of dicts."
+        ) from None
+    if len(matrix) != rows or not np.isfinite(matrix.to_numpy()).all():
+        raise InputError(f"The explainer must return finite numbers, with one entry for each of the {rows} rows given.")
+    return matrix.reset_index(drop=True)
+
+
+@contextmanager
+def _without_repeated_warnings() -> Iterator[None]:
+    """The first call has said what there is to say about these rows."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -11,16 +11,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tellwhy.audits import leak, sufficiency
 from tellwhy.audits.agreement import jaccard, with_regions
-from tellwhy.audits.bench import Findings
+from tellwhy.audits.checks import leak, sufficiency
+from tellwhy.audits.checks.eraser import eraser
+from tellwhy.audits.context import Findings
 from tellwhy.audits.controls import Controls
-from tellwhy.audits.eraser import eraser
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.audits.intervals import figure
 from tellwhy.audits.scores import Draws, difference, figures
 from tellwhy.audits.spans import span_agreement
 from tellwhy.core.budget import Amount
+from tellwhy.core.intervals import figure
 from tellwhy.core.units import top
 
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75)

@@ -31,6 +31,10 @@ class Source:
         """Name a row in a message."""
         return f"{self.name}, row {row}" if self.lines is None else f"{self.name}, line {self.lines[row]}"
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
+
     def has(self, column: str) -> bool:
         return column in self.frame.columns
 
@@ -38,7 +42,7 @@ class Source:
         """A column, or an error that lists the ones there are."""
         if self.has(name):
             return self.frame[name]
-        names = list(self.frame.columns)
+        names = self.names
         close = difflib.get_close_matches(name, names, n=1)
         listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
         remedy = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed}."

@@ -16,8 +16,9 @@ from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, quoted, spelling
 from tellwhy.data.tables.columns import Cell, Lookup, as_number
 from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally
-from tellwhy.data.tables.dialect import PLAIN, Dialect, FileSource, in_force
+from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force
 from tellwhy.data.tables.quantities import quantities
+from tellwhy.options.data import FileOptions
 
 Task = Literal["classification", "regression"]
 
@@ -70,7 +71,7 @@ class Target(BaseModel):
         task: Task | None = None,
         positive: str | None = None,
         negative: str | None = None,
-        dialect: Dialect = PLAIN,
+        dialect: FileOptions = PLAIN,
     ) -> Target:
         """Decide the task and the classes from every row, and say what was decided."""
         source.column(column)
@@ -90,7 +91,7 @@ class Target(BaseModel):
 
     def encode(self, source: Source) -> np.ndarray:
         """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""
-        dialect = in_force(source, Dialect(missing=self.missing))
+        dialect = in_force(source, FileOptions(missing=self.missing))
         if self.task == "regression":
             values = quantities(source, self.name, "number", dialect, self.european).values
             return np.clip((values - self.centre) / self.scale, -1e30, 1e30).astype(np.float32)[:, None]
@@ -114,7 +115,7 @@ class Target(BaseModel):
         return table[found[cells.codes]]
 
 
-def _is_measured(source: Source, column: str, dialect: Dialect) -> bool:
+def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
     """Whether the target is a quantity. Two values, or a few whole ones that come again, are classes."""
     kind, doubt = kind_of(source, column, dialect)
     if doubt:
@@ -146,7 +147,7 @@ def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputErro
     )
 
 
-def _regression(source: Source, column: str, dialect: Dialect) -> Target:
+def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
     values, european, _ = quantities(source, column, "number", dialect)
     values = values[~np.isnan(values)]
     if not len(values) or values.min() == values.max():
@@ -161,7 +162,7 @@ def _regression(source: Source, column: str, dialect: Dialect) -> Target:
     )
 
 
-def _classes(source: Source, column: str, positive: str | None, negative: str | None, dialect: Dialect) -> Target:
+def _classes(source: Source, column: str, positive: str | None, negative: str | None, dialect: FileOptions) -> Target:
     cells = Cells.of(column_named(source, column))
     keys = [_key(text) for text in cells.spellings]
     found = tally(cells, keys, cells.counts() * ~cells.blank(dialect.missing))

@@ -15,7 +15,7 @@ from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units, top
 from tellwhy.core.words import UNIT
-from tellwhy.methods.plan import Course, epochs_for
+from tellwhy.training.plan import Course, epochs_for
 
 
 class Attention(Explainer):

@@ -13,7 +13,7 @@ from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
-from tellwhy.methods.plan import Course
+from tellwhy.training.plan import Course
 
 _SEARCHED_UNITS = 150
 _SEARCHED_CELLS = 50_000

@@ -17,10 +17,10 @@ from tellwhy.core.gates import logistic_noise
 from tellwhy.core.network import repeat
 from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch
-from tellwhy.methods.plan import Course
 from tellwhy.methods.selection import Selection
 from tellwhy.methods.size_control import Penalty, Size
 from tellwhy.methods.sizing import SizeRule
+from tellwhy.training.plan import Course
 
 _FLIPS = 4
 _SMOOTHING = 33

@@ -22,9 +22,9 @@ from tellwhy.core.objective import Objective, judging, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units, top
-from tellwhy.methods.plan import Estimator
-from tellwhy.methods.reader import Reading
 from tellwhy.methods.size_control import Size
+from tellwhy.methods.surrogate import Reading
+from tellwhy.training.plan import Estimator
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from tellwhy.core.notices import warn
 from tellwhy.core.rows import Rows
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.flips import search_by_flips, train_by_flips
-from tellwhy.methods.plan import Course
-from tellwhy.methods.reader import aimed_at_whole, as_if_new, train_reader, train_whole
 from tellwhy.methods.selection import Preset, Selecting, Selection, under_ceiling
 from tellwhy.methods.size_control import EachRow, OnAverage, Penalty, Size
 from tellwhy.methods.sizing import SizeRule, ladder
+from tellwhy.methods.surrogate import aimed_at_whole, as_if_new, train_reader, train_whole
+from tellwhy.training.plan import Course
 
 UNIT_WORTH = (0.02, 0.006, 0.002)
 """With no budget: the shares of the whole input's gain that a unit must add to be kept, tried in turn."""

@@ -9,8 +9,8 @@ import torch
 
 from tellwhy.core.rows import Rows
 from tellwhy.core.words import UNIT
-from tellwhy.methods.plan import over
 from tellwhy.methods.senn import Senn
+from tellwhy.training.plan import over
 
 Prototypes = dict[str, list[dict[str, Any]]]
 """For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""

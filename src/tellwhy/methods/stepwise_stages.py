@@ -15,13 +15,13 @@ from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Batch
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.flips import search_by_flips
-from tellwhy.methods.plan import Course
 from tellwhy.methods.policies import EndToEnd
-from tellwhy.methods.reader import aimed_at_whole, train_reader
 from tellwhy.methods.selection import Selection
 from tellwhy.methods.sizing import SizeRule, ladder
 from tellwhy.methods.stepwise import Stepwise, rounds
+from tellwhy.methods.surrogate import aimed_at_whole, train_reader
 from tellwhy.methods.table_policies import Imitation, Lookahead
+from tellwhy.training.plan import Course
 
 _BINS = 24
 _MOST_SINGLE_STEPS = 32

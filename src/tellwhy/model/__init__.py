@@ -1,1 +1,5 @@
-"""Settings, building and the model file; fit, load, audit and compare."""
+"""A fitted model: fit, load, explain, the estimators and export."""
+
+from tellwhy.model import released_paths
+
+released_paths.register()

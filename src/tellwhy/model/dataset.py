@@ -14,14 +14,14 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Inputs, Rows
 from tellwhy.data import splits
+from tellwhy.data.fingerprints import alike_by_chance
 from tellwhy.data.images import ImageEncoder, patient_ids, unreadable
-from tellwhy.data.memory import alike_by_chance
 from tellwhy.data.source import Source
 from tellwhy.data.tables import TableEncoder, keys, ordinals
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.targets import Target
-from tellwhy.model import teacher as teachers
-from tellwhy.model.options import Settings
+from tellwhy.options import Settings
+from tellwhy.teachers import asking as teachers
 
 DICOM_GROUP = "PatientID"
 
@@ -176,7 +176,7 @@ def ask_teacher(
     if teacher is None and settings.probabilities:
         return teachers.from_columns(data.source, settings)
     if teacher is None and encoder.kind == "text" and settings.teacher:
-        from tellwhy.data.text.classifier import classifier_probabilities
+        from tellwhy.teachers.huggingface import classifier_probabilities
 
         classes, values = classifier_probabilities(settings.teacher, [inputs.original(i) for i in range(len(data))])
         return teachers.Answers(np.asarray(values, np.float64), list(classes))

@@ -12,7 +12,7 @@ from tellwhy.core.explainer import Evidence, Explainer
 from tellwhy.core.rows import Inputs, cut
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
-from tellwhy.model.options.explain import ExplainOptions
+from tellwhy.options.explain import ExplainOptions
 
 IN_TARGET_UNITS = ("effect", "contribution", "relevance")
 _DISAGREEING_SPREAD = 0.5

@@ -84,7 +84,7 @@ class Explanations:
         return f"<Explanations of {len(self):,} rows for {', '.join(self.targets)}>"
 
     def _repr_html_(self) -> str:
-        from tellwhy.pages.explanations import explanations_fragment
+        from tellwhy.reports.explanations import explanations_fragment
 
         return str(explanations_fragment(self.targets, 10))
 
@@ -113,7 +113,7 @@ def _write_lines(pieces: Iterator[Explanations], file: TextIO) -> None:
 
 
 def _write_page(pieces: Iterator[Explanations], file: TextIO) -> None:
-    from tellwhy.pages.explanations import explanations_page
+    from tellwhy.reports.explanations import explanations_page
 
     first = next(pieces)
     total = len(first) + sum(map(len, pieces))

@@ -17,22 +17,22 @@ from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Inputs
 from tellwhy.data import splits
-from tellwhy.data.memory import Memory, digest_of, pack_parts
+from tellwhy.data.fingerprints import Memory, digest_of, pack_parts
+from tellwhy.data.readers import implied_options, is_path, open_source, take_arrays, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.tables.giveaway import warn_of_giveaways
 from tellwhy.data.targets import Target
-from tellwhy.methods.plan import Course
 from tellwhy.methods.sizing import SizeRule
-from tellwhy.model import teacher as teachers
 from tellwhy.model.dataset import Dataset, ask_teacher, copies_of, fit_encoder, fit_targets, kind_of, raw_copies
 from tellwhy.model.kits import Kit, kit_for
 from tellwhy.model.kits.image import default_network
 from tellwhy.model.model import Head, Model, check_fits, train_explainer
-from tellwhy.model.opening import implied_options, is_path, open_source, take_arrays, with_column
-from tellwhy.model.options import Settings
+from tellwhy.options import Settings
+from tellwhy.teachers import asking as teachers
 from tellwhy.training.loop import Trainer
+from tellwhy.training.plan import Course
 
 _ROLES = ("predictor", "selector", "aggregator")
 
@@ -57,7 +57,7 @@ def fit(
         options: The flags of ``tellwhy fit``, with underscores.
     """
     if options.get("method") == "osnmt":
-        from tellwhy.model.translation import fit_translator
+        from tellwhy.translation import fit_translator
 
         settings = Settings.of(options)
         settings.check_method("text")
@@ -202,7 +202,7 @@ def _settled(settings: Settings, source: Source, teacher: Any, methods: Sequence
 def _check_test_file(settings: Settings, encoder: Any, targets: list[Target]) -> None:
     """Find its faults now, and not after training."""
     source = open_source(settings.test, settings.for_another_file({}), settings.target)
-    encoder.encode(Dataset.read(source, settings.present_in(source), targets).source)
+    encoder.encode(Dataset.read(source, settings.present_in(source.names), targets).source)
 
 
 def _report_split(data: Dataset, parts: np.ndarray, copies: np.ndarray | None) -> None:

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
+from tellwhy.core import container
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
+from tellwhy.data.fingerprints import Memory
 from tellwhy.data.images import ImageEncoder
-from tellwhy.data.memory import Memory
 from tellwhy.data.tables import TableEncoder
 from tellwhy.data.targets import Target
-from tellwhy.model import container
 from tellwhy.model.families import family_of
 from tellwhy.model.kits import kit_for
 from tellwhy.model.model import Head, Model
-from tellwhy.model.options import Settings
-from tellwhy.model.options.group import flag
+from tellwhy.options import Settings
+from tellwhy.options.group import flag
 from tellwhy.training.devices import choose_device
 
 _UPGRADE = "Upgrade tellwhy, or refit."
@@ -29,7 +29,7 @@ def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str 
     place = choose_device(device)
     with _making_sense_of(path, "Pass the same networks as at fit." if networks else _UPGRADE):
         if header["family"] == "translation":
-            from tellwhy.model.translation import Translator
+            from tellwhy.translation import Translator
 
             return Translator.restore(header, tensors, place)
         modules = networks or {}

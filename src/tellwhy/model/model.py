@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tellwhy.core import container
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
 from tellwhy.core.explainer import Explainer
@@ -16,21 +17,21 @@ from tellwhy.core.files import PathLike
 from tellwhy.core.network import adapt_networks
 from tellwhy.core.notices import leads, warn
 from tellwhy.core.rows import Inputs
+from tellwhy.data.fingerprints import Memory
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.memory import Memory
+from tellwhy.data.readers import as_rows, holds_pictures, implied_options, stream_source
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
-from tellwhy.methods.plan import Course
-from tellwhy.model import container, explaining
+from tellwhy.model import explaining
 from tellwhy.model.dataset import Dataset, ask_teacher, skip_unreadable
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.families import family_of
 from tellwhy.model.kits import Kit, kit_for
-from tellwhy.model.opening import as_rows, holds_pictures, implied_options, stream_source
-from tellwhy.model.options import Settings
-from tellwhy.model.options.explain import ExplainOptions
-from tellwhy.model.teacher import as_targets
+from tellwhy.options import Settings
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.teachers.asking import as_targets
+from tellwhy.training.plan import Course
 
 _PLAIN = ExplainOptions()
 
@@ -237,7 +238,9 @@ class Model:
 
     def _other(self, given: Any, data: Dataset, inputs: Inputs, teacher: Any) -> np.ndarray | None:
         """The explained model's predictions, where it can be asked."""
-        answers = ask_teacher(teacher, given, data, self.settings.present_in(data.source), self.kit.encoder, inputs)
+        answers = ask_teacher(
+            teacher, given, data, self.settings.present_in(data.source.names), self.kit.encoder, inputs
+        )
         return None if answers is None else as_targets(answers, self.target, None, self.facts)[0]
 
 

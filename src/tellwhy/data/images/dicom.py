@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core.errors import require
-from tellwhy.data.images.apart import decode_apart
+from tellwhy.data.images.gdcm_worker import decode_in_worker
 from tellwhy.data.images.pixels import Unreadable, check_size, quantise
 
 MAX_BYTES = 1 << 30
@@ -109,7 +109,7 @@ def _stored(data: Any, path: Path) -> np.ndarray:
         raise Unreadable("12-bit JPEG needs: pip install pylibjpeg pylibjpeg-libjpeg, which is under the GPL")
     if not decoder.is_available:
         raise Unreadable(f"no decoder for {syntax.name} is installed; python-gdcm or pylibjpeg has one")
-    stored = pixels.pixel_array(data, decoding_plugin=plugins[0]) if plugins else decode_apart(path)
+    stored = pixels.pixel_array(data, decoding_plugin=plugins[0]) if plugins else decode_in_worker(path)
     if stored is None:
         raise Unreadable("its compressed pixels are damaged or cut short")
     return stored

@@ -15,7 +15,8 @@ import pandas as pd
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
-from tellwhy.data.tables.dialect import PLAIN, Dialect, in_force
+from tellwhy.data.tables.dialect import PLAIN, in_force
+from tellwhy.options.data import FileOptions
 
 # Missing in any column. Words that could name a real category are missing only among numbers and dates.
 MISSING = frozenset(
@@ -133,7 +134,7 @@ def objects(items: Sequence[Any]) -> np.ndarray:
     return array
 
 
-def keys(source: Source, column: str, dialect: Dialect = PLAIN) -> np.ndarray:
+def keys(source: Source, column: str, dialect: FileOptions = PLAIN) -> np.ndarray:
     """[N] canonical strings of a column of groups, ids or splits; None where it is blank."""
     cells = Cells.of(source.column(column))
     spellings = objects(cells.spellings)

@@ -17,9 +17,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, objects, quoted, spelling
 from tellwhy.data.tables.dates import iso, moments
-from tellwhy.data.tables.dialect import Dialect, in_force, warn_once
+from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tables.numbers import read_number
 from tellwhy.data.tables.quantities import quantities
+from tellwhy.options.data import FileOptions
 
 Cell = bool | int | float | str
 
@@ -77,7 +78,7 @@ class Quantity(BaseModel):
     def levels(self) -> int:
         return 0
 
-    def read(self, source: Source, dialect: Dialect) -> QuantityCells:
+    def read(self, source: Source, dialect: FileOptions) -> QuantityCells:
         values, _, sign = quantities(source, self.name, self.type, dialect, self.european)
         if (sign == "%") != self.percent and not np.isnan(values).all():
             warn_once(
@@ -167,7 +168,7 @@ class Category(BaseModel):
     def lookup(self) -> Lookup:
         return Lookup(fold(spelling(cell)) for cell in self.categories + self.rare)
 
-    def read(self, source: Source, dialect: Dialect) -> CategoryCells:
+    def read(self, source: Source, dialect: FileOptions) -> CategoryCells:
         cells = Cells.of(column_named(source, self.name))
         found = np.array([self.lookup.find(text) for text in cells.folded])
         blank = cells.blank(in_force(source, dialect).missing) & (found < 0)

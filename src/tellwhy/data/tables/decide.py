@@ -12,8 +12,8 @@ from tellwhy.core.notices import notice, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
-from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
+from tellwhy.options.data import FileOptions
 
 _MOST_CATEGORIES = 1000
 _ROWS_TO_JUDGE = 20
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
     """Warnings, each with its topic."""
 
 
-def kind_of(source: Source, name: str, dialect: Dialect) -> tuple[Kind | None, str]:
+def kind_of(source: Source, name: str, dialect: FileOptions) -> tuple[Kind | None, str]:
     """Number, date, or None for categories; and a warning, where the answer was close."""
     column = column_named(source, name)
     if native := native_kind(column):
@@ -67,7 +67,7 @@ def spread(values: np.ndarray) -> tuple[float, float]:
     return (float(values.mean()), scale) if values.min() < values.max() and scale > 0 else (float(values[0]), 1.0)
 
 
-def decide(source: Source, name: str, rows: np.ndarray, given: str | None, dialect: Dialect) -> Decision:
+def decide(source: Source, name: str, rows: np.ndarray, given: str | None, dialect: FileOptions) -> Decision:
     kind, doubt = kind_of(source, name, dialect) if given is None else (given, "")
     if kind == "number" or kind == "date":
         return _quantity(source, name, rows, "number" if kind == "number" else "date", dialect)
@@ -82,7 +82,7 @@ def _identifier(name: str) -> tuple[str, str]:
     )
 
 
-def _quantity(source: Source, name: str, rows: np.ndarray, kind: Kind, dialect: Dialect) -> Decision:
+def _quantity(source: Source, name: str, rows: np.ndarray, kind: Kind, dialect: FileOptions) -> Decision:
     values, european, sign = quantities(source, name, kind, dialect)
     seen = values[rows][~np.isnan(values[rows])]
     known = seen if len(seen) else np.zeros(1)
@@ -131,7 +131,7 @@ def merged(values: dict[str, Counter[str]]) -> str:
     return f"{listed(several[0], 4)} are taken as one{more}" if several else ""
 
 
-def _category(source: Source, name: str, rows: np.ndarray, dialect: Dialect) -> Decision:
+def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions) -> Decision:
     cells = Cells.of(column_named(source, name))
     blank, counts = cells.blank(dialect.missing), cells.counts(rows)
     values = tally(cells, cells.folded, counts * ~blank)

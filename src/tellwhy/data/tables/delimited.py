@@ -9,9 +9,9 @@ from itertools import islice
 from tellwhy.core.errors import InputError
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, tidy
-from tellwhy.data.tables.dialect import Dialect
+from tellwhy.data.tables.decoding import File
 from tellwhy.data.tables.layout import Record, is_quantity
-from tellwhy.data.tables.packing import File
+from tellwhy.options.data import FileOptions
 
 _SEPARATORS = "\t;,|"
 _NONE = "\x1f"  # The separator of a file with one column.
@@ -120,7 +120,7 @@ def _spaced(sample: list[str], separator: str) -> bool:
     return bool(cut) and (all(spaced) or (spaced[0] and sum(spaced) > len(cut) / 2))
 
 
-def records(file: File, encoding: str, dialect: Dialect, expect: Sequence[str]) -> Iterator[Record]:
+def records(file: File, encoding: str, dialect: FileOptions, expect: Sequence[str]) -> Iterator[Record]:
     """Each row with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     skip, separator = dialect.skip or 0, dialect.separator
@@ -135,7 +135,7 @@ def records(file: File, encoding: str, dialect: Dialect, expect: Sequence[str]) 
         unquoted = re.sub(r'"[^"]*"', "", line)
         limits.check_columns(file.name, max(map(unquoted.count, separator or _SEPARATORS)) + 1)
     sample = [line[: 2 * limits.CELL_CHARACTERS] for line in sample]
-    separator = separator or find_separator(file.name, sample, [*expect, *(dialect.names or ())])
+    separator = separator or find_separator(file.name, sample, [*expect, *dialect.names])
     bare = separator in ("\t", _NONE) and _quotes_are_text(lines(), separator)
     at, size = skip + 1, 0
 

@@ -16,8 +16,9 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
 from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
 from tellwhy.data.tables.decide import announce, decide
-from tellwhy.data.tables.dialect import PLAIN, Dialect, in_force
+from tellwhy.data.tables.dialect import PLAIN, in_force
 from tellwhy.data.tables.limits import check_columns
+from tellwhy.options.data import FileOptions
 
 
 class TableEncoder(BaseModel):
@@ -38,7 +39,7 @@ class TableEncoder(BaseModel):
         rows: np.ndarray,
         *,
         types: Mapping[str, str] | None = None,
-        dialect: Dialect = PLAIN,
+        dialect: FileOptions = PLAIN,
     ) -> TableEncoder:
         """Type ``columns``, and learn from the training ``rows`` how to encode them. ``types`` overrides a decision."""
         if not columns:
@@ -80,7 +81,7 @@ class TableEncoder(BaseModel):
                     f"{source.name} lacks {listed(absent)}, which the model needs. Its columns are "
                     f"{listed(list(source.frame.columns), 12)}. Add or rename them; cells may be left empty."
                 )
-        dialect = Dialect(missing=self.missing)
+        dialect = FileOptions(missing=self.missing)
         return [column.read(source, dialect) for column in self.columns]
 
 

@@ -14,10 +14,10 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.data.tables.cells import MISSING_QUANTITY, counted, fold, listed, quoted, spelling
 from tellwhy.data.tables.dates import read_date
-from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.tables.limits import check_columns
 from tellwhy.data.tables.numbers import read_number
+from tellwhy.options.data import FileOptions
 
 Record = tuple[int, list[Any]]
 """A row's line number and its cells."""
@@ -138,12 +138,12 @@ class Layout:
     """The first line that may hold data."""
 
 
-def _find(name: str, sample: list[Record], dialect: Dialect, expect: Sequence[str]) -> Layout:
+def _find(name: str, sample: list[Record], dialect: FileOptions, expect: Sequence[str]) -> Layout:
     rows = [cells for _, cells in sample]
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda count: (widths[count] * (1 if count > 1 else 0.01), count))
     check_columns(name, width)
-    known = [*expect, *(dialect.names or ())]
+    known = [*expect, *dialect.names]
     searched = rows if dialect.skip is None else rows[:1]
     at = None if dialect.header is False else _named_row(searched, set(_folded(known)), width)
     header = dialect.header or at is not None
@@ -187,7 +187,7 @@ def _given_names(name: str, names: list[str], expect: Sequence[str], counts: ran
 
 
 def table_rows(
-    name: str, records: Iterator[Record], dialect: Dialect, expect: Sequence[str]
+    name: str, records: Iterator[Record], dialect: FileOptions, expect: Sequence[str]
 ) -> tuple[list[str], Iterator[Record]]:
     """The column names, and the rows of data, each with one cell for each name."""
     seen: list[Record] = []

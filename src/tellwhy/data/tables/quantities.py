@@ -18,8 +18,9 @@ from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING_QUANTITY, Cells, column_named, fold, quoted, spelling, spelt
 from tellwhy.data.tables.dates import read_date, read_iso_dates, seconds
-from tellwhy.data.tables.dialect import PLAIN, Dialect, FileSource, in_force, warn_once
+from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force, warn_once
 from tellwhy.data.tables.numbers import read_number, read_plain_numbers
+from tellwhy.options.data import FileOptions
 
 Kind = Literal["number", "date"]
 
@@ -151,7 +152,7 @@ def _holds_text(column: pd.Series) -> bool:
 
 
 def _choose(
-    source: Source, name: str, kind: Kind, found: Readings, dialect: Dialect, before: bool | None
+    source: Source, name: str, kind: Kind, found: Readings, dialect: FileOptions, before: bool | None
 ) -> bool | None:
     """Which reading holds: the user's word, this column's cells, the other columns', then the way at ``fit``."""
     settled = source.settled if isinstance(source, FileSource) else {}
@@ -177,7 +178,7 @@ def _choose(
     return way
 
 
-def quantities(source: Source, name: str, kind: Kind, dialect: Dialect, before: bool | None = None) -> Quantities:
+def quantities(source: Source, name: str, kind: Kind, dialect: FileOptions, before: bool | None = None) -> Quantities:
     """Read a whole column as numbers or dates, or name the first line that is not one."""
     column, dialect = column_named(source, name), in_force(source, dialect)
     if native_kind(column) == kind:
@@ -194,7 +195,7 @@ def quantities(source: Source, name: str, kind: Kind, dialect: Dialect, before: 
 
 
 def settle(
-    source: Source, name: str, kind: Kind, found: Readings, dialect: Dialect, before: bool | None = None
+    source: Source, name: str, kind: Kind, found: Readings, dialect: FileOptions, before: bool | None = None
 ) -> Quantities:
     """From both readings of each cell to one."""
     if found.stray.any():
@@ -236,7 +237,7 @@ def _native(column: pd.Series, missing: list[str]) -> np.ndarray:
     return np.where(np.isin(values, gone), np.nan, values) if gone else values
 
 
-def ordinals(source: Source, column: str, dialect: Dialect = PLAIN) -> np.ndarray:
+def ordinals(source: Source, column: str, dialect: FileOptions = PLAIN) -> np.ndarray:
     """[N] float64 from a column of times, weights or probabilities; NaN where it is blank. Here 85% is 0.85."""
     kind = likely_kind(source.column(column), in_force(source, dialect).missing) or "number"
     values, _, sign = quantities(source, column, kind, dialect)

@@ -16,10 +16,11 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
 from tellwhy.data.source import Source
 from tellwhy.data.tables import delimited, workbook
-from tellwhy.data.tables.dialect import PLAIN, Dialect, FileSource
+from tellwhy.data.tables.decoding import File, find_encoding
+from tellwhy.data.tables.dialect import PLAIN, FileSource
 from tellwhy.data.tables.layout import Record, table_rows
-from tellwhy.data.tables.packing import File, find_encoding
 from tellwhy.data.tables.records import json_rows, parquet_frames
+from tellwhy.options.data import FileOptions
 
 _Chunk = tuple[pd.DataFrame, np.ndarray | None]
 
@@ -36,7 +37,7 @@ _OTHER_FORMATS = {
 }
 
 
-def read_table(path: PathLike, dialect: Dialect = PLAIN, *, expect: Sequence[str] = ()) -> Source:
+def read_table(path: PathLike, dialect: FileOptions = PLAIN, *, expect: Sequence[str] = ()) -> Source:
     """A CSV, TSV, xlsx, Parquet or JSON Lines file, gzipped or not. Names in ``expect`` help to find the header."""
     chunks = list(stream_table(path, dialect, expect=expect))
     if len(chunks) == 1:
@@ -49,7 +50,7 @@ def read_table(path: PathLike, dialect: Dialect = PLAIN, *, expect: Sequence[str
 
 
 def stream_table(
-    path: PathLike, dialect: Dialect = PLAIN, *, expect: Sequence[str] = (), rows: int = 50_000
+    path: PathLike, dialect: FileOptions = PLAIN, *, expect: Sequence[str] = (), rows: int = 50_000
 ) -> Iterator[Source]:
     """The rows of ``read_table``, at most ``rows`` at a time. Only a workbook is ever held whole."""
     file = File(Path(path), str(path))
@@ -80,7 +81,7 @@ def _seekable(file: File) -> IO[bytes]:
     return io.BytesIO(b"".join(file.blocks())) if file.gzipped else file.open()
 
 
-def _chunks(file: File, dialect: Dialect, expect: Sequence[str], rows: int) -> Iterator[_Chunk]:
+def _chunks(file: File, dialect: FileOptions, expect: Sequence[str], rows: int) -> Iterator[_Chunk]:
     start = file.start(512)
     if start.startswith(b"PAR1\x15"):
         with _seekable(file) as stream:

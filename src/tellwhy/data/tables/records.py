@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import warn
 from tellwhy.data.tables import limits
+from tellwhy.data.tables.decoding import File
 from tellwhy.data.tables.frames import column_names, from_arrow
 from tellwhy.data.tables.layout import Record
-from tellwhy.data.tables.packing import File
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()

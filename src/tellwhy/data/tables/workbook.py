@@ -9,8 +9,8 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, listed, quoted, spelling
-from tellwhy.data.tables.dialect import Dialect
 from tellwhy.data.tables.layout import Record
+from tellwhy.options.data import FileOptions
 
 _PREFIX = rb"<(?:[\w.-]{1,40}:)?"
 _FILLED_CELL = re.compile(_PREFIX + rb"""c\s(?:[^<>]*?\s)?r\s*=\s*["']([A-Za-z]+)([0-9]+)["'][^<>]*(?<!/)>""")
@@ -112,7 +112,7 @@ def _sheet(name: str, book: Any, wanted: str | None, expect: Sequence[str]) -> A
     return best
 
 
-def records(name: str, stream: IO[bytes], packed: int, dialect: Dialect, expect: Sequence[str]) -> Iterator[Record]:
+def records(name: str, stream: IO[bytes], packed: int, dialect: FileOptions, expect: Sequence[str]) -> Iterator[Record]:
     """Each row with its number. Cells keep their types, and formulas give the value that was last saved."""
     from python_calamine import CalamineWorkbook
 

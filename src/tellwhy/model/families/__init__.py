@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 if TYPE_CHECKING:
     from tellwhy.core.explainer import Explainer
     from tellwhy.core.tasks import Task
-    from tellwhy.methods.plan import Course
     from tellwhy.model.kits import Kit
-    from tellwhy.model.options import Settings
+    from tellwhy.options import Settings
+    from tellwhy.training.plan import Course
 
 
 class Family(Protocol):

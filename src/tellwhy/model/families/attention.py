@@ -10,13 +10,13 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.network import adapt_networks
 from tellwhy.core.tasks import Task
 from tellwhy.methods.attention import Attending, Attention, schedule_for
-from tellwhy.methods.plan import Course
-from tellwhy.model.options import Settings
-from tellwhy.model.options.group import flag
 from tellwhy.nets.attention import AttentionNetwork
+from tellwhy.options import Settings
+from tellwhy.options.group import flag
+from tellwhy.training.plan import Course
 
 if TYPE_CHECKING:
-    from tellwhy.audits.bench import Bench, Findings
+    from tellwhy.audits.context import Bench, Findings
     from tellwhy.data.text import TextInputs
     from tellwhy.model.kits.text import TextKit
 
@@ -50,7 +50,7 @@ def train(explainer: Attention, kit: TextKit, settings: Settings, course: Course
 
 
 def findings(model: Any, bench: Bench, options: Any) -> Findings:
-    from tellwhy.audits.attention import Subject, examine
+    from tellwhy.audits.checks.attention import Subject, examine
 
     settings, task = model.settings, model.explainer.task
 

@@ -4,21 +4,21 @@ from typing import Any
 
 from torch import Tensor
 
-from tellwhy.audits.bench import Bench, Findings
+from tellwhy.audits.context import Bench, Findings
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
-from tellwhy.methods.plan import Course
 from tellwhy.methods.rationale_sizes import Lagrangian, Penalties
 from tellwhy.methods.rationales import FEATURES, MEMORY, PRESETS, Dependent, rates
 from tellwhy.methods.selection import Selection
 from tellwhy.methods.selection_stages import fit_selection
 from tellwhy.methods.size_control import EachRow, OnAverage, Size
 from tellwhy.model.kits import Kit
-from tellwhy.model.options import Settings
 from tellwhy.nets.rcnn import RCNNCell
+from tellwhy.options import Settings
+from tellwhy.training.plan import Course
 
 COHERENCE = 0.5
 UNSIZED = Amount(0.3, True)

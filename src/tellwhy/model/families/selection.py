@@ -6,12 +6,12 @@ from typing import Any
 from tellwhy.core.errors import InputError
 from tellwhy.core.objective import Schedule
 from tellwhy.core.tasks import Task
-from tellwhy.methods.plan import Course
 from tellwhy.methods.selection import PAPER_REALX, PRESETS, Selection
 from tellwhy.methods.selection_stages import fit_selection
 from tellwhy.methods.size_control import Penalty
 from tellwhy.model.kits import Kit
-from tellwhy.model.options import Settings
+from tellwhy.options import Settings
+from tellwhy.training.plan import Course
 
 
 def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> Selection:

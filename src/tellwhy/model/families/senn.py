@@ -11,16 +11,16 @@ from tellwhy.core.errors import InputError, TrainingError
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.objective import Schedule
 from tellwhy.core.tasks import Task
-from tellwhy.methods.plan import Course, epochs_for
 from tellwhy.methods.senn import Concepts, Senn, SennObjective, dead_concepts, logits_of
 from tellwhy.methods.senn_aggregation import Addition, OwnAggregator, probes
 from tellwhy.methods.senn_prototypes import EACH, find_prototypes
-from tellwhy.model.options import Settings
-from tellwhy.model.options.group import flag
 from tellwhy.nets.concepts import ColumnConcepts, ImageConcepts, TextConcepts
+from tellwhy.options import Settings
+from tellwhy.options.group import flag
+from tellwhy.training.plan import Course, epochs_for
 
 if TYPE_CHECKING:
-    from tellwhy.audits.bench import Bench, Findings
+    from tellwhy.audits.context import Bench, Findings
 
 CONCEPTS = 8
 ROBUSTNESS = {"table": 1e-2, "image": 5e-2, "text": 3e-2}
@@ -107,7 +107,7 @@ def extras(explainer: Senn) -> dict[str, Any]:
 
 
 def findings(model: Any, bench: Bench, options: Any) -> Findings:
-    from tellwhy.audits.concepts import audit_senn
+    from tellwhy.audits.checks.concepts import audit_senn
 
     names = model.explainer.concepts() or model.kit.encoder.names
     return audit_senn(model.explainer, names, bench, options.stability_radius)

@@ -4,11 +4,11 @@ from typing import Any
 
 from tellwhy.core.network import Network, adapt_networks
 from tellwhy.core.tasks import Task
-from tellwhy.methods.plan import Course
 from tellwhy.methods.stepwise import Stepwise
 from tellwhy.methods.stepwise_stages import fit_stepwise
 from tellwhy.model.kits import Kit
-from tellwhy.model.options import Settings
+from tellwhy.options import Settings
+from tellwhy.training.plan import Course
 
 
 def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> Stepwise:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tellwhy.core.network import Network
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
-from tellwhy.methods.plan import Plan
+from tellwhy.training.plan import Plan
 
 if TYPE_CHECKING:
     from tellwhy.core.rows import Rows
-    from tellwhy.model.options import Settings
+    from tellwhy.options import Settings
 
 
 class Kit(Protocol):

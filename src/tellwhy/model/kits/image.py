@@ -12,11 +12,11 @@ from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Patches, Pixels
 from tellwhy.data.images import ImageEncoder
-from tellwhy.methods.plan import Plan, epochs_for
-from tellwhy.model.options import Settings
 from tellwhy.nets.backbones import BACKBONES, Backbone, PaddedUNet
 from tellwhy.nets.image import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.nets.own import own_body
+from tellwhy.options import Settings
+from tellwhy.training.plan import Plan, epochs_for
 
 _NETWORKS = ("conv", "dense", *BACKBONES)
 

@@ -11,10 +11,10 @@ from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Columns
 from tellwhy.data.tables import TableEncoder
-from tellwhy.methods.plan import Plan, epochs_for
-from tellwhy.model.options import Settings
 from tellwhy.nets.own import own_body
 from tellwhy.nets.table import TableNetwork
+from tellwhy.options import Settings
+from tellwhy.training.plan import Plan, epochs_for
 
 
 class TableKit:

@@ -19,16 +19,16 @@ from tellwhy.core.words import Sentences, Words
 from tellwhy.data.source import Source
 from tellwhy.data.text import TextEncoder, pretrained, vector_files
 from tellwhy.data.text.encoder import Pretrained, count_words
-from tellwhy.methods.plan import Plan, epochs_for
 from tellwhy.nets.text.contexts import Context, Convolution, Recurrence
 from tellwhy.nets.text.embedding import Embedding, FrozenTable, LearntVectors, PretrainedVectors, Vectors
 from tellwhy.nets.text.lexicon import MOST_AXES, Lexicon
 from tellwhy.nets.text.networks import TextPredictor, TextSelector
 from tellwhy.nets.text.retrieval import BiEncoder, Rarity
 from tellwhy.nets.text.transformer import Transformer
+from tellwhy.training.plan import Plan, epochs_for
 
 if TYPE_CHECKING:
-    from tellwhy.model.options import Settings
+    from tellwhy.options import Settings
 
 NETWORKS = ("conv", "lstm", "rcnn", "transformer")
 _VOCABULARY = 10_000

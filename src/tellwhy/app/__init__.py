@@ -1,1 +1,0 @@
-"""The command line, the HTML pages and the reader study."""

@@ -1,0 +1,172 @@
+"""The audit of a self-explaining network: faithfulness, stability, and whether its concepts carry anything."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tellwhy.audits import lipschitz as stability
+from tellwhy.audits.context import Bench, Findings
+from tellwhy.core.intervals import Figure
+from tellwhy.core.notices import warn
+from tellwhy.core.rows import Batch
+from tellwhy.methods.senn import Parts, Senn, dead_concepts
+from tellwhy.methods.senn_prototypes import find_prototypes
+
+CONCEPTS_SHARE = 0.5
+"""With every relevance held at its average, the model must keep this share of its gain over the base rate."""
+_LEAST_GROUPS = 30
+_SEARCHED_VALUES = 400_000
+_NEIGHBOURHOOD = 2000
+
+
+def audit_senn(senn: Senn, names: list[str], bench: Bench, radius: float) -> Findings:
+    """``names`` are the concepts'."""
+    course, held = bench.course, bench.held
+    activation = course.over(held, lambda batch: senn.parts(batch.x).activation)
+    by_relevance, by_contribution = course.over(held, partial(faithfulness, senn)).double().numpy().T
+    alone, verdict, reason = _concepts_alone(senn, bench)
+    dead = dead_concepts(senn, activation)
+    if dead:
+        warn(f"On held-out rows these concepts hardly vary, and so explain nothing: {', '.join(dead)}.")
+    figures = {
+        "faithfulness": {
+            "relevance": bench.resampler.mean(by_relevance),
+            "contribution": bench.resampler.mean(by_contribution),
+            "undefined": {"relevance": _missing(by_relevance), "contribution": _missing(by_contribution)},
+        },
+        "stability": course.loop.seeded("stability", lambda: _stability(senn, bench, radius)),
+        "concepts_alone": alone,
+        "concepts_share": CONCEPTS_SHARE,
+        "reconstruction": _reconstruction(senn, bench) if senn.network.learnt else None,
+        "dead": dead,
+        "concepts": _each_concept(senn, names, activation, bench),
+    }
+    exhibits = {"prototypes": find_prototypes(senn, course.train)} if senn.network.learnt else {}
+    return Findings({"senn": figures}, {"concepts": verdict}, {"concepts": reason}, exhibits)
+
+
+def _missing(values: np.ndarray) -> int:
+    return int(np.isnan(values).sum())
+
+
+def faithfulness(senn: Senn, batch: Batch) -> Tensor:
+    """[B, 2] Pearson's r over a row's concepts, between what removing one costs and its relevance, then contribution.
+
+    The cost is the fall in the predicted class's probability, or in the value. r is NaN where either side is constant.
+    """
+    parts = senn.parts(batch.x)
+    terms, logits = senn.terms(parts), senn.logits(parts).double()
+    each = senn.aggregate.isolate(terms.flatten(0, 1))[0].view_as(terms).double()
+    output, without = senn.output(logits), senn.output(logits[:, None] - each.mT)
+    rows, chosen = torch.arange(len(output), device=output.device), output.argmax(1)
+    if not senn.task.regression:
+        output, without = output.softmax(-1), without.softmax(-1)
+    cost = output[rows, chosen, None] - without[rows, :, chosen]
+    towards = 2 * chosen[:, None] - 1 if senn.task.outputs == 2 else 1
+    explained = logits.argmax(1)
+    scores = parts.relevance[rows, :, explained].double(), each[rows, explained]
+    return torch.stack([_pearson(cost, towards * score) for score in scores], 1)
+
+
+def _pearson(first: Tensor, second: Tensor) -> Tensor:
+    varies = (first.amax(1) > first.amin(1)) & (second.amax(1) > second.amin(1))
+    first, second = (side - side.mean(1, keepdim=True) for side in (first, second))
+    return torch.where(varies, (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1)), torch.nan)
+
+
+def _stability(senn: Senn, bench: Bench, radius: float) -> dict[str, Any]:
+    """Of all the relevances, against the concepts as in the paper, and against the input."""
+    network, held, course = senn.network, bench.held, bench.course
+    order = np.random.default_rng(course.loop.seed).permutation(len(held))
+    with torch.no_grad():
+        example = network.lift(held.batch(order[:16], course.loop.device).x)
+    continuous = bool(network.movable(example).any())
+    most = int(np.clip(_SEARCHED_VALUES // example[0].numel(), 50, 500)) if continuous else _NEIGHBOURHOOD
+    positions = np.sort(order[:most])
+    rows = held.take(positions)
+    relevance = course.over(rows, lambda batch: senn.parts(batch.x).relevance)
+    if continuous:
+        estimates = course.over(rows, lambda batch: _ascend(senn, batch.x, radius)).T.unbind()
+    else:
+        content = course.over(rows, lambda batch: network.content(batch.x))
+        activation = course.over(rows, lambda batch: senn.parts(batch.x).activation)
+        estimates = tuple(stability.by_neighbours(relevance, basis, content) for basis in (activation, content))
+    resampler = bench.resampler.take(positions)
+    by_concepts, by_input = (stability.summarise(found, relevance, resampler) for found in estimates)
+    search = {"search": "ascent", "radius": radius} if continuous else {"search": "neighbours", "radius": None}
+    return search | {"by_concepts": by_concepts, "by_input": by_input}
+
+
+def _ascend(senn: Senn, x: Tensor, radius: float) -> Tensor:
+    def look(points: Tensor, by_concepts: bool) -> tuple[Tensor, Tensor]:
+        parts = senn.parts(x, points)
+        return parts.relevance, parts.activation if by_concepts else points
+
+    lifted = senn.network.lift(x)
+    search = partial(stability.by_ascent, x=lifted, movable=senn.network.movable(lifted), radius=radius)
+    by_input = search(partial(look, by_concepts=False))
+    # A number's activation is the number itself, so for a table the two distances are one.
+    return torch.stack([search(partial(look, by_concepts=True)) if senn.network.learnt else by_input, by_input], 1)
+
+
+def _concepts_alone(senn: Senn, bench: Bench) -> tuple[Figure, str, str]:
+    """The relevance network can do all the predicting while the concepts mean nothing. This finds that out.
+
+    The relevances are held at their training mean, and the intercept is moved so that the mean logit stays.
+    """
+    course, held, task = bench.course, bench.held, senn.task
+    train = course.train.sample(5000)
+
+    def mean_of(function: Any) -> Tensor:
+        return course.over(train, lambda batch: function(senn.parts(batch.x))).mean(0).to(course.loop.device)
+
+    average = mean_of(lambda parts: parts.relevance)
+
+    def steady(parts: Parts) -> Tensor:
+        return senn.logits(Parts(parts.activation, average.expand_as(parts.relevance)))
+
+    shift = mean_of(lambda parts: senn.logits(parts) - steady(parts))
+
+    def losses(batch: Batch) -> Tensor:
+        parts = senn.parts(batch.x)
+        return task.loss(senn.output(torch.stack([senn.logits(parts), steady(parts) + shift])), batch.y).T
+
+    at_base = task.loss(task.base(course.train).expand_as(held.y), held.y)
+    whole, alone = (at_base[:, None] - course.over(held, losses)).double().numpy().T
+    gain, share = bench.resampler.mean(whole), bench.resampler.ratio(alone, whole)
+    if bench.resampler.groups < _LEAST_GROUPS:
+        return None, "inconclusive", "There are too few held-out rows to tell whether the concepts do the predicting."
+    if gain is None or share is None or gain["low"] <= 0:
+        return None, "inconclusive", "The model is not shown to beat the base rate, so there is little to explain."
+    found = f"With every relevance held at its average, the model keeps {max(0.0, share['value']):.0%} of its gain"
+    if share["low"] >= CONCEPTS_SHARE:
+        return share, "pass", f"{found}: the concepts do most of the predicting."
+    if share["high"] < CONCEPTS_SHARE:
+        return share, "fail", f"{found}: the relevances do most of the predicting, and nothing explains them."
+    return share, "inconclusive", f"{found}, which these rows cannot tell from the {CONCEPTS_SHARE:.0%} required."
+
+
+def _reconstruction(senn: Senn, bench: Bench) -> dict[str, Any]:
+    """``relative`` is over the error of giving every row the mean training row: at 1 the concepts hold nothing."""
+    network, course = senn.network, bench.course
+    mean = course.over(course.train.sample(2000), lambda batch: network.content(batch.x)).mean(0).to(course.loop.device)
+
+    def errors(batch: Batch) -> Tensor:
+        content, rebuilt = network.content(batch.x), network.decode(senn.parts(batch.x).activation)
+        return torch.stack([(guess - content).square().mean(1) for guess in (rebuilt, mean)], 1)
+
+    error, plain = course.over(bench.held, errors).double().numpy().T
+    return {"error": bench.resampler.mean(error), "relative": bench.resampler.ratio(error, plain)}
+
+
+def _each_concept(senn: Senn, names: list[str], activation: Tensor, bench: Bench) -> list[dict[str, Any]]:
+    """``share`` is of all the contributions' sizes."""
+    sizes = bench.course.over(bench.held, lambda batch: senn(batch.x).score).mean(0)
+    columns = activation.mean(0), activation.std(0, correction=0), sizes / sizes.sum().clamp_min(1e-12)
+    return [
+        {"name": name, "mean": mean, "spread": spread, "share": share}
+        for name, (mean, spread, share) in zip(names, torch.stack(columns, 1).tolist(), strict=True)
+    ]

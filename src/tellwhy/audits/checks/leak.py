@@ -1,0 +1,143 @@
+"""The leak test: does knowing that this mask was chosen change the target's distribution, given the kept values?
+
+A probe that reads the rows' own masks is set against a twin fitted on masks shuffled between rows. The twin can correct
+the evaluator just as well, but can learn nothing from the choice of mask. The leak is the difference in their held-out
+log-likelihood, both on the rows' own masks. This estimator is tellwhy's own.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tellwhy.audits import probes
+from tellwhy.audits.checks.sufficiency import Gain
+from tellwhy.audits.context import Findings
+from tellwhy.audits.evaluator import Evaluator
+from tellwhy.core.intervals import Figure
+from tellwhy.core.units import Columns
+
+FAIL_ABOVE = 0.025
+PASS_BELOW = 0.05
+"""Shares of the whole input's gain. Against labels, which are noisier, both are doubled."""
+LEAST_ROWS = 300
+_LEAST_BOOSTED_ROWS = 1000
+_MOST_BOOSTED_COLUMNS = 200
+_MOST_CELLS = 60_000
+"""Rows times classes that the probes read. Beyond it they take a sample of at least 2,000 rows."""
+_PLACES = 16
+
+
+class Leak(NamedTuple):
+    reference: Figure
+    """Nats about a full-input model's prediction."""
+    labels: Figure
+    """Nats about the label, which also catches masks that encode that model's errors."""
+
+
+class LeakTest:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator, self.bench = evaluator, evaluator.bench
+        held, rng = self.bench.held, np.random.default_rng(self.bench.course.loop.seed)
+        self.rows = np.sort(rng.permutation(len(held))[: max(2000, _MOST_CELLS // self.bench.task.outputs)])
+        group = np.unique(np.arange(len(held)) if held.groups is None else held.groups, return_inverse=True)[1]
+        self.fold = torch.from_numpy(rng.permutation(group.max() + 1)[group] % probes.FOLDS)[self.rows]
+        # Each row borrows the mask of a random other row; among texts, of one about as long.
+        order = np.lexsort([rng.random(len(held)), self.bench.present.sum(1).numpy()])
+        self.lender = np.empty_like(order)
+        self.lender[order] = np.roll(order, -1)
+
+    @cached_property
+    def _table(self) -> Tensor | None:
+        bench, units = self.bench, self.bench.units
+        suits = isinstance(units, Columns) and units.count <= _MOST_BOOSTED_COLUMNS and bench.task.outputs <= 2
+        enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
+        return bench.course.over(bench.held, lambda batch: batch.x) if suits and enough else None
+
+    def _views(self, masks: Tensor) -> list[probes.View]:
+        """For the labels' head, then the reference's."""
+        features = masks if self.bench.units.count else _places(masks, self.bench.present)
+        values = None if self._table is None else torch.where(masks > 0, self._table, torch.nan)[self.rows]
+        return [probes.View(output[self.rows], features[self.rows], values) for output in self.evaluator.read(masks)]
+
+    def measure(self, masks: Tensor) -> Leak:
+        own, shuffled = self._views(masks), self._views(masks[self.lender] * self.bench.present)
+        on_labels = self._nats(self.bench.held.y[self.rows], own[0], shuffled[0], boost=False)
+        return Leak(self._nats(self.evaluator.reference[self.rows], own[1], shuffled[1], boost=True), on_labels)
+
+    def _nats(self, y: Tensor, own: probes.View, shuffled: probes.View, boost: bool) -> Figure:
+        task = self.bench.task
+
+        def losses(probe: probes.Probe, fitted_on: probes.View) -> Tensor:
+            return task.loss(probe(task, y, self.fold, fitted_on, own), y)
+
+        kinds = [probes.ridge, probes.boosted] if boost and own.values is not None else [probes.ridge]
+        first, kind = min(((losses(kind, own), kind) for kind in kinds), key=lambda pair: float(pair[0].mean()))
+        # A twin that does worse than no probe at all would make an honest mask look leaky.
+        twin = min(losses(kind, shuffled), task.loss(own.output, y), key=lambda values: float(values.mean()))
+        return self.bench.resampler.take(self.rows).mean((twin - first).numpy())
+
+
+def _places(masks: Tensor, present: Tensor) -> Tensor:
+    """Features of masks over texts of any length: the first and last words, each sixteenth, and the size."""
+    place, length = torch.arange(masks.shape[1]), present.sum(1, keepdim=True).clamp_min(1).long()
+    slots = [place.expand_as(masks), length - 1 - place, place * _PLACES // length]
+    counts = [
+        torch.zeros(len(masks), _PLACES + 1).scatter_add(1, slot.clamp(0, _PLACES), masks)[:, :_PLACES]
+        for slot in slots
+    ]
+    counts[2] = counts[2] / (masks.sum(1, keepdim=True) / _PLACES).clamp_min(1)
+    size = masks.sum(1, keepdim=True)
+    runs = (masks.diff(dim=1, prepend=torch.zeros_like(size)) > 0).sum(1, keepdim=True)
+    return torch.cat([*counts, size.log1p(), size % 2, 4 * size / length, 2 * runs / size.clamp_min(1)], 1)
+
+
+def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool) -> Findings:
+    """A fail must clear the tolerance and twice the control's reading. A pass needs the control to be quiet too."""
+    fail_above, pass_below = FAIL_ABOVE * gain.nats, PASS_BELOW * gain.nats
+    figures = {
+        "mask_leak": leak.reference,
+        "leak_test": {
+            "on_labels": leak.labels,
+            "control": control.reference,
+            "control_on_labels": control.labels,
+            "fail_above": fail_above,
+            "pass_below": pass_below,
+            "by_construction": by_construction,
+        },
+    }
+
+    def found(verdict: str, reason: str) -> Findings:
+        return Findings(figures, {"mask_leak": verdict}, {"mask_leak": reason})
+
+    if by_construction:
+        return found(
+            "pass", "Pass, by construction: each unit is chosen from those already revealed, and every row replayed."
+        )
+    if doubt := gain.doubt(rows, LEAST_ROWS):
+        return found("inconclusive", doubt)
+    assert leak.reference and leak.labels and control.reference and control.labels
+    readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
+    for reading, floor, slack, what in readings:
+        if reading["low"] > max(slack * fail_above + 2 * max(floor["value"], 0), floor["high"]):
+            return found(
+                "fail",
+                f"The choice of mask itself carries {reading['value']:.3f} nats about the {what}, "
+                f"{reading['value'] / gain.nats:.0%} of what the whole input does.",
+            )
+    if control.reference["value"] > pass_below:
+        return found(
+            "inconclusive",
+            f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
+            "so the test cannot resolve a small leak.",
+        )
+    if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
+        bound = max(leak.reference["high"], 0.0001)
+        return found(
+            "pass", f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
+        )
+    return found(
+        "inconclusive", "The interval neither shows a leak nor excludes one. More held-out rows would narrow it."
+    )

@@ -1,0 +1,302 @@
+"""The command line. Each command checks its output path, and then calls the Python function of the same name."""
+
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError
+
+import tellwhy
+from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
+from tellwhy.core.errors import InputError, TellwhyError
+from tellwhy.core.files import check_output
+from tellwhy.core.notices import leads, notice, printable
+from tellwhy.options import Settings
+from tellwhy.options.audit import AuditOptions, CompareOptions, OutsideOptions
+from tellwhy.options.data import DataOptions
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.text import TextOptions
+from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
+
+Several = Annotated[list[str] | None, REPEATED]
+Switch = Annotated[bool, REPEATED]
+_STRICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_AUDIT_FILES = ("audit.json", "report.html")
+
+app = App(
+    name="tellwhy",
+    help="Train models that show the evidence for each prediction, and check that the evidence is honest.",
+    version=lambda: version("tellwhy"),
+    help_format="plaintext",
+)
+study = App(name="study", help="Have people rank the methods' evidence, blinded.", sort_key=6)
+app.command(study)
+
+
+def _named_files(*values: Any) -> Iterator[str]:
+    """Whatever among a command's arguments may be a path, so that no output replaces one."""
+    for value in values:
+        if isinstance(value, dict | list):
+            yield from _named_files(*(value.values() if isinstance(value, dict) else value))
+        elif isinstance(value, str | Path):
+            yield from (str(value), split_name(str(value))[1])
+
+
+def _check_folder(out: Path, files: Sequence[str], *arguments: Any) -> None:
+    check_output(out, folder=True)
+    for name in files:
+        check_output(out / name, _named_files(*arguments))
+
+
+@app.command(sort_key=1)
+def demo(*, out: Path = Path("tellwhy-demo")) -> None:
+    """Catch a model that reads digits from one pixel, and set an honest one beside it.
+
+    Args:
+        out: The folder for the report and the picture.
+    """
+    _check_folder(out, _AUDIT_FILES)
+    tellwhy.demo(out)
+
+
+@app.command(sort_key=2)
+@flags_of(Settings)
+def fit(data: Path, /, *, out: Path, **options: Any) -> None:
+    """Train a model that shows its evidence. If it is stopped, the same command resumes.
+
+    Args:
+        data: A table, a manifest of images, a folder of class folders, or an .npz file.
+        out: The model file to write.
+    """
+    check_output(out, _named_files(data, options))
+    from tellwhy.data.readers import holds_pictures
+    from tellwhy.training.checkpoints import checkpoints_beside
+
+    if holds_pictures(out):
+        raise InputError(f"{out} is named like an image, and might replace one. End the model's name with .tellwhy.")
+    with checkpoints_beside(out) as folder:
+        tellwhy.fit(data, checkpoints=folder, **options).save(out)
+    notice(f"Wrote {out}.")
+
+
+@app.command(sort_key=3)
+@flags_of(ExplainOptions, TranslationExplainOptions)
+def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None, **options: Any) -> None:
+    """Write each row's prediction and its evidence.
+
+    Args:
+        data: The rows to explain. They need no labels.
+        model: A model file.
+        out: The file to write: .jsonl, .csv or .html.
+        device: Such as cpu or cuda:1. The default is a GPU when there is one.
+    """
+    check_output(out, _named_files(data, model))
+    from tellwhy.model.explanations import check_format, write
+    from tellwhy.reports.terminal import print_explanations
+
+    check_format(out)
+    loaded = tellwhy.load(model, device=device)
+    if not leads():
+        return
+    if isinstance(loaded, tellwhy.Model):
+        pieces = loaded.explain_in_pieces(data, **options)
+        first = next(pieces)
+        write(itertools.chain([first], pieces), out)
+        print_explanations(first.targets, 3)
+    else:
+        loaded.explain(data, **options).save(out)
+    notice(f"Wrote {out}.")
+
+
+def _conclude(result: Any, out: Path, strict: bool) -> int:
+    from tellwhy.reports.terminal import print_audit
+
+    if leads():
+        print_audit(dict(result))
+    notice(f"Wrote {out / 'report.html'} and {out / 'audit.json'}.")
+    return _STRICT_STATUS[result.verdict] if strict else 0
+
+
+@app.command(sort_key=4)
+@flags_of(AuditOptions)
+def audit(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    model: Several = None,
+    masks: Several = None,
+    scores: Several = None,
+    attention: Several = None,
+    strict: Switch = False,
+    **options: Any,
+) -> int:
+    """Test whether explanations suffice and whether they cheat: ours, or anyone's.
+
+    Args:
+        data: Training rows, for the audit's own evaluator, and held-out rows to score.
+        out: The folder for report.html and audit.json.
+        model: [NAME=]MODEL. Repeat it for several.
+        masks: NAME=FILE of anyone's masks, used as given.
+        scores: NAME=FILE of anyone's scores, such as SHAP values or Grad-CAM maps, cut to --keep.
+        attention: [NAME=]a Hugging Face classifier, by name or folder, whose attention is to be tested.
+        strict: Exit with 1 if any verdict fails, and with 3 if any is inconclusive.
+    """
+    _check_folder(out, _AUDIT_FILES, data, model, masks, scores, options)
+    outside: dict[str, Any] = {"masks": masks, "scores": scores, "attention": attention}
+    outside = {option: by_name(entries, option) for option, entries in outside.items()}
+    from tellwhy.training.checkpoints import checkpoints_beside
+
+    with checkpoints_beside(out) as folder:
+        result = tellwhy.audit(data, list(map(split_name, model or [])), checkpoints=folder, **outside, **options)
+        result.save(out)
+    return _conclude(result, out, strict)
+
+
+@app.command(sort_key=5)
+@flags_of(CompareOptions, Settings, without=("method", *TranslationOptions.model_fields))
+def compare(data: Path, /, *, out: Path, strict: Switch = False, **options: Any) -> int:
+    """Fit several methods, and judge them all with one evaluator. If it is stopped, the same command resumes.
+
+    Args:
+        data: As for fit.
+        out: The folder for report.html, audit.json and the models.
+        strict: Exit with 1 if any verdict fails, and with 3 if any is inconclusive.
+    """
+    _check_folder(out, _AUDIT_FILES, data, options)
+    from tellwhy.training.checkpoints import checkpoints_beside
+
+    with checkpoints_beside(out) as folder:
+        result = tellwhy.compare(data, checkpoints=folder, **options)
+        result.save(out)
+    return _conclude(result, out, strict)
+
+
+@study.command(name="new", sort_key=1)
+@flags_of(OutsideOptions, DataOptions, TextOptions, without=("vectors", "teacher"))
+def study_new(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    model: Several = None,
+    masks: Several = None,
+    scores: Several = None,
+    cases: int = 50,
+    readers: str = "2",
+    question: str | None = None,
+    control: Switch = False,
+    repeats: int = 0,
+    **options: Any,
+) -> None:
+    """Draw held-out cases, and store each method's evidence for them.
+
+    Args:
+        data: As for audit.
+        out: The study file to write. It embeds the cases.
+        model: [NAME=]MODEL. Repeat it for several.
+        masks: NAME=FILE of anyone's masks.
+        scores: NAME=FILE of anyone's scores, cut to --keep.
+        cases: How many cases each reader ranks.
+        readers: How many readers, or their names separated by commas.
+        question: What the readers are asked.
+        control: Add a random mask to the candidates.
+        repeats: How many cases each reader sees a second time.
+    """
+    tellwhy.study.new(
+        data,
+        list(map(split_name, model or [])),
+        out=out,
+        masks=by_name(masks, "masks"),
+        scores=by_name(scores, "scores"),
+        cases=cases,
+        readers=int(readers) if readers.lstrip("-").isdecimal() else [name.strip() for name in readers.split(",")],
+        question=question,
+        control=control,
+        repeats=repeats,
+        **options,
+    )
+
+
+@study.command(name="serve", sort_key=2)
+def study_serve(study: Path, /, *, port: int = 8000, host: str = "127.0.0.1") -> None:
+    """Print one secret link for each reader, and serve the study until interrupted.
+
+    Args:
+        study: A study file.
+        port: 0 takes any free port.
+        host: The address to bind to. The default admits only this machine.
+    """
+    tellwhy.study.serve(study, host=host, port=port)
+
+
+@study.command(name="results", sort_key=3)
+def study_results(study: Path, /, *, out: Path, audit: Several = None) -> None:
+    """Work out mean ranks, tests and agreement. The study may be unfinished.
+
+    Args:
+        study: A study file.
+        out: The folder for report.html, results.json and answers.csv.
+        audit: An audit's folder or audit.json, to show beside the ranks.
+    """
+    tellwhy.study.results(study, out, audits=audit or ())
+
+
+@app.command(sort_key=7)
+def info(model: Path, /) -> None:
+    """Describe a model file.
+
+    Args:
+        model: A model file.
+    """
+    for name, value in tellwhy.info(model).items():
+        print(printable(f"{name}: {value}"))
+
+
+@app.command(sort_key=8)
+def export(model: Path, /, *, out: Path) -> None:
+    """Write a table or image model as ONNX: prediction and evidence together.
+
+    Args:
+        model: A model file.
+        out: The .onnx file to write.
+    """
+    check_output(out, [model])
+    tellwhy.export(model, out)
+    notice(f"Wrote {out}.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done; 2 bad input, or training that gave no result; under --strict, 1 fail and 3 inconclusive."""
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        return command(*bound.args, **bound.kwargs) or 0
+    except CycloptsError as error:
+        return _refuse(
+            f"{' '.join(str(error).split())} See tellwhy {' '.join([*(error.command_chain or ()), '--help'])}."
+        )
+    except TellwhyError as error:
+        return _refuse(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _refuse(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            words in str(error) for words in ("out of memory", "allocate memory")
+        ):
+            raise
+        return _refuse("There is not enough memory. Lower --batch-size, or for images --size.")
+    except KeyboardInterrupt:
+        print("Stopped. Earlier outputs are untouched, and the same command resumes any training.", file=sys.stderr)
+        return 130
+
+
+def _refuse(message: str) -> int:
+    print("error: " + printable(message).replace("\n", " "), file=sys.stderr)
+    return 2

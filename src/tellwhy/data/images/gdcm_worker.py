@@ -1,0 +1,93 @@
+"""GDCM's decoders, in processes of their own.
+
+On a damaged stream GDCM may abort, or print a complaint and return made-up pixels; and it holds the interpreter's
+lock. Each child runs this file as a script, so it must not import the package, which would load torch.
+"""
+
+import atexit
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+_MADE_UP = (b"premature end", b"Premature end", b"bad Huffman code", b"instead of RST")
+
+
+class _Child:
+    """Takes a path on a line, and answers with a length and that many bytes of .npy."""
+
+    def __init__(self) -> None:
+        self.complaints = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        command = [sys.executable, "-P", __file__]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.complaints)
+
+    def ask(self, path: Path) -> bytes:
+        assert self.process.stdin and self.process.stdout
+        self.complaints.seek(0)
+        self.complaints.truncate()
+        self.process.stdin.write(json.dumps(str(path.absolute())).encode() + b"\n")
+        self.process.stdin.flush()
+        length = self.process.stdout.read(8)
+        if len(length) < 8:
+            self.process.wait()
+        answer = self.process.stdout.read(int.from_bytes(length, "little"))
+        self.complaints.seek(0)
+        said = self.complaints.read()
+        return b"" if any(phrase in said for phrase in _MADE_UP) else answer
+
+    def close(self) -> None:
+        with suppress(OSError), self.process, self.complaints:
+            self.process.kill()
+
+
+_idle: list[_Child] = []
+
+
+def decode_in_worker(path: Path) -> np.ndarray | None:
+    """A DICOM file's stored values, or None if its stream is damaged. Threads may call this at once."""
+    child = _take()
+    try:
+        answer = child.ask(path)
+    except BaseException:
+        child.close()
+        raise
+    _idle.append(child)
+    return np.load(io.BytesIO(answer), allow_pickle=False) if answer else None
+
+
+def _take() -> _Child:
+    with suppress(IndexError):
+        while (child := _idle.pop()).process.poll() is not None:
+            child.close()
+        return child
+    return _Child()
+
+
+@atexit.register
+def _close_all() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
+    import pydicom.pixels
+
+    for line in sys.stdin.buffer:
+        answer = io.BytesIO()
+        with suppress(Exception):
+            data = pydicom.dcmread(json.loads(line), force=True)
+            np.save(answer, pydicom.pixels.pixel_array(data, decoding_plugin="gdcm"), allow_pickle=False)
+        answers.write(answer.tell().to_bytes(8, "little") + answer.getvalue())
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,1 +1,0 @@
-"""Parallel text: pairs of sentences, their word alignments, and sub-word pieces."""

@@ -1,0 +1,202 @@
+"""The one way in: a path, a DataFrame or arrays become a ``Source``."""
+
+import itertools
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL.Image import Image
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice
+from tellwhy.data.images import from_array, from_folder
+from tellwhy.data.source import Source
+from tellwhy.data.tables import from_frame, read_table, stream_table
+from tellwhy.data.tables.decoding import read_lines
+from tellwhy.options.data import FileOptions
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+_COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
+_MOST_ARRAY_BYTES = 16 << 30
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def holds_pictures(data: Any) -> bool:
+    return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in _PICTURES)
+
+
+def as_rows(data: Any, kind: str, column: str | None, encoding: str | None) -> Any:
+    """Forms that only a fitted model's kind of data makes plain: one picture, and a file with a text on each line.
+
+    ``column`` is the name that a table of texts would show in its header, or None if it might have no header.
+    """
+    is_plane = getattr(data, "ndim", 0) == 2 and not hasattr(data, "columns")
+    if kind == "image" and (is_plane or isinstance(data, Image)):
+        return [data]
+    if kind == "text" and is_path(data):
+        if isinstance(data, str) and " " in data and not os.path.exists(data):
+            raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
+        if column is not None and Path(data).suffix.lower() == ".txt":
+            lines = read_lines(data, encoding)
+            names = re.split(r"[,;|\t]", ",".join(lines[:20]).casefold())
+            if column.casefold() not in (name.strip(' "\r') for name in names):
+                notice(f"{data} has no column {column!r}, so each of its lines is taken as a text.")
+                return [line.removesuffix("\r") for line in lines]
+    return data
+
+
+def open_source(data: Any, dialects: Sequence[FileOptions] = (), expect: Sequence[str] = ()) -> Source:
+    return next(stream_source(data, dialects, expect, None))
+
+
+def stream_source(
+    data: Any, dialects: Sequence[FileOptions], expect: Sequence[str], rows: int | None
+) -> Iterator[Source]:
+    """The rows of a table file in pieces of ``rows``; anything else whole.
+
+    ``expect`` names columns that the caller knows of. The first of ``dialects`` that finds them all is used.
+    """
+    if not is_path(data) or holds_pictures(data) or _is_numpy(data):
+        return iter([_open_other(data)])
+
+    def pieces(dialect: FileOptions) -> Iterator[Source]:
+        if rows is None:
+            return iter([read_table(data, dialect, expect=expect)])
+        return stream_table(data, dialect, expect=expect, rows=rows)
+
+    *earlier, last = dialects or [FileOptions()]
+    for dialect in earlier:
+        with suppress(InputError):
+            first = next(stream := pieces(dialect))
+            if all(map(first.has, expect)):
+                return itertools.chain([first], stream)
+    if earlier:
+        notice(f"Reading {data} with the file options that the model was fitted with.")
+    return pieces(last)
+
+
+def _open_other(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
+    if is_path(data):
+        return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data))
+    if _is_texts(data):
+        return from_frame({"text": list(data)})
+    if isinstance(data, pd.Series):
+        return from_frame(data.to_frame().T.infer_objects())
+    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
+        return from_frame(pd.DataFrame([data]))
+    if isinstance(data, list | tuple) and data:
+        if isinstance(data[0], Mapping):
+            return from_frame(pd.DataFrame(list(data)))
+        if np.ndim(data[0]) >= 2:
+            return from_array(data)
+    return (
+        from_array(data)
+        if getattr(data, "ndim", 0) > 2
+        else from_frame(as_numpy(data) if hasattr(data, "detach") else data)
+    )
+
+
+def as_numpy(values: Any) -> np.ndarray:
+    return values.detach().float().cpu().numpy() if hasattr(values, "detach") else np.asarray(values)
+
+
+def _is_numpy(path: Any) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz")
+
+
+def _is_texts(data: Any) -> bool:
+    flat = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
+    if not flat or (
+        isinstance(data, pd.Series) and data.index.inferred_type == "string" and not isinstance(data.name, str)
+    ):
+        return False
+    return any(isinstance(item, str) for item in data) and all(isinstance(item, str) or _blank(item) for item in data)
+
+
+def _blank(item: Any) -> bool:
+    return np.ndim(item) == 0 and bool(pd.isna(item))
+
+
+def load_numpy(path: Path) -> Any:
+    """A memory-mapped .npy array, or a dict of the arrays in an .npz file. Pickled content is refused."""
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            if sum(entry.file_size for entry in loaded.zip.infolist()) > _MOST_ARRAY_BYTES:
+                raise ValueError(f"it unpacks to more than {_MOST_ARRAY_BYTES >> 30} GB")
+            return dict(loaded)
+    except FileNotFoundError:
+        raise InputError(f"There is no file at {path}. Check the path.") from None
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        reason = "it is not a plain array of numbers" if "pickle" in str(error).lower() else error
+        raise InputError(f"Cannot read {path}: {reason}. Save it again with numpy.save.") from None
+
+
+def _from_numpy_file(path: Path) -> Source:
+    """An .npz file holds ``x`` and any columns beside it, or ``x_train``, ``y_train``, ``x_test`` and so on."""
+    arrays = load_numpy(path)
+    if isinstance(arrays, np.ndarray):
+        arrays = {"x": arrays}
+    if parts := [part for part in ("train", "val", "test") if f"x_{part}" in arrays and f"y_{part}" in arrays]:
+        split = np.repeat(parts, [len(arrays[f"x_{part}"]) for part in parts])
+        arrays = {name: np.concatenate([arrays[f"{name}_{part}"] for part in parts]) for name in "xy"} | {
+            "split": split
+        }
+    if "x" not in arrays:
+        raise InputError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}. Name its arrays x and y, or x_train and y_train."
+        )
+    source = replace(_open_other(arrays.pop("x")), name=str(path))
+    for name, values in arrays.items():
+        source = with_column(source, name, values)
+    return source
+
+
+def with_column(source: Source, name: str, values: Any) -> Source:
+    """The source with one more column. Values go by position, whatever their index."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().numpy()
+    if np.ndim(values) == 2 and np.shape(values)[1] == 1:
+        values = np.asarray(values)[:, 0]
+    if np.ndim(values) != 1 or len(values) != len(source):
+        raise InputError(
+            f"{name} has shape {list(np.shape(values))}, and {source.name} has {len(source):,} rows. "
+            "Give one value for each."
+        )
+    column = values.reset_index(drop=True) if isinstance(values, pd.Series) else pd.Series(values)
+    return replace(source, frame=source.frame.assign(**{name: column}))
+
+
+def take_arrays(options: dict[str, Any]) -> dict[str, Any]:
+    """From Python, an option that names a column may be its values. Swap them for a name, and return them."""
+    arrays = {}
+    for option in _COLUMN_OPTIONS:
+        if np.ndim(options.get(option, "")) > 0:
+            arrays[f"({option})"], options[option] = options[option], f"({option})"
+    return arrays
+
+
+def implied_options(data: Any, source: Source) -> dict[str, Any]:
+    """The roles that follow from the form of the data, as for class folders."""
+    roles = {}
+    if holds_pictures(data):
+        roles = {"image": "image", "target": "label", "split": "split"}
+    elif is_path(data) and _is_numpy(data):
+        roles = {"target": "y", "split": "split"}
+    elif not isinstance(data, Source) and _is_texts(data):
+        roles = {"text": "text"}
+    return {option: column for option, column in roles.items() if source.has(column)}

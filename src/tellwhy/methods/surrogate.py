@@ -1,0 +1,156 @@
+"""A predictor that learns on random masks alone: REAL-X's, and with weights of its own, the evaluator (EVAL-X).
+
+No mask that it learns from depends on the row, so a mask's pattern tells it nothing. At its optimum it gives the true
+distribution of the target given the kept values (Jethani et al., equation 3 and appendix F).
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor, nn
+
+from tellwhy.core.network import Network
+from tellwhy.core.objective import Objective, weighted_mean
+from tellwhy.core.rows import Batch, Rows
+from tellwhy.core.tasks import Task
+from tellwhy.core.units import Units
+from tellwhy.training.plan import Course
+
+Masks = Literal["full", "half", "mixed"]
+_PENALTY_UNDER_MASKS = 0.25
+"""Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
+
+
+@runtime_checkable
+class Prunable(Protocol):
+    def tighten(self) -> None:
+        """Switch to stricter penalties. Loading an earlier ``state_dict`` undoes it."""
+
+    def loosen(self) -> None:
+        """Stop penalising the use of a unit, so that those which were pruned can come back."""
+
+
+class Reading(Objective):
+    """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.
+
+    The network may have several heads side by side, each with K outputs and its own K columns of the target.
+    """
+
+    interest: Tensor | None
+
+    def __init__(self, network: Network, units: Units, task: Task, masks: Masks, focus: float | None = None) -> None:
+        super().__init__()
+        self.network, self.units, self.task, self.masks, self.focus = network, units, task, masks, focus
+        self.register_buffer("interest", None)
+
+    def leaning(self, course: Course) -> "Reading":
+        """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
+
+        Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that
+        count.
+        """
+        if course.plan.focus is not None and self.masks == "mixed":
+
+            def sensitivity(batch: Batch) -> Tensor:
+                with torch.enable_grad():
+                    mask = self.units.present(batch.x).requires_grad_()
+                    output = self.network(batch.x, mask)[:, : self.task.outputs]
+                    (gradient,) = torch.autograd.grad(self.task.signed(output, output).sum(), mask)
+                    return gradient.abs()
+
+            mean = course.over(course.train.sample(512), sensitivity).mean(0)
+            self.interest = (mean - mean.mean()) / mean.std(correction=0).clamp_min(1e-12)
+            self.focus = self.focus or course.plan.focus
+        return self
+
+    def draw(self, present: Tensor) -> Tensor:
+        if self.masks == "mixed":
+            return self.units.random_masks(present, self.focus, self.interest)
+        return present if self.masks == "full" else present * (torch.rand_like(present) < 0.5)
+
+    def forward(self, batch: Batch) -> Tensor:
+        x = self.units.jitter(batch.x) if self.training else batch.x
+        outputs = self.network(x, self.draw(self.units.present(x))).split(self.task.outputs, -1)
+        first, *others = batch.y.split(self.task.outputs, -1)
+        loss = self.task.batch_loss(outputs[0], batch._replace(y=first))
+        for output, y in zip(outputs[1:], others or [first] * len(outputs), strict=False):
+            loss = loss + self.task.loss(output, y)
+        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else _PENALTY_UNDER_MASKS)
+        return weighted_mean(loss / len(outputs), batch) + (penalty if self.training else 0.0)
+
+    def validate(self, batch: Batch) -> Tensor:
+        """Several masks for each row, since a single draw on a few hundred rows picks an epoch by luck."""
+        draws = 1 if self.masks == "full" else 3
+        return torch.stack([self(batch) for _ in range(draws)]).mean()
+
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return self.network.parameter_groups()
+
+
+def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, course: Course) -> Tensor:
+    """[n, K] the first head's probabilities, or values, from the whole input."""
+    return course.over(rows, lambda b: task.mean(network(b.x, units.present(b.x))[:, : task.outputs]))
+
+
+def train_whole(network: Network, units: Units, task: Task, course: Course, stage: str = "full-input model") -> None:
+    reading = Reading(network, units, task, "full")
+    course.loop(stage, reading, course.train, course.val, course.plan.full)
+    if course.plan.strict is None or not isinstance(network, Prunable):
+        return
+
+    def losses(batch: Batch) -> Tensor:
+        return task.loss(network(batch.x, units.present(batch.x))[:, : task.outputs], batch.y) * batch.weight
+
+    loose, before = copy.deepcopy(network.state_dict()), course.over(course.val, losses)
+    network.tighten()
+    course.loop(f"{stage}, pruned", reading, course.train, None, course.plan.strict)
+    # The simpler network stays unless it is worse by more than a standard error.
+    worse = course.over(course.val, losses) - before
+    if worse.mean() > worse.std(correction=0) / len(worse) ** 0.5:
+        network.load_state_dict(loose)
+
+
+def softened(rows: Rows, teacher: Tensor, course: Course) -> Tensor:
+    """The target under random masks: the labels, blended with a full-input model's less noisy predictions."""
+    return torch.lerp(rows.y, teacher, course.plan.distil)
+
+
+def train_reader(network: Network, units: Units, task: Task, course: Course) -> None:
+    """First on the whole input, where the signal is easiest to find, and then under random masks."""
+    train_whole(network, units, task, course)
+    train, val = (
+        rows.aimed_at(softened(rows, whole_predictions(network, units, task, rows, course), course))
+        for rows in (course.train, course.val)
+    )
+    course.loop("predictor", Reading(network, units, task, "mixed").leaning(course), train, val, course.plan.masked)
+
+
+@runtime_checkable
+class CrossFitted(Protocol):
+    as_if_new: bool
+    """Whether, even in eval mode, a training row is read with statistics that were taken without it."""
+
+
+@contextmanager
+def as_if_new(network: nn.Module) -> Iterator[None]:
+    """A selector that learnt from a predictor's memory of the training rows would choose badly on any others."""
+    parts = [part for part in network.modules() if isinstance(part, CrossFitted)]
+    for part in parts:
+        part.as_if_new = True
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.as_if_new = False
+
+
+def aimed_at_whole(network: Network, units: Units, task: Task, course: Course) -> Course:
+    """The course with the network's full-input predictions in place of the labels."""
+    with as_if_new(network):
+        train, val = (
+            rows.aimed_at(whole_predictions(network, units, task, rows, course)) for rows in (course.train, course.val)
+        )
+    return Course(train, val, course.loop, course.plan)

@@ -1,0 +1,97 @@
+"""``export``: a table or image model as one ONNX file, checked against the model before it is written."""
+
+from __future__ import annotations
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+
+from tellwhy.core.errors import InputError, require
+from tellwhy.core.files import PathLike, atomic, check_output
+from tellwhy.core.notices import leads, notice, warn
+from tellwhy.data.readers import is_path
+from tellwhy.model.explaining import IN_TARGET_UNITS
+from tellwhy.model.loading import load
+from tellwhy.model.model import Model
+from tellwhy.model.onnx.graph import convert
+from tellwhy.model.onnx.served import Served, describe, made_up_rows, outputs_of
+
+_CHECKED_ROWS = 64
+_ROUNDING = 1e-4
+"""The share of an output's range by which the two libraries may differ."""
+
+
+def export(model: Any, out: PathLike) -> None:
+    """Write a table or image model, or the one in a file, as ONNX: prediction and evidence together.
+
+    The metadata entry ``tellwhy`` says, as JSON, how to prepare the input and read the outputs.
+    """
+    check_output(out, [model] if is_path(model) else [])
+    model = load(model, device="cpu") if is_path(model) else getattr(model, "model_", model)
+    if not hasattr(model, "settings"):
+        raise InputError(f"A {type(model).__name__} is not a tellwhy model. Export what fit or load returns.")
+    if not isinstance(model, Model) or model.kit.encoder.kind == "text":
+        raise InputError("Only table and image models can be exported. Serve a text model from Python, with load.")
+    for package in "onnx", "onnxruntime":
+        require(package, "export")
+    if not leads():
+        return
+    notice("Converting the model, and checking the result in onnxruntime.")
+    served, rows = Served(model), made_up_rows(model.kit.encoder, _CHECKED_ROWS)
+    with torch.no_grad():
+        expected = {name: output.numpy() for name, output in served(torch.from_numpy(rows)).items()}
+    graph = convert(served, torch.from_numpy(rows[:3]), list(expected), traceable=not model.modules)
+    _declare_shapes(graph, expected | {"x": rows})
+    graph.producer_name, graph.producer_version = "tellwhy", version("tellwhy")
+    graph.metadata_props.add(key="tellwhy", value=json.dumps(describe(model, list(expected)), allow_nan=False))
+    content = graph.SerializeToString()
+    _check(content, rows, expected, model)
+    with atomic(out) as temporary:
+        temporary.write_bytes(content)
+
+
+def _declare_shapes(graph: Any, examples: dict[str, np.ndarray]) -> None:
+    for end in [*graph.graph.input, *graph.graph.output]:
+        shape = end.type.tensor_type.shape
+        shape.ClearField("dim")
+        shape.dim.add(dim_param="rows")
+        for size in examples[end.name].shape[1:]:
+            shape.dim.add(dim_value=size)
+
+
+def _check(content: bytes, rows: np.ndarray, expected: dict[str, np.ndarray], model: Model) -> None:
+    """Refuse a file that onnxruntime answers differently, on one row or on many.
+
+    The two libraries round differently, so two scores that are all but equal may swap places. One row may differ in
+    that way, by its choices; a fault in the graph shows in many, or in the numbers alone.
+    """
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    try:
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        batches = [session.run(list(expected), {"x": part}) for part in np.split(rows, [1, 8])]
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise InputError(f"onnxruntime cannot run this model, so nothing is written: {reason}. Upgrade it.") from error
+    chose_otherwise, differs = np.zeros((2, len(rows)), bool)
+    found = {name: np.concatenate(parts) for name, *parts in zip(expected, *batches, strict=True)}
+    for number, head in enumerate(model.heads):
+        for role, name in outputs_of(list(expected), number).items():
+            ours, theirs = (outputs[name].reshape(len(rows), -1) for outputs in (expected, found))
+            if ours.dtype.kind != "f":
+                chose_otherwise |= (theirs != ours).any(1)
+            else:
+                usual = head.target.scale if role in ("value", "base", *IN_TARGET_UNITS) else 1.0
+                differs |= ~(np.abs(theirs - ours) <= _ROUNDING * max(usual, np.ptp(ours))).all(1)
+    if chose_otherwise.sum() > 1 or (differs & ~chose_otherwise).any():
+        raise InputError(
+            f"onnxruntime answers {(differs | chose_otherwise).sum()} of {len(rows)} made-up rows differently from the "
+            "model, so nothing is written. Check that your own networks are deterministic, or serve from Python."
+        )
+    if chose_otherwise.any():
+        warn(f"onnxruntime chose otherwise on 1 of {len(rows)} made-up rows, as rounding can where scores nearly tie.")

@@ -1,0 +1,83 @@
+"""The options of ``audit`` and ``compare``."""
+
+import os
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from tellwhy.options import TrainingOptions, as_amount
+from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.options.data import DataOptions, as_names
+from tellwhy.options.group import Options
+from tellwhy.options.senn import SennAuditOptions
+from tellwhy.options.text import TextOptions
+from tellwhy.options.translation import TranslationAuditOptions
+
+
+class OutsideOptions(Options):
+    """How other people's explanations are read."""
+
+    keep: str | None = None
+    """How many units of --scores to highlight: a number, or a share such as 10%."""
+    rank: Literal["magnitude", "positive"] = "magnitude"
+    """Rank --scores by their size, or with the most positive first."""
+    column_map: str | None = None
+    """A table of two columns: a one-hot code's name in --scores, and the column that it belongs to."""
+
+    _amount = field_validator("keep", mode="before")(as_amount)
+
+
+class FindingOptions(Options):
+    """Which further findings to make."""
+
+    subgroup: list[str] = []
+    """A column by whose values the scores are also given. Repeat it for several."""
+    boxes: str | None = None
+    """A table of people's boxes: the image, then x, y, w and h in its pixels."""
+    regions: str | None = None
+    """People's masks over the whole picture, as an .npy file."""
+    spans: str | None = None
+    """A column of people's spans, as JSON lists of [start, end]."""
+    seeds: int = Field(1, ge=1, le=20)
+    """Fit each model again, up to this many seeds in all, and report how far its evidence agrees."""
+    replay: bool = True
+    """Replay each model with its hidden values replaced. Without it, the leak test alone decides."""
+
+    _names = field_validator("subgroup", mode="before")(as_names)
+
+    @field_validator("boxes", "regions", mode="before")
+    @classmethod
+    def _as_file(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class AuditOptions(
+    TranslationAuditOptions,
+    AttentionAuditOptions,
+    SennAuditOptions,
+    TextOptions,
+    TrainingOptions,
+    FindingOptions,
+    OutsideOptions,
+    DataOptions,
+):
+    """Data options need no repeating where a model remembers them. Training options are for the evaluator."""
+
+
+PAPER_KEEPS = (1, 5, 15, 50, 100)
+PAPER_PENALTIES = (0.1, 1.0, 2.5, 5.0, 50.0)
+
+
+class CompareOptions(FindingOptions):
+    methods: list[str] = ["realx", "l2x", "invase", "basex"]
+    """The methods to fit, separated by commas."""
+    keeps: list[int] = []
+    """With no budget, the values of k to try for l2x, separated by commas. The default is the paper's."""
+    penalties: list[float] = []
+    """With no budget, the values of λ to try, separated by commas. The default is the paper's."""
+
+    @field_validator("methods", "keeps", "penalties", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> list[str]:
+        given = value if isinstance(value, list | tuple) else [value]
+        return [part.strip() for entry in given for part in str(entry).split(",") if part.strip()]

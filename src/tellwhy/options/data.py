@@ -1,0 +1,192 @@
+"""Options that say how to read the data. A model remembers them."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from tellwhy.core.errors import InputError
+from tellwhy.options.group import Options
+
+if TYPE_CHECKING:
+    pass
+
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+def as_names(value: Any) -> Any:
+    """One name or several, as a list of strings. A DataFrame's columns and labels may be numbers."""
+    if value is None:
+        return []
+    return [str(value)] if isinstance(value, str | int) else [str(name) for name in value]
+
+
+class FileOptions(Options):
+    """Overrides for a table file whose form is not found by itself."""
+
+    separator: str | None = None
+    """The character between cells."""
+    encoding: str | None = None
+    """The text encoding, such as cp1252."""
+    header: bool | None = None
+    """Whether the first row names the columns. Without one they are column1, column2..."""
+    skip: int | None = Field(None, ge=0)
+    """Title lines above the header."""
+    sheet: str | None = Field(None, coerce_numbers_to_str=True)
+    """The worksheet of an xlsx file: its name, or its number from 1."""
+    names: list[str] = []
+    """Names for the columns of a file with no header, separated by commas."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    missing: list[str] = []
+    """Another spelling of a missing value. Repeat it for several."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February."""
+
+    _lists = field_validator("missing", mode="before")(as_names)
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def _split_names(cls, value: Any) -> list[str]:
+        names = as_names(value)
+        return [name.strip() for name in names[0].split(",")] if len(names) == 1 else names
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        separator = given and _SEPARATOR_NAMES.get(given.lower(), given)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n\0'):
+            raise InputError(f"--separator is {given!r}. Give tab, space, or one character but a quote or a line end.")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, given: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=given or "utf-8")
+        except LookupError:
+            raise InputError(f"--encoding is {given!r}. Give a text encoding, such as utf-8 or cp1252.") from None
+        return given
+
+    def layout(self) -> dict[str, Any]:
+        """The overrides that were given."""
+        return {name: value for name, value in self.given().items() if name in FileOptions.model_fields}
+
+    def dialect(self) -> FileOptions:
+
+        return FileOptions(**self.layout())
+
+    def for_another_file(self, layout: dict[str, Any]) -> list[FileOptions]:
+        """The dialects to try on a later file: one that finds the layout afresh, then the remembered one."""
+
+        meanings = {name: value for name, value in self.layout().items() if name in ("missing", "day_first")}
+        remembered, afresh = FileOptions(**self.layout() | layout), FileOptions(**meanings | layout)
+        return [remembered] if remembered == afresh else [afresh, remembered]
+
+
+class DataOptions(FileOptions):
+    target: list[str] = []
+    """The column to predict. Repeat it for several targets."""
+    image: str | None = None
+    """The column of image paths."""
+    text: str | None = None
+    """The column of text."""
+    ignore: list[str] = []
+    """A column to leave out. Repeat it for several."""
+    id: str | None = None
+    """A column that names each row. It is carried into the output, and is no feature."""
+    type: list[str] = []
+    """COLUMN=number, COLUMN=category or COLUMN=date, in place of the type that was found."""
+    task: Literal["classification", "regression", "retrieval"] | None = None
+    """What kind of target it is, where the guess is wrong."""
+    positive: str | None = None
+    """The class of interest. With more than two classes, it is set against the rest."""
+    negative: str | None = None
+    """The class to set against --positive. Rows with neither are left out."""
+    balance: bool = False
+    """Draw equally many rows of each class. Probabilities then describe that balanced set."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """Predict the positive class from this probability up. The default is 0.5."""
+    probabilities: list[str] = []
+    """An existing model's predictions: LABEL=COLUMN for each class, or one COLUMN for the positive class or value."""
+    weight: str | None = None
+    """A column of row weights."""
+    split: str | None = None
+    """A column of train, val and test."""
+    time: str | None = None
+    """A column that orders the rows. The latest are held out."""
+    test: str | None = None
+    """A file of held-out rows."""
+    holdout: float = Field(0.2, ge=0, lt=1)
+    """The share of rows to hold out for the audit, where no test rows are given."""
+    group: str | None = None
+    """A column, such as the patient, whose rows stay in one split. PatientID reads it from DICOM files."""
+    seed: int = Field(0, ge=0)
+    """The same seed gives the same splits and weights."""
+    size: int | None = Field(None, ge=1, le=4096)
+    """Images: the side, in pixels, at which the networks see them."""
+    grid: str | None = None
+    """Images: patches along each side, such as 16, or rows and columns, such as 8x16."""
+    patch: int | None = Field(None, ge=1)
+    """Images: the side of a patch, in the original's pixels. 1 makes each pixel a unit."""
+    skip_unreadable: bool = False
+    """Images: go on without the files that cannot be read."""
+
+    _more_lists = field_validator("target", "ignore", mode="before")(as_names)
+
+    @field_validator("image", "text", "id", "positive", "negative", "weight", "split", "time", "group", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> str | None:
+        return None if value is None else str(value)
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _as_path(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("type", "probabilities", mode="before")
+    @classmethod
+    def _as_pairs(cls, value: Any) -> list[str]:
+        return [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else as_names(value)
+
+    @field_validator("grid", mode="before")
+    @classmethod
+    def _as_grid(cls, value: Any) -> str | None:
+        if value is None:
+            return None
+        text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower().replace("×", "x")
+        sides = text.split("x")
+        if len(sides) > 2 or not all(side.isdecimal() and int(side) > 0 for side in sides):
+            raise InputError(f"--grid is {value!r}. Give the patches along a side, such as 16, or 8x16.")
+        return f"{sides[0]}x{sides[-1]}"
+
+    def column_types(self) -> dict[str, str]:
+        pairs = [entry.rpartition("=") for entry in self.type]
+        for entry, (column, _, kind) in zip(self.type, pairs, strict=True):
+            if not column or kind not in ("number", "category", "date"):
+                raise InputError(f"--type is {entry!r}. Give COLUMN=number, COLUMN=category or COLUMN=date.")
+        return {column: kind for column, _, kind in pairs}
+
+    def probability_columns(self) -> list[str]:
+        return [entry.rpartition("=")[2] for entry in self.probabilities]
+
+    def present_in(self, columns: Collection[str]) -> Self:
+        """Without the optional columns that a later file lacks."""
+        lacking: dict[str, Any] = {
+            option: None
+            for option in ("split", "time", "group", "weight", "id")
+            if (name := getattr(self, option)) and name not in columns and name != "PatientID"
+        }
+        if not set(self.probability_columns()) <= set(columns):
+            lacking["probabilities"] = []
+        return self.model_copy(update=lacking)
+
+    def roles(self) -> list[str]:
+        """The columns that have a job other than being a feature."""
+        single = [self.image, self.text, self.id, self.weight, self.split, self.time, self.group]
+        return [*self.target, *self.ignore, *self.probability_columns(), *(name for name in single if name)]

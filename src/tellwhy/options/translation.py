@@ -1,0 +1,59 @@
+"""Options for translation."""
+
+import os
+from typing import Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from tellwhy.options.group import Options
+
+
+class _PairFiles(Options):
+    test_target: str | None = None
+    """Translation: the other language's file, where --test is a file of lines."""
+
+    @field_validator("test_target", "alignments", mode="before", check_fields=False)
+    @classmethod
+    def _as_file(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class TranslationOptions(_PairFiles):
+    """For ``fit``."""
+
+    alignments: str | None = None
+    """osnmt: a Pharaoh file of source-target word links, a line for each pair. The default is to run fast_align."""
+    plain_text: bool = False
+    """osnmt: train the same network on plain text, as the control. Its links come from its attention."""
+    pieces: int = Field(6000, ge=16, le=200_000)
+    """osnmt: the size of the sub-word vocabulary, for both languages together."""
+    longest: int = Field(100, ge=1, le=500)
+    """osnmt: the most words in a sentence. Longer ones are reported and left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _target_may_be_a_file(cls, given: Any) -> Any:
+        is_file = isinstance(given, dict) and isinstance(given.get("target"), os.PathLike)
+        return given | {"target": os.fspath(given["target"])} if is_file else given
+
+
+class TranslationExplainOptions(Options):
+    """For ``explain``."""
+
+    beam: int = Field(1, ge=1, le=64)
+    """Translation: how many programs the search follows at once. 1 is greedy."""
+    attention: bool = False
+    """Translation: keep the attention over the source, to draw it beside the read head."""
+    longest: int | None = Field(None, ge=1, le=500)
+    """Translation: the most words in a sentence, in place of the model's own limit."""
+
+
+class TranslationAuditOptions(_PairFiles):
+    """For ``audit``."""
+
+    alignments: str | None = None
+    """Translation: a Pharaoh file of sure (3-4) and possible (3?4) links to score against, in place of fast_align's."""
+    beam: int = Field(1, ge=1, le=64)
+    """Translation: how many programs the search follows at once. 1 is greedy."""
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a"
+    """Translation: how sacrebleu divides words. Give none for text that is already tokenised."""

@@ -1,0 +1,88 @@
+"""Explanations as a page, or as part of a notebook: which units are used, and then the rows."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from PIL import Image
+
+from tellwhy.core.explanation import Explanation
+from tellwhy.core.rows import Picked
+from tellwhy.reports.cases import Case, cell, effect_of
+from tellwhy.reports.overlay import overlay
+from tellwhy.reports.plots import heat_map
+from tellwhy.reports.render import fragment, page, render
+
+DRAWING = {
+    "overlay": overlay,
+    "cell": cell,
+    "effect_of": effect_of,
+    "is_picture": lambda original: isinstance(original, Image.Image),
+}
+"""What the macros of ``evidence.html`` call."""
+_MOST_UNITS = 15
+
+
+def explanations_page(targets: Mapping[str, Explanation], most_rows: int, total: int) -> str:
+    """A whole page of the first ``most_rows`` rows. ``total`` is how many were explained in all."""
+    return page("Explanations for " + ", ".join(targets), _body(targets, most_rows, total, notebook=False))
+
+
+def explanations_fragment(targets: Mapping[str, Explanation], most_rows: int) -> Markup:
+    """The same with no script, and with style that reaches nothing else."""
+    return fragment(_body(targets, most_rows, max(map(len, targets.values())), notebook=True))
+
+
+def _body(targets: Mapping[str, Explanation], most_rows: int, total: int, notebook: bool) -> Markup:
+    parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
+    return render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, **DRAWING)
+
+
+class _Part:
+    def __init__(self, explanation: Explanation, most_rows: int) -> None:
+        self.explanation = explanation
+        self.cases = [Case(explanation, row) for row in range(min(most_rows, len(explanation)))]
+        self.concepts = bool(self.cases) and self.cases[0].form == "concept"
+        extras = {"noun": "concept", "plural": "concepts"} if self.concepts else explanation.extras
+        self.noun, self.plural = extras.get("noun", "unit"), extras.get("plural", "units")
+        self.mean_kept = len(explanation.positions) / max(len(explanation), 1)
+        self.disagreeing = int(np.sum(explanation.columns.get("disagrees", 0)))
+
+    @cached_property
+    def _usage(self) -> pd.DataFrame:
+        """Where every unit is listed in every row, how often says nothing: weight or size of effect sets the order."""
+        explanation, usage = self.explanation, pd.DataFrame(self.explanation.usage())
+        for field, name in ("weight", "attention"), ("contribution", "size"):
+            if field in explanation.evidence:
+                totals = pd.Series(np.abs(explanation.evidence[field])).groupby(explanation.evidence["unit"]).sum()
+                usage[name] = usage["unit"].map(totals / (totals.sum() or 1))
+                usage = usage.sort_values(name, ascending=False, kind="stable")
+        return usage
+
+    @property
+    def usage(self) -> list[dict[Any, Any]]:
+        return self._usage.head(_MOST_UNITS).to_dict("records")
+
+    @property
+    def unlisted(self) -> int:
+        return max(0, len(self._usage) - _MOST_UNITS)
+
+    def maps(self) -> dict[str, Markup]:
+        """For pictures, the usage over their grid, by caption."""
+        inputs, usage = self.explanation.inputs, self._usage
+        while isinstance(inputs, Picked):
+            inputs = inputs.inputs
+        if self.concepts or (grid := getattr(inputs, "grid", None)) is None:
+            return {}
+        maps = {f"Share of rows that keep each {self.noun}": heat_map(grid, usage["unit"], usage["share"])}
+        if "mean_effect" in usage:
+            maps["Mean effect, where kept"] = heat_map(grid, usage["unit"], usage["mean_effect"], signed=True)
+        return maps
+
+    def prototypes(self) -> Markup:
+        from tellwhy.reports import senn
+
+        return senn.prototypes(self.explanation.extras)

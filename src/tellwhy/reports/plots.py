@@ -1,0 +1,70 @@
+"""The charts of a report: score against share kept, and maps over a picture's grid."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tellwhy.reports.charts import COLOURS, INK, LINE, MARKERS, QUIET, chart, svg
+from tellwhy.reports.wording import SCORES, clipped
+
+_AMOUNT = LinearSegmentedColormap.from_list("amount", ["#f5f6f8", "#56b4e9", "#063a60"])
+_DIRECTION = LinearSegmentedColormap.from_list("direction", [COLOURS[0], "#f5f6f8", COLOURS[1]])
+
+
+def score_curve(content: Mapping[str, Any]) -> Markup | None:
+    """The evaluated headline score against the share kept. None where that score is undefined."""
+    score = SCORES[content["headline"]]
+    if not (full := (content["full"] or {}).get(score.key)):
+        return None
+    figure, axes = chart(8.6, 3.7)
+    lines = [(axes.axhline(full["value"], color=INK, linewidth=1, linestyle=(0, (5, 3))), "Whole input")]
+    axes.axhspan(full["low"], full["high"], color=INK, alpha=0.06, linewidth=0)
+    lines.append((_line(axes, content["random_curve"], QUIET, linestyle=":"), "Random"))
+    judged = [(name, entry) for name, entry in content["explanations"].items() if entry["evaluated"]]
+    for (name, entry), colour, marker in zip(judged, cycle(COLOURS), cycle(MARKERS)):
+        lines.append((_line(axes, entry["curve"], colour, marker=marker, markersize=4), name))
+        if (at := entry["evaluated"][score.key]) and entry["kept"]:
+            reach = [[at["value"] - at["low"]], [at["high"] - at["value"]]]
+            look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 9, "markeredgecolor": "white"}
+            axes.errorbar(entry["kept"]["value"], at["value"], reach, capsize=3, zorder=3, **look)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if score.style.endswith("%"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel(f"Share of {content['units']} kept", color=QUIET)
+    axes.set_ylabel(f"{score.name}, evaluated", color=QUIET)
+    # A legend drops a label that begins with an underscore, hence the space.
+    labels = [f" {clipped(name, 24)}" for _, name in lines]
+    figure.legend([line for line, _ in lines], labels, loc="outside right upper", frameon=False, labelcolor=INK)
+    return svg(figure, f"{score.name} against the share of {content['units']} kept")
+
+
+def _line(axes: Axes, points: Sequence[Mapping[str, Any]], colour: str, **look: Any) -> Line2D:
+    known = [point for point in points if point["score"]]
+    kept = [point["kept"] for point in known]
+    value, low, high = ([point["score"][key] for point in known] for key in ("value", "low", "high"))
+    axes.fill_between(kept, low, high, color=colour, alpha=0.09, linewidth=0)
+    return axes.plot(kept, value, color=colour, linewidth=1.5, **look)[0]
+
+
+def heat_map(grid: Sequence[int], units: Sequence[int], values: Sequence[float], *, signed: bool = False) -> Markup:
+    """``values`` at those ``units`` of a grid that is so many down and across: shares, or else ``signed`` effects."""
+    cells = np.zeros(grid[0] * grid[1])
+    cells[np.asarray(units, np.intp)] = values
+    top = np.abs(cells).max() or 1.0
+    figure, axes = chart(2.7, 2.05)
+    colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
+    image = axes.imshow(cells.reshape(grid), cmap=colours, vmin=bottom, vmax=top, interpolation="none")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=LINE)
+    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=18)
+    bar.ax.spines[:].set_visible(False)
+    bar.ax.tick_params(colors=QUIET, labelsize=8, length=2)
+    return svg(figure, "Mean effect at each place" if signed else "Share of rows that keep each place")

@@ -1,0 +1,49 @@
+"""The shell that every page shares, and the templates that fill it. Whatever is not ``Markup`` is escaped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tellwhy.reports import wording
+
+
+def interval(figure: Mapping[str, Any] | None, style: str = ".3f") -> Markup:
+    """For a table's cell: the value, with its interval in small type beneath."""
+    if not figure or figure.get("value") is None:
+        return Markup(wording.ABSENT)
+    ends = wording.ends(figure, style)
+    return wording.number(figure["value"], style) + (Markup(" <small>{}</small>").format(ends) if ends else Markup())
+
+
+def verdict(word: str, label: str | None = None) -> Markup:
+    """A badge that tells a verdict by its word and its sign, as well as by its colour."""
+    return Markup('<span class="badge {}"><span aria-hidden="true">{}</span> {}</span>').format(
+        word, wording.SIGNS[word], label or word
+    )
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("tellwhy", ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
+
+
+def render(template: str, /, **values: Any) -> Markup:
+    """Fill a file of ``pages/templates``. Its filters are ``interval``, ``estimate``, ``number`` and ``verdict``."""
+    return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+def page(title: str, body: Markup) -> str:
+    """A whole HTML file that can ask for nothing outside itself. ``body`` brings its own heading."""
+    return str(render("reports/templates/page.html", title=title, body=body)) + "\n"
+
+
+def fragment(body: Markup) -> Markup:
+    """``body`` with the stylesheet, none of which reaches the notebook around it."""
+    return render("reports/templates/fragment.html", body=body)

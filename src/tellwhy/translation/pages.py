@@ -1,0 +1,52 @@
+"""Pages for translators: the translations with their links and programs, and the audit's report."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from tellwhy.reports.render import page, render
+from tellwhy.translation.operations import Translation, spell
+
+
+def _card(title: str, found: Translation, skipped: str | None = None) -> dict[str, Any]:
+    data: dict[str, Any] = {"words": found.words, "operations": spell(found.program)}
+    if found.attention is not None:
+        data["attention"] = (100 * found.attention).round().astype(int).tolist()
+    note = f"Not translated: {skipped}." if skipped else "This ran on, and was cut short." if found.cut_short else None
+    script = json.dumps(data, separators=(",", ":"))
+    return {"title": title, "note": note, "found": found, "operations": data["operations"], "data": script}
+
+
+def translations_page(
+    shown: Sequence[tuple[Mapping[str, Any], Translation]],
+    total: int,
+    operations: bool,
+    heads: Mapping[str, Any] | None,
+) -> str:
+    """``shown`` pairs each row's record with its translation."""
+    cards = [_card(record.get("id") or f"Row {record['row']}", found, record.get("skipped")) for record, found in shown]
+    return page(
+        "Translations",
+        render("translation/templates/translations.html", cards=cards, total=total, operations=operations, heads=heads),
+    )
+
+
+def framed(whole_page: str) -> str:
+    """For a notebook, in which the page's script gets a document of its own."""
+    frame = '<iframe title="Translations" sandbox="allow-scripts" style="width:100%;height:40em;border:0" srcdoc="{}">'
+    return str(Markup(frame + "</iframe>").format(whole_page))
+
+
+def report_page(
+    content: Mapping[str, Any], examples: Mapping[str, Sequence[Translation]], references: Sequence[str]
+) -> str:
+    """``examples`` holds each model's translations of the pairs whose ``references`` are given."""
+    shown = [
+        (reference, [_card(name, translations[row]) for name, translations in examples.items()])
+        for row, reference in enumerate(references)
+    ]
+    return page(
+        "Audit of translations", render("translation/templates/translation_report.html", audit=content, examples=shown)
+    )

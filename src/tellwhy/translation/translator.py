@@ -1,0 +1,111 @@
+"""A trained translator: what ``fit`` returns and ``load`` restores."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tellwhy.core import container
+from tellwhy.core.errors import InputError
+from tellwhy.core.files import PathLike
+from tellwhy.core.notices import warn
+from tellwhy.data.fingerprints import Memory
+from tellwhy.data.tables import keys
+from tellwhy.data.tables.cells import counted, objects
+from tellwhy.options import Settings
+from tellwhy.options.data import FileOptions
+from tellwhy.options.translation import TranslationExplainOptions
+from tellwhy.training.devices import choose_device
+from tellwhy.translation.decoder import Decoder
+from tellwhy.translation.network import Shape, Transformer
+from tellwhy.translation.operations import Translation
+from tellwhy.translation.pieces import UNKNOWN, Pieces
+from tellwhy.translation.reading import Reader
+from tellwhy.translation.translations import Translations
+
+_READING = {"text", "id", *FileOptions.model_fields}
+
+
+@dataclass(repr=False, eq=False)
+class Translator:
+    settings: Settings
+    decoder: Decoder
+    counts: dict[str, int]
+    """The pairs in train, val and test."""
+    memory: Memory | None
+
+    def __repr__(self) -> str:
+        return f"<Translator: {self.info()['method']}, from {counted(self.counts['train'], 'pair')}>"
+
+    def predict(self, data: Any, **options: Any) -> np.ndarray:
+        """One string for each row of a table, line of a file, or item of a list."""
+        return objects([record["prediction"] for record in self.explain(data, **options)])
+
+    def explain(self, data: Any, **options: Any) -> Translations:
+        """Translations, links and operations. Options: ``beam``, ``attention``, ``longest``, ``text``, ``id``."""
+        reading = {name: value for name in _READING if (value := options.pop(name, None)) is not None}
+        chosen, settings = TranslationExplainOptions.of(options), Settings.of(self.settings.given() | reading)
+        layout = {name: getattr(settings, name) for name in reading if name in FileOptions.model_fields}
+        pairs = Reader(settings.text, self.settings.for_another_file(layout)).sentences(data)
+        named = settings.id is not None and (pairs.table.has(settings.id) or "id" in reading)
+        ids = keys(pairs.table, settings.id).tolist() if settings.id and named else None
+        skipped = pairs.faults(chosen.longest or settings.longest, "not translating")
+        rows = [row for row in range(len(pairs)) if row not in skipped]
+        sentences = [pairs.sources[row] for row in rows]
+        encoded = self.decoder.pieces.split(sentences)
+        if strange := [row for row, words in zip(rows, encoded, strict=True) if any(UNKNOWN in w for w in words)]:
+            warn(f"The model never saw some characters of {counted(len(strange), 'row')}: {pairs.where(strange)}.")
+        found = dict(zip(rows, self.decoder.translate(sentences, chosen.beam, chosen.attention), strict=True))
+        if short := [row for row in rows if found[row].cut_short]:
+            warn(f"{counted(len(short), 'translation')} ran on and had to be cut short: {pairs.where(short)}.")
+        every = [found.get(row) or Translation(words) for row, words in enumerate(pairs.sources)]
+        return Translations(every, self.decoder.operations, ids, skipped)
+
+    def info(self) -> dict[str, str]:
+        decoder, shape, settings = self.decoder, self.decoder.network.shape, self.settings
+        heads = "every head" if len(decoder.link_heads) > 1 else f"head {decoder.link_heads[0] + 1}"
+        control = f"attention in layer {decoder.link_layer + 1}, {heads}, chosen on the validation pairs"
+        return {
+            "method": "osnmt" if decoder.operations else "plain-text control",
+            "translates": f"{settings.text or 'lines'} to {settings.target[0]}",
+            "links": "its own operations" if decoder.operations else control,
+            "alignments": settings.alignments or "fast_align",
+            "network": f"Transformer, width {shape.width}, {shape.encoder_layers} + {shape.decoder_layers} layers",
+            "parameters": f"{sum(p.numel() for p in decoder.network.parameters()):,}",
+            "pieces": f"{shape.pieces:,}",
+            "pairs": "{train:,} train, {val:,} validation, {test:,} held out".format(**self.counts),
+            "remembers rows": "no" if self.memory is None else "yes, as salted digests",
+        }
+
+    def save(self, path: PathLike) -> None:
+        decoder = self.decoder
+        header = {
+            "family": "translation",
+            "settings": self.settings.given(),
+            "counts": self.counts,
+            "shape": asdict(decoder.network.shape),
+            "pieces": decoder.pieces.state(),
+            "decoder": {name: getattr(decoder, name) for name in ("growth", "link_layer", "link_heads")},
+        }
+        tensors = {f"network/{name}": tensor for name, tensor in decoder.network.state_dict().items()}
+        container.write(path, header, tensors | (self.memory.tensors() if self.memory else {}))
+
+    @classmethod
+    def restore(
+        cls, header: dict[str, Any], tensors: dict[str, Tensor], device: torch.device | str | None = None
+    ) -> Translator:
+        """From what ``container.read`` returns."""
+        place = choose_device(None if device is None else str(device))
+        weights = {name.removeprefix("network/"): t for name, t in tensors.items() if name.startswith("network/")}
+        try:
+            with torch.random.fork_rng([]):
+                network = Transformer(Shape(**header["shape"]))
+            network.load_state_dict(weights)
+            decoder = Decoder(network.to(place).eval(), Pieces(**header["pieces"]), **header["decoder"])
+            return cls(Settings.of(header["settings"]), decoder, header["counts"], Memory.restore(tensors))
+        except (KeyError, TypeError, RuntimeError):
+            raise InputError("The model file does not describe a translator that can be built. Refit it.") from None
