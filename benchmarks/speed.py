@@ -24,8 +24,8 @@ from xrays import MANIFEST, OPTIONS
 
 import tellwhy
 from tellwhy.data.readers import open_source
-from tellwhy.methods.surrogate import Reading
-from tellwhy.model.fitting import courses_for, prepare
+from tellwhy.methods.surrogate import SurrogateObjective
+from tellwhy.model.fitting import prepare, training_contexts
 from tellwhy.model.kits import kit_for
 from tellwhy.training.devices import precision
 
@@ -168,21 +168,24 @@ def step():
     """The predictor's stage, with its reading, shifts, masks and optimiser, against passes over one ready batch."""
     prepared = prepare(MANIFEST, None, None, OPTIONS)
     kit = kit_for(prepared.encoder, prepared.settings)
-    (course,) = courses_for(prepared, prepared.settings, kit, None)
-    network, schedule = kit.predictor(2), replace(course.plan.masked, epochs=3)
-    objective, body = Reading(network, kit.units, kit.task(2), "mixed"), copy.deepcopy(network.body)
-    batch = course.train.batch(np.arange(schedule.batch), course.loop.device)
+    (training,) = training_contexts(prepared, prepared.settings, kit, None)
+    network, schedule = kit.predictor(2), replace(training.plan.masked, epochs=3)
+    objective, body = SurrogateObjective(network, kit.units, kit.task(2), "mixed"), copy.deepcopy(network.body)
+    batch = training.train.batch(np.arange(schedule.batch), training.loop.device)
     x = torch.cat([batch.x, torch.ones_like(batch.x[:, :1])], 1).contiguous(memory_format=torch.channels_last)
 
     def bare():
-        for _ in range(round(schedule.epochs * len(course.train) / schedule.batch)):
+        for _ in range(round(schedule.epochs * len(training.train) / schedule.batch)):
             body.zero_grad()
-            with precision(course.loop.device, schedule.half):
+            with precision(training.loop.device, schedule.bf16):
                 loss = functional.cross_entropy(body(x), batch.y)
             loss.backward()
 
-    ours, theirs = fastest(lambda: course.loop("step", objective, course.train, None, schedule), 3), fastest(bare, 3)
-    show("a training step on X-rays", ratio=ours / theirs, images_a_second=schedule.epochs * len(course.train) / ours)
+    ours, theirs = (
+        fastest(lambda: training.loop("step", objective, training.train, None, schedule), 3),
+        fastest(bare, 3),
+    )
+    show("a training step on X-rays", ratio=ours / theirs, images_a_second=schedule.epochs * len(training.train) / ours)
 
 
 if __name__ == "__main__":

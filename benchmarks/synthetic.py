@@ -13,12 +13,12 @@ from harness import masks_of, show, timed
 from syn import CONTROL, probability, synthetic
 
 import tellwhy
-from tellwhy.audits.context import Bench
+from tellwhy.audits.context import AuditContext
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.data.splits import TEST
-from tellwhy.model.fitting import courses_for, prepare
+from tellwhy.model.fitting import prepare, training_contexts
 from tellwhy.model.kits import kit_for
 
 ROWS = 10_000
@@ -72,10 +72,12 @@ def evaluator(rows=1000, draws=2000):
     data = synthetic(4, ROWS + rows)
     prepared = prepare(data.x, data.y, None, {"split": np.where(np.arange(len(data.y)) < ROWS, "train", "test")})
     kit = kit_for(prepared.encoder, prepared.settings)
-    (course,) = courses_for(prepared, prepared.settings, kit, None)
-    held = prepared.data.rows(prepared.inputs, prepared.aims[0], prepared.parts == TEST, prepared.data.groups())
+    (training,) = training_contexts(prepared, prepared.settings, kit, None)
+    held = prepared.data.rows(
+        prepared.inputs, prepared.training_targets[0], prepared.parts == TEST, prepared.data.groups()
+    )
     scorer = Scorer(kit.task(2), held.y, Resampler(held.groups))
-    reader = Evaluator(Bench(course, held, kit.units, kit.task(2), scorer), kit.predictor, focus=0.4)
+    reader = Evaluator(AuditContext(training, held, kit.units, kit.task(2), scorer), kit.predictor, focus=0.4)
     rng, x = np.random.default_rng(0), data.x[held.index]
     for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[held.index]}.items():
         truth = probability(4, np.where(masks, x, rng.standard_normal((draws, 1, x.shape[1])))).mean(0)

@@ -15,7 +15,7 @@ from torch import nn
 from tellwhy.audits.checks.attention import answer
 from tellwhy.audits.checks.attention.external import examine
 from tellwhy.audits.checks.attention.section import section
-from tellwhy.audits.context import Bench
+from tellwhy.audits.context import AuditContext
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.objective import Schedule
@@ -26,7 +26,7 @@ from tellwhy.data.tables import from_frame
 from tellwhy.data.text import TextEncoder
 from tellwhy.options.attention import AttentionAuditOptions
 from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import Course, Plan
+from tellwhy.training.plan import Plan, TrainingContext
 
 WORDS = ["bad", "good", "the", "film", "was", "a", "plot", "and", "of", "it"]
 VOCABULARY = {word: number for number, word in enumerate(WORDS, 1)}
@@ -40,13 +40,13 @@ def bench_of(count=40, extra=(), epochs=1):
     inputs = TextEncoder(column="text").encode(from_frame(pd.DataFrame({"text": [*texts, *extra]})))
     y = torch.eye(2)[[*labels, *[0] * len(extra)]]
     train, val, held = (Rows(inputs, part, y[part]) for part in np.split(np.arange(len(y)), [64, 96]))
-    loop = Trainer(device="cpu", overrides={"epochs": epochs, "rate": 0.1})
-    course = Course(train, val, loop, Plan(*[Schedule(1, 32, 0.1)] * 4, "score"))
-    return Bench(course, held, Words(), Task(2), SimpleNamespace(resampler=Resampler(np.arange(len(held)))))
+    loop = Trainer(device="cpu", overrides={"epochs": epochs, "lr": 0.1})
+    training = TrainingContext(train, val, loop, Plan(*[Schedule(1, 32, 0.1)] * 4, "score"))
+    return AuditContext(training, held, Words(), Task(2), SimpleNamespace(resampler=Resampler(np.arange(len(held)))))
 
 
-def run(model, bench=None, **options):
-    weights, findings = examine(model, bench or bench_of(), AttentionAuditOptions.of(options))
+def run(model, context=None, **options):
+    weights, findings = examine(model, context or bench_of(), AttentionAuditOptions.of(options))
     json.dumps(findings.figures, allow_nan=False)
     return weights, findings.figures["attention"], findings
 
@@ -97,11 +97,11 @@ class Smearing(Honest):
 
 
 def test_attention_that_alone_carries_the_signal_passes():
-    bench, model = bench_of(), Honest().train()
-    weights, figures, findings = run(model, bench)
+    context, model = bench_of(), Honest().train()
+    weights, figures, findings = run(model, context)
     assert findings.verdicts == {"attention": "pass"} and findings.reasons["attention"].startswith("Yes")
     assert figures["same_top"]["low"] == 1 and figures["adversarial_jsd"]["high"] < 0.05
-    texts = [bench.held.inputs.original(row).split() for row in bench.held.index]
+    texts = [context.held.inputs.original(row).split() for row in context.held.index]
     assert {text[top] for text, top in zip(texts, weights.argmax(1), strict=True)} == {"good", "bad"}
     assert model.training and all(parameter.grad is None for parameter in model.parameters())
 
@@ -236,13 +236,13 @@ def tiny_classifier(kind):
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "gpt2"])
 def test_a_hugging_face_classifier_shows_its_last_layers_mean_head(kind, said):
     model, tokenizer = tiny_classifier(kind)
-    before, bench = copy.deepcopy(model.state_dict()), bench_of(6, extra=["", "it " * 20])
-    weights, figures, findings = run((model, tokenizer), bench)
+    before, context = copy.deepcopy(model.state_dict()), bench_of(6, extra=["", "it " * 20])
+    weights, figures, findings = run((model, tokenizer), context)
     assert figures["swappable"] == (kind != "gpt2") == (figures["adversarial_jsd"] is not None)
     assert "Layer 2 of 2" in figures["about"] and "mean of its 2 heads" in figures["about"]
     assert any("1 texts are longer" in line for line in said) and weights[-1, -1] == 0
-    for row, shown in zip(bench.held.index[:6], weights, strict=False):
-        tokens = tokenizer(bench.held.inputs.original(row), return_tensors="pt")
+    for row, shown in zip(context.held.index[:6], weights, strict=False):
+        tokens = tokenizer(context.held.inputs.original(row), return_tensors="pt")
         heads = model(tokens["input_ids"], output_attentions=True).attentions[-1][0, :, -1 if kind == "gpt2" else 0]
         expected = pd.Series(heads.mean(0).detach()).groupby(pd.Series(tokens.word_ids())).sum()
         assert shown[: len(expected)].tolist() == pytest.approx((expected / expected.sum()).tolist(), abs=1e-5)

@@ -13,7 +13,7 @@ from tellwhy.core.files import atomic, check_output, spreadsheet_safe, write_tex
 from tellwhy.core.rows import cut
 from tellwhy.core.units import Patches, top
 from tellwhy.data import splits
-from tellwhy.data.fingerprints import Memory
+from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.methods.shapley import _design
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
@@ -82,7 +82,9 @@ def test_copies_and_names_join_groups_but_blanks_do_not():
 
 
 def test_memory_knows_its_rows_and_groups_only():
-    memory = Memory.restore(Memory.of(np.array([5, 5, 7], np.uint64), np.array(["a", None, "b"], object)).tensors())
+    memory = TrainingFingerprints.restore(
+        TrainingFingerprints.of(np.array([5, 5, 7], np.uint64), np.array(["a", None, "b"], object)).tensors()
+    )
     rows = np.array([5, 6, 5, 5], np.uint64)
     assert memory.knows_rows(rows).tolist() == [True, False, True, True]
     assert memory.knows_rows(rows, np.array([3, 2, 1, 0])).tolist() == [False, False, True, True]

@@ -7,7 +7,7 @@ from samples import customers, masks_of, squares
 from torch import nn
 
 import tellwhy
-from tellwhy.methods import surrogate as reader
+from tellwhy.methods import surrogate
 
 
 def same_weights(first, second):
@@ -54,7 +54,7 @@ def test_a_collapsed_selector_is_no_result():
 
 
 def test_a_nan_loss_is_no_result(monkeypatch):
-    monkeypatch.setattr(reader, "weighted_mean", lambda losses, batch: losses.mean() * torch.nan)
+    monkeypatch.setattr(surrogate, "weighted_mean", lambda losses, batch: losses.mean() * torch.nan)
     with pytest.raises(tellwhy.TrainingError, match="loss turned nan"):
         tellwhy.fit(customers(100), target="churn", epochs=1)
 

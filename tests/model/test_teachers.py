@@ -41,7 +41,7 @@ def learnt(data, y=None, teacher=None, **options):
     """The classes and the [N, K] numbers that fit would learn from, without the training."""
     found = prepare(data, y, teacher, options)
     target = found.targets[0]
-    return target.values, found.aims[0] * target.scale + target.centre
+    return target.values, found.training_targets[0] * target.scale + target.centre
 
 
 def theirs(model, data, **options):

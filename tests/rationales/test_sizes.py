@@ -17,7 +17,7 @@ def test_penalties_count_words_and_switches_inside_the_text():
 
 
 def test_the_multiplier_follows_its_update_and_only_in_training():
-    multiplier, value, average = Multiplier(start=0.2, rate=0.5, decay=0.75), 0.2, 0.0
+    multiplier, value, average = Multiplier(start=0.2, lr=0.5, decay=0.75), 0.2, 0.0
     for excess in (0.4, -0.3, 0.9):
         average = 0.75 * average + 0.25 * excess
         value *= math.exp(0.5 * average)

@@ -11,7 +11,7 @@ from torch import nn
 
 import tellwhy
 from tellwhy.audits.checks.concepts import audit_senn, faithfulness
-from tellwhy.audits.context import Bench
+from tellwhy.audits.context import AuditContext
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Batch, Rows
@@ -21,7 +21,7 @@ from tellwhy.methods.senn import Senn, logits_of
 from tellwhy.methods.senn_aggregation import Addition
 from tellwhy.reports.senn import prototypes, section
 from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 SLOPES = torch.tensor([3.0, -2.0, 0.5])
 
@@ -62,8 +62,10 @@ def findings_for(senn, rows=300):
     everything = Rows(Numbers(x), np.arange(len(x)), torch.eye(2)[(x @ SLOPES > 0).long()])
     train, held = everything.take(np.arange(300)), everything.take(np.arange(300, len(x)))
     scorer = Scorer(senn.task, held.y, Resampler(held.index))
-    bench = Bench(Course(train, train, Trainer(device="cpu"), None), held, senn.units, senn.task, scorer)
-    return audit_senn(senn, ["<b>a</b>", "b", "c"], bench, 0.1)
+    context = AuditContext(
+        TrainingContext(train, train, Trainer(device="cpu"), None), held, senn.units, senn.task, scorer
+    )
+    return audit_senn(senn, ["<b>a</b>", "b", "c"], context, 0.1)
 
 
 def linear():

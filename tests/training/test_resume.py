@@ -66,12 +66,12 @@ class Processes:
     def __init__(self, folder, arguments, ranks):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        team = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-        team |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+        processes = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        processes |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
         self.processes = []
         for rank in range(ranks):
             settings = {"TELLWHY_CHECKPOINT_SECONDS": 0.05, "CUDA_VISIBLE_DEVICES": ""}
-            settings |= team | {"RANK": rank, "LOCAL_RANK": rank} if ranks > 1 else {}
+            settings |= processes | {"RANK": rank, "LOCAL_RANK": rank} if ranks > 1 else {}
             environment = os.environ | {name: str(value) for name, value in settings.items()}
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             self.processes.append(subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.attributions import Outside
-from tellwhy.audits.subsets import Context
+from tellwhy.audits.subsets import Known
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice
 from tellwhy.data.images.regions import box_cover, pool_maps
@@ -35,7 +35,7 @@ def check_findings(options: FindingOptions, source: Source, kind: str) -> None:
             raise InputError(f"There is no file at {path}. Check the path.")
 
 
-def read_context(outside: Outside, options: FindingOptions) -> Context:
+def read_context(outside: Outside, options: FindingOptions) -> Known:
     found, held = outside.holdout, outside.held
     source, kind = found.holder.data.source, found.encoder.kind
     inputs: Any = found.holder.inputs(found.encoder)
@@ -56,7 +56,7 @@ def read_context(outside: Outside, options: FindingOptions) -> Context:
     if options.spans is not None:
         gold = read_spans(source.take(held), options.spans, [inputs.original(row) for row in held])
         spans = [inputs.spans(row) for row in held], gold
-    return Context(subgroups, None, cover, spans)
+    return Known(subgroups, None, cover, spans)
 
 
 def _from_boxes(path: str, inputs: Any, held: np.ndarray) -> Tensor:

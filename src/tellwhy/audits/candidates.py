@@ -121,7 +121,7 @@ def _check_comparable(model: Model, found: Holdout) -> None:
 
 
 @dataclass(frozen=True)
-class Speaker:
+class ModelAdapter:
     """A model, and the held-out rows as it encodes them."""
 
     model: Model
@@ -131,7 +131,7 @@ class Speaker:
     width: int
 
     @classmethod
-    def of(cls, model: Model, found: Holdout, held: Rows, width: int) -> Speaker:
+    def of(cls, model: Model, found: Holdout, held: Rows, width: int) -> ModelAdapter:
         encoder, names = model.kit.encoder, getattr(found.encoder, "names", None)
         columns = None if names is None or encoder.names == names else [names.index(name) for name in encoder.names]
         return cls(model, replace(held, inputs=found.holder.inputs(encoder)), columns, width)

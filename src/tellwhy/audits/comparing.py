@@ -21,7 +21,7 @@ from tellwhy.core.notices import notice, warn
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.methods.surrogate import train_whole
 from tellwhy.model.families import family_of
-from tellwhy.model.fitting import Prepared, courses_for, prepare, train_model
+from tellwhy.model.fitting import TrainingData, prepare, train_model, training_contexts
 from tellwhy.model.kits import kit_for
 from tellwhy.model.model import Model
 from tellwhy.options import METHODS, Settings, TrainingOptions
@@ -86,26 +86,26 @@ def compare(
 
 
 class _Tuner:
-    def __init__(self, prepared: Prepared, options: CompareOptions, folder: PathLike) -> None:
+    def __init__(self, prepared: TrainingData, options: CompareOptions, folder: PathLike) -> None:
         self.prepared, self.options, self.folder = prepared, options, folder
         self.trials: dict[str, list[dict[str, Any]]] = {}
         self.failures: dict[str, str] = {}
         settings = prepared.settings.for_method("realx")
         kit = kit_for(prepared.encoder, settings)
-        (self.course,) = courses_for(prepared, settings, kit, folder)
+        (self.training,) = training_contexts(prepared, settings, kit, folder)
 
         def build() -> Any:
             explainer = family_of("realx").build(kit, kit.task(prepared.targets[0].outputs), settings, {})
-            adapt_networks(explainer, self.course.train)
+            adapt_networks(explainer, self.training.train)
             return explainer
 
-        explainer = self.course.loop.seeded("model", build)
-        train_whole(explainer.predictor, explainer.units, explainer.task, self.course)
-        self.whole = explainer.to(self.course.loop.device).eval()
+        explainer = self.training.loop.seeded("model", build)
+        train_whole(explainer.predictor, explainer.units, explainer.task, self.training)
+        self.whole = explainer.to(self.training.loop.device).eval()
         """Its predictor is the model trained on all features: the yardstick of the paper's rule."""
         tolerance = settings.budget().tolerance or 0.05
-        outputs = self.course.over(self.course.val, lambda batch: self.whole.full(batch.x))
-        self.rule = SizeRule(explainer.task, self.course.val, outputs, tolerance)
+        outputs = self.training.over(self.training.val, lambda batch: self.whole.full(batch.x))
+        self.rule = SizeRule(explainer.task, self.training.val, outputs, tolerance)
 
     def _candidates(self, method: str) -> Iterator[Settings]:
         """From the simplest explanation to the largest."""
@@ -123,7 +123,7 @@ class _Tuner:
             yield settings.model_copy(update={"tolerance": settings.tolerance or _PAPER_TOLERANCE})
 
     def _on_validation_rows(self, model: Model) -> Tensor:
-        return self.course.over(self.course.val, lambda batch: model.explainer(batch.x).output)
+        return self.training.over(self.training.val, lambda batch: model.explainer(batch.x).output)
 
     def fit(self, method: str) -> Model | None:
         """The first candidate that meets the rule; failing that, the most accurate."""

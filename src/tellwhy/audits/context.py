@@ -12,14 +12,14 @@ from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
-class Bench:
-    course: Course
+class AuditContext:
+    training: TrainingContext
     """The rows that an audit may train on, and the loop."""
     held: Rows
     """The rows that it scores, which nothing in it has learnt from."""
@@ -34,11 +34,11 @@ class Bench:
     @cached_property
     def present(self) -> Tensor:
         """[n, most units] the mask that keeps everything."""
-        return self.course.over(self.held, lambda batch: self.units.present(batch.x))
+        return self.training.over(self.held, lambda batch: self.units.present(batch.x))
 
     def noise(self, name: str) -> Tensor:
         """[n, most units] uniform numbers that depend only on the seed and ``name``."""
-        return self.course.loop.seeded(name, lambda: torch.rand_like(self.present))
+        return self.training.loop.seeded(name, lambda: torch.rand_like(self.present))
 
 
 @dataclass

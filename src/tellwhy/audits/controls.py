@@ -20,43 +20,45 @@ class Controls:
     """``focus`` is a typical number of kept units."""
 
     def __init__(self, evaluator: Evaluator, focus: int) -> None:
-        self.evaluator, self.bench, self.focus = evaluator, evaluator.bench, focus
+        self.evaluator, self.context, self.focus = evaluator, evaluator.context, focus
 
     def random(self, sizes: Tensor) -> Tensor:
-        return top(self.bench.noise("random control"), sizes, self.bench.present)
+        return top(self.context.noise("random control"), sizes, self.context.present)
 
     @cached_property
     def _fixed(self) -> FixedMasks:
-        return FixedMasks(self.evaluator.network, self.bench.units, self.bench.task, self.evaluator.course, self.focus)
+        return FixedMasks(
+            self.evaluator.network, self.context.units, self.context.task, self.evaluator.training, self.focus
+        )
 
     def fixed_units(self, sizes: Tensor) -> list[int]:
         return self._fixed.of_size(max(1, round(float(sizes.mean()))))
 
     def fixed(self, sizes: Tensor) -> Tensor:
         """The same units for every row, chosen on training rows. For text, the first or the last words."""
-        bench = self.bench
-        if bench.units.count is not None:
-            return torch.zeros_like(bench.present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
-        share = float(sizes.sum() / bench.present.sum().clamp_min(1))
+        context = self.context
+        if context.units.count is not None:
+            return torch.zeros_like(context.present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
+        share = float(sizes.sum() / context.present.sum().clamp_min(1))
 
         def loss(direction: int) -> float:
             def of(batch: Any) -> Tensor:
-                present = bench.units.present(batch.x)
+                present = context.units.present(batch.x)
                 mask = top(direction * present.cumsum(1), (share * present.sum(1)).round().clamp_min(1), present)
-                return bench.task.loss(self.evaluator.on_labels(batch.x, mask), batch.y)
+                return context.task.loss(self.evaluator.on_labels(batch.x, mask), batch.y)
 
-            return float(bench.course.over(bench.course.val, of).mean())
+            return float(context.training.over(context.training.val, of).mean())
 
-        return top(min((-1, 1), key=loss) * bench.present.cumsum(1), sizes, bench.present)
+        return top(min((-1, 1), key=loss) * context.present.cumsum(1), sizes, context.present)
 
     def adaptive(self, sizes: Tensor) -> Tensor:
         """Each unit is chosen from the values kept before it, so whatever the leak test reads here is error."""
-        if self.bench.units.count is None:
+        if self.context.units.count is None:
             return self._second_look(sizes)
         size = max(1, round(float(sizes.mean())))
         tree, leaves = self._tree
         spare = [*self._fixed.of_size(size), *self._fixed.ranking]
-        masks = torch.zeros_like(self.bench.present)
+        masks = torch.zeros_like(self.context.present)
         paths: dict[int, tuple[int, ...]] = {0: ()}
         for node in range(tree.node_count):  # A parent always comes before its children.
             if tree.children_left[node] >= 0:
@@ -72,30 +74,30 @@ class Controls:
         """A decision tree over one number for each unit, and the leaf of each held-out row."""
         from sklearn.tree import DecisionTreeRegressor
 
-        train = self.evaluator.course.train.sample(_TREE_ROWS)
+        train = self.evaluator.training.train.sample(_TREE_ROWS)
         values = self._unit_values(train)
         features = None if values.shape[1] <= 50 else 0.2
         tree = DecisionTreeRegressor(min_samples_leaf=5, max_depth=64, max_features=features, random_state=0)
         tree.fit(values, train.y.numpy())
-        return tree.tree_, tree.apply(self._unit_values(self.bench.held))
+        return tree.tree_, tree.apply(self._unit_values(self.context.held))
 
     def _unit_values(self, rows: Rows) -> np.ndarray:
-        units = self.bench.units
+        units = self.context.units
 
         def values(batch: Any) -> Tensor:
             if isinstance(units, Patches):
                 return functional.adaptive_avg_pool2d(batch.x.mean(1), (units.rows, units.columns)).flatten(1)
             return batch.x.nan_to_num(-1e6)
 
-        return self.bench.course.over(rows, values).numpy()
+        return self.context.training.over(rows, values).numpy()
 
     def _second_look(self, sizes: Tensor) -> Tensor:
         """For text: half the words at random; then their neighbours if they lean one way, else more at random."""
-        present, noise = self.bench.present, self.bench.noise("adaptive control")
+        present, noise = self.context.present, self.context.noise("adaptive control")
         share = sizes.sum() / present.sum().clamp_min(1)
         sizes = (share * present.sum(1)).round().clamp_min(1)
         first = top(noise, (sizes / 2).ceil(), present)
         output = self.evaluator.read(first)[1]
-        leaning = self.bench.task.mean(output)[:, -1:] > self.evaluator.train_reference[:, -1].mean()
+        leaning = self.context.task.mean(output)[:, -1:] > self.evaluator.train_reference[:, -1].mean()
         beside = functional.max_pool1d(first[:, None], 3, 1, 1)[:, 0]
         return top(4 * first + 2 * beside * leaning + noise, sizes, present)

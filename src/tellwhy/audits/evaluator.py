@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tellwhy.audits.context import Bench
+from tellwhy.audits.context import AuditContext
 from tellwhy.core.network import Network, adapt_networks
 from tellwhy.core.rows import Batch
-from tellwhy.methods.surrogate import Prunable, Reading, softened, train_whole, whole_predictions
-from tellwhy.training.plan import Course
+from tellwhy.methods.surrogate import Prunable, SurrogateObjective, softened, train_whole, whole_predictions
+from tellwhy.training.plan import TrainingContext
 
 
 class Evaluator:
@@ -25,57 +25,57 @@ class Evaluator:
 
     def __init__(
         self,
-        bench: Bench,
+        context: AuditContext,
         predictor: Callable[[int], Network],
         focus: float | None,
         explained: tuple[Tensor, Tensor] | None = None,
         paper: bool = False,
     ) -> None:
-        self.bench = bench
-        course, units, task = bench.course, bench.units, bench.task
+        self.context = context
+        training, units, task = context.training, context.units, context.task
 
         def build() -> Network:
             network = predictor(2 * task.outputs)
-            adapt_networks(network, course.train)
+            adapt_networks(network, training.train)
             return network
 
-        self.network = network = course.loop.seeded("evaluator", build)
-        train_whole(network, units, task, course, "audit's full-input model")
-        own = whole_predictions(network, units, task, course.train, course)
+        self.network = network = training.loop.seeded("evaluator", build)
+        train_whole(network, units, task, training, "audit's full-input model")
+        own = whole_predictions(network, units, task, training.train, training)
         self.train_reference, self.reference = explained or (
             own,
-            whole_predictions(network, units, task, bench.held, course),
+            whole_predictions(network, units, task, context.held, training),
         )
         if paper:
-            self.network = network = course.loop.seeded("paper's evaluator", build)
+            self.network = network = training.loop.seeded("paper's evaluator", build)
         if isinstance(network, Prunable):
             # Of two columns that say the same, the whole input needs one. The evidence may show the other.
             network.loosen()
-        labels = course.train.y if paper else softened(course.train, own, course)
-        train = course.train.aimed_at(torch.cat([labels, self.train_reference], 1))
-        objective = Reading(network, units, task, "half" if paper else "mixed", focus).leaning(course)
-        course.loop("evaluator", objective, train, course.val, course.plan.masked)
+        labels = training.train.y if paper else softened(training.train, own, training)
+        train = training.train.with_targets(torch.cat([labels, self.train_reference], 1))
+        objective = SurrogateObjective(network, units, task, "half" if paper else "mixed", focus).leaning(training)
+        training.loop("evaluator", objective, train, training.val, training.plan.masked)
 
     def on_labels(self, x: Tensor, mask: Tensor) -> Tensor:
-        return self.network(x, mask)[:, : self.bench.task.outputs].float()
+        return self.network(x, mask)[:, : self.context.task.outputs].float()
 
     def read(self, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Both heads' [n, K] outputs on the held-out rows, under [n, most units] masks."""
-        bench = self.bench
+        context = self.context
 
         def both(batch: Batch) -> Tensor:
-            present = bench.units.present(batch.x)
+            present = context.units.present(batch.x)
             return self.network(batch.x, masks[batch.index.cpu(), : present.shape[1]].to(present) * present).float()
 
-        labels, reference = bench.course.over(bench.held, both).split(bench.task.outputs, 1)
+        labels, reference = context.training.over(context.held, both).split(context.task.outputs, 1)
         return labels, reference
 
     @cached_property
     def full(self) -> Tensor:
-        return self.read(self.bench.present)[0]
+        return self.read(self.context.present)[0]
 
     @cached_property
-    def course(self) -> Course:
-        """The training rows aimed at the reference, for finding controls."""
-        course = self.bench.course
-        return replace(course, train=course.train.aimed_at(self.train_reference))
+    def training(self) -> TrainingContext:
+        """The training rows with the reference as their targets, for finding controls."""
+        training = self.context.training
+        return replace(training, train=training.train.with_targets(self.train_reference))

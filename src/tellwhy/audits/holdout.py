@@ -86,7 +86,7 @@ def hold_out(
         offered = np.ones(len(holder.data), bool)
     is_marked = bool(offered.any())
     if not is_marked:
-        if not models or any(model.memory is None for model in models):
+        if not models or any(model.fingerprints is None for model in models):
             raise InputError(
                 "Say which rows were held out, with --split or --test: "
                 + (
@@ -161,27 +161,27 @@ def _is_the_fitted_data(main: Part, model: Model) -> bool:
 
 def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_marked: bool) -> np.ndarray:
     """[len(holder)] whether the model learnt from each row, or from its group."""
-    if model.memory is None:
+    if model.fingerprints is None:
         notice("A model does not remember its training rows, so the held-out rows are taken on trust.")
         return np.zeros(len(offered), bool)
     encoder = model.kit.encoder
     prints = holder.inputs(encoder).fingerprints()
     if copies_of(main.inputs(encoder), encoder.kind) is not None:
-        known = model.memory.knows_rows(prints)
+        known = model.fingerprints.knows_rows(prints)
     else:
         # Equal rows need not be copies here. Rows not offered as held out account for the remembered ones first.
         before = prints[:0] if holder is main else main.inputs(encoder).fingerprints()
         order = np.argsort(np.concatenate([np.zeros(len(before), bool), offered]), kind="stable")
-        known = model.memory.knows_rows(np.concatenate([before, prints]), order)
-        accounted = known.sum() >= 0.99 * len(model.memory.rows)
+        known = model.fingerprints.knows_rows(np.concatenate([before, prints]), order)
+        accounted = known.sum() >= 0.99 * len(model.fingerprints.rows)
         known = known[len(before) :] & (accounted or not is_marked)
     names = holder.data.group_names
-    if names is None and len(model.memory.groups):
+    if names is None and len(model.fingerprints.groups):
         warn(
             f"The data has no column {model.settings.group!r}, "
             "so rows of the model's training groups cannot be left out."
         )
-    return known if names is None else known | model.memory.knows_groups(names)
+    return known if names is None else known | model.fingerprints.knows_groups(names)
 
 
 def _overlapping(main: Part, trainable: np.ndarray, holder: Part, encoder: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tellwhy.core.files import PathLike, check_output, write_text
-from tellwhy.core.notices import leads
+from tellwhy.core.notices import is_main_process
 
 FORMAT = 1
 FILES = ("audit.json", "report.html")
@@ -43,7 +43,7 @@ class Audit(Mapping[str, Any]):
 
     def save(self, folder: PathLike) -> None:
         """Write ``audit.json`` and ``report.html``."""
-        if leads():
+        if is_main_process():
             check_output(folder, folder=True)
             contents = json.dumps(self._content, indent=1, allow_nan=False) + "\n", self._draw()
             for name, content in zip(FILES, contents, strict=True):

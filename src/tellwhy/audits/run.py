@@ -17,7 +17,7 @@ from tellwhy.audits.candidates import (
     refuse_repeats,
     warn_unless_marked,
 )
-from tellwhy.audits.context import Bench
+from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout, Part, with_training_rows
 from tellwhy.audits.result import Audit
 from tellwhy.audits.scores import Scorer
@@ -38,7 +38,7 @@ from tellwhy.options import Settings
 from tellwhy.options.audit import AuditOptions
 from tellwhy.teachers import asking as teachers
 from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 
 def audit(
@@ -116,14 +116,14 @@ def run_audit(
     for number, target in enumerate(found.targets):
         if settings.target and len(found.targets) > 1 and target.name not in settings.target:
             continue
-        bench, reference = _bench(found, number, kit, settings, loop, explained)
-        examination = Examination(found, target, bench, kit, settings, chosen, options.get("column_map"), *reference)
+        context, reference = _context(found, number, kit, settings, loop, explained)
+        examination = Examination(found, target, context, kit, settings, chosen, options.get("column_map"), *reference)
         results[target.name] = examination.run(
             {name: model.for_target(number) for name, model in models.items()}, outside
         )
         if whole is not None:
-            outputs = bench.course.over(bench.held, lambda batch: whole.full(batch.x))
-            results[target.name][0]["all_features"] = bench.scorer.figures(outputs)
+            outputs = context.training.over(context.held, lambda batch: whole.full(batch.x))
+            results[target.name][0]["all_features"] = context.scorer.figures(outputs)
     return _result(results, additions or {})
 
 
@@ -206,10 +206,10 @@ def _explained(
     return found, _Explained(teachers.as_targets(answers, target, None, facts)[0], on_holder, order)
 
 
-def _bench(
+def _context(
     found: Holdout, number: int, kit: Any, settings: Settings, loop: Trainer, explained: _Explained | None
-) -> tuple[Bench, tuple[Tensor | None, Tensor | None, list[int] | None]]:
-    """The bench for one target, and the explained model's predictions on its training and held-out rows, and order."""
+) -> tuple[AuditContext, tuple[Tensor | None, Tensor | None, list[int] | None]]:
+    """One target's context, and the explained model's predictions on its training and held-out rows, and order."""
     main, holder, target = found.main, found.holder, found.targets[number]
     if main.data.labels:
         y_main, y_holder = main.data.labels[number], holder.data.labels[number]
@@ -228,12 +228,14 @@ def _bench(
     resampler = Resampler(held.groups, None if held.weight is None else held.weight.numpy(), settings.seed)
     task, queries = kit.task(target.outputs), held.groups if settings.task == "retrieval" else None
     scorer = Scorer(task, held.y, resampler, settings.threshold, target.scale, queries)
-    bench = Bench(Course(train, val if len(val) > 1 else train, loop, kit.plan(train)), held, kit.units, task, scorer)
+    context = AuditContext(
+        TrainingContext(train, val if len(val) > 1 else train, loop, kit.plan(train)), held, kit.units, task, scorer
+    )
     if explained is None:
-        return bench, (None, None, None)
+        return context, (None, None, None)
     on_train = torch.from_numpy(explained.main[train.index])
     on_held = torch.from_numpy(explained.holder[held.index])
-    return bench, (None if on_train.isnan().any() else on_train, on_held, explained.order)
+    return context, (None if on_train.isnan().any() else on_train, on_held, explained.order)
 
 
 def _check_rows(target: Target, train: Tensor, held: Tensor) -> None:

@@ -42,7 +42,7 @@ class Highlight:
 
 
 @dataclass(frozen=True)
-class Context:
+class Known:
     """What else is known of the held-out rows."""
 
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -55,11 +55,11 @@ class Context:
 
 
 class SubsetAudit:
-    def __init__(self, evaluator: Evaluator, context: Context, focus: int) -> None:
-        self.evaluator, self.context, self.bench = evaluator, context, evaluator.bench
-        self.scorer, self.resampler = self.bench.scorer, self.bench.resampler
+    def __init__(self, evaluator: Evaluator, known: Known, focus: int) -> None:
+        self.evaluator, self.known, self.context = evaluator, known, evaluator.context
+        self.scorer, self.resampler = self.context.scorer, self.context.resampler
         self.controls, self.leak_test = Controls(evaluator, focus), leak.LeakTest(evaluator)
-        self.gain = sufficiency.Gain(self.bench, evaluator.full, self.bench.held.y)
+        self.gain = sufficiency.Gain(self.context, evaluator.full, self.context.held.y)
         self.full = self.scorer.draws(evaluator.full)
         self._examined: dict[str, tuple[Tensor, Draws]] = {}
         self._control_leaks: dict[int, leak.Leak] = {}
@@ -76,7 +76,7 @@ class SubsetAudit:
         }
         found = Findings(
             {
-                "kept": self.resampler.mean((sizes / self.bench.present.sum(1)).numpy()),
+                "kept": self.resampler.mean((sizes / self.context.present.sum(1)).numpy()),
                 "kept_units": self.resampler.mean(sizes.numpy()),
                 "evaluated": figures(draws),
                 # A control is its headline score, with all its scores beside that.
@@ -99,18 +99,18 @@ class SubsetAudit:
 
     @cached_property
     def _amounts(self) -> list[Amount]:
-        if (count := self.bench.units.count) is None:
+        if (count := self.context.units.count) is None:
             return [Amount(share, True) for share in _SHARES[2:]]
         sizes = range(1, count) if count <= 10 else {1, *(Amount(share, True).ceiling(count) for share in _SHARES)}
         return [Amount(size, False) for size in sorted(sizes)]
 
     def _point(self, masks: Tensor) -> dict[str, Any]:
-        kept = float((masks.sum(1) / self.bench.present.sum(1)).nanmean())
+        kept = float((masks.sum(1) / self.context.present.sum(1)).nanmean())
         return {"kept": kept, "score": self.scorer.brief(self.evaluator.read(masks)[0])}
 
     def _curve(self, highlight: Highlight) -> list[dict[str, Any]]:
         """The evaluated headline score against the share kept."""
-        present, family = self.bench.present, [highlight.masks]
+        present, family = self.context.present, [highlight.masks]
         for amount in self._amounts if highlight.scores is not None else ():
             assert highlight.scores is not None
             masks = (
@@ -123,39 +123,36 @@ class SubsetAudit:
         return sorted(map(self._point, family), key=lambda point: point["kept"])
 
     def random_curve(self) -> list[dict[str, Any]]:
-        return [self._point(self.controls.random(amount.ceilings(self.bench.present))) for amount in self._amounts]
+        return [self._point(self.controls.random(amount.ceilings(self.context.present))) for amount in self._amounts]
 
     def _further(self, highlight: Highlight, evaluated: Tensor, as_reference: Tensor, random: Tensor) -> dict[str, Any]:
-        context, bench, found = self.context, self.bench, dict[str, Any]()
-        shuffled = None if highlight.scores is None else bench.noise("random control")
+        known, context, found = self.known, self.context, dict[str, Any]()
+        shuffled = None if highlight.scores is None else context.noise("random control")
         pairs = {"evidence": (highlight.masks, highlight.scores), "random": (random, shuffled)}
-        if context.explained is not None:
+        if known.explained is not None:
             readers = {"evaluated": as_reference, "own": highlight.own}
             found["fidelity"] = {key: None if out is None else self._fidelity(out) for key, out in readers.items()}
-        if context.subgroups:
-            found["subgroups"] = {
-                name: self._subgroups(values, evaluated) for name, values in context.subgroups.items()
+        if known.subgroups:
+            found["subgroups"] = {name: self._subgroups(values, evaluated) for name, values in known.subgroups.items()}
+        if known.cover is not None:
+            found["agreement_with_people"] = {"rows": int(known.cover[:, 0].isfinite().sum())} | {
+                key: with_regions(masks, scores, known.cover, self.resampler) for key, (masks, scores) in pairs.items()
             }
-        if context.cover is not None:
-            found["agreement_with_people"] = {"rows": int(context.cover[:, 0].isfinite().sum())} | {
-                key: with_regions(masks, scores, context.cover, self.resampler)
-                for key, (masks, scores) in pairs.items()
-            }
-        if context.spans is not None:
-            measured = {key: span_agreement(*pair, *context.spans, self.resampler) for key, pair in pairs.items()}
+        if known.spans is not None:
+            measured = {key: span_agreement(*pair, *known.spans, self.resampler) for key, pair in pairs.items()}
             found["agreement_with_people"] = {"rows": measured["evidence"]["rows"]} | measured
-        if bench.units.count is None:
-            device, found["eraser"] = bench.course.loop.device, {}
+        if context.units.count is None:
+            device, found["eraser"] = context.training.loop.device, {}
             for key, pair in pairs.items():
-                rows = eraser(self.evaluator.on_labels, bench.held, bench.units, bench.task, *pair, device)
+                rows = eraser(self.evaluator.on_labels, context.held, context.units, context.task, *pair, device)
                 found["eraser"][key] = {name: self.resampler.mean(values) for name, values in rows.items()}
         return found
 
     def _fidelity(self, output: Tensor) -> dict[str, Any]:
         """How closely ``output`` follows the explained model."""
-        task, explained = self.bench.task, self.context.explained
+        task, explained = self.context.task, self.known.explained
         assert explained is not None
-        found = {"retained": figure(sufficiency.Gain(self.bench, task.output(explained), explained).retained(output))}
+        found = {"retained": figure(sufficiency.Gain(self.context, task.output(explained), explained).retained(output))}
         if task.regression:
             return found | {
                 "rmse": figure(self.scorer.scale * np.sqrt(self.resampler.means(2 * task.loss(output, explained))))

@@ -14,7 +14,7 @@ import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
 from tellwhy.core.errors import InputError, TellwhyError
 from tellwhy.core.files import check_output
-from tellwhy.core.notices import leads, notice, printable
+from tellwhy.core.notices import is_main_process, notice, printable
 from tellwhy.options import Settings
 from tellwhy.options.audit import AuditOptions, CompareOptions, OutsideOptions
 from tellwhy.options.data import DataOptions
@@ -100,7 +100,7 @@ def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None,
 
     check_format(out)
     loaded = tellwhy.load(model, device=device)
-    if not leads():
+    if not is_main_process():
         return
     if isinstance(loaded, tellwhy.Model):
         pieces = loaded.explain_in_pieces(data, **options)
@@ -115,7 +115,7 @@ def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None,
 def _conclude(result: Any, out: Path, strict: bool) -> int:
     from tellwhy.reports.terminal import print_audit
 
-    if leads():
+    if is_main_process():
         print_audit(dict(result))
     notice(f"Wrote {out / 'report.html'} and {out / 'audit.json'}.")
     return _STRICT_STATUS[result.verdict] if strict else 0

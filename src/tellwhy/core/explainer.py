@@ -34,7 +34,7 @@ class Explainer(nn.Module):
     """
 
     claim: ClassVar[Claim] = "subset"
-    blind: ClassVar[bool] = False
+    leak_free: ClassVar[bool] = False
     """True where the choice of evidence depends only on the evidence itself, whatever the weights."""
 
     def __init__(self, units: Units, task: Task) -> None:

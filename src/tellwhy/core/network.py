@@ -36,7 +36,7 @@ class Network(nn.Module):
         return 0.0
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a slower pace."""
+        """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a lower learning rate."""
         return [{"params": list(self.parameters())}]
 
 

@@ -20,14 +20,14 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """Whether this process speaks and writes files: the only one, or rank 0 of several."""
     return int(os.environ.get("WORLD_SIZE", "1")) == 1 or os.environ.get("RANK", "0") == "0"
 
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if leads():
+        if is_main_process():
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
             print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
@@ -52,7 +52,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar with the time left. A log file gets a line now and then instead."""
-    if not (leads() and log.isEnabledFor(logging.INFO)):
+    if not (is_main_process() and log.isEnabledFor(logging.INFO)):
         yield lambda steps: None
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:
         from rich import progress as bars

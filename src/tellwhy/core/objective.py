@@ -36,7 +36,7 @@ class Objective(nn.Module):
         return self(batch)
 
     def parameter_groups(self) -> Iterable[dict[str, Any]]:
-        """Optimiser groups. Beside ``params``, a group may give ``weight_decay`` and ``pace``, a factor on the rate."""
+        """Optimiser groups. Beside ``params``, a group may give its own ``weight_decay``, and an ``lr_scale``."""
         return [{"params": list(self.parameters())}]
 
 
@@ -44,7 +44,7 @@ class Objective(nn.Module):
 class Schedule:
     epochs: int
     batch: int
-    rate: float
+    lr: float
     weight_decay: float = 0.0
     patience: int | None = None
     """Stop after this many epochs without a better validation loss."""
@@ -55,7 +55,7 @@ class Schedule:
     """Judge and keep a moving average of the weights, with this decay for each step."""
     amsgrad: bool = False
     betas: tuple[float, float] = (0.9, 0.999)
-    half: bool = False
+    bf16: bool = False
     """Use bfloat16 where the device has it. It pays for convolutions and large matrices, not for small networks."""
     whole_groups: bool = False
     """Keep the rows of a group in one batch, for a loss that compares them."""
@@ -80,7 +80,7 @@ def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:
 
 
 @contextmanager
-def judging(*networks: nn.Module) -> Iterator[None]:
+def frozen(*networks: nn.Module) -> Iterator[None]:
     """Inside the block these networks only judge: no gradient reaches them, and their batch statistics stay still."""
     modes = [network.training for network in networks]
     learning = [parameter for network in networks for parameter in network.parameters() if parameter.requires_grad]

@@ -121,7 +121,7 @@ class Rows:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
-    def aimed_at(self, y: Tensor) -> Rows:
+    def with_targets(self, y: Tensor) -> Rows:
         """The same rows with another target, such as a teacher's predictions."""
         return replace(self, y=y)
 

@@ -20,14 +20,14 @@ _COARSE = 0.005
 
 
 @dataclass(frozen=True)
-class Memory:
+class TrainingFingerprints:
     salt: bytes
     rows: np.ndarray
     """Sorted int64 digests, one for each row, repeats included."""
     groups: np.ndarray
 
     @classmethod
-    def of(cls, fingerprints: np.ndarray, groups: np.ndarray | None = None) -> Memory:
+    def of(cls, fingerprints: np.ndarray, groups: np.ndarray | None = None) -> TrainingFingerprints:
         """The salt comes from the whole set, so the same fit gives the same file and other fits share no digest."""
         salt = hashlib.blake2b(np.sort(fingerprints).tobytes(), digest_size=16).digest()
         names = [] if groups is None else {name for name in groups if name is not None}
@@ -56,7 +56,7 @@ class Memory:
         return {f"memory/{name}": torch.tensor(part) for name, part in parts.items()}
 
     @classmethod
-    def restore(cls, tensors: dict[str, Tensor]) -> Memory | None:
+    def restore(cls, tensors: dict[str, Tensor]) -> TrainingFingerprints | None:
         if "memory/salt" not in tensors:
             return None
         return cls(

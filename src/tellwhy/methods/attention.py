@@ -15,7 +15,7 @@ from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units, top
 from tellwhy.core.words import UNIT
-from tellwhy.training.plan import Course, epochs_for
+from tellwhy.training.plan import TrainingContext, epochs_for
 
 
 class Attention(Explainer):
@@ -63,8 +63,8 @@ class Attending(Objective):
         ]
 
 
-def schedule_for(course: Course) -> Schedule:
+def schedule_for(training: TrainingContext) -> Schedule:
     """The paper's AMSGrad and batches of 32, with a higher rate that anneals, and so fewer epochs."""
-    batch = min(32, course.plan.full.batch)
-    epochs = epochs_for(650, len(course.train), batch, 3, 30)
-    return replace(course.plan.full, epochs=epochs, batch=batch, rate=4e-3, amsgrad=True, patience=5, half=False)
+    batch = min(32, training.plan.full.batch)
+    epochs = epochs_for(650, len(training.train), batch, 3, 30)
+    return replace(training.plan.full, epochs=epochs, batch=batch, lr=4e-3, amsgrad=True, patience=5, bf16=False)

@@ -13,31 +13,33 @@ from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 _SEARCHED_UNITS = 150
 _SEARCHED_CELLS = 50_000
 
 
 class FixedMasks:
-    """Finds, for any size, the units that serve ``reader`` best on the course's training rows.
+    """Finds, for any size, the units that serve ``predictor`` best on the context's training rows.
 
     Narrow tables are searched directly. Otherwise one ranking is learnt by gradient, for sizes around ``focus``.
     """
 
-    def __init__(self, reader: Network, units: Units, task: Task, course: Course, focus: int | None = None) -> None:
+    def __init__(
+        self, predictor: Network, units: Units, task: Task, training: TrainingContext, focus: int | None = None
+    ) -> None:
         assert units.count is not None
         self.count = units.count
         self._found: dict[int, list[int]] = {}
-        self._search = course.plan.cheap and self.count <= _SEARCHED_UNITS
+        self._search = training.plan.cheap and self.count <= _SEARCHED_UNITS
         if self._search:
-            self._losses = _mask_losses(reader, task, course, min(4000, max(800, _SEARCHED_CELLS // self.count)))
+            self._losses = _mask_losses(predictor, task, training, min(4000, max(800, _SEARCHED_CELLS // self.count)))
             self.ranking = self._eliminate()
         else:
-            objective = _Ranking(reader, units, task, focus)
-            epochs = max(1, course.plan.selector.epochs // 2)
-            schedule = replace(course.plan.selector, epochs=epochs, rate=0.3, weight_decay=0.0, patience=None)
-            course.loop("fixed mask", objective, course.train, None, schedule)
+            objective = _Ranking(predictor, units, task, focus)
+            epochs = max(1, training.plan.selector.epochs // 2)
+            schedule = replace(training.plan.selector, epochs=epochs, lr=0.3, weight_decay=0.0, patience=None)
+            training.loop("fixed mask", objective, training.train, None, schedule)
             self._logits = objective.logits.detach()
             self.ranking = self._logits.argsort(descending=True, stable=True).tolist()
 
@@ -80,29 +82,31 @@ class FixedMasks:
         return sorted(chosen, key=self.ranking.index)
 
 
-def _mask_losses(reader: Network, task: Task, course: Course, most: int) -> Callable[[Sequence[list[int]]], Tensor]:
-    rows = course.train.sample(most)
-    batch = next(rows.batches(course.loop.device, len(rows)))
+def _mask_losses(
+    predictor: Network, task: Task, training: TrainingContext, most: int
+) -> Callable[[Sequence[list[int]]], Tensor]:
+    rows = training.train.sample(most)
+    batch = next(rows.batches(training.loop.device, len(rows)))
     with torch.no_grad():
-        prepared = reader.prepare(batch.x)
+        prepared = predictor.prepare(batch.x)
 
     @cache
     @torch.no_grad()
     def loss(units: frozenset[int]) -> float:
         mask = torch.zeros(1, batch.x.shape[1], device=batch.x.device)
         mask[0, sorted(units)] = 1
-        output = reader.read(prepared, repeat(mask, len(prepared)))[:, : task.outputs]
+        output = predictor.read(prepared, repeat(mask, len(prepared)))[:, : task.outputs]
         return float(weighted_mean(task.loss(output, batch.y), batch))
 
     return lambda sets: torch.tensor([loss(frozenset(units)) for units in sets])
 
 
 class _Ranking(Objective):
-    frozen = ("reader",)
+    frozen = ("predictor",)
 
-    def __init__(self, reader: Network, units: Units, task: Task, focus: int | None) -> None:
+    def __init__(self, predictor: Network, units: Units, task: Task, focus: int | None) -> None:
         super().__init__()
-        self.reader, self.units, self.task, self.focus = reader, units, task, focus
+        self.predictor, self.units, self.task, self.focus = predictor, units, task, focus
         self.logits = nn.Parameter(torch.zeros(units.count or 0))
 
     def forward(self, batch: Batch) -> Tensor:
@@ -112,5 +116,5 @@ class _Ranking(Objective):
         sizes = sizes.round().clamp(1, count)
         noisy = anchor(self.logits.expand_as(present), present, sizes) + logistic_noise(present)
         mask = relax(noisy, self.progress)
-        output = self.reader(self.units.jitter(batch.x), mask)[:, : self.task.outputs]
+        output = self.predictor(self.units.jitter(batch.x), mask)[:, : self.task.outputs]
         return weighted_mean(self.task.loss(output, batch.y), batch)

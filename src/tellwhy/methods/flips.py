@@ -20,7 +20,7 @@ from tellwhy.core.rows import Batch
 from tellwhy.methods.selection import Selection
 from tellwhy.methods.size_control import Penalty, Size
 from tellwhy.methods.sizing import SizeRule
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 _FLIPS = 4
 _SMOOTHING = 33
@@ -76,38 +76,40 @@ class Flipping(Objective):
         return (losses[:, 1:] - losses[:, :1]) * (2 * kept - 1)
 
 
-def _attempts(model: Selection, size: Size, price: float, course: Course) -> Iterator[bool]:
+def _attempts(model: Selection, size: Size, price: float, training: TrainingContext) -> Iterator[bool]:
     """Train the simple selector, and if asked for more, the free one. Yields whether it is the simple one."""
     start = copy.deepcopy(model.selector.state_dict())
     for simple in (True, False):
         model.selector.load_state_dict(start)
-        objective = Flipping(model, size, price, simple, len(course.train))
-        course.loop("simple selector" if simple else "selector", objective, course.train, None, course.plan.selector)
+        objective = Flipping(model, size, price, simple, len(training.train))
+        training.loop(
+            "simple selector" if simple else "selector", objective, training.train, None, training.plan.selector
+        )
         yield simple
 
 
-def train_by_flips(model: Selection, size: Size, course: Course) -> None:
-    """For a given size. The ``course`` is aimed at the predictor's own full-input predictions."""
-    rule = SizeRule(model.task, course.val, model.task.output(course.val.y))
+def train_by_flips(model: Selection, size: Size, training: TrainingContext) -> None:
+    """For a given size. The ``training`` has as its targets the predictor's own full-input predictions."""
+    rule = SizeRule(model.task, training.val, model.task.output(training.val.y))
     price = size.weight / (model.units.count or 1) if isinstance(size, Penalty) else _RANKING_WORTH * rule.gain
 
     def output(batch: Batch) -> Tensor:
         present = model.units.present(batch.x)
         return model.read(batch.x, size.decide(model.gate, model.selector(batch.x, present).float(), present)[0])
 
-    for _ in _attempts(model, size, max(price, 1e-8), course):
-        if rule.accepts(course.over(course.val, output)):
+    for _ in _attempts(model, size, max(price, 1e-8), training):
+        if rule.accepts(training.over(training.val, output)):
             return
 
 
-def search_by_flips(model: Selection, rule: SizeRule, course: Course, only_simple: bool = False) -> bool:
+def search_by_flips(model: Selection, rule: SizeRule, training: TrainingContext, only_simple: bool = False) -> bool:
     """With no budget: whether some selection meets the rule. A logit is the log of Δ/λ, so a threshold stands for λ."""
     price = _UNIT_WORTH * rule.gain
     weight = price * (model.units.count or 1)
-    for simple in _attempts(model, Penalty(weight), price, course):
+    for simple in _attempts(model, Penalty(weight), price, training):
         for half in range(0 if rule.tolerance is None else 10, -3 if simple else -9, -1):
             model.tuning = {"threshold": half / 2, "least": 1, "penalty": weight}
-            if rule.accepts(course.over(course.val, lambda batch: model(batch.x).output)):
+            if rule.accepts(training.over(training.val, lambda batch: model(batch.x).output)):
                 return True
         if only_simple:
             break

@@ -22,7 +22,7 @@ def switches(gates: Tensor, present: Tensor) -> Tensor:
 
 
 class Penalties(Size):
-    """Ω(z) = λ₁ Σ z_t + λ₂ Σ |z_t − z_{t−1}|, with λ₂ = ``coherence`` λ₁ (the survey's equation 16).
+    """Ω(z) = λ₁ Σ z_t + λ₂ Σ |z_t − z_{t−1}|, with λ₂ = ``coherence`` λ₁, as in Lei et al. (2016).
 
     Both sums are divided by the length, so that one λ₁ suits short and long texts.
     """
@@ -49,9 +49,9 @@ class Multiplier(nn.Module):
     value: Tensor
     average: Tensor
 
-    def __init__(self, start: float = 0.01, rate: float = 0.1, decay: float = 0.9, least: float = 1e-4) -> None:
+    def __init__(self, start: float = 0.01, lr: float = 0.1, decay: float = 0.9, least: float = 1e-4) -> None:
         super().__init__()
-        self.rate, self.decay, self.least = rate, decay, least
+        self.lr, self.decay, self.least = lr, decay, least
         self.register_buffer("value", torch.tensor(start))
         self.register_buffer("average", torch.tensor(0.0))
 
@@ -59,12 +59,12 @@ class Multiplier(nn.Module):
         """λ c. One step's c moves λ as if it lay within ±1, or a distant start would drive λ to its limit."""
         if self.training:
             self.average.lerp_(excess.detach().clamp(-1, 1), 1 - self.decay)
-            self.value.mul_((self.rate * self.average).exp()).clamp_(self.least, 5)
+            self.value.mul_((self.lr * self.average).exp()).clamp_(self.least, 5)
         return self.value.clone() * excess
 
 
 class Lagrangian(Size):
-    """Holds the expected rate R₀ at ``budget``, and the expected transitions R₁ under ``transitions`` (equation 25).
+    """Holds the expected rate R₀ at ``budget``, and the expected transitions R₁ under ``transitions``.
 
         cost = Σ_j λ_j (R_j / ρ_j − 1) + κ/2 log²(R_j / ρ_j)
 

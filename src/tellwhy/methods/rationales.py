@@ -10,8 +10,11 @@ from tellwhy.core.gates import Bernoulli, Draw, Gate
 from tellwhy.core.kuma import HardKuma
 from tellwhy.methods.selection import Preset, Selection
 
-PRESETS = {"rationale": Preset(Bernoulli, "score", pace=0.1), "hardkuma": Preset(HardKuma, "pathwise", pace=0.1)}
-"""The predictor learns more slowly than the generator, as in Liu et al. (2023). At full pace it fits itself to poor
+PRESETS = {
+    "rationale": Preset(Bernoulli, "score", lr_scale=0.1),
+    "hardkuma": Preset(HardKuma, "pathwise", lr_scale=0.1),
+}
+"""The predictor learns more slowly than the generator, as in Liu et al. (2023). At the same rate it fits itself to poor
 selections, and under HardKuma to gates that are barely open, so that it cannot read a whole word."""
 
 FEATURES = 32
@@ -21,7 +24,7 @@ MEMORY = 30
 
 
 class Dependent(Gate):
-    """Decides word by word, remembering its earlier decisions (the survey's equations 13 and 14):
+    """Decides word by word, remembering its earlier decisions, as in Lei et al. (2016):
 
         z_t ~ gate(W H_t + U s_{t−1})        s_t = cell([H_t; z_t], s_{t−1})
 

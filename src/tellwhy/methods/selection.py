@@ -18,12 +18,12 @@ from tellwhy.core.budget import Amount
 from tellwhy.core.explainer import Evidence, Explainer
 from tellwhy.core.gates import Bernoulli, Concrete, Gate
 from tellwhy.core.network import Network, repeat
-from tellwhy.core.objective import Objective, judging, weighted_mean
+from tellwhy.core.objective import Objective, frozen, weighted_mean
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units, top
 from tellwhy.methods.size_control import Size
-from tellwhy.methods.surrogate import Reading
+from tellwhy.methods.surrogate import SurrogateObjective
 from tellwhy.training.plan import Estimator
 
 
@@ -40,7 +40,7 @@ class Preset:
     """REBAR's τ."""
     control: bool = False
     """INVASE's baseline: the loss of a second network on the whole input."""
-    pace: float = 1.0
+    lr_scale: float = 1.0
     """The predictor's learning rate as a share of the selector's."""
 
 
@@ -102,18 +102,20 @@ class Selecting(Objective):
         super().__init__()
         self.model, self.size = model, size
         self.estimator, self.learns, self.samples = preset.estimator, preset.predictor, preset.samples
-        self.temperature, self.pace = preset.temperature, preset.pace
+        self.temperature, self.lr_scale = preset.temperature, preset.lr_scale
         self.frozen = ("model.predictor",) if self.learns == "first" else ()
         self.control = control
-        self.random = Reading(model.predictor, model.units, model.task, "half") if self.learns == "beside" else None
+        self.random = (
+            SurrogateObjective(model.predictor, model.units, model.task, "half") if self.learns == "beside" else None
+        )
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         model = self.model
-        networks = [(model.selector, 1.0), (model.predictor, self.pace)]
+        networks = [(model.selector, 1.0), (model.predictor, self.lr_scale)]
         networks += [(self.control, 1.0)] if self.control else []
         groups = [
-            group | {"pace": pace * group.get("pace", 1.0)}
-            for network, pace in networks
+            group | {"lr_scale": lr_scale * group.get("lr_scale", 1.0)}
+            for network, lr_scale in networks
             for group in network.parameter_groups()
         ]
         return [*groups, {"params": list(model.gate.parameters())}]
@@ -123,7 +125,7 @@ class Selecting(Objective):
             return self._selection_loss(batch)
         # The predictor's own loss comes first, so that its random numbers never depend on the selector's.
         loss = self.random(batch)
-        with judging(self.model.predictor):
+        with frozen(self.model.predictor):
             return loss + self._selection_loss(batch)
 
     def _selection_loss(self, batch: Batch) -> Tensor:

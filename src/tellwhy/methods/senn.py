@@ -124,10 +124,10 @@ def dead_concepts(senn: Senn, activation: Tensor) -> list[str]:
 
 
 def residual(logits: Tensor, relevance: Tensor, lifted: Tensor, direction: Tensor) -> Tensor:
-    """[B, ...] vᵀR for a [B, logits] ``direction`` v, where R = J_x f − θᵀ J_x h is the survey's equation 3.
+    """[B, ...] vᵀR for a [B, logits] ``direction`` v, where R = J_x f − θᵀ J_x h is the paper's residual.
 
     By the product rule R is the part of f's gradient that runs through θ, so h's Jacobian is never formed. That part is
-    also what is used under another aggregator, where equation 3 itself would not vanish for a constant θ. It is taken
+    also what is used under another aggregator, where R itself would not vanish for a constant θ. It is taken
     on logits; on log-probabilities, as in the published code, it does not vanish either.
     """
     (pull,) = torch.autograd.grad(logits, relevance, direction, create_graph=True)
@@ -135,7 +135,7 @@ def residual(logits: Tensor, relevance: Tensor, lifted: Tensor, direction: Tenso
 
 
 class SennObjective(Objective):
-    """loss(f, y) + λ‖R‖ + ξ·MSE(decoder(h), x) + γ‖h‖₁ for each row: the survey's equation 4, with its sparsity term.
+    """loss(f, y) + λ‖R‖ + ξ·MSE(decoder(h), x) + γ‖h‖₁ for each row: the paper's loss, with a sparsity term.
 
     With more than two classes, each row draws one ±1 combination of them, whose square estimates ‖R‖² without bias.
     """

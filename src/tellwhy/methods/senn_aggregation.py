@@ -1,4 +1,4 @@
-"""How the terms z_i = θ_i h_i are joined, and the conditions of the survey's section 1.1 on doing so."""
+"""How the terms z_i = θ_i h_i are joined, and the conditions of Alvarez-Melis and Jaakkola (2018) on doing so."""
 
 import copy
 from collections.abc import Callable

@@ -35,7 +35,7 @@ class Stepwise(Explainer):
     - ``fixed`` (optional): for sizes where one mask for all rows did better on validation rows, that mask.
     """
 
-    blind = True
+    leak_free = True
 
     def __init__(self, units: Units, task: Task, predictor: Network, policy: Network) -> None:
         super().__init__(units, task)

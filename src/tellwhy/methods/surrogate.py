@@ -7,7 +7,7 @@ distribution of the target given the kept values (Jethani et al., equation 3 and
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from tellwhy.core.objective import Objective, weighted_mean
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 Masks = Literal["full", "half", "mixed"]
 _PENALTY_UNDER_MASKS = 0.25
@@ -33,7 +33,7 @@ class Prunable(Protocol):
         """Stop penalising the use of a unit, so that those which were pruned can come back."""
 
 
-class Reading(Objective):
+class SurrogateObjective(Objective):
     """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.
 
     The network may have several heads side by side, each with K outputs and its own K columns of the target.
@@ -46,13 +46,13 @@ class Reading(Objective):
         self.network, self.units, self.task, self.masks, self.focus = network, units, task, masks, focus
         self.register_buffer("interest", None)
 
-    def leaning(self, course: Course) -> "Reading":
+    def leaning(self, training: TrainingContext) -> Self:
         """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
 
         Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that
         count.
         """
-        if course.plan.focus is not None and self.masks == "mixed":
+        if training.plan.focus is not None and self.masks == "mixed":
 
             def sensitivity(batch: Batch) -> Tensor:
                 with torch.enable_grad():
@@ -61,9 +61,9 @@ class Reading(Objective):
                     (gradient,) = torch.autograd.grad(self.task.signed(output, output).sum(), mask)
                     return gradient.abs()
 
-            mean = course.over(course.train.sample(512), sensitivity).mean(0)
+            mean = training.over(training.train.sample(512), sensitivity).mean(0)
             self.interest = (mean - mean.mean()) / mean.std(correction=0).clamp_min(1e-12)
-            self.focus = self.focus or course.plan.focus
+            self.focus = self.focus or training.plan.focus
         return self
 
     def draw(self, present: Tensor) -> Tensor:
@@ -90,67 +90,76 @@ class Reading(Objective):
         return self.network.parameter_groups()
 
 
-def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, course: Course) -> Tensor:
+def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, training: TrainingContext) -> Tensor:
     """[n, K] the first head's probabilities, or values, from the whole input."""
-    return course.over(rows, lambda b: task.mean(network(b.x, units.present(b.x))[:, : task.outputs]))
+    return training.over(rows, lambda b: task.mean(network(b.x, units.present(b.x))[:, : task.outputs]))
 
 
-def train_whole(network: Network, units: Units, task: Task, course: Course, stage: str = "full-input model") -> None:
-    reading = Reading(network, units, task, "full")
-    course.loop(stage, reading, course.train, course.val, course.plan.full)
-    if course.plan.strict is None or not isinstance(network, Prunable):
+def train_whole(
+    network: Network, units: Units, task: Task, training: TrainingContext, stage: str = "full-input model"
+) -> None:
+    reading = SurrogateObjective(network, units, task, "full")
+    training.loop(stage, reading, training.train, training.val, training.plan.full)
+    if training.plan.strict is None or not isinstance(network, Prunable):
         return
 
     def losses(batch: Batch) -> Tensor:
         return task.loss(network(batch.x, units.present(batch.x))[:, : task.outputs], batch.y) * batch.weight
 
-    loose, before = copy.deepcopy(network.state_dict()), course.over(course.val, losses)
+    loose, before = copy.deepcopy(network.state_dict()), training.over(training.val, losses)
     network.tighten()
-    course.loop(f"{stage}, pruned", reading, course.train, None, course.plan.strict)
+    training.loop(f"{stage}, pruned", reading, training.train, None, training.plan.strict)
     # The simpler network stays unless it is worse by more than a standard error.
-    worse = course.over(course.val, losses) - before
+    worse = training.over(training.val, losses) - before
     if worse.mean() > worse.std(correction=0) / len(worse) ** 0.5:
         network.load_state_dict(loose)
 
 
-def softened(rows: Rows, teacher: Tensor, course: Course) -> Tensor:
+def softened(rows: Rows, teacher: Tensor, training: TrainingContext) -> Tensor:
     """The target under random masks: the labels, blended with a full-input model's less noisy predictions."""
-    return torch.lerp(rows.y, teacher, course.plan.distil)
+    return torch.lerp(rows.y, teacher, training.plan.distil)
 
 
-def train_reader(network: Network, units: Units, task: Task, course: Course) -> None:
+def train_surrogate(network: Network, units: Units, task: Task, training: TrainingContext) -> None:
     """First on the whole input, where the signal is easiest to find, and then under random masks."""
-    train_whole(network, units, task, course)
+    train_whole(network, units, task, training)
     train, val = (
-        rows.aimed_at(softened(rows, whole_predictions(network, units, task, rows, course), course))
-        for rows in (course.train, course.val)
+        rows.with_targets(softened(rows, whole_predictions(network, units, task, rows, training), training))
+        for rows in (training.train, training.val)
     )
-    course.loop("predictor", Reading(network, units, task, "mixed").leaning(course), train, val, course.plan.masked)
+    training.loop(
+        "predictor",
+        SurrogateObjective(network, units, task, "mixed").leaning(training),
+        train,
+        val,
+        training.plan.masked,
+    )
 
 
 @runtime_checkable
 class CrossFitted(Protocol):
-    as_if_new: bool
+    out_of_fold: bool
     """Whether, even in eval mode, a training row is read with statistics that were taken without it."""
 
 
 @contextmanager
-def as_if_new(network: nn.Module) -> Iterator[None]:
+def out_of_fold(network: nn.Module) -> Iterator[None]:
     """A selector that learnt from a predictor's memory of the training rows would choose badly on any others."""
     parts = [part for part in network.modules() if isinstance(part, CrossFitted)]
     for part in parts:
-        part.as_if_new = True
+        part.out_of_fold = True
     try:
         yield
     finally:
         for part in parts:
-            part.as_if_new = False
+            part.out_of_fold = False
 
 
-def aimed_at_whole(network: Network, units: Units, task: Task, course: Course) -> Course:
-    """The course with the network's full-input predictions in place of the labels."""
-    with as_if_new(network):
+def for_distillation(network: Network, units: Units, task: Task, training: TrainingContext) -> TrainingContext:
+    """The context with the network's full-input predictions in place of the labels."""
+    with out_of_fold(network):
         train, val = (
-            rows.aimed_at(whole_predictions(network, units, task, rows, course)) for rows in (course.train, course.val)
+            rows.with_targets(whole_predictions(network, units, task, rows, training))
+            for rows in (training.train, training.val)
         )
-    return Course(train, val, course.loop, course.plan)
+    return TrainingContext(train, val, training.loop, training.plan)

@@ -17,7 +17,7 @@ from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Inputs
 from tellwhy.data import splits
-from tellwhy.data.fingerprints import Memory, digest_of, pack_parts
+from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
 from tellwhy.data.readers import implied_options, is_path, open_source, take_arrays, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
@@ -32,7 +32,7 @@ from tellwhy.model.model import Head, Model, check_fits, train_explainer
 from tellwhy.options import Settings
 from tellwhy.teachers import asking as teachers
 from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 _ROLES = ("predictor", "selector", "aggregator")
 
@@ -67,7 +67,7 @@ def fit(
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TrainingData:
     """Data that is read, checked, split and encoded, and ready for any method."""
 
     settings: Settings
@@ -75,7 +75,7 @@ class Prepared:
     encoder: Any
     inputs: Inputs
     targets: list[Target]
-    aims: list[np.ndarray]
+    training_targets: list[np.ndarray]
     """For each target, what to learn: the labels, or the explained model's predictions."""
     parts: np.ndarray
     teacher: Any
@@ -114,7 +114,7 @@ def gather(
     return source, implied | options
 
 
-def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: Sequence[str] = ()) -> Prepared:
+def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: Sequence[str] = ()) -> TrainingData:
     """``methods`` are those of a comparison, each of which takes only the options that apply to it."""
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(y, str) and "target" not in options:
@@ -155,11 +155,11 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
     check_fits(settings.budget().mean, "--keep-mean", kit)
     inputs = encoder.encode(data.source)
     facts: dict[str, Any] = {"explains_a_model": explaining}
-    aims = data.labels
+    training_targets = data.labels
     if (answers := ask_teacher(teacher, given, data, settings, encoder, inputs)) is not None:
         targets = targets or [teachers.target_from(answers, settings)]
-        aim, reading = teachers.as_targets(answers, targets[0], data.labels[0] if data.labels else None, {})
-        aims, facts = [aim], facts | reading
+        y, reading = teachers.as_targets(answers, targets[0], data.labels[0] if data.labels else None, {})
+        training_targets, facts = [y], facts | reading
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
         raise InputError("--threshold applies only to two classes. Leave it out.")
     if kind == "table":
@@ -171,8 +171,16 @@ def prepare(given: Any, y: Any, teacher: Any, options: dict[str, Any], methods: 
     _report_split(data, parts, copies_of(inputs, kind))
     facts |= {name: int((parts == part).sum()) for name, part in [("train", 0), ("val", 1), ("test", 2)]}
     facts |= {"data": digest_of(inputs.fingerprints()), "parts": pack_parts(parts)}
-    return Prepared(
-        settings, data, encoder, inputs, targets, aims, parts, teacher if teachers.is_model(teacher) else None, facts
+    return TrainingData(
+        settings,
+        data,
+        encoder,
+        inputs,
+        targets,
+        training_targets,
+        parts,
+        teacher if teachers.is_model(teacher) else None,
+        facts,
     )
 
 
@@ -216,35 +224,41 @@ def _report_split(data: Dataset, parts: np.ndarray, copies: np.ndarray | None) -
         warn(f"{count:,} held-out rows share a group with training or validation rows. An audit leaves them out.")
 
 
-def courses_for(prepared: Prepared, settings: Settings, kit: Kit, checkpoints: PathLike | None) -> list[Course]:
+def training_contexts(
+    prepared: TrainingData, settings: Settings, kit: Kit, checkpoints: PathLike | None
+) -> list[TrainingContext]:
     """For each target, its training and validation rows."""
     loop = Trainer(settings.seed, settings.device, checkpoints, settings.overrides())
-    data, parts, groups, courses = prepared.data, prepared.parts, prepared.data.groups(), []
-    for target, aim in zip(prepared.targets, prepared.aims, strict=True):
-        train, val = (data.rows(prepared.inputs, aim, parts == part, groups) for part in (splits.TRAIN, splits.VAL))
+    data, parts, groups, contexts = prepared.data, prepared.parts, prepared.data.groups(), []
+    for target, y in zip(prepared.targets, prepared.training_targets, strict=True):
+        train, val = (data.rows(prepared.inputs, y, parts == part, groups) for part in (splits.TRAIN, splits.VAL))
         _check_learnable(target, train.y)
         if len(val) < 2:
             warn("There are too few rows to validate on, so the training rows stand in. Treat the result with doubt.")
             val = train
-        courses.append(Course(train, val, loop, kit.plan(train)))
-    return courses
+        contexts.append(TrainingContext(train, val, loop, kit.plan(train)))
+    return contexts
 
 
-def train_model(prepared: Prepared, settings: Settings, modules: dict[str, Any], checkpoints: PathLike | None) -> Model:
+def train_model(
+    prepared: TrainingData, settings: Settings, modules: dict[str, Any], checkpoints: PathLike | None
+) -> Model:
     if not isinstance(modules, dict) or set(modules) - set(_ROLES):
         raise InputError(f"networks must be a dict with keys among {', '.join(_ROLES)}.")
     data, parts = prepared.data, prepared.parts
     kit = kit_for(prepared.encoder, settings, modules)
-    courses = courses_for(prepared, settings, kit, checkpoints)
+    contexts = training_contexts(prepared, settings, kit, checkpoints)
     heads = []
-    for target, course in zip(prepared.targets, courses, strict=True):
-        explainer = train_explainer(kit, target.outputs, settings, modules, course)
-        heads.append(Head(target, explainer, _validate(explainer, target, course, prepared.facts["explains_a_model"])))
+    for target, training in zip(prepared.targets, contexts, strict=True):
+        explainer = train_explainer(kit, target.outputs, settings, modules, training)
+        heads.append(
+            Head(target, explainer, _validate(explainer, target, training, prepared.facts["explains_a_model"]))
+        )
     learnt = parts != splits.TEST
-    memory = Memory.of(
+    fingerprints = TrainingFingerprints.of(
         prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
     )
-    return Model(settings, kit, heads, memory, prepared.facts, modules, prepared.teacher)
+    return Model(settings, kit, heads, fingerprints, prepared.facts, modules, prepared.teacher)
 
 
 def _check_learnable(target: Target, y: torch.Tensor) -> None:
@@ -256,17 +270,17 @@ def _check_learnable(target: Target, y: torch.Tensor) -> None:
         warn(f"No training row has the label {', '.join(map(repr, unseen[:5]))}, so it will not be predicted.")
 
 
-def _validate(explainer: Explainer, target: Target, course: Course, explaining: bool) -> dict[str, float]:
+def _validate(explainer: Explainer, target: Target, training: TrainingContext, explaining: bool) -> dict[str, float]:
     """Score the finished model on validation rows, and say so. These rows tuned it, so only an audit is proof."""
-    val, task = course.val.sample(5000), explainer.task
-    rule = SizeRule(task, val, course.over(val, lambda batch: explainer.full(batch.x)))
+    val, task = training.val.sample(5000), explainer.task
+    rule = SizeRule(task, val, training.over(val, lambda batch: explainer.full(batch.x)))
 
     def observe(batch: Any) -> torch.Tensor:
         evidence = explainer(batch.x)
         sizes = torch.stack([evidence.mask.sum(1), explainer.units.present(batch.x).sum(1).clamp_min(1)], 1)
         return torch.cat([sizes, evidence.output], 1)
 
-    kept, units, output = course.over(val, observe).split([1, 1, task.outputs], 1)
+    kept, units, output = training.over(val, observe).split([1, 1, task.outputs], 1)
     found = {"score": rule.accuracy(output), "score_full": rule.accuracy(rule.whole), "kept_units": float(kept.mean())}
     found["kept"] = float((kept / units).mean())
     measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
@@ -277,7 +291,7 @@ def _validate(explainer: Explainer, target: Target, course: Course, explaining: 
             f"{found['score_full']:.3f} from the whole input"
         )
     notice(message + ".")
-    base = rule.loss(task.base(course.train).expand_as(output))
+    base = rule.loss(task.base(training.train).expand_as(output))
     if rule.loss(rule.whole) > 0.995 * base:
         warn(
             f"Even the whole input predicts {target.name!r} no better than the base rate, so the evidence means little."

@@ -9,7 +9,7 @@ import torch
 from tellwhy.core import container
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
-from tellwhy.data.fingerprints import Memory
+from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images import ImageEncoder
 from tellwhy.data.tables import TableEncoder
 from tellwhy.data.targets import Target
@@ -74,7 +74,7 @@ def _restore(
             {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
         )
         heads.append(Head(target, explainer.to(device).eval(), stored["validation"]))
-    return Model(settings, kit, heads, Memory.restore(tensors), header["facts"], modules)
+    return Model(settings, kit, heads, TrainingFingerprints.restore(tensors), header["facts"], modules)
 
 
 def info(path: PathLike) -> dict[str, str]:

@@ -15,9 +15,9 @@ from tellwhy.core.explainer import Explainer
 from tellwhy.core.explanation import Explanation
 from tellwhy.core.files import PathLike
 from tellwhy.core.network import adapt_networks
-from tellwhy.core.notices import leads, warn
+from tellwhy.core.notices import is_main_process, warn
 from tellwhy.core.rows import Inputs
-from tellwhy.data.fingerprints import Memory
+from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import as_rows, holds_pictures, implied_options, stream_source
 from tellwhy.data.source import Source
@@ -31,7 +31,7 @@ from tellwhy.model.kits import Kit, kit_for
 from tellwhy.options import Settings
 from tellwhy.options.explain import ExplainOptions
 from tellwhy.teachers.asking import as_targets
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 _PLAIN = ExplainOptions()
 
@@ -45,16 +45,18 @@ class Head:
     validation: dict[str, float]
 
 
-def train_explainer(kit: Kit, outputs: int, settings: Settings, modules: dict[str, Any], course: Course) -> Explainer:
+def train_explainer(
+    kit: Kit, outputs: int, settings: Settings, modules: dict[str, Any], training: TrainingContext
+) -> Explainer:
     family = family_of(str(settings.method))
 
     def build() -> Explainer:
         explainer = family.build(kit, kit.task(outputs), settings, modules)
-        adapt_networks(explainer, course.train)
+        adapt_networks(explainer, training.train)
         return explainer
 
-    explainer = course.loop.seeded("model", build).to(course.loop.device)
-    course.loop.seeded("stages", lambda: family.train(explainer.eval(), kit, settings, course))
+    explainer = training.loop.seeded("model", build).to(training.loop.device)
+    training.loop.seeded("stages", lambda: family.train(explainer.eval(), kit, settings, training))
     return explainer.eval()
 
 
@@ -68,7 +70,7 @@ class Model:
     settings: Settings
     kit: Kit
     heads: list[Head]
-    memory: Memory | None
+    fingerprints: TrainingFingerprints | None
     facts: dict[str, Any]
     modules: dict[str, Any] = field(default_factory=dict)
     teacher: Any = None
@@ -136,21 +138,25 @@ class Model:
             "facts": self.facts,
             "own_networks": sorted(self.modules),
         }
-        tensors = {} if self.memory is None or not self.settings.remember_rows else self.memory.tensors()
+        tensors = {} if self.fingerprints is None or not self.settings.remember_rows else self.fingerprints.tensors()
         for number, head in enumerate(self.heads):
             tensors |= {f"{number}/{name}": tensor for name, tensor in head.explainer.state_dict().items()}
-        if leads():
+        if is_main_process():
             container.write(path, header, tensors)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["fingerprints"] = state.pop("memory", state.get("fingerprints"))
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         targets = ", ".join(head.target.name for head in self.heads)
         return f"<tellwhy model: {self.settings.method} on {self.kit.units.plural}, for {targets}>"
 
-    def refit(self, course: Course, **changes: Any) -> Explainer:
+    def refit(self, training: TrainingContext, **changes: Any) -> Explainer:
         """A fresh explainer for the first target, with the same encoder, for audits that retrain."""
         settings = self.settings.model_copy(update=changes)
         kit = kit_for(self.kit.encoder, settings, self.modules)
-        return train_explainer(kit, self.target.outputs, settings, self.modules, course)
+        return train_explainer(kit, self.target.outputs, settings, self.modules, training)
 
     def for_target(self, number: int) -> Model:
         return replace(self, heads=[self.heads[number]])

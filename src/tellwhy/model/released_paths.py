@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 
 _MOVED = {
-    "data.memory": {"Memory": "data.fingerprints:Memory"},
+    "data.memory": {"Memory": "data.fingerprints:TrainingFingerprints"},
     "model.options": {"Settings": "options:Settings"},
 }
 """For each module that is gone, where its classes are now."""

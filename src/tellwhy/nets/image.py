@@ -11,7 +11,7 @@ from tellwhy.core.rows import Rows
 from tellwhy.core.units import Patches
 
 Shape = tuple[int, int, int]
-_PRIOR_PACE = 10
+_PRIOR_LR_SCALE = 10
 
 
 class ImageNetwork(Placed):
@@ -40,11 +40,11 @@ class ImageNetwork(Placed):
     @torch.no_grad()
     def start_from(self, logits: Tensor) -> None:
         assert self.prior is not None
-        self.prior.copy_(logits[:, None] / (2 * _PRIOR_PACE))
+        self.prior.copy_(logits[:, None] / (2 * _PRIOR_LR_SCALE))
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
-        return super().blank(prepared, mask) if self.prior is None else _PRIOR_PACE * self.prior[None]
+        return super().blank(prepared, mask) if self.prior is None else _PRIOR_LR_SCALE * self.prior[None]
 
     def prepare(self, x: Tensor) -> Tensor:
         return ((x - self.centre) / self.spread).clamp(-1e3, 1e3)
@@ -56,7 +56,7 @@ class ImageNetwork(Placed):
             return output
         if output.dim() == 4:
             output = fit_to(output, (self.units.rows, self.units.columns)).flatten(2).mT
-        return output.reshape(-1, *self.prior.shape).float() + _PRIOR_PACE * self.prior
+        return output.reshape(-1, *self.prior.shape).float() + _PRIOR_LR_SCALE * self.prior
 
 
 def fit_to(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -19,8 +19,8 @@ _LEAST_REPEATS = 5
 _BEYOND = 1e30
 _LEARNT = 4
 _HIDDEN = 64
-_RAMP_PACE = 10
-_EXACT_PACE = 3
+_RAMP_LR_SCALE = 10
+_EXACT_LR_SCALE = 3
 _LOOSE = (0.5, 0.1, 0.1)
 _STRICT = (3.0, 0.2, 0.5)
 """The penalties on columns, ramps and categories, in standard errors of the target's mean."""
@@ -166,8 +166,8 @@ class TableNetwork(Network):
         slopes, exact = self.embedding.slopes, self.embedding.exact
         others = [parameter for parameter in self.parameters() if parameter is not slopes and parameter is not exact]
         return [
-            {"params": [slopes], "pace": _RAMP_PACE, "weight_decay": 0.0},
-            {"params": [exact], "pace": _EXACT_PACE, "weight_decay": 0.0},
+            {"params": [slopes], "lr_scale": _RAMP_LR_SCALE, "weight_decay": 0.0},
+            {"params": [exact], "lr_scale": _EXACT_LR_SCALE, "weight_decay": 0.0},
             {"params": others},
         ]
 

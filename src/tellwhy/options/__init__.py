@@ -43,7 +43,7 @@ class TrainingOptions(Options):
 
     def overrides(self) -> dict[str, Any]:
         """The fields of every schedule that the user has set."""
-        chosen = {"epochs": self.epochs, "batch": self.batch_size, "rate": self.learning_rate}
+        chosen = {"epochs": self.epochs, "batch": self.batch_size, "lr": self.learning_rate}
         return {name: value for name, value in chosen.items() if value is not None}
 
 

@@ -5,16 +5,12 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from tellwhy.core.errors import InputError
 from tellwhy.options.group import Options
-
-if TYPE_CHECKING:
-    pass
-
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 

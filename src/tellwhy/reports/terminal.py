@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tellwhy.core.explanation import Explanation
-from tellwhy.core.notices import leads, printable
+from tellwhy.core.notices import is_main_process, printable
 from tellwhy.reports import wording
 from tellwhy.reports.cases import Case, cell, effect_of
 from tellwhy.reports.wording import SCORES, SIGNS, clipped, number
@@ -36,7 +36,7 @@ def _show(console: Console, *parts: Any) -> None:
 
 def print_audit(content: Mapping[str, Any]) -> None:
     """The scores and each explanation's verdict, on standard output. ``content`` is what ``audit.json`` holds."""
-    if not leads():
+    if not is_main_process():
         return
     console = Console(force_jupyter=False)
     for part in content["targets"].values() if "targets" in content else [content]:
@@ -121,7 +121,7 @@ def _further(entry: Mapping[str, Any], headline: str | None) -> Iterator[str]:
 
 def print_explanations(targets: Mapping[str, Explanation], most_rows: int = 5) -> None:
     """The first rows, on standard error: highlighted text, or the kept units with their effects."""
-    if not leads():
+    if not is_main_process():
         return
     console = Console(stderr=True, force_jupyter=False)
     for name, explanation in targets.items():

@@ -73,7 +73,7 @@ def _material(data: Any, y: Any, model: Any, masks: Any, scores: Any, options: d
         shown[name] = subjects.cut_scores(outside.scores(name, given), present, size, chosen.rank)[0]
     for name, one in models.items():
         size = None if one.explainer.claim == "subset" else keep  # type: ignore[assignment]
-        shown[name] = subjects.Speaker.of(one, found, held, present.shape[1]).evidence(size).mask
+        shown[name] = subjects.ModelAdapter.of(one, found, held, present.shape[1]).evidence(size).mask
     names = found.targets[0].labels or [f"fifth {number}" for number in range(1, 6)]
     ids = keys(holder.source, settings.id)[held.index] if settings.id else holder.numbers[held.index]
     assert held.groups is not None

@@ -17,7 +17,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from tellwhy.core.files import PathLike, atomic
-from tellwhy.core.notices import leads, warn
+from tellwhy.core.notices import is_main_process, warn
 
 State = dict[str, Tensor]
 _SUFFIX = ".checkpoint"
@@ -60,7 +60,7 @@ class Checkpoints:
         return None
 
     def write(self, name: str, state: State) -> None:
-        if self.folder is not None and leads():
+        if self.folder is not None and is_main_process():
             content = save({key: value.detach().cpu().contiguous().clone() for key, value in state.items()})
             with atomic(self.folder / (name + _SUFFIX)) as temporary:
                 temporary.write_bytes(hashlib.sha256(content).digest() + content)
@@ -71,7 +71,7 @@ def checkpoints_beside(out: PathLike) -> Iterator[Path]:
     """The checkpoint folder for an output. It stays after a failure, and goes once the block has finished."""
     folder = Path(os.path.abspath(out) + ".checkpoints")
     yield folder
-    if leads():
+    if is_main_process():
         for path in [*folder.glob("*" + _SUFFIX), *folder.glob(f".*{_SUFFIX}.*.part")]:
             path.unlink()
         with suppress(OSError):

@@ -34,11 +34,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
-def precision(device: torch.device, half: bool) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=half and has_bfloat16(device))
+def precision(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=bf16 and has_bfloat16(device))
 
 
-class Team:
+class ProcessGroup:
     """The processes that ``torchrun`` or ``accelerate launch`` started. Alone, every method does nothing."""
 
     def __init__(self, device: torch.device) -> None:

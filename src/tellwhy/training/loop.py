@@ -20,20 +20,20 @@ from torch import Tensor
 from tellwhy.core.errors import TrainingError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, progress
-from tellwhy.core.objective import Objective, Schedule, judging
+from tellwhy.core.objective import Objective, Schedule, frozen
 from tellwhy.core.rows import Rows
 from tellwhy.training.batches import plan_epoch
 from tellwhy.training.checkpoints import Checkpoints, State, identify
-from tellwhy.training.devices import Team, choose_device, precision
+from tellwhy.training.devices import ProcessGroup, choose_device, precision
 
 T = TypeVar("T")
 _WARM_UP = 0.05
 
 
 class Trainer:
-    """Trains objectives on one device, or on one for each process of a team. See ``core.objective.Loop``.
+    """Trains objectives on one device, or on one for each process of a group. See ``core.objective.Loop``.
 
-    ``overrides`` replace fields of every schedule: the user's own epochs, batch size or rate.
+    ``overrides`` replace fields of every schedule: the user's own epochs, batch size or learning rate.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Trainer:
     ) -> None:
         self.seed = seed
         self.device = choose_device(device)
-        self.team = Team(self.device)
+        self.processes = ProcessGroup(self.device)
         self.checkpoints = Checkpoints(checkpoints)
         self.overrides = dict(overrides or {})
 
@@ -69,7 +69,7 @@ class Trainer:
         schedule = replace(schedule, **self.overrides)
         objective.to(self.device)
         val = val if val is not None and len(val) else None
-        with self._own_randomness(), judging(*map(objective.get_submodule, objective.frozen)), torch.enable_grad():
+        with self._own_randomness(), frozen(*map(objective.get_submodule, objective.frozen)), torch.enable_grad():
             _Stage(self, stage, objective, train, val, schedule).run()
         objective.eval()
 
@@ -81,7 +81,7 @@ class _Stage:
         self.trainer, self.name, self.objective = trainer, name, objective
         self.train, self.val, self.schedule = train, val, schedule
         groups = [
-            {"pace": 1.0, **group, "params": [p for p in group["params"] if p.requires_grad]}
+            {"lr_scale": 1.0, **group, "params": [p for p in group["params"] if p.requires_grad]}
             for group in objective.parameter_groups()
         ]
         self.parameters = [parameter for group in groups for parameter in group["params"]]
@@ -100,7 +100,7 @@ class _Stage:
     def run(self) -> None:
         trainer, schedule = self.trainer, self.schedule
         key = self._key()
-        saved = trainer.team.agree(trainer.checkpoints.read(key) if trainer.team.rank == 0 else None)
+        saved = trainer.processes.agree(trainer.checkpoints.read(key) if trainer.processes.rank == 0 else None)
         if saved is not None:
             if "position" not in saved:
                 notice(f"{self.name}: already done; taken from its checkpoint.")
@@ -137,7 +137,7 @@ class _Stage:
         if trainer.checkpoints.folder is None:
             return ""
         data = [rows.digest() for rows in (self.train, self.val) if rows is not None]
-        return identify(self.objective, self.name, trainer.seed, trainer.team.size, self.schedule, data)
+        return identify(self.objective, self.name, trainer.seed, trainer.processes.size, self.schedule, data)
 
     def _set_training(self) -> None:
         self.objective.train()
@@ -145,20 +145,20 @@ class _Stage:
             self.objective.get_submodule(name).eval()
 
     def _take_step(self, positions: np.ndarray, done: float) -> Tensor:
-        trainer, schedule, team = self.trainer, self.schedule, self.trainer.team
-        trainer.reseed(self.name, self.epoch, self.step, team.rank)
+        trainer, schedule, processes = self.trainer, self.schedule, self.trainer.processes
+        trainer.reseed(self.name, self.epoch, self.step, processes.rank)
         self.objective.progress = done
         shape = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2) if schedule.anneal else 1.0
         for group in self.optimiser.param_groups:
-            group["lr"] = schedule.rate * group["pace"] * shape
-        divisible = len(positions) >= 2 * team.size and not schedule.whole_groups
-        mine = positions[team.rank :: team.size] if divisible else positions
-        with precision(trainer.device, schedule.half):
+            group["lr"] = schedule.lr * group["lr_scale"] * shape
+        divisible = len(positions) >= 2 * processes.size and not schedule.whole_groups
+        mine = positions[processes.rank :: processes.size] if divisible else positions
+        with precision(trainer.device, schedule.bf16):
             loss = self.objective(self.train.batch(mine, trainer.device))
         self.optimiser.zero_grad()
         loss.backward()
         loss = loss.detach().float().clone()
-        if team.size > 1:
+        if processes.size > 1:
             self._exchange(loss)
         if schedule.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, schedule.clip, foreach=True)
@@ -180,7 +180,7 @@ class _Stage:
             gradients.append(parameter.grad)
         moving = [module for module in self.objective.modules() if module.training and _moves(module)]
         buffers = [b for module in moving for b in module.buffers(recurse=False) if b.is_floating_point()]
-        self.trainer.team.average([loss, *gradients, *buffers])
+        self.trainer.processes.average([loss, *gradients, *buffers])
 
     def _check(self, loss: float) -> None:
         if not math.isfinite(loss):
@@ -191,7 +191,7 @@ class _Stage:
 
     def _end_epoch(self) -> None:
         self._swap_average()
-        loss = -self.epoch if self.val is None else self.trainer.team.agree(self._validate(self.val))
+        loss = -self.epoch if self.val is None else self.trainer.processes.agree(self._validate(self.val))
         self._check(loss)
         if loss < self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch + 1
@@ -212,7 +212,7 @@ class _Stage:
         self.trainer.reseed(self.name, "validation")
         total = 0.0
         for batch in val.batches(self.trainer.device):
-            with precision(self.trainer.device, self.schedule.half):
+            with precision(self.trainer.device, self.schedule.bf16):
                 total += self.objective.validate(batch).item() * len(batch.index)
         return total / len(val)
 

@@ -43,7 +43,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingContext:
     """Everything that the stages of one fit share."""
 
     train: Rows

@@ -1,4 +1,4 @@
-"""The decoder's attention over the source, word by word: the survey's Figure 3, and the plain-text control's links."""
+"""Attention over the source, word by word, as Stahlberg et al. (2018) draw it; and the control's links."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from tellwhy.translation.objective import Transducer, trimmed
 from tellwhy.translation.operations import Link, Op, Program, Translation
 
 AHEAD = 3
-"""How many words beyond the read head count as looking ahead: the trigram of Figure 3b."""
+"""How many words beyond the read head count as looking ahead."""
 
 
 @torch.no_grad()

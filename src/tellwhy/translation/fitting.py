@@ -8,7 +8,7 @@ import numpy as np
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.data import splits
-from tellwhy.data.fingerprints import Memory
+from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.tables.cells import counted
 from tellwhy.model.dataset import Dataset
 from tellwhy.options import Settings
@@ -93,4 +93,6 @@ def fit_translator(data: Any, settings: Settings, checkpoints: Path | None = Non
     if not operations:
         decoder.choose_link_heads(second.sources, second.targets, links[edge:])
     groups = None if dataset.group_names is None else dataset.group_names[learnt]
-    return Translator(settings, decoder, counts, Memory.of(prints[learnt], groups) if settings.remember_rows else None)
+    return Translator(
+        settings, decoder, counts, TrainingFingerprints.of(prints[learnt], groups) if settings.remember_rows else None
+    )

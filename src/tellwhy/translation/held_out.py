@@ -26,10 +26,10 @@ def _learnt(pairs: Pairs, models: Mapping[str, Translator]) -> np.ndarray:
     """[N] whether a model remembers the row's source sentence, or its group."""
     known, prints = np.zeros(len(pairs), bool), pairs.fingerprints()
     for model in models.values():
-        if model.memory is not None:
-            known |= model.memory.knows_rows(prints)
+        if model.fingerprints is not None:
+            known |= model.fingerprints.knows_rows(prints)
             if (groups := groups_of(pairs, model.settings.group)) is not None:
-                known |= model.memory.knows_groups(groups)
+                known |= model.fingerprints.knows_groups(groups)
     return known
 
 
@@ -63,7 +63,7 @@ def held_out(data: Any, models: Mapping[str, Translator], options: AuditOptions)
         marked = np.flatnonzero(splits.read_split(scored.table, split) == splits.TEST)
         if not len(marked) and not options.split:  # Then fit drew the held-out rows, and the models remember the rest.
             marked = None
-    if test is None and marked is None and (name := next((n for n in models if models[n].memory is None), None)):
+    if test is None and marked is None and (name := next((n for n in models if models[n].fingerprints is None), None)):
         raise InputError(
             f"{name} does not remember the rows it learnt from. Name held-out ones with --split or --test."
         )

@@ -41,8 +41,8 @@ def train(loop: Loop, pieces: Pieces, design: str, operations: bool, rows: Rows,
     shape = Shape(len(pieces), pieces.writable, operations, width, encoder_layers, decoder_layers, max(4, width // 64))
     network = loop.seeded("translator", lambda: Transformer(shape))
     epochs = min(max(_EPOCHS, _LEAST_STEPS * _BATCH // len(rows)), _MOST_EPOCHS)
-    rate = min(0.48 / width, 4e-3)
-    schedule = Schedule(epochs, _BATCH, rate, weight_decay=0.1, clip=1.0, betas=(0.9, 0.98), half=width > 64)
+    lr = min(0.48 / width, 4e-3)
+    schedule = Schedule(epochs, _BATCH, lr, weight_decay=0.1, clip=1.0, betas=(0.9, 0.98), bf16=width > 64)
     loop("translator", NextStep(network), rows, val, schedule)
     return network
 

@@ -13,7 +13,7 @@ from tellwhy.core import container
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import warn
-from tellwhy.data.fingerprints import Memory
+from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted, objects
 from tellwhy.options import Settings
@@ -36,7 +36,7 @@ class Translator:
     decoder: Decoder
     counts: dict[str, int]
     """The pairs in train, val and test."""
-    memory: Memory | None
+    fingerprints: TrainingFingerprints | None
 
     def __repr__(self) -> str:
         return f"<Translator: {self.info()['method']}, from {counted(self.counts['train'], 'pair')}>"
@@ -78,7 +78,7 @@ class Translator:
             "parameters": f"{sum(p.numel() for p in decoder.network.parameters()):,}",
             "pieces": f"{shape.pieces:,}",
             "pairs": "{train:,} train, {val:,} validation, {test:,} held out".format(**self.counts),
-            "remembers rows": "no" if self.memory is None else "yes, as salted digests",
+            "remembers rows": "no" if self.fingerprints is None else "yes, as salted digests",
         }
 
     def save(self, path: PathLike) -> None:
@@ -92,7 +92,7 @@ class Translator:
             "decoder": {name: getattr(decoder, name) for name in ("growth", "link_layer", "link_heads")},
         }
         tensors = {f"network/{name}": tensor for name, tensor in decoder.network.state_dict().items()}
-        container.write(path, header, tensors | (self.memory.tensors() if self.memory else {}))
+        container.write(path, header, tensors | (self.fingerprints.tensors() if self.fingerprints else {}))
 
     @classmethod
     def restore(
@@ -106,6 +106,8 @@ class Translator:
                 network = Transformer(Shape(**header["shape"]))
             network.load_state_dict(weights)
             decoder = Decoder(network.to(place).eval(), Pieces(**header["pieces"]), **header["decoder"])
-            return cls(Settings.of(header["settings"]), decoder, header["counts"], Memory.restore(tensors))
+            return cls(
+                Settings.of(header["settings"]), decoder, header["counts"], TrainingFingerprints.restore(tensors)
+            )
         except (KeyError, TypeError, RuntimeError):
             raise InputError("The model file does not describe a translator that can be built. Refit it.") from None

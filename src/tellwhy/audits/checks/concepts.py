@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits import lipschitz as stability
-from tellwhy.audits.context import Bench, Findings
+from tellwhy.audits.context import AuditContext, Findings
 from tellwhy.core.intervals import Figure
 from tellwhy.core.notices import warn
 from tellwhy.core.rows import Batch
@@ -22,29 +22,29 @@ _SEARCHED_VALUES = 400_000
 _NEIGHBOURHOOD = 2000
 
 
-def audit_senn(senn: Senn, names: list[str], bench: Bench, radius: float) -> Findings:
+def audit_senn(senn: Senn, names: list[str], context: AuditContext, radius: float) -> Findings:
     """``names`` are the concepts'."""
-    course, held = bench.course, bench.held
-    activation = course.over(held, lambda batch: senn.parts(batch.x).activation)
-    by_relevance, by_contribution = course.over(held, partial(faithfulness, senn)).double().numpy().T
-    alone, verdict, reason = _concepts_alone(senn, bench)
+    training, held = context.training, context.held
+    activation = training.over(held, lambda batch: senn.parts(batch.x).activation)
+    by_relevance, by_contribution = training.over(held, partial(faithfulness, senn)).double().numpy().T
+    alone, verdict, reason = _concepts_alone(senn, context)
     dead = dead_concepts(senn, activation)
     if dead:
         warn(f"On held-out rows these concepts hardly vary, and so explain nothing: {', '.join(dead)}.")
     figures = {
         "faithfulness": {
-            "relevance": bench.resampler.mean(by_relevance),
-            "contribution": bench.resampler.mean(by_contribution),
+            "relevance": context.resampler.mean(by_relevance),
+            "contribution": context.resampler.mean(by_contribution),
             "undefined": {"relevance": _missing(by_relevance), "contribution": _missing(by_contribution)},
         },
-        "stability": course.loop.seeded("stability", lambda: _stability(senn, bench, radius)),
+        "stability": training.loop.seeded("stability", lambda: _stability(senn, context, radius)),
         "concepts_alone": alone,
         "concepts_share": CONCEPTS_SHARE,
-        "reconstruction": _reconstruction(senn, bench) if senn.network.learnt else None,
+        "reconstruction": _reconstruction(senn, context) if senn.network.learnt else None,
         "dead": dead,
-        "concepts": _each_concept(senn, names, activation, bench),
+        "concepts": _each_concept(senn, names, activation, context),
     }
-    exhibits = {"prototypes": find_prototypes(senn, course.train)} if senn.network.learnt else {}
+    exhibits = {"prototypes": find_prototypes(senn, training.train)} if senn.network.learnt else {}
     return Findings({"senn": figures}, {"concepts": verdict}, {"concepts": reason}, exhibits)
 
 
@@ -77,24 +77,24 @@ def _pearson(first: Tensor, second: Tensor) -> Tensor:
     return torch.where(varies, (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1)), torch.nan)
 
 
-def _stability(senn: Senn, bench: Bench, radius: float) -> dict[str, Any]:
+def _stability(senn: Senn, context: AuditContext, radius: float) -> dict[str, Any]:
     """Of all the relevances, against the concepts as in the paper, and against the input."""
-    network, held, course = senn.network, bench.held, bench.course
-    order = np.random.default_rng(course.loop.seed).permutation(len(held))
+    network, held, training = senn.network, context.held, context.training
+    order = np.random.default_rng(training.loop.seed).permutation(len(held))
     with torch.no_grad():
-        example = network.lift(held.batch(order[:16], course.loop.device).x)
+        example = network.lift(held.batch(order[:16], training.loop.device).x)
     continuous = bool(network.movable(example).any())
     most = int(np.clip(_SEARCHED_VALUES // example[0].numel(), 50, 500)) if continuous else _NEIGHBOURHOOD
     positions = np.sort(order[:most])
     rows = held.take(positions)
-    relevance = course.over(rows, lambda batch: senn.parts(batch.x).relevance)
+    relevance = training.over(rows, lambda batch: senn.parts(batch.x).relevance)
     if continuous:
-        estimates = course.over(rows, lambda batch: _ascend(senn, batch.x, radius)).T.unbind()
+        estimates = training.over(rows, lambda batch: _ascend(senn, batch.x, radius)).T.unbind()
     else:
-        content = course.over(rows, lambda batch: network.content(batch.x))
-        activation = course.over(rows, lambda batch: senn.parts(batch.x).activation)
+        content = training.over(rows, lambda batch: network.content(batch.x))
+        activation = training.over(rows, lambda batch: senn.parts(batch.x).activation)
         estimates = tuple(stability.by_neighbours(relevance, basis, content) for basis in (activation, content))
-    resampler = bench.resampler.take(positions)
+    resampler = context.resampler.take(positions)
     by_concepts, by_input = (stability.summarise(found, relevance, resampler) for found in estimates)
     search = {"search": "ascent", "radius": radius} if continuous else {"search": "neighbours", "radius": None}
     return search | {"by_concepts": by_concepts, "by_input": by_input}
@@ -112,16 +112,16 @@ def _ascend(senn: Senn, x: Tensor, radius: float) -> Tensor:
     return torch.stack([search(partial(look, by_concepts=True)) if senn.network.learnt else by_input, by_input], 1)
 
 
-def _concepts_alone(senn: Senn, bench: Bench) -> tuple[Figure, str, str]:
+def _concepts_alone(senn: Senn, context: AuditContext) -> tuple[Figure, str, str]:
     """The relevance network can do all the predicting while the concepts mean nothing. This finds that out.
 
     The relevances are held at their training mean, and the intercept is moved so that the mean logit stays.
     """
-    course, held, task = bench.course, bench.held, senn.task
-    train = course.train.sample(5000)
+    training, held, task = context.training, context.held, senn.task
+    train = training.train.sample(5000)
 
     def mean_of(function: Any) -> Tensor:
-        return course.over(train, lambda batch: function(senn.parts(batch.x))).mean(0).to(course.loop.device)
+        return training.over(train, lambda batch: function(senn.parts(batch.x))).mean(0).to(training.loop.device)
 
     average = mean_of(lambda parts: parts.relevance)
 
@@ -134,10 +134,10 @@ def _concepts_alone(senn: Senn, bench: Bench) -> tuple[Figure, str, str]:
         parts = senn.parts(batch.x)
         return task.loss(senn.output(torch.stack([senn.logits(parts), steady(parts) + shift])), batch.y).T
 
-    at_base = task.loss(task.base(course.train).expand_as(held.y), held.y)
-    whole, alone = (at_base[:, None] - course.over(held, losses)).double().numpy().T
-    gain, share = bench.resampler.mean(whole), bench.resampler.ratio(alone, whole)
-    if bench.resampler.groups < _LEAST_GROUPS:
+    at_base = task.loss(task.base(training.train).expand_as(held.y), held.y)
+    whole, alone = (at_base[:, None] - training.over(held, losses)).double().numpy().T
+    gain, share = context.resampler.mean(whole), context.resampler.ratio(alone, whole)
+    if context.resampler.groups < _LEAST_GROUPS:
         return None, "inconclusive", "There are too few held-out rows to tell whether the concepts do the predicting."
     if gain is None or share is None or gain["low"] <= 0:
         return None, "inconclusive", "The model is not shown to beat the base rate, so there is little to explain."
@@ -149,22 +149,26 @@ def _concepts_alone(senn: Senn, bench: Bench) -> tuple[Figure, str, str]:
     return share, "inconclusive", f"{found}, which these rows cannot tell from the {CONCEPTS_SHARE:.0%} required."
 
 
-def _reconstruction(senn: Senn, bench: Bench) -> dict[str, Any]:
+def _reconstruction(senn: Senn, context: AuditContext) -> dict[str, Any]:
     """``relative`` is over the error of giving every row the mean training row: at 1 the concepts hold nothing."""
-    network, course = senn.network, bench.course
-    mean = course.over(course.train.sample(2000), lambda batch: network.content(batch.x)).mean(0).to(course.loop.device)
+    network, training = senn.network, context.training
+    mean = (
+        training.over(training.train.sample(2000), lambda batch: network.content(batch.x))
+        .mean(0)
+        .to(training.loop.device)
+    )
 
     def errors(batch: Batch) -> Tensor:
         content, rebuilt = network.content(batch.x), network.decode(senn.parts(batch.x).activation)
         return torch.stack([(guess - content).square().mean(1) for guess in (rebuilt, mean)], 1)
 
-    error, plain = course.over(bench.held, errors).double().numpy().T
-    return {"error": bench.resampler.mean(error), "relative": bench.resampler.ratio(error, plain)}
+    error, plain = training.over(context.held, errors).double().numpy().T
+    return {"error": context.resampler.mean(error), "relative": context.resampler.ratio(error, plain)}
 
 
-def _each_concept(senn: Senn, names: list[str], activation: Tensor, bench: Bench) -> list[dict[str, Any]]:
+def _each_concept(senn: Senn, names: list[str], activation: Tensor, context: AuditContext) -> list[dict[str, Any]]:
     """``share`` is of all the contributions' sizes."""
-    sizes = bench.course.over(bench.held, lambda batch: senn(batch.x).score).mean(0)
+    sizes = context.training.over(context.held, lambda batch: senn(batch.x).score).mean(0)
     columns = activation.mean(0), activation.std(0, correction=0), sizes / sizes.sum().clamp_min(1e-12)
     return [
         {"name": name, "mean": mean, "spread": spread, "share": share}

@@ -39,36 +39,36 @@ class Leak(NamedTuple):
 
 class LeakTest:
     def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator, self.bench = evaluator, evaluator.bench
-        held, rng = self.bench.held, np.random.default_rng(self.bench.course.loop.seed)
-        self.rows = np.sort(rng.permutation(len(held))[: max(2000, _MOST_CELLS // self.bench.task.outputs)])
+        self.evaluator, self.context = evaluator, evaluator.context
+        held, rng = self.context.held, np.random.default_rng(self.context.training.loop.seed)
+        self.rows = np.sort(rng.permutation(len(held))[: max(2000, _MOST_CELLS // self.context.task.outputs)])
         group = np.unique(np.arange(len(held)) if held.groups is None else held.groups, return_inverse=True)[1]
         self.fold = torch.from_numpy(rng.permutation(group.max() + 1)[group] % probes.FOLDS)[self.rows]
         # Each row borrows the mask of a random other row; among texts, of one about as long.
-        order = np.lexsort([rng.random(len(held)), self.bench.present.sum(1).numpy()])
+        order = np.lexsort([rng.random(len(held)), self.context.present.sum(1).numpy()])
         self.lender = np.empty_like(order)
         self.lender[order] = np.roll(order, -1)
 
     @cached_property
     def _table(self) -> Tensor | None:
-        bench, units = self.bench, self.bench.units
-        suits = isinstance(units, Columns) and units.count <= _MOST_BOOSTED_COLUMNS and bench.task.outputs <= 2
+        context, units = self.context, self.context.units
+        suits = isinstance(units, Columns) and units.count <= _MOST_BOOSTED_COLUMNS and context.task.outputs <= 2
         enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
-        return bench.course.over(bench.held, lambda batch: batch.x) if suits and enough else None
+        return context.training.over(context.held, lambda batch: batch.x) if suits and enough else None
 
     def _views(self, masks: Tensor) -> list[probes.View]:
         """For the labels' head, then the reference's."""
-        features = masks if self.bench.units.count else _places(masks, self.bench.present)
+        features = masks if self.context.units.count else _places(masks, self.context.present)
         values = None if self._table is None else torch.where(masks > 0, self._table, torch.nan)[self.rows]
         return [probes.View(output[self.rows], features[self.rows], values) for output in self.evaluator.read(masks)]
 
     def measure(self, masks: Tensor) -> Leak:
-        own, shuffled = self._views(masks), self._views(masks[self.lender] * self.bench.present)
-        on_labels = self._nats(self.bench.held.y[self.rows], own[0], shuffled[0], boost=False)
+        own, shuffled = self._views(masks), self._views(masks[self.lender] * self.context.present)
+        on_labels = self._nats(self.context.held.y[self.rows], own[0], shuffled[0], boost=False)
         return Leak(self._nats(self.evaluator.reference[self.rows], own[1], shuffled[1], boost=True), on_labels)
 
     def _nats(self, y: Tensor, own: probes.View, shuffled: probes.View, boost: bool) -> Figure:
-        task = self.bench.task
+        task = self.context.task
 
         def losses(probe: probes.Probe, fitted_on: probes.View) -> Tensor:
             return task.loss(probe(task, y, self.fold, fitted_on, own), y)
@@ -77,7 +77,7 @@ class LeakTest:
         first, kind = min(((losses(kind, own), kind) for kind in kinds), key=lambda pair: float(pair[0].mean()))
         # A twin that does worse than no probe at all would make an honest mask look leaky.
         twin = min(losses(kind, shuffled), task.loss(own.output, y), key=lambda values: float(values.mean()))
-        return self.bench.resampler.take(self.rows).mean((twin - first).numpy())
+        return self.context.resampler.take(self.rows).mean((twin - first).numpy())
 
 
 def _places(masks: Tensor, present: Tensor) -> Tensor:

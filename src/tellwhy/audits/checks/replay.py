@@ -7,14 +7,14 @@ from torch import Tensor
 from tellwhy.core.budget import Amount
 from tellwhy.core.explainer import Explainer
 from tellwhy.core.rows import Batch, Rows
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 _ROUNDING = 1e-4
 
 
-def survives(explainer: Explainer, held: Rows, course: Course, keep: Amount | None) -> np.ndarray:
+def survives(explainer: Explainer, held: Rows, training: TrainingContext, keep: Amount | None) -> np.ndarray:
     """[n] for each row, whether it replays when its hidden values come from a random other row."""
-    order = np.random.default_rng(course.loop.seed).permutation(len(held))
+    order = np.random.default_rng(training.loop.seed).permutation(len(held))
     donors = np.empty_like(order)
     donors[order] = np.roll(order, 1)
 
@@ -25,4 +25,4 @@ def survives(explainer: Explainer, held: Rows, course: Course, keep: Amount | No
         same_output = torch.isclose(before.output, after.output, _ROUNDING, _ROUNDING).all(1)
         return (before.mask == after.mask).all(1) & same_output
 
-    return course.loop.seeded("replay", lambda: course.over(held, replay)).numpy()
+    return training.loop.seeded("replay", lambda: training.over(held, replay)).numpy()

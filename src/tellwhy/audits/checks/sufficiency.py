@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from tellwhy.audits.context import Bench, Findings
+from tellwhy.audits.context import AuditContext, Findings
 from tellwhy.core.intervals import figure
 
 SHARE_NEEDED = 0.8
@@ -17,17 +17,17 @@ _LEAST_GAIN = 0.01
 class Gain:
     """What ``full``, the outputs from the whole input, gain over the base rate in log-likelihood on ``y``."""
 
-    def __init__(self, bench: Bench, full: Tensor, y: Tensor) -> None:
-        self.bench, self.y = bench, y
+    def __init__(self, context: AuditContext, full: Tensor, y: Tensor) -> None:
+        self.context, self.y = context, y
         # The held-out rows' own base rate: a shift in prevalence must not count as something that the input knows.
-        base = bench.task.base(bench.held.aimed_at(y)).expand_as(y)
-        self.base_loss = bench.task.divergence(base, y).numpy()
+        base = context.task.base(context.held.with_targets(y)).expand_as(y)
+        self.base_loss = context.task.divergence(base, y).numpy()
         self.draws = self.of(full)
         self.figure = figure(self.draws)
         self.nats = max(float(self.draws[0]), 0.0)
 
     def of(self, output: Tensor) -> np.ndarray:
-        return self.bench.resampler.means(self.base_loss - self.bench.task.divergence(output, self.y).numpy())
+        return self.context.resampler.means(self.base_loss - self.context.task.divergence(output, self.y).numpy())
 
     def retained(self, output: Tensor) -> np.ndarray:
         """Draws of the share of the gain that ``output`` keeps."""
@@ -37,9 +37,9 @@ class Gain:
         """Why no verdict can be given, if none can."""
         if rows < least:
             return f"There are {rows} held-out rows, and a verdict needs {least}."
-        if (groups := self.bench.resampler.groups) < LEAST_GROUPS:
+        if (groups := self.context.resampler.groups) < LEAST_GROUPS:
             return f"The held-out rows form {groups} groups, and a verdict needs {LEAST_GROUPS}."
-        if not self.bench.task.regression and (others := rows - float(self.y.sum(0).max())) < LEAST_OF_A_CLASS:
+        if not self.context.task.regression and (others := rows - float(self.y.sum(0).max())) < LEAST_OF_A_CLASS:
             return (
                 f"Only {others:.0f} held-out rows lie outside the commonest class, "
                 f"and a verdict needs {LEAST_OF_A_CLASS}."

@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from tellwhy.core.tasks import Task
     from tellwhy.model.kits import Kit
     from tellwhy.options import Settings
-    from tellwhy.training.plan import Course
+    from tellwhy.training.plan import TrainingContext
 
 
 class Family(Protocol):
     def build(self, kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> Explainer:
         """The untrained explainer. ``load`` calls this too, and then restores its weights and tuning."""
 
-    def train(self, explainer: Any, kit: Kit, settings: Settings, course: Course) -> None:
+    def train(self, explainer: Any, kit: Kit, settings: Settings, training: TrainingContext) -> None:
         """Run the stages. The explainer is on the loop's device, and its networks have been adapted."""
 
 

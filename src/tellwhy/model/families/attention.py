@@ -13,10 +13,10 @@ from tellwhy.methods.attention import Attending, Attention, schedule_for
 from tellwhy.nets.attention import AttentionNetwork
 from tellwhy.options import Settings
 from tellwhy.options.group import flag
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 if TYPE_CHECKING:
-    from tellwhy.audits.context import Bench, Findings
+    from tellwhy.audits.context import AuditContext, Findings
     from tellwhy.data.text import TextInputs
     from tellwhy.model.kits.text import TextKit
 
@@ -44,19 +44,19 @@ def build(kit: TextKit, task: Task, settings: Settings, modules: dict[str, Any])
     return Attention(kit.units, task, network, settings.budget().keep)
 
 
-def train(explainer: Attention, kit: TextKit, settings: Settings, course: Course) -> None:
+def train(explainer: Attention, kit: TextKit, settings: Settings, training: TrainingContext) -> None:
     objective = Attending(explainer.network, explainer.task)
-    course.loop("attention model", objective, course.train, course.val, schedule_for(course))
+    training.loop("attention model", objective, training.train, training.val, schedule_for(training))
 
 
-def findings(model: Any, bench: Bench, options: Any) -> Findings:
+def findings(model: Any, context: AuditContext, options: Any) -> Findings:
     from tellwhy.audits.checks.attention import Subject, examine
 
     settings, task = model.settings, model.explainer.task
 
     def fresh() -> Any:
         network = build(model.kit, task, settings, {}).network
-        adapt_networks(network, bench.course.train)
+        adapt_networks(network, context.training.train)
         return network
 
     scoring = "Additive" if settings.scoring == "additive" else "Dot-product"
@@ -64,14 +64,14 @@ def findings(model: Any, bench: Bench, options: Any) -> Findings:
         network=model.explainer.network,
         task=task,
         about=f"{scoring} attention over {_ENCODERS[settings.encoder]}.",
-        held=bench.held,
+        held=context.held,
         labels=list(model.target.labels),
-        spell=partial(_words, bench.held.inputs),  # type: ignore[arg-type]
-        course=bench.course,
+        spell=partial(_words, context.held.inputs),  # type: ignore[arg-type]
+        training=context.training,
         fresh=fresh,
-        schedule=replace(schedule_for(bench.course), **settings.overrides()),
+        schedule=replace(schedule_for(context.training), **settings.overrides()),
     )
-    return examine(subject, bench.resampler, options)
+    return examine(subject, context.resampler, options)
 
 
 def _words(inputs: TextInputs, row: int) -> list[str]:

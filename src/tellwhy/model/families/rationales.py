@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tellwhy.audits.context import Bench, Findings
+from tellwhy.audits.context import AuditContext, Findings
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
@@ -18,7 +18,7 @@ from tellwhy.methods.size_control import EachRow, OnAverage, Size
 from tellwhy.model.kits import Kit
 from tellwhy.nets.rcnn import RCNNCell
 from tellwhy.options import Settings
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 COHERENCE = 0.5
 UNSIZED = Amount(0.3, True)
@@ -37,9 +37,9 @@ def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> 
     return Selection(kit.units, task, kit.predictor(task.outputs), kit.selector(gate.heads), gate)
 
 
-def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) -> None:
-    fit_selection(explainer, PRESETS[str(settings.method)], settings.budget(), course, _size(settings))
-    expected, rule, shown = _rates(explainer, course.val.sample(5000), course).nanmean(0).nan_to_num().tolist()
+def train(explainer: Selection, kit: Kit, settings: Settings, training: TrainingContext) -> None:
+    fit_selection(explainer, PRESETS[str(settings.method)], settings.budget(), training, _size(settings))
+    expected, rule, shown = _rates(explainer, training.val.sample(5000), training).nanmean(0).nan_to_num().tolist()
     explainer.tuning["rates"] = dict(zip(RATES, (round(rate, 4) for rate in (expected, rule, shown)), strict=True))
     notice(
         f"On validation rows the gates' expected rate is {expected:.1%}, and the paper's test-time rule would keep "
@@ -49,10 +49,10 @@ def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) ->
         warn("The gates collapsed in training, so the evidence means little. Lower --learning-rate, or change --seed.")
 
 
-def findings(model: Any, bench: Bench, options: Any) -> Findings:
+def findings(model: Any, context: AuditContext, options: Any) -> Findings:
     """The three rates on held-out rows."""
-    columns = _rates(model.explainer, bench.held, bench.course).numpy().T
-    return Findings({"rates": dict(zip(RATES, map(bench.resampler.mean, columns), strict=True))})
+    columns = _rates(model.explainer, context.held, context.training).numpy().T
+    return Findings({"rates": dict(zip(RATES, map(context.resampler.mean, columns), strict=True))})
 
 
 def _size(settings: Settings) -> Size:
@@ -67,5 +67,5 @@ def _size(settings: Settings) -> Size:
     )
 
 
-def _rates(explainer: Selection, rows: Rows, course: Course) -> Tensor:
-    return course.loop.seeded("rates", lambda: course.over(rows, lambda batch: rates(explainer, batch.x)))
+def _rates(explainer: Selection, rows: Rows, training: TrainingContext) -> Tensor:
+    return training.loop.seeded("rates", lambda: training.over(rows, lambda batch: rates(explainer, batch.x)))

@@ -11,7 +11,7 @@ from tellwhy.methods.selection_stages import fit_selection
 from tellwhy.methods.size_control import Penalty
 from tellwhy.model.kits import Kit
 from tellwhy.options import Settings
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 
 def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> Selection:
@@ -19,14 +19,14 @@ def build(kit: Kit, task: Task, settings: Settings, modules: dict[str, Any]) -> 
     return Selection(kit.units, task, kit.predictor(task.outputs), kit.selector(gate.heads), gate)
 
 
-def train(explainer: Selection, kit: Kit, settings: Settings, course: Course) -> None:
+def train(explainer: Selection, kit: Kit, settings: Settings, training: TrainingContext) -> None:
     preset, budget = PRESETS[str(settings.method)], settings.budget()
     if settings.recipe == "paper":
         if settings.penalty is None and budget.amount is None:
             raise InputError("--recipe paper needs the size to be given: --penalty for λ, or --keep. compare tunes it.")
         preset = PAPER_REALX if settings.method == "realx" else preset
         schedule = Schedule(
-            50, min(128, course.plan.joint.batch), 1e-4, anneal=False, clip=None, half=course.plan.joint.half
+            50, min(128, training.plan.joint.batch), 1e-4, anneal=False, clip=None, bf16=training.plan.joint.bf16
         )
-        course = replace(course, plan=replace(course.plan, joint=schedule, warm_start=False))
-    fit_selection(explainer, preset, budget, course, None if settings.penalty is None else Penalty(settings.penalty))
+        training = replace(training, plan=replace(training.plan, joint=schedule, warm_start=False))
+    fit_selection(explainer, preset, budget, training, None if settings.penalty is None else Penalty(settings.penalty))

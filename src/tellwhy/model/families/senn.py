@@ -17,10 +17,10 @@ from tellwhy.methods.senn_prototypes import EACH, find_prototypes
 from tellwhy.nets.concepts import ColumnConcepts, ImageConcepts, TextConcepts
 from tellwhy.options import Settings
 from tellwhy.options.group import flag
-from tellwhy.training.plan import Course, epochs_for
+from tellwhy.training.plan import TrainingContext, epochs_for
 
 if TYPE_CHECKING:
-    from tellwhy.audits.context import Bench, Findings
+    from tellwhy.audits.context import AuditContext, Findings
 
 CONCEPTS = 8
 ROBUSTNESS = {"table": 1e-2, "image": 5e-2, "text": 3e-2}
@@ -64,40 +64,40 @@ def _network(kit: Any, count: int, logits: int) -> Concepts:
     return TextConcepts(kit.embedding(), count, logits)
 
 
-def _schedule(kind: str, course: Course) -> Schedule:
+def _schedule(kind: str, training: TrainingContext) -> Schedule:
     """The kind's own schedule for a predictor, lengthened where concepts have to form first."""
-    full, rows = course.plan.full, len(course.train)
+    full, rows = training.plan.full, len(training.train)
     if kind == "image":
         batch = min(full.batch, 128)
         epochs = epochs_for(min(2500, max(800, rows // 4)), rows, batch, 3, 40)
-        return replace(full, epochs=epochs, batch=batch, half=False, clip=5.0)
+        return replace(full, epochs=epochs, batch=batch, bf16=False, clip=5.0)
     if kind == "text":
         batch = min(full.batch, max(8, rows // 32))
         return replace(full, epochs=epochs_for(800, rows, batch, 3, 30), batch=batch, patience=None)
     return full
 
 
-def train(explainer: Senn, kit: Any, settings: Settings, course: Course) -> None:
+def train(explainer: Senn, kit: Any, settings: Settings, training: TrainingContext) -> None:
     kind = kit.encoder.kind
-    explainer.start_at(explainer.task.base(course.train))
+    explainer.start_at(explainer.task.base(training.train))
     chosen = settings.robustness, settings.reconstruction, settings.sparsity
     defaults = ROBUSTNESS[kind], RECONSTRUCTION, SPARSITY
     weights = [default if given is None else given for given, default in zip(chosen, defaults, strict=True)]
     objective = SennObjective(explainer, *weights)
-    course.loop("self-explaining network", objective, course.train, course.val, _schedule(kind, course))
-    _check_trained(explainer, course)
+    training.loop("self-explaining network", objective, training.train, training.val, _schedule(kind, training))
+    _check_trained(explainer, training)
     if settings.prototypes:
-        explainer.tuning["prototypes"] = find_prototypes(explainer, course.train)
+        explainer.tuning["prototypes"] = find_prototypes(explainer, training.train)
         notice(f"The model holds up to {EACH} training rows for each concept. Share it only as you would share them.")
 
 
-def _check_trained(senn: Senn, course: Course) -> None:
-    val = course.val.sample(2000)
+def _check_trained(senn: Senn, training: TrainingContext) -> None:
+    val = training.val.sample(2000)
     if isinstance(senn.aggregate, OwnAggregator):
-        met = course.over(val.sample(100), lambda batch: senn.terms(senn.parts(batch.x))[:, 0])
-        if fault := senn.aggregate.fault(torch.cat([probes(senn.network.count), met]).to(course.loop.device)):
+        met = training.over(val.sample(100), lambda batch: senn.terms(senn.parts(batch.x))[:, 0])
+        if fault := senn.aggregate.fault(torch.cat([probes(senn.network.count), met]).to(training.loop.device)):
             raise TrainingError(f"After training, your aggregator {fault}. Constrain its parameters, or give another.")
-    if dead := dead_concepts(senn, course.over(val, lambda batch: senn.parts(batch.x).activation)):
+    if dead := dead_concepts(senn, training.over(val, lambda batch: senn.parts(batch.x).activation)):
         warn(f"These concepts hardly vary, and so explain nothing: {', '.join(dead)}. Lower --concepts or --sparsity.")
 
 
@@ -106,8 +106,8 @@ def extras(explainer: Senn) -> dict[str, Any]:
     return {"prototypes": explainer.tuning.get("prototypes")} if explainer.network.learnt else {}
 
 
-def findings(model: Any, bench: Bench, options: Any) -> Findings:
+def findings(model: Any, context: AuditContext, options: Any) -> Findings:
     from tellwhy.audits.checks.concepts import audit_senn
 
     names = model.explainer.concepts() or model.kit.encoder.names
-    return audit_senn(model.explainer, names, bench, options.stability_radius)
+    return audit_senn(model.explainer, names, context, options.stability_radius)

@@ -77,17 +77,17 @@ class ImageKit:
         rows, dense, large = len(train), self.network == "dense", self.network in BACKBONES
         batch = min(256 if dense else 32 if large else 64, max(16, rows // 16))
         scale = (2 if rows > 20_000 else 1) if dense else min(1.0, max(0.4, rows / 4000)) * (0.5 if large else 1)
-        pace = 0.1 if self.pretrained else 0.3 if large else 1.0
+        lr_scale = 0.1 if self.pretrained else 0.3 if large else 1.0
 
-        def schedule(steps: int, rate: float) -> Schedule:
+        def schedule(steps: int, lr: float) -> Schedule:
             epochs = epochs_for(int(steps * scale), rows, batch, 2, 200 if dense else 60)
-            return Schedule(epochs, batch, rate, 0.05, patience=max(8, epochs // 2), half=self.hidden > 128, clip=None)
+            return Schedule(epochs, batch, lr, 0.05, patience=max(8, epochs // 2), bf16=self.hidden > 128, clip=None)
 
         return Plan(
-            full=schedule(600 if dense else 1600, 3e-3 * pace),
-            masked=schedule(3200, 3e-3 * pace),
+            full=schedule(600 if dense else 1600, 3e-3 * lr_scale),
+            masked=schedule(3200, 3e-3 * lr_scale),
             selector=schedule(1000, 2e-3 if dense else 5e-3),
-            joint=schedule(1000, 1e-3 * pace),
+            joint=schedule(1000, 1e-3 * lr_scale),
             estimator="relaxed",
             distil=0.5,
             focus=0.07,

@@ -46,11 +46,11 @@ class TableKit:
         batch = min(max(256, min(1024, rows // 100)), max(32, rows // 8))
         scale = min(3.0, max(0.3, (rows / 9000) ** 0.5))
 
-        def schedule(steps: int, rate: float, wait: int = 0, decay: float = 0.1, **more: Any) -> Schedule:
+        def schedule(steps: int, lr: float, wait: int = 0, decay: float = 0.1, **more: Any) -> Schedule:
             """``wait`` is the updates without a better validation loss that end the stage."""
             epochs = epochs_for(int(steps * scale), rows, batch, 2, 150)
             patience = epochs_for(int(wait * scale), rows, batch, 1, 20) if wait else None
-            return Schedule(epochs, batch, rate, decay, patience, clip=None, betas=(0.9, 0.99), **more)
+            return Schedule(epochs, batch, lr, decay, patience, clip=None, betas=(0.9, 0.99), **more)
 
         return Plan(
             full=schedule(800, 1e-2, 100, average=0.97),

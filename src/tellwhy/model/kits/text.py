@@ -106,11 +106,11 @@ class TextKit:
         large = self.network == "transformer"
         batch = int(np.clip((2048 if large else 8192) / max(1.0, words), 4, 32 if large else 64))
 
-        def schedule(steps: int, rate: float) -> Schedule:
+        def schedule(steps: int, lr: float) -> Schedule:
             epochs = epochs_for(
                 steps // 2 if self.ranks else steps, len(train), batch, 1 if large else 2, 4 if large else 20
             )
-            return Schedule(epochs, batch, rate, 0.01, patience=3, half=large, whole_groups=self.ranks)
+            return Schedule(epochs, batch, lr, 0.01, patience=3, bf16=large, whole_groups=self.ranks)
 
         if large:
             return Plan(schedule(400, 4e-3), schedule(400, 3e-3), schedule(250, 3e-3), schedule(400, 2e-3), "score")

@@ -11,7 +11,7 @@ import torch
 
 from tellwhy.core.errors import InputError, require
 from tellwhy.core.files import PathLike, atomic, check_output
-from tellwhy.core.notices import leads, notice, warn
+from tellwhy.core.notices import is_main_process, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.model.explaining import IN_TARGET_UNITS
 from tellwhy.model.loading import load
@@ -37,7 +37,7 @@ def export(model: Any, out: PathLike) -> None:
         raise InputError("Only table and image models can be exported. Serve a text model from Python, with load.")
     for package in "onnx", "onnxruntime":
         require(package, "export")
-    if not leads():
+    if not is_main_process():
         return
     notice("Converting the model, and checking the result in onnxruntime.")
     served, rows = Served(model), made_up_rows(model.kit.encoder, _CHECKED_ROWS)

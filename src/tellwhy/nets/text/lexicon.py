@@ -61,7 +61,7 @@ class Facts(nn.Module):
     two that depend on the word before it too.
     """
 
-    as_if_new = False
+    out_of_fold = False
     """Whether training rows are left out of their own statistics in eval mode too."""
 
     @property
@@ -117,7 +117,7 @@ class Lexicon(Facts):
         words, which = distinct_words(x)
         entries = _find(self.keys, words[:, KEY : GRAMS.stop])
         table, fold = self.weights[:, None], torch.zeros_like(which[:, :1])
-        if (self.training or self.as_if_new) and len(self.rows):
+        if (self.training or self.out_of_fold) and len(self.rows):
             table, fold = self.held_out, self.folds[_find(self.rows, signatures(x))][:, None]
         weights = table[entries].sum(1)[which, fold], table[_find(self.keys, pair_keys(x)), fold]
         rarity = self.rarity[entries[:, 0]][which] * (x[..., UNIT] > 0)

@@ -137,7 +137,7 @@ class TextSelector(TextNetwork):
         """What came from the predictor moves slowly: the gradient of a sampled mask is mostly noise."""
         slow = [*self.context.parameter_groups(), {"params": list(self.trust.parameters())}]
         own = [parameter for layer in (self.hidden, self.head, self.direct) for parameter in layer.parameters()]
-        return [*(group | {"pace": 0.3 * group.get("pace", 1.0)} for group in slow), {"params": own}]
+        return [*(group | {"lr_scale": 0.3 * group.get("lr_scale", 1.0)} for group in slow), {"params": own}]
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         words, prepared = self.read_words(prepared, mask), prepared.detach()

@@ -39,7 +39,7 @@ class Rarity(Facts):
 
     def of(self, features: Tensor) -> Tensor:
         """A training text is left out of its own counts, as a new text will be."""
-        others = (self.counts[features % _BUCKETS] - int(self.training or self.as_if_new)).clamp_min(0)
+        others = (self.counts[features % _BUCKETS] - int(self.training or self.out_of_fold)).clamp_min(0)
         return (1 - others.log1p() / (self.counts[-1] + 2).log()) * (features != 0)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from tellwhy.core.words import PIECES
 from tellwhy.nets.text.contexts import Context
 
 WINDOW = 256
-PACE = 0.02
+LR_SCALE = 0.02
 """The encoder's learning rate, as a share of that of the layers above it."""
 _TOKENS_AT_ONCE = 4096
 
@@ -36,7 +36,7 @@ class Transformer(Context):
         self.encoder.load_state_dict(self.weights())
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.parameters()), "pace": PACE}]
+        return [{"params": list(self.parameters()), "lr_scale": LR_SCALE}]
 
     def embed(self, x: Tensor) -> Tensor:
         return x[..., PIECES]

@@ -26,8 +26,8 @@ def checks(figures: dict[str, Any]) -> dict[str, str]:
     if retrained := figures["retrained"]:
         found["uniform"] = _above(retrained["uniform"]["lead"], 0)
         found["trained_adversary"] = _trained_adversary(retrained, figures["epsilon"])
-        leads = [_above(retrained["guides"][name]["lead"], 0) for name in ("uniform", "adversary")]
-        found["guide"] = FAIL if FAIL in leads else OPEN if OPEN in leads else PASS
+        guided = [_above(retrained["guides"][name]["lead"], 0) for name in ("uniform", "adversary")]
+        found["guide"] = FAIL if FAIL in guided else OPEN if OPEN in guided else PASS
     return found
 
 

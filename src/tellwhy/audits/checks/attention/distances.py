@@ -1,4 +1,7 @@
-"""How far apart two predictions are, and two attentions. Both work on the last axis, and broadcast."""
+"""How far apart two predictions are, and two attentions.
+
+These are the measures of Jain and Wallace (2019). They work on the last axis, and broadcast.
+"""
 
 import math
 
@@ -9,12 +12,12 @@ _FLOOR = 1e-12
 
 
 def tvd(p: Tensor, q: Tensor) -> Tensor:
-    """½ Σ |p − q| between probabilities (the survey's equation 5). With one output, the distance of two values."""
+    """½ Σ |p − q| between probabilities. With one output, the distance of two values."""
     return (p - q).abs().sum(-1) * (1.0 if p.shape[-1] == 1 else 0.5)
 
 
 def jsd(p: Tensor, q: Tensor) -> Tensor:
-    """½ KL(p ‖ m) + ½ KL(q ‖ m) with m = (p + q) / 2, in nats. The survey's equation 6 omits the second half."""
+    """½ KL(p ‖ m) + ½ KL(q ‖ m) with m = (p + q) / 2, in nats."""
     return (_entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2).clamp_min(0)
 
 

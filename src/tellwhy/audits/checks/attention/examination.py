@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.audits.checks.attention import answer, frozen, retraining
+from tellwhy.audits.checks.attention import answer, observations, retraining
 from tellwhy.audits.checks.attention.subject import Choices, Subject, token_counts
 from tellwhy.audits.context import Findings
 from tellwhy.core.intervals import Resampler
@@ -18,9 +18,11 @@ def examine(subject: Subject, resampler: Resampler, choices: Choices) -> Finding
     """``resampler`` is that of all the held-out rows."""
     positions = _sample(subject, choices.attention_rows)
     rows, some = subject.held.take(positions), resampler.take(positions)
-    texts = subject.course.loop.seeded("attention tests", lambda: frozen.observe(subject, rows, choices.epsilon))
+    texts = subject.training.loop.seeded(
+        "attention tests", lambda: observations.observe(subject, rows, choices.epsilon)
+    )
     columns = {name: np.array([text.figures[name] for text in texts]) for name in texts[0].figures}
-    predicted, spread = np.array([text.prediction.argmax() for text in texts]), frozen.spread(texts)
+    predicted, spread = np.array([text.prediction.argmax() for text in texts]), observations.spread(texts)
     figures: dict[str, Any] = {
         "about": subject.about,
         "rows": len(rows),
@@ -43,7 +45,7 @@ def examine(subject: Subject, resampler: Resampler, choices: Choices) -> Finding
     verdict, sentence = answer.answer(figures)
     exhibits = {
         "columns": columns,
-        "example": frozen.example(subject, rows, texts),
+        "example": observations.example(subject, rows, texts),
         "can_retrain": subject.fresh is not None,
         "regression": subject.task.regression,
     }

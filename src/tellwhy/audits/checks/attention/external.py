@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from tellwhy.audits.checks import attention as tests
 from tellwhy.audits.checks.attention.adapters import LastLayer, Outside, OwnModel, blamed
 from tellwhy.audits.checks.attention.tokens import TokenInputs
-from tellwhy.audits.context import Bench, Findings
+from tellwhy.audits.context import AuditContext, Findings
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, progress, warn
 from tellwhy.core.rows import Rows
@@ -30,45 +30,45 @@ _TRANSFORMER = tests.Effort(tokens=2000, at_once=1024, deletions=40, steps=50)
 Tokenizer = Callable[[str], Any]
 
 
-def examine(given: Any, bench: Bench, options: Any) -> tuple[Tensor, Findings]:
+def examine(given: Any, context: AuditContext, options: Any) -> tuple[Tensor, Findings]:
     """The attention on each held-out row's own units, [rows, most units], and the findings.
 
     ``given`` is a Hugging Face name, folder, model, pipeline or (model, tokenizer), or a module with ``_PROTOCOL``.
     """
-    inputs = bench.held.inputs
+    inputs = context.held.inputs
     if not isinstance(inputs, TextInputs) or len(inputs.texts) > 1:
         raise InputError("--attention tests a classifier of one column of text. Give --text, and no --query.")
-    if bench.task.regression:
+    if context.task.regression:
         raise InputError("--attention tests a classifier, and the target is a number. Give --task classification.")
     is_own = not isinstance(given, str) and any(hasattr(given, step) for step in ("encode", "attend", "decode"))
-    subject = (_own if is_own else _hugging_face)(given, bench, options)
+    subject = (_own if is_own else _hugging_face)(given, context, options)
     network, held = subject.network, subject.held
     assert isinstance(network, Outside) and isinstance(held.inputs, TokenInputs)
-    weights = torch.zeros(len(held), max(1, int(inputs.lengths[bench.held.index].max())))  # type: ignore[index]
+    weights = torch.zeros(len(held), max(1, int(inputs.lengths[context.held.index].max())))  # type: ignore[index]
     means = torch.zeros_like(held.y)
     with torch.no_grad(), progress("reading the attention", len(held)) as advance:
         for batch in subject.batches(held):
             logits, attention = network(batch.x)
-            _check(logits, bench.task.outputs)
+            _check(logits, context.task.outputs)
             means[batch.index.cpu()] = logits.softmax(-1).cpu()
             for row, own in zip(batch.index.tolist(), attention.cpu().numpy(), strict=True):
-                pooled = held.inputs.pool(row, own, inputs.spans(int(bench.held.index[row])))
+                pooled = held.inputs.pool(row, own, inputs.spans(int(context.held.index[row])))
                 weights[row, : len(pooled)] = torch.from_numpy(pooled)
             advance(len(batch.index))
     network.order = _order(means, held.y)
     subject = replace(subject, labels=[subject.labels[output] for output in network.order])
-    return weights, tests.examine(subject, bench.resampler, options)
+    return weights, tests.examine(subject, context.resampler, options)
 
 
-def _own(given: Any, bench: Bench, options: Any) -> tests.Subject:
+def _own(given: Any, context: AuditContext, options: Any) -> tests.Subject:
     if lacking := [step for step in _PROTOCOL if not hasattr(given, step)]:
         raise InputError(f"The model for attention= has no {lacking[0]}. It needs {', '.join(_PROTOCOL)}.")
     if not isinstance(given, nn.Module):
         raise InputError(f"The model for attention= is a {type(given).__name__}. Make it a torch.nn.Module.")
     model: Any = given
     with blamed("deepcopy"):
-        network = OwnModel(copy.deepcopy(model)).eval().to(bench.course.loop.device)
-    subject = _subject(network, model.tokenize, bench, f"The attention of {type(model).__name__}, on its own tokens.")
+        network = OwnModel(copy.deepcopy(model)).eval().to(context.training.loop.device)
+    subject = _subject(network, model.tokenize, context, f"The attention of {type(model).__name__}, on its own tokens.")
     if not hasattr(model, "fresh"):
         if options.retrain:
             notice(
@@ -80,12 +80,12 @@ def _own(given: Any, bench: Bench, options: Any) -> tests.Subject:
         with blamed("fresh"):
             return OwnModel(copy.deepcopy(model.fresh()))
 
-    train, val = (_tokenised(rows, model.tokenize) for rows in (bench.course.train, bench.course.val))
-    course = replace(bench.course, train=train, val=val)
-    return replace(subject, course=course, fresh=fresh, schedule=schedule_for(course))
+    train, val = (_tokenised(rows, model.tokenize) for rows in (context.training.train, context.training.val))
+    training = replace(context.training, train=train, val=val)
+    return replace(subject, training=training, fresh=fresh, schedule=schedule_for(training))
 
 
-def _hugging_face(given: Any, bench: Bench, options: Any) -> tests.Subject:
+def _hugging_face(given: Any, context: AuditContext, options: Any) -> tests.Subject:
     model, tokenizer, name = _open(given)
     if model.config.is_encoder_decoder or model.config.problem_type == "multi_label_classification":
         raise InputError(f"{name} is an encoder-decoder or gives several labels. Give a classifier such as a BERT.")
@@ -97,18 +97,18 @@ def _hugging_face(given: Any, bench: Bench, options: Any) -> tests.Subject:
         cut.append(bool(found.encodings[0].overflowing))
         return [(token, *span) for token, span in zip(found["input_ids"], found["offset_mapping"], strict=True)]
 
-    network, config = LastLayer(model).eval().to(bench.course.loop.device), model.config
+    network, config = LastLayer(model).eval().to(context.training.loop.device), model.config
     about = (
         f"Layer {config.num_hidden_layers} of {config.num_hidden_layers} of {name}, from the "
         f"{'last' if network.from_last_token else 'first'} token, as the mean of its {config.num_attention_heads} "
         "heads, with special tokens left out and a word's pieces summed."
     )
-    subject = replace(_subject(network, tokenize, bench, about), effort=_TRANSFORMER)
+    subject = replace(_subject(network, tokenize, context, about), effort=_TRANSFORMER)
     notice(f"Attention: {about}")
     if any(cut):
         warn(f"{sum(cut):,} texts are longer than {name}'s {most} tokens. The rest of each is not read.")
     longest = np.argsort(subject.held.lengths, kind="stable")[-2:]  # type: ignore[arg-type]
-    network.verify(subject.held.batch(longest, bench.course.loop.device).x)
+    network.verify(subject.held.batch(longest, context.training.loop.device).x)
     if not network.swappable:
         notice(f"{name}'s output cannot be rebuilt from that attention, so it is not shuffled or searched.")
     if options.retrain:
@@ -157,11 +157,11 @@ def _open(given: Any) -> tuple[Any, Any, str]:
     )
 
 
-def _subject(network: Outside, tokenize: Tokenizer, bench: Bench, about: str) -> tests.Subject:
-    held = _tokenised(bench.held, tokenize)
+def _subject(network: Outside, tokenize: Tokenizer, context: AuditContext, about: str) -> tests.Subject:
+    held = _tokenised(context.held, tokenize)
     assert isinstance(held.inputs, TokenInputs)
-    labels = [f"output {number}" for number in range(bench.task.outputs)]
-    return tests.Subject(network, bench.task, about, held, labels, held.inputs.spell, bench.course)
+    labels = [f"output {number}" for number in range(context.task.outputs)]
+    return tests.Subject(network, context.task, about, held, labels, held.inputs.spell, context.training)
 
 
 def _tokenised(rows: Rows, tokenize: Tokenizer) -> Rows:

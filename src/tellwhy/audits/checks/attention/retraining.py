@@ -14,7 +14,7 @@ from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
 from tellwhy.audits.checks.attention.subject import Choices, Subject, token_counts
 from tellwhy.core.attention import Attender, attendable, uniform
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.objective import judging, weighted_mean
+from tellwhy.core.objective import frozen, weighted_mean
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
 from tellwhy.methods.attention import Attending
@@ -46,7 +46,7 @@ def attention_of(network: Attender) -> Step:
 
 
 class Adversary(Attending):
-    """TVD(ŷ_a, ŷ_b) − λ KL(α_a ‖ α_b), the survey's equation 7. It sees no label.
+    """TVD(ŷ_a, ŷ_b) − λ KL(α_a ‖ α_b), as in Wiegreffe and Pinter (2019). It sees no label.
 
     Dropout is off, since the aim is to copy the base model's predictions as closely as can be.
     """
@@ -82,10 +82,12 @@ def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[st
         return figures | ({} if base is None else {"lead": resampler.mean(outcome.loss - base.loss)})
 
     def trained(stage: str, build: Callable[[], Attending], epochs: int = 1) -> Attending:
-        course, schedule = subject.course, subject.schedule
+        training, schedule = subject.training, subject.schedule
         assert schedule is not None
-        objective = course.loop.seeded(stage, build)
-        course.loop(stage, objective, course.train, course.val, replace(schedule, epochs=epochs * schedule.epochs))
+        objective = training.loop.seeded(stage, build)
+        training.loop(
+            stage, objective, training.train, training.val, replace(schedule, epochs=epochs * schedule.epochs)
+        )
         return objective
 
     def adversary(weight: float) -> Attending:
@@ -103,7 +105,7 @@ def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[st
         for seed in range(choices.retrain_seeds)
     ]
     adversaries = {weight: adversary(weight) for weight in _weights(choices)}
-    trials = {weight: _score(subject, model, subject.course.val) for weight, model in adversaries.items()}
+    trials = {weight: _score(subject, model, subject.training.val) for weight, model in adversaries.items()}
     best = _best(trials, max(FAR, *(seed.jsd.mean() for seed in seeds)))
     guides = {"uniform": evenly(), "learnt": None, "adversary": attention_of(adversaries[best].network)}
     guided = mlp("base", attention_of(subject.network))
@@ -122,10 +124,10 @@ def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[st
 def cost(subject: Subject, choices: Choices) -> tuple[int, float]:
     """How many models ``retrain`` trains, and about how many seconds that takes, from the time of a few updates."""
     assert subject.schedule is not None
-    course, network = subject.course, subject.network
-    counts = token_counts(course.train)
+    training, network = subject.training, subject.network
+    counts = token_counts(training.train)
     typical = np.argsort(np.abs(counts - counts.mean()), kind="stable")[: subject.schedule.batch]
-    x, seconds = course.train.batch(typical, course.loop.device).x, []
+    x, seconds = training.train.batch(typical, training.loop.device).x, []
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         for _ in range(5):
             began = time.perf_counter()
@@ -152,7 +154,7 @@ def _best(outcomes: dict[float, Outcome], beyond: float) -> float:
 def _mlp(subject: Subject, donor: Attender) -> Attender:
     """Dec(Σ g_t tanh(W e_t + b)), on the embedding of a fresh network."""
     with torch.no_grad():
-        inputs = donor.embed(subject.course.train.batch(np.arange(1)).x).shape[-1]
+        inputs = donor.embed(subject.training.train.batch(np.arange(1)).x).shape[-1]
     embedding, outputs = Step(donor.embed, donor), subject.task.outputs
     return AttentionNetwork(
         embedding, inputs, outputs, encoder="tokenwise", scoring="additive", size=128, queried=donor.queried
@@ -168,5 +170,5 @@ def _score(subject: Subject, model: Attending, rows: Rows) -> Outcome:
         moved = tvd(task.mean(output), task.mean(base_output))
         return torch.stack([task.loss(output, batch.y), right, moved, jsd(attention, base_attention)], 1)
 
-    with judging(model, subject.network):
-        return Outcome(*over(rows, observe, subject.course.loop.device).double().numpy().T)
+    with frozen(model, subject.network):
+        return Outcome(*over(rows, observe, subject.training.loop.device).double().numpy().T)

@@ -10,7 +10,7 @@ from tellwhy.core.attention import Attender
 from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
-from tellwhy.training.plan import Course
+from tellwhy.training.plan import TrainingContext
 
 
 class Choices(Protocol):
@@ -49,7 +49,7 @@ class Subject:
     """Of the outputs. A regression has none."""
     spell: Callable[[int], list[str]]
     """A row of ``held.inputs`` as its tokens are written."""
-    course: Course
+    training: TrainingContext
     """Where there is a ``fresh``, its rows are in the network's own tokens too."""
     fresh: Callable[[], Attender] | None = None
     """An untrained network of the same design, where one can be had."""
@@ -64,7 +64,7 @@ class Subject:
         while len(order):
             alike = int((lengths[order] >= 0.7 * lengths[order[0]]).sum())
             count = min(alike, max(1, self.effort.at_once // lengths[order[0]]))
-            yield rows.batch(order[:count], self.course.loop.device)
+            yield rows.batch(order[:count], self.training.loop.device)
             order = order[count:]
 
 

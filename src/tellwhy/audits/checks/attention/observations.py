@@ -19,7 +19,7 @@ from tellwhy.audits.checks.attention.importance import (
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
 from tellwhy.core.attention import attendable
 from tellwhy.core.notices import progress
-from tellwhy.core.objective import judging
+from tellwhy.core.objective import frozen
 from tellwhy.core.rows import Rows
 
 _READABLE = (6, 40)
@@ -40,7 +40,7 @@ class Text:
 
 def observe(subject: Subject, rows: Rows, epsilon: float) -> list[Text]:
     found: dict[int, Text] = {}
-    with judging(subject.network), progress("attention tests", int(token_counts(rows).sum())) as advance:
+    with frozen(subject.network), progress("attention tests", int(token_counts(rows).sum())) as advance:
         for batch in subject.batches(rows):
             found |= zip(batch.index.tolist(), _observe(subject, batch.x, epsilon), strict=True)
             advance(int(token_counts(rows)[batch.index.cpu().numpy()].sum()))
