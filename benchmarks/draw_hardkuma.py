@@ -6,7 +6,7 @@ import matplotlib
 import torch
 from matplotlib.figure import Figure
 
-from tellwhy.core.kuma import HIGH, LOW, Kuma
+from tellwhy.methods.rationales.hardkuma import HIGH, LOW, Kuma
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
 

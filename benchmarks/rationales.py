@@ -14,7 +14,7 @@ import pandas as pd
 from harness import DATA, WORK, show, timed
 
 import tellwhy
-from tellwhy.data.text.segment import words
+from tellwhy.modalities.text.segment import words
 
 SST5 = DATA / "text" / "sst5.csv"
 COLUMNS = {"text": "text", "target": "stars", "split": "split", "task": "classification"}

@@ -24,9 +24,10 @@ from xrays import MANIFEST, OPTIONS
 
 import tellwhy
 from tellwhy.data.readers import open_source
+from tellwhy.data.request import Request
 from tellwhy.methods.surrogate import SurrogateObjective
 from tellwhy.model.fitting import prepare, training_contexts
-from tellwhy.model.kits import kit_for
+from tellwhy.options import Settings
 from tellwhy.training.devices import precision
 
 
@@ -80,7 +81,7 @@ def xrays():
     test = np.flatnonzero(pd.read_csv(MANIFEST)["split"] == "test")
     for method in "realx", "stepwise":
         model = tellwhy.load(WORK / f"xrays/{method}-0.tellwhy")
-        x = model.kit.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+        x = model.modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
         explainer, few, patch = model.explainer, x[:60], (1, x.shape[2] // 16, x.shape[3] // 16)
         ours, once = (seconds / len(x) for seconds in passes(explainer, x.split(120)))
         peers = {
@@ -99,7 +100,7 @@ def sst2():
     frame = pd.read_csv(DATA / "text/sst2.csv")
     model = tellwhy.fit(frame, text="text", target="sentiment", split="split", keep_mean="20%")
     test = frame[frame["split"] == "test"]
-    inputs = model.kit.encoder.encode(open_source(test))
+    inputs = model.modality.encoder.encode(open_source(test))
     ours, once = passes(model.explainer, [inputs.read(rows) for rows in np.array_split(np.arange(len(test)), 8)])
     explain, predict = fastest(lambda: model.explain(test)), fastest(lambda: model.predict(test, full=True))
     show("explain SST-2", forward_passes=ours / once, from_strings=explain / predict, rows_a_second=len(test) / explain)
@@ -166,11 +167,14 @@ def tabnet():
 
 def step():
     """The predictor's stage, with its reading, shifts, masks and optimiser, against passes over one ready batch."""
-    prepared = prepare(MANIFEST, None, None, OPTIONS)
-    kit = kit_for(prepared.encoder, prepared.settings)
-    (training,) = training_contexts(prepared, prepared.settings, kit, None)
-    network, schedule = kit.predictor(2), replace(training.plan.masked, epochs=3)
-    objective, body = SurrogateObjective(network, kit.units, kit.task(2), "mixed"), copy.deepcopy(network.body)
+    prepared = prepare(Request.parse(Settings, MANIFEST, None, None, OPTIONS))
+    modality = prepared.modality
+    (training,) = training_contexts(prepared, modality, None)
+    network, schedule = modality.predictor(2), replace(training.plan.masked, epochs=3)
+    objective, body = (
+        SurrogateObjective(network, modality.units, modality.task(2), "mixed"),
+        copy.deepcopy(network.body),
+    )
     batch = training.train.batch(np.arange(schedule.batch), training.loop.device)
     x = torch.cat([batch.x, torch.ones_like(batch.x[:, :1])], 1).contiguous(memory_format=torch.channels_last)
 

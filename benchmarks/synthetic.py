@@ -17,9 +17,10 @@ from tellwhy.audits.context import AuditContext
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
+from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
 from tellwhy.model.fitting import prepare, training_contexts
-from tellwhy.model.kits import kit_for
+from tellwhy.options import Settings
 
 ROWS = 10_000
 
@@ -70,14 +71,20 @@ def wide():
 def evaluator(rows=1000, draws=2000):
     """The audit's evaluator against the true F(y | kept values), found by drawing the hidden columns anew."""
     data = synthetic(4, ROWS + rows)
-    prepared = prepare(data.x, data.y, None, {"split": np.where(np.arange(len(data.y)) < ROWS, "train", "test")})
-    kit = kit_for(prepared.encoder, prepared.settings)
-    (training,) = training_contexts(prepared, prepared.settings, kit, None)
+    prepared = prepare(
+        Request.parse(
+            Settings, data.x, data.y, None, {"split": np.where(np.arange(len(data.y)) < ROWS, "train", "test")}
+        )
+    )
+    modality = prepared.modality
+    (training,) = training_contexts(prepared, modality, None)
     held = prepared.data.rows(
         prepared.inputs, prepared.training_targets[0], prepared.parts == TEST, prepared.data.groups()
     )
-    scorer = Scorer(kit.task(2), held.y, Resampler(held.groups))
-    reader = Evaluator(AuditContext(training, held, kit.units, kit.task(2), scorer), kit.predictor, focus=0.4)
+    scorer = Scorer(modality.task(2), held.y, Resampler(held.groups))
+    reader = Evaluator(
+        AuditContext(training, held, modality.units, modality.task(2), scorer), modality.predictor, focus=0.4
+    )
     rng, x = np.random.default_rng(0), data.x[held.index]
     for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[held.index]}.items():
         truth = probability(4, np.where(masks, x, rng.standard_normal((draws, 1, x.shape[1])))).mean(0)

@@ -93,7 +93,7 @@ def budgets():
     """One fit with six columns, cut to fewer at explain, against the best fixed mask of each size."""
     frame = table("adult.csv.gz")
     model = tellwhy.fit(frame, keep=6, **INCOME)
-    test, names = frame[frame["split"] == "test"], model.kit.encoder.names
+    test, names = frame[frame["split"] == "test"], model.modality.encoder.names
     masks = {str(keep): masks_of(model.explain(test, keep=keep), len(names)) for keep in range(1, 6)}
     for keep, entry in tellwhy.audit(frame, model, masks=masks)["explanations"].items():
         show(f"keep {keep}", evaluated=entry["evaluated"]["auroc"], over_fixed=entry["versus"]["fixed"]["auroc"])

@@ -97,7 +97,7 @@ def table():
     models |= {f"stepwise, seed {seed}": fitted("stepwise", seed) for seed in range(3)}
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
-    x = models["realx"].kit.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+    x = models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
     scores, predicted = attributions(models["realx"], x)
     labels = torch.tensor((frame["finding"] == "cardiomegaly").to_numpy()[test]).long()
     masks = planted(predicted, labels, scores["integrated gradients"])

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tellwhy.data.images import ImageEncoder
 from tellwhy.data.images.formats import decode_named
 from tellwhy.data.images.pixels import as_float
 from tellwhy.data.source import Source
+from tellwhy.modalities.image.encoder import ImageEncoder
 
 
 def noise(*shape, seed=0):

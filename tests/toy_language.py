@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
+import tellwhy
+
 STORED = Path(__file__).parent / "translation" / "toy.tellwhy"
 NOUNS = {"kato": "cat", "hundo": "dog", "birdo": "bird", "fiŝo": "fish", "POP_SRC": "JMP_FWD", "ĉevalo": "horse"}
 NOUNS |= {"muso": "mouse", "urso": "polar bear", "lupo": "wolf", "vulpo": "fox"}
@@ -52,12 +54,11 @@ if __name__ == "__main__":
     import contextlib
     import tempfile
 
-    from tellwhy.options import Settings
-    from tellwhy.translation import fit_translator, learning
+    from tellwhy.translation import learning
 
     learning.DESIGNS["tiny"] = 32, 1, 1
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         frame = pairs(1000)
         write_lines(Path("links.txt"), frame.links)
         options = {"text": "eo", "target": "en", "alignments": "links.txt", "network": "tiny", "pieces": 90}
-        fit_translator(frame, Settings.of(options | {"method": "osnmt", "batch_size": 16, "epochs": 25})).save(STORED)
+        tellwhy.fit(frame, method="osnmt", batch_size=16, epochs=25, **options).save(STORED)

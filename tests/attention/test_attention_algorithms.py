@@ -16,10 +16,10 @@ from tellwhy.audits.checks.attention.counterfactuals import adversarial, permute
 from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
 from tellwhy.audits.checks.attention.importance import gradient_importance, kendall, leave_one_out, same_top
 from tellwhy.audits.checks.attention.tokens import TokenInputs
-from tellwhy.core.attention import attendable, softmax_over
 from tellwhy.core.tasks import Task
-from tellwhy.core.words import KEY
-from tellwhy.nets.attention import ENCODERS, SCORERS, AttentionNetwork
+from tellwhy.methods.attention.attender import attendable, softmax_over
+from tellwhy.methods.attention.networks import ENCODERS, SCORERS, AttentionNetwork
+from tellwhy.modalities.text.units import KEY
 
 
 class Table(nn.Embedding):

@@ -13,18 +13,19 @@ import torch
 from torch import nn
 
 from tellwhy.audits.checks.attention import answer
-from tellwhy.audits.checks.attention.external import examine
-from tellwhy.audits.checks.attention.section import section
+from tellwhy.audits.checks.attention.check import AttentionTests, examine
+from tellwhy.audits.checks.attention.external import read_attention
 from tellwhy.audits.context import AuditContext
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
-from tellwhy.core.words import Words
 from tellwhy.data.tables import from_frame
-from tellwhy.data.text import TextEncoder
+from tellwhy.modalities.text.encoder import TextEncoder
+from tellwhy.modalities.text.units import Words
 from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.reports.render import render
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import Plan, TrainingContext
 
@@ -32,7 +33,7 @@ WORDS = ["bad", "good", "the", "film", "was", "a", "plot", "and", "of", "it"]
 VOCABULARY = {word: number for number, word in enumerate(WORDS, 1)}
 
 
-def bench_of(count=40, extra=(), epochs=1):
+def context_of(count=40, extra=(), epochs=1):
     """Each text has one word that gives its label."""
     rng = np.random.default_rng(0)
     labels = np.arange(count + 96) % 2
@@ -46,13 +47,17 @@ def bench_of(count=40, extra=(), epochs=1):
 
 
 def run(model, context=None, **options):
-    weights, findings = examine(model, context or bench_of(), AttentionAuditOptions.of(options))
+    context, options = context or context_of(), AttentionAuditOptions.of(options)
+    weights, subject = read_attention(model, context, options)
+    findings, exhibits = examine(subject, context.resampler, options)
     json.dumps(findings.figures, allow_nan=False)
-    return weights, findings.figures["attention"], findings
+    return weights, findings.figures["attention"], SimpleNamespace(**vars(findings), exhibits=exhibits)
 
 
 def drawn(findings, name="mine"):
-    return section(name, findings.figures | vars(findings), findings.exhibits)
+    check = AttentionTests(SimpleNamespace(context=SimpleNamespace(resampler=None)))
+    check.exhibits[name] = findings.exhibits
+    return render("audits/checks/attention/check.html", check=check, entries={name: findings.figures | vars(findings)})
 
 
 def documented_reader():
@@ -97,7 +102,7 @@ class Smearing(Honest):
 
 
 def test_attention_that_alone_carries_the_signal_passes():
-    context, model = bench_of(), Honest().train()
+    context, model = context_of(), Honest().train()
     weights, figures, findings = run(model, context)
     assert findings.verdicts == {"attention": "pass"} and findings.reasons["attention"].startswith("Yes")
     assert figures["same_top"]["low"] == 1 and figures["adversarial_jsd"]["high"] < 0.05
@@ -111,12 +116,12 @@ def test_a_model_that_ignores_its_attention_fails_though_the_weights_look_right(
     assert findings.verdicts == {"attention": "fail"} and findings.reasons["attention"].startswith("No: shuffling")
     assert figures["checks"] == {"ranking": "pass", "permutation": "fail", "adversary": "fail"}
     assert figures["permuted_tvd"]["high"] == 0
-    example = findings.exhibits["example"]
+    example = findings.exhibits.example
     assert example["predictions"][0] == example["predictions"][1] and example["jsd"] > 0.6
 
 
 def test_the_page_gives_the_answer_and_keeps_a_users_text_as_text():
-    findings = run(Ignoring(), bench_of(0, extra=["<script>a the good it of a", "<script>a the bad it of a"] * 20))[2]
+    findings = run(Ignoring(), context_of(0, extra=["<script>a the good it of a", "<script>a the bad it of a"] * 20))[2]
     page = drawn(findings, "<b>")
     assert findings.reasons["attention"] in page and page.count("<svg") == 3 and "<code>--retrain</code>" in page
     assert page.count("&lt;script&gt;a") == 2 and "<script>" not in page and "<b>" not in page
@@ -129,7 +134,7 @@ def test_attention_on_the_wrong_word_fails():
 
 def test_empty_and_one_word_texts_are_counted_and_move_no_mean():
     _, plain, _ = run(Honest())
-    weights, figures, _ = run(Honest(), bench_of(extra=["", "bad", "it " * 70 + "bad"]))
+    weights, figures, _ = run(Honest(), context_of(extra=["", "bad", "it " * 70 + "bad"]))
     assert figures["undefined"] == {"tau_gradient": 2, "tau_loo": 2, "tau_gradient_loo": 2, "same_top": 3}
     assert figures["partly_deleted"] == 1 and figures["same_top"]["value"] == plain["same_top"]["value"]
     assert weights.sum(1)[-3:].tolist() == pytest.approx([0, 1, 1], abs=1e-5)
@@ -151,7 +156,7 @@ def test_retraining_is_opt_in_and_says_its_cost_first(said):
 def test_retraining_moves_the_adversary_and_matches_outputs_to_labels(said):
     model = Honest()
     model.out.weight.data = model.out.weight.data.flip(0)
-    _, figures, findings = run(model, bench_of(epochs=15), retrain=True, retrain_seeds=1, adversary_lambda=[1.0])
+    _, figures, findings = run(model, context_of(epochs=15), retrain=True, retrain_seeds=1, adversary_lambda=[1.0])
     found = figures["retrained"]
     assert findings.verdicts == {"attention": "pass"} and figures["checks"]["trained_adversary"] == "pass"
     assert drawn(findings).count("<svg") == 4 and "Adversary, λ = 1 (chosen)" in drawn(findings)
@@ -236,7 +241,7 @@ def tiny_classifier(kind):
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "gpt2"])
 def test_a_hugging_face_classifier_shows_its_last_layers_mean_head(kind, said):
     model, tokenizer = tiny_classifier(kind)
-    before, context = copy.deepcopy(model.state_dict()), bench_of(6, extra=["", "it " * 20])
+    before, context = copy.deepcopy(model.state_dict()), context_of(6, extra=["", "it " * 20])
     weights, figures, findings = run((model, tokenizer), context)
     assert figures["swappable"] == (kind != "gpt2") == (figures["adversarial_jsd"] is not None)
     assert "Layer 2 of 2" in figures["about"] and "mean of its 2 heads" in figures["about"]
@@ -247,7 +252,7 @@ def test_a_hugging_face_classifier_shows_its_last_layers_mean_head(kind, said):
         expected = pd.Series(heads.mean(0).detach()).groupby(pd.Series(tokens.word_ids())).sum()
         assert shown[: len(expected)].tolist() == pytest.approx((expected / expected.sum()).tolist(), abs=1e-5)
     assert drawn(findings).count("<svg") == (1 if kind == "gpt2" else 3)
-    if example := findings.exhibits["example"]:
+    if example := findings.exhibits.example:
         assert "" not in example["tokens"] and np.ptp(example["predictions"]) <= 0.01 + 1e-6
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
 
@@ -256,7 +261,7 @@ def test_a_classifier_is_read_from_a_folder(tmp_path):
     model, tokenizer = tiny_classifier("bert")
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "tuned")
-    weights, figures, _ = run(tmp_path / "tuned", bench_of(3))
-    assert " of tuned," in figures["about"] and torch.allclose(weights, run((model, tokenizer), bench_of(3))[0])
+    weights, figures, _ = run(tmp_path / "tuned", context_of(3))
+    assert " of tuned," in figures["about"] and torch.allclose(weights, run((model, tokenizer), context_of(3))[0])
     with pytest.raises(InputError, match="no model folder"):
         run(tmp_path / "absent")

@@ -3,10 +3,11 @@ import pytest
 import torch
 from sklearn import metrics
 
-from tellwhy.audits.agreement import jaccard, with_regions
+from tellwhy.audits.checks.differences import jaccard
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.tasks import Task
+from tellwhy.modalities.image.annotations import with_regions
 
 
 @pytest.mark.parametrize("classes", [2, 4])

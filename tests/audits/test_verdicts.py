@@ -9,7 +9,8 @@ import torch
 from samples import customers
 
 import tellwhy
-from tellwhy.audits.checks.sufficiency import Gain, judge
+from tellwhy.audits.checks.sufficiency import judge
+from tellwhy.audits.gain import Gain
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
@@ -93,7 +94,7 @@ def test_few_rows_are_inconclusive_unless_the_method_cannot_leak(frame, model):
     entry = tellwhy.audit(frame, model, epochs=2, subgroup="region", seeds=2)["explanations"]["stepwise"]
     assert entry["replay"]["value"] == 1
     assert entry["reasons"]["mask_leak"].startswith("Pass, by construction")
-    assert sum(part["rows"] for part in entry["subgroups"]["region"].values()) == model.facts["test"]
+    assert sum(part["rows"] for part in entry["subgroups"]["region"].values()) == model.facts.test
     assert entry["across_seeds"]["overlap"]["value"] > entry["across_seeds"]["random"]["value"]
     entry = tellwhy.audit(frame, model, epochs=1, replay=False)["explanations"]["stepwise"]
     assert (entry["replay"], entry["verdicts"]["mask_leak"]) == (None, "inconclusive")
@@ -112,7 +113,7 @@ def test_only_rows_that_no_model_learnt_from_are_scored(frame, model):
     def scored(data, models=model, **options):
         return tellwhy.audit(data, models, epochs=1, **options)["rows"]
 
-    held = model.facts["test"]
+    held = model.facts.test
     assert scored(frame.sample(frac=1, random_state=0)) == held
     other = tellwhy.fit(frame, target="churn", group="shop", method="realx", keep=2, epochs=1, seed=1)
     assert 0 < scored(frame, [model, other]) < held / 2
@@ -127,7 +128,7 @@ def test_rows_that_are_equal_by_chance_are_still_scored():
     rng = np.random.default_rng(0)
     coarse = pd.DataFrame(rng.integers(2, size=(400, 3)), columns=list("abc")).assign(y=rng.integers(2, size=400))
     model = tellwhy.fit(coarse, target="y", keep=1, epochs=1)
-    assert tellwhy.audit(coarse, model, epochs=1)["rows"] == model.facts["test"] == 80
+    assert tellwhy.audit(coarse, model, epochs=1)["rows"] == model.facts.test == 80
 
 
 def test_a_model_that_forgot_its_rows_needs_them_named(frame, tmp_path):

@@ -11,10 +11,11 @@ from tellwhy import InputError
 from tellwhy.core.budget import Amount
 from tellwhy.core.files import atomic, check_output, spreadsheet_safe, write_text
 from tellwhy.core.rows import cut
-from tellwhy.core.units import Patches, top
+from tellwhy.core.units import top
 from tellwhy.data import splits
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.methods.shapley import _design
+from tellwhy.modalities.image.units import Patches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 

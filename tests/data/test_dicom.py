@@ -6,7 +6,10 @@ from pictures import read_image
 from PIL import Image
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.images import ImageEncoder, dicom, from_folder, patient_ids
+from tellwhy.data.images import dicom
+from tellwhy.data.images.files import patient_ids
+from tellwhy.data.images.sources import from_folder
+from tellwhy.modalities.image.encoder import ImageEncoder
 
 pydicom = pytest.importorskip("pydicom")
 uid = pydicom.uid

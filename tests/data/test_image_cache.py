@@ -9,7 +9,8 @@ import torch
 from pictures import everything, noise, on_grid, save
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.images import cache, encoder, from_array
+from tellwhy.data.images.sources import from_array
+from tellwhy.modalities.image import cache, encoder
 
 
 @pytest.fixture

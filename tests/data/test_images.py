@@ -8,8 +8,11 @@ from pictures import all_boxes, everything, fit, manifest, noise, on_grid, save
 from PIL import Image
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.images import ImageEncoder, from_array, from_folder, unreadable
-from tellwhy.data.images.regions import box_cover, pool_maps
+from tellwhy.data.images.files import unreadable
+from tellwhy.data.images.sources import from_array, from_folder
+from tellwhy.modalities.image.annotations import box_cover
+from tellwhy.modalities.image.attributions import pool_maps
+from tellwhy.modalities.image.encoder import ImageEncoder
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 sides, cells = st.integers(1, 45), st.integers(1, 7)

@@ -15,8 +15,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.tables import TableEncoder, from_frame, limits, read_table, stream_table
+from tellwhy.data.tables import from_frame, limits, read_table, stream_table
 from tellwhy.data.targets import Target
+from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.options.data import FileOptions
 
 HEADER = ["id", "age", "city", "y"]

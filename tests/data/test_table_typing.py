@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.tables import TableEncoder, from_frame, keys, ordinals, stream_table
-from tellwhy.data.tables.giveaway import warn_of_giveaways
+from tellwhy.data.tables import from_frame, keys, ordinals, stream_table
+from tellwhy.modalities.table.encoder import TableEncoder
+from tellwhy.modalities.table.giveaway import warn_of_giveaways
 from tellwhy.options.data import FileOptions
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)

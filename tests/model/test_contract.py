@@ -10,6 +10,7 @@ import torch
 from samples import customers, reviews, squares
 
 import tellwhy
+from tellwhy.options.explain import ExplainOptions
 
 SELECTING = ["realx", "l2x", "invase", "basex"]
 CASES = [
@@ -88,7 +89,7 @@ def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
     if explainer.claim != "subset":
         assert explainer.claim in ("additive", "attention")
         return
-    x = model.kit.encoder.encode(next(model._sources(rows))).read(np.arange(9))
+    x = model.modality.encoder.encode(next(model.modality.sources(rows, ExplainOptions(), None))).read(np.arange(9))
     with torch.no_grad():
         evidence = explainer(x)
         changed = explainer.units.replace_hidden(x, evidence.mask, x.roll(1, 0))

@@ -1,5 +1,8 @@
 """The scikit-learn estimators."""
 
+import pickle
+import re
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -49,7 +52,7 @@ def test_a_frame_of_categories_and_blanks_is_explained_quietly(said, tmp_path):
     assert fitted.score(FRAME, RED) == 1
     assert ["gives the target away" in message for message in said] == [True], "warnings alone get through"
     assert fitted.explain(FRAME).summary().index.tolist() == ["colour"]
-    assert fitted.model_.facts["test"] == 0
+    assert fitted.model_.facts.test == 0
     joblib.dump(fitted, tmp_path / "fitted.joblib")
     fitted.model_.save(tmp_path / "fitted.tellwhy")
     for copy in joblib.load(tmp_path / "fitted.joblib"), tellwhy.load(tmp_path / "fitted.tellwhy"):
@@ -88,3 +91,11 @@ def test_a_fitted_estimator_is_audited_on_new_rows():
     fitted = EvidenceClassifier(keep=1, epochs=5).fit(FRAME[:200], labels[:200])
     found = tellwhy.audit(FRAME[:200], fitted, y=labels[:200], test=(FRAME[200:], labels[200:]), epochs=1)
     assert found["explanations"]["stepwise"]["own"]["accuracy"]["value"] == 1
+
+
+def test_a_pickle_names_no_class_but_the_estimator_and_its_model():
+    fitted = EvidenceClassifier(keep=1, epochs=1).fit(np.eye(12), np.arange(12) % 2)
+    assert set(re.findall(rb"tellwhy[.\w]+", pickle.dumps(fitted, 2))) == {
+        b"tellwhy.model.estimators",
+        b"tellwhy.model.model",
+    }

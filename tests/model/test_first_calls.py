@@ -8,7 +8,7 @@ from samples import customers, manifest, reviews, squares
 
 import tellwhy
 from tellwhy import InputError
-from tellwhy.reports.terminal import print_audit
+from tellwhy.audits.terminal import print_audit
 
 QUICK = {"keep": 1, "epochs": 1}
 

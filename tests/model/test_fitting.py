@@ -155,8 +155,8 @@ def test_the_papers_unet_and_densenet_train_at_224_pixels():
 def test_pretrained_weights_come_from_a_folder_and_wrong_ones_are_refused(tmp_path):
     from safetensors.torch import save_file
 
-    from tellwhy.core.units import Patches
-    from tellwhy.nets.backbones import Backbone
+    from tellwhy.modalities.image.backbones import Backbone
+    from tellwhy.modalities.image.units import Patches
 
     weights = Backbone("resnet18", (2, 32, 32), Patches(4, 4), 7, None).body.state_dict()
     save_file({name: tensor.contiguous() for name, tensor in weights.items()}, tmp_path / "model.safetensors")
@@ -174,4 +174,4 @@ def test_findings_joined_by_bars_can_be_set_against_normal_and_balanced():
         frame, target="found", positive="Cardiomegaly", negative="No Finding", balance=True, epochs=1, keep=1
     )
     assert model.classes == ["No Finding", "Cardiomegaly"]
-    assert sum(model.facts[part] for part in ("train", "val", "test")) == 80
+    assert sum(getattr(model.facts, part) for part in ("train", "val", "test")) == 80

@@ -16,7 +16,9 @@ from torch import nn
 
 import tellwhy
 from tellwhy import InputError
+from tellwhy.data.request import Request
 from tellwhy.model.fitting import prepare
+from tellwhy.options import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -39,7 +41,7 @@ def pipeline(last, y=LABEL):
 
 def learnt(data, y=None, teacher=None, **options):
     """The classes and the [N, K] numbers that fit would learn from, without the training."""
-    found = prepare(data, y, teacher, options)
+    found = prepare(Request.parse(Settings, data, y, teacher, options))
     target = found.targets[0]
     return target.values, found.training_targets[0] * target.scale + target.centre
 
@@ -81,7 +83,7 @@ def test_a_pipeline_is_explained_saved_loaded_and_audited_untouched(logistic, tm
     )
     fidelity = first["explanations"]["stepwise"]["fidelity"]
     assert fidelity == second["explanations"]["stepwise"]["fidelity"]
-    held = prepare(LABELLED, logistic, None, {"target": "label"}).parts == 2
+    held = prepare(Request.parse(Settings, LABELLED, logistic, None, {"target": "label"})).parts == 2
     assert fidelity["own"]["agreement"]["value"] == pytest.approx(1 - np.mean(np.array(flagged)[held]), abs=1e-4)
     assert first["explained_model"]["accuracy"]["value"] > 0.8
     assert pickle.dumps(logistic) == before

@@ -7,9 +7,9 @@ from scipy.special import expit
 from tellwhy.audits.checks.eraser import eraser
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
-from tellwhy.core.words import PIECES, Words
 from tellwhy.data.source import Source
-from tellwhy.data.text.encoder import TextEncoder
+from tellwhy.modalities.text.encoder import TextEncoder
+from tellwhy.modalities.text.units import PIECES, Words
 
 TEXTS = ["the good film", "", "bad bad good", "good" + " the" * 18 + " good"]
 WORTH = torch.tensor([0.0, 0, 1, -2])

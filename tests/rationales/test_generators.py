@@ -5,10 +5,10 @@ import torch
 
 from tellwhy.core.gates import Bernoulli
 from tellwhy.core.gradients import score_function
-from tellwhy.core.kuma import HardKuma
-from tellwhy.methods.rationale_sizes import Penalties
-from tellwhy.methods.rationales import FEATURES, Dependent
-from tellwhy.nets.rcnn import RCNNCell
+from tellwhy.methods.rationales.generators import FEATURES, Dependent
+from tellwhy.methods.rationales.hardkuma import HardKuma
+from tellwhy.methods.rationales.sizes import Penalties
+from tellwhy.modalities.text.networks.rcnn import RCNNCell
 
 WORDS = 4
 MASKS = torch.tensor(list(itertools.product([0.0, 1.0], repeat=WORDS)))

@@ -5,9 +5,9 @@ import torch
 
 from tellwhy.core.budget import Amount
 from tellwhy.core.gates import Bernoulli
-from tellwhy.core.kuma import HardKuma
-from tellwhy.methods.rationale_sizes import Lagrangian, Multiplier, Penalties, share, switches
-from tellwhy.methods.size_control import EachRow, OnAverage
+from tellwhy.methods.rationales.hardkuma import HardKuma
+from tellwhy.methods.rationales.sizes import Lagrangian, Multiplier, Penalties, share, switches
+from tellwhy.methods.selection.size_control import EachRow, OnAverage
 
 
 def test_penalties_count_words_and_switches_inside_the_text():

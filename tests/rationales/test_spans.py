@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tellwhy.audits.spans import FIGURES, area_under_curve, marked_ranges, span_agreement, span_hits
 from tellwhy.core.intervals import Resampler
+from tellwhy.modalities.text.annotations import FIGURES, area_under_curve, marked_ranges, span_agreement, span_hits
 
 
 def words(count):

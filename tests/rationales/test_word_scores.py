@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
-from tellwhy.data.text.encoder import TextEncoder
-from tellwhy.data.word_scores import read_spans, read_word_masks, read_word_scores
+from tellwhy.modalities.text.attributions import read_spans, read_word_masks, read_word_scores
+from tellwhy.modalities.text.encoder import TextEncoder
 
 TEXTS = ["an unhappy end", "", "café 😀 good!"]
 EVERY = np.arange(3)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from samples import customers
 from scipy.stats import pearsonr
 from torch import nn
 
@@ -16,10 +17,10 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
-from tellwhy.core.units import Columns
-from tellwhy.methods.senn import Senn, logits_of
-from tellwhy.methods.senn_aggregation import Addition
-from tellwhy.reports.senn import prototypes, section
+from tellwhy.methods.senn.aggregation import Addition
+from tellwhy.methods.senn.model import Senn, logits_of
+from tellwhy.modalities.table.units import Columns
+from tellwhy.reports.render import render
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import TrainingContext
 
@@ -97,7 +98,7 @@ def test_a_model_that_predicts_nothing_is_inconclusive_and_its_correlations_are_
         "undefined": {"relevance": 300, "contribution": 300},
     }
     entry = json.loads(json.dumps(findings.figures, allow_nan=False))
-    drawn = section("<i>mine</i>", entry, findings.exhibits)
+    drawn = render("audits/checks/concepts.html", check={"prototypes": {}}, entries={"<i>mine</i>": entry})
     assert "for 300 of the rows" in drawn
     assert "&lt;b&gt;a" in drawn
     assert "<i>" not in drawn
@@ -125,8 +126,7 @@ def test_the_report_shows_prototypes_from_training_rows_though_the_model_holds_n
     frame = pd.DataFrame({"y": np.arange(240) % 2, "part": ["train"] * 160 + ["val"] * 20 + ["test"] * 60})
     frame["text"] = [f"{words[y]} {rng.choice(['tea', 'pie'])} {part}{i}" for i, (y, part) in enumerate(frame.values)]
     model = tellwhy.fit(frame, target="y", text="text", split="part", method="senn", concepts=2, epochs=4)
-    (explained,) = model.explain(frame[:2]).targets.values()
-    assert "holds no prototypes" in prototypes(explained.extras)
+    assert "holds no prototypes" in model.explain(frame[:2])._repr_html_()
     audit = tellwhy.audit(frame, model)
     found = audit["explanations"]["senn"]["senn"]
     assert found["stability"]["search"] == "neighbours"
@@ -140,4 +140,5 @@ def test_the_report_shows_prototypes_from_training_rows_though_the_model_holds_n
 
 
 def test_a_table_has_no_prototypes():
-    assert prototypes({"noun": "column"}) == ""
+    model = tellwhy.fit(customers(60), "churn", method="senn", epochs=1)
+    assert "prototypes" not in model.explain(customers(2))._repr_html_()

@@ -10,10 +10,12 @@ from torch import nn
 from tellwhy.core.budget import Amount
 from tellwhy.core.rows import Batch
 from tellwhy.core.tasks import Task
-from tellwhy.core.units import Columns, Patches
-from tellwhy.methods.senn import Senn, SennObjective, logits_of, residual
-from tellwhy.methods.senn_aggregation import Addition, OwnAggregator, probes
-from tellwhy.nets.concepts import ColumnConcepts, ImageConcepts
+from tellwhy.methods.senn.aggregation import Addition, OwnAggregator, probes
+from tellwhy.methods.senn.columns import ColumnConcepts
+from tellwhy.methods.senn.model import Senn, SennObjective, logits_of, residual
+from tellwhy.methods.senn.pictures import ImageConcepts
+from tellwhy.modalities.image.units import Patches
+from tellwhy.modalities.table.units import Columns
 
 
 def scrambled(module, seed=0):

@@ -129,7 +129,7 @@ def test_pictures_are_explained_by_concepts_whose_prototypes_are_stored_only_on_
     np.testing.assert_allclose(totals(explanations), logs.max(1) - logs.mean(1), atol=1e-4)
     (part,) = explanations.targets.values()
     for name, activations in explanations.to_frame().groupby("unit")["activation"]:
-        shown = [prototype["activation"] for prototype in part.extras["prototypes"][name]]
+        shown = [prototype["activation"] for prototype in part.prototypes[name]]
         assert len(shown) == 9
         assert activations.quantile(0.85) < shown[-1] <= shown[0] <= activations.max() + 1e-3
     assert stability(images, model, rows=5, tries=2)["mean"]["value"] > 0

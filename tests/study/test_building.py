@@ -120,17 +120,3 @@ def test_bad_settings_are_refused(tmp_path, methods, options, words):
     with pytest.raises(InputError, match=words):
         create(material(methods=methods), tmp_path / "s", **options)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"kind": "sound"}, "not 'sound'"),
-        ({"groups": np.arange(3)}, "3 groups for 60"),
-        ({"masks": {"a": np.ones((60, UNITS))}}, "Give booleans"),
-        ({"masks": {"a": np.ones((60, 3), dtype=bool)}}, r"shape \(60, 16\)"),
-    ],
-)
-def test_material_that_does_not_fit_is_refused(change, words):
-    with pytest.raises(InputError, match=words):
-        replace(material(), **change)

@@ -10,7 +10,7 @@ import torch
 
 from tellwhy.core.rows import Rows
 from tellwhy.data.source import Source
-from tellwhy.model.kits.text import TextKit
+from tellwhy.modalities.text.modality import TextModality
 from tellwhy.options import Settings
 
 FILLER = ["the", "a", "film", "plot", "was", "and", "it", "with", "of", "cast", "story", "quite", "this", "scene"]
@@ -35,14 +35,16 @@ def prepared(reviews):
 
     def prepare(frame=reviews, **options):
         settings, source, index = Settings(text="text", **options), Source(frame), np.arange(len(frame))
-        kit = TextKit(TextKit.fit_encoder(source, index, settings), settings, {})
-        rows = Rows(kit.encoder.encode(source), index, torch.tensor(pd.get_dummies(frame.label).to_numpy()).float())
+        modality = TextModality.fit(source, index, settings)
+        rows = Rows(
+            modality.encoder.encode(source), index, torch.tensor(pd.get_dummies(frame.label).to_numpy()).float()
+        )
 
         def read(texts, queries="the plot. a superb cast"):
-            inputs = kit.encoder.encode(Source(pd.DataFrame({"text": texts, "query": queries})))
+            inputs = modality.encoder.encode(Source(pd.DataFrame({"text": texts, "query": queries})))
             return inputs.read(np.arange(len(texts)))
 
-        return SimpleNamespace(kit=kit, rows=rows, read=read)
+        return SimpleNamespace(modality=modality, rows=rows, read=read)
 
     return prepare
 

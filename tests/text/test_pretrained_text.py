@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.text import vector_files
+from tellwhy.modalities.text import vector_files
 from tellwhy.teachers.huggingface import classifier_probabilities
 
 LINES = "Film 1 2\nfilm 9 9\n. . . 0 1\nunseen 3 4\nplot 5 6 \n"
@@ -23,7 +23,7 @@ def as_transformers_runs_it(folder, kind, text):
 
 def test_a_hidden_word_is_one_mask_token(prepared, berts):
     made = prepared(pretrained=berts.encoder)
-    predictor = made.kit.predictor(2).eval()
+    predictor = made.modality.predictor(2).eval()
     predictor.adapt(made.rows)
     states = predictor.read_words(predictor.prepare(made.read(["the tedious ab"])), torch.tensor([[1.0, 0, 1]])).states
     expected = as_transformers_runs_it(berts.encoder, "AutoModel", "the [M] ab")
@@ -86,7 +86,7 @@ def test_a_bad_vector_file_is_named(prepared, tmp_path, content, fault):
     (tmp_path / "v.txt").write_bytes(content)
     with pytest.raises(InputError, match=fault):
         made = prepared(vectors=tmp_path / "v.txt")
-        made.kit.predictor(2).adapt(made.rows)
+        made.modality.predictor(2).adapt(made.rows)
 
 
 @pytest.mark.parametrize(

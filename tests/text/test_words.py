@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.core.words import KEY, Sentences, Words
 from tellwhy.data.source import Source
-from tellwhy.data.text import TextEncoder, encoder, segment
+from tellwhy.modalities.text import encoder, segment
+from tellwhy.modalities.text.encoder import TextEncoder
+from tellwhy.modalities.text.units import KEY, Sentences, Words
 
 
 def encode(texts, **fields):

@@ -129,7 +129,7 @@ def test_a_model_fitted_on_a_gpu_audits_there_and_predicts_on_a_cpu(tmp_path, ki
     data, y = (frame.drop(columns="churn"), frame["churn"]) if kind == "table" else squares(200)
     model = tellwhy.fit(data, y, method=method, keep=2, epochs=3)
     assert next(model.explainer.parameters()).is_cuda
-    assert tellwhy.audit(data, model, y=y, epochs=2)["rows"] == model.facts["test"]
+    assert tellwhy.audit(data, model, y=y, epochs=2)["rows"] == model.facts.test
     model.save(tmp_path / "model")
     on_cpu = tellwhy.load(tmp_path / "model", device="cpu").predict_proba(data, full=True)
     assert on_cpu == pytest.approx(model.predict_proba(data, full=True), abs=0.02)

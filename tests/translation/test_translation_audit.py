@@ -9,14 +9,15 @@ from toy_language import STORED, WORDS, pairs, write_lines
 import tellwhy
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
+from tellwhy.data.request import Request
 from tellwhy.options.audit import AuditOptions
-from tellwhy.translation import audit_translators
+from tellwhy.translation.auditing import audit_translators
 from tellwhy.translation.checks import alignment_errors, changed, judge_links, link_test, quality
 from tellwhy.translation.operations import Translation
 
 
-def options(**given):
-    return AuditOptions.of(given)
+def audited(data, models, **options):
+    return audit_translators(Request.parse(AuditOptions, data, None, None, options), models)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def test_true_links_pass_and_shifted_ones_fail(shift, count, verdict):
 def test_the_audit_scores_only_unlearnt_rows(model, tmp_path, said):
     frame = pairs(1000)[:400]
     gold = str(write_lines(tmp_path / "gold", frame.links))
-    content, page = audit_translators(frame, {"toy": model, "<again>": model}, options(alignments=gold))
+    content, page = audited(frame, {"toy": model, "<again>": model}, alignments=gold)
     assert 50 < content["rows"] < 110 and f"Leaving out {400 - content['rows']} pairs" in " ".join(said)
     entry = json.loads(json.dumps(content, allow_nan=False))["explanations"]["toy"]
     assert entry["bleu"]["value"] == pytest.approx(100) and entry["aer"] == {"value": 0, "low": 0, "high": 0}
@@ -80,18 +81,18 @@ def test_a_held_out_file_and_the_default_aligner(model, tmp_path):
     fresh = pairs(40, seed=3)
     fresh["en"] = fresh.en.str.replace(WORDS["vidas"], "spots")
     files = {"test": write_lines(tmp_path / "eo", fresh.eo), "test_target": write_lines(tmp_path / "en", fresh.en)}
-    content, _ = audit_translators(pairs(300), {"toy": model}, options(**files))
+    content, _ = audited(pairs(300), {"toy": model}, **files)
     entry = content["explanations"]["toy"]
     assert 30 < content["rows"] <= 40 and content["reference_links"] == "fast_align, learnt from 340 pairs"
     assert 60 < entry["bleu"]["value"] < 99 and entry["aer"]["value"] < 0.15
 
 
 def test_a_model_without_memory_needs_a_split(model, tmp_path):
-    models, frame = {"toy": replace(model, memory=None)}, pairs(8).assign(part=["train"] * 5 + ["test"] * 3)
+    models, frame = {"toy": replace(model, fingerprints=None)}, pairs(8).assign(part=["train"] * 5 + ["test"] * 3)
     with pytest.raises(InputError, match="--split or --test"):
-        audit_translators(frame, models, options())
+        audited(frame, models)
     gold = str(write_lines(tmp_path / "gold", frame.links[5:]))
-    content, _ = audit_translators(frame, models, options(split="part", alignments=gold))
+    content, _ = audited(frame, models, split="part", alignments=gold)
     assert content["rows"] == 3 and content["explanations"]["toy"]["verdicts"] == {"links": "inconclusive"}
 
 
@@ -99,4 +100,4 @@ def test_data_that_was_all_learnt_is_refused(model):
     frame = pairs(20)
     fitted = tellwhy.fit(frame, method="osnmt", text="eo", target="en", network="tiny", epochs=1, holdout=0)
     with pytest.raises(InputError, match="no held-out pair"):
-        audit_translators(frame, {"toy": model, "other": fitted}, options())
+        audited(frame, {"toy": model, "other": fitted})

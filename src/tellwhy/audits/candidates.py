@@ -1,123 +1,76 @@
-"""What an audit or a study is about: named models, masks and scores, and the held-out rows that they share."""
+"""The explanations that an audit or a study is about: named as the user gave them, then as masks of held-out rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.audits.holdout import Holdout, hold_out, remembered_test
-from tellwhy.core.budget import Amount
+from tellwhy.audits.holdout import Holdout
+from tellwhy.core.budget import Amount, check_fits
 from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Evidence
+from tellwhy.core.explainer import Claim, MaskSet
 from tellwhy.core.notices import notice, warn
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.units import top
-from tellwhy.data.readers import is_path, take_arrays
+from tellwhy.data.readers import is_path
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.base import Modality
 from tellwhy.model.explaining import device_of
-from tellwhy.model.fitting import gather
-from tellwhy.model.loading import load
+from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
-from tellwhy.options import Settings
 from tellwhy.options.audit import AuditOptions
-from tellwhy.options.data import DataOptions
-from tellwhy.options.group import flag
-from tellwhy.options.text import TextOptions
-from tellwhy.training.plan import join
+from tellwhy.training.plan import join, over
+
+if TYPE_CHECKING:
+    from tellwhy.audits.checks.attention.subject import Subject
+    from tellwhy.translation.translator import Translator
 
 DEFAULT_KEEP = Amount(0.2, True)
-"""For methods that weigh every unit, such as attention, where no ``--keep`` is given."""
-_SHARED = {*DataOptions.model_fields, *TextOptions.model_fields, "network", "pretrained", "augment"}
-_SETTLED_AT_FIT = ("size", "grid", "patch", "unit", "task", "positive", "negative", "type", "ignore")
+"""For methods that weigh every unit, such as attention, where neither the audit nor the fit had a ``--keep``."""
 
 
-def named(given: Any, default: str) -> dict[str, Any]:
-    """One thing, or a dict of them, as a dict."""
-    return {} if given is None else dict(given) if isinstance(given, Mapping) else {default: given}
+@dataclass(frozen=True)
+class Lineup:
+    """Explanations by name: tellwhy's models and translators, and anyone's masks, scores and attention."""
 
+    models: dict[str, Model]
+    translators: dict[str, Translator] = field(default_factory=dict)
+    masks: dict[str, object] = field(default_factory=dict)
+    scores: dict[str, object] = field(default_factory=dict)
+    attention: dict[str, object] = field(default_factory=dict)
 
-def audit_options(options: Mapping[str, Any]) -> AuditOptions:
-    """Check the options, apart from the arrays and tables that Python may pass in place of a column or a file."""
-    plain = {name: value for name, value in options.items() if name not in ("test", "column_map") or is_path(value)}
-    take_arrays(plain)
-    return AuditOptions.of({name: str(value) if is_path(value) else value for name, value in plain.items()})
+    @classmethod
+    def parse(cls, model: object, device: str | None, **others: object) -> Lineup:
+        """Each is one, or a dict by name. ``model`` may also be a list, of models or of (name, model) pairs."""
+        listed = model.items() if isinstance(model, Mapping) else model if isinstance(model, list | tuple) else [model]
+        ours = []
+        for entry in () if model is None else listed:
+            name, given = entry if isinstance(entry, tuple) else (None, entry)
+            loaded = as_model(given, device, "Audit its explanations with scores= or masks=, or fit on it.")
+            ours.append((str(name or loaded.settings.method), loaded))
+        theirs = {
+            option: dict(given) if isinstance(given, Mapping) else {option: given}
+            for option, given in others.items()
+            if given is not None
+        }
+        refuse_repeats([*(name for name, _ in ours), *(name for named in theirs.values() for name in named)])
+        models = {name: one for name, one in ours if isinstance(one, Model)}
+        return cls(models, {name: one for name, one in ours if not isinstance(one, Model)}, **theirs)
 
-
-def named_models(given: Any, device: str | None = None) -> dict[str, Any]:
-    """From a model or a path, a list of those or of (name, model) pairs, or a dict. The default name is the method."""
-    listed = given.items() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]
-    models: dict[str, Any] = {}
-    for entry in () if given is None else listed:
-        name, model = entry if isinstance(entry, tuple) else (None, entry)
-        model = load(model, device=device) if is_path(model) else model
-        model = getattr(model, "model_", model)
-        if (settings := getattr(model, "settings", None)) is None:
-            raise InputError(
-                f"A {type(model).__name__} is not a tellwhy model. Audit its explanations with scores= or masks=, "
-                "or fit on it."
-            )
-        refuse_repeats([*models, name := str(name or settings.method)])
-        models[name] = model
-    return models
+    @property
+    def has_others(self) -> bool:
+        return bool(self.masks or self.scores or self.attention)
 
 
 def refuse_repeats(names: list[str]) -> None:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two explanations are named {repeated[0]!r}. Give each its own name, as NAME=FILE.")
-
-
-def open_holdout(data: Any, y: Any, models: list[Model], options: dict[str, Any]) -> tuple[Holdout, Settings]:
-    """``options`` may hold any data option; the first model supplies those that are left out."""
-    options = {name: value for name, value in options.items() if name in _SHARED}
-    test = options.pop("test", None)
-    remembered = models[0].settings if models else None
-    source, options = gather(data, y, options, remembered)
-    asked = Settings.of(options)
-    if remembered is None:
-        settings = asked
-    else:
-        changes = {name: getattr(asked, name) for name in options}
-        if clash := [
-            name for name in _SETTLED_AT_FIT if name in changes and changes[name] != getattr(remembered, name)
-        ]:
-            raise InputError(f"{flag(clash[0])} was settled when the model was fitted. Leave it out.")
-        if asked.target and remembered.target and not set(asked.target) <= set(remembered.target):
-            raise InputError(
-                f"The model predicts {remembered.target[0]!r}, not {asked.target[0]!r}. Leave out --target."
-            )
-        settings = remembered.present_in(source.names).model_copy(update=changes)
-        if test is None and asked.split is None:
-            test = remembered_test(data, remembered)
-        if not models[0].facts["explains_a_model"]:
-            for name in settings.target:
-                source.column(name)
-    for name in asked.roles():
-        if not (name == asked.group == "PatientID"):
-            source.column(name)
-    held_out = None
-    if test is not None:
-        x, labels = test if isinstance(test, tuple) else (test, None)
-        held_out = x, gather(x, labels, {"target": settings.target} if labels is not None else {}, settings)[0]
-    found = hold_out(data, source, held_out, settings, models)
-    for model in models:
-        _check_comparable(model, found)
-    return found, settings
-
-
-def _check_comparable(model: Model, found: Holdout) -> None:
-    ours, theirs = found.encoder, model.kit.encoder
-    if ours.kind != theirs.kind or not set(getattr(theirs, "names", ())) <= set(getattr(ours, "names", ())):
-        raise InputError("The models do not read the same input, so one evaluator cannot judge them. Audit them apart.")
-    if any(getattr(ours, name, None) != getattr(theirs, name, None) for name in ("grid", "unit")):
-        raise InputError(
-            "The models point at different units. Fit them with the same --grid or --unit, or audit them apart."
-        )
-    if [head.target.labels for head in model.heads] != [target.labels for target in found.targets]:
-        raise InputError("The models have different targets, classes or positive classes. Audit them apart.")
 
 
 @dataclass(frozen=True)
@@ -126,57 +79,111 @@ class ModelAdapter:
 
     model: Model
     rows: Rows
-    columns: list[int] | None
-    """Where its columns lie among the audit's, if they differ."""
+    places: list[int] | None
+    """Where its units lie among the audit's, if they differ."""
     width: int
 
-    @classmethod
-    def of(cls, model: Model, found: Holdout, held: Rows, width: int) -> ModelAdapter:
-        encoder, names = model.kit.encoder, getattr(found.encoder, "names", None)
-        columns = None if names is None or encoder.names == names else [names.index(name) for name in encoder.names]
-        return cls(model, replace(held, inputs=found.holder.inputs(encoder)), columns, width)
-
-    def spread(self, values: Tensor, fill: float = 0.0) -> Tensor:
-        if self.columns is None:
-            return values
-        return torch.full((len(values), self.width), fill).index_copy(1, torch.tensor(self.columns), values)
+    def over(self, function: Callable[[Batch], Tensor]) -> Tensor:
+        return over(self.rows, function, device_of(self.model.explainer))
 
     @torch.no_grad()
-    def evidence(self, keep: Amount | None = None) -> Evidence:
-        """Over the audit's units. A method that weighs every unit is cut to ``keep``."""
+    def explain(self, size: Amount | None) -> tuple[Tensor, MaskSet]:
+        """Its output, and its evidence over the audit's units."""
         explainer = self.model.explainer
-
-        def speak(batch: Batch) -> tuple[Tensor, ...]:
-            if explainer.claim == "subset":
-                return explainer(batch.x, keep)[:3]
-            output, mask, score = explainer(batch.x)[:3]
-            if explainer.concepts() is None:
-                mask = top(score, (keep or DEFAULT_KEEP).ceilings(explainer.units.present(batch.x)), mask)
-            return output, mask, score
-
-        batches = [speak(batch) for batch in self.rows.batches(device_of(explainer))]
-        output, mask, score = (join(part.float().cpu() for part in parts) for parts in zip(*batches, strict=True))
-        return Evidence(output, self.spread(mask), self.spread(score, -1e30), {})
+        batches = [explainer(batch.x, size)[:3] for batch in self.rows.batches(device_of(explainer))]
+        output, masks, scores = (join(part.float().cpu() for part in parts) for parts in zip(*batches, strict=True))
+        if self.places is not None and explainer.concepts() is None:
+            blank, places = torch.zeros(len(masks), self.width), torch.tensor(self.places)
+            masks, scores = blank.index_copy(1, places, masks), (blank - 1e30).index_copy(1, places, scores)
+        return output, MaskSet(masks, scores)
 
 
-def cut_scores(scores: np.ndarray, present: Tensor, keep: Amount, rank: str) -> tuple[Tensor, Tensor]:
-    """Outside scores to a mask of the highest, and the scores as they were ranked."""
-    ranked = torch.from_numpy(np.abs(scores) if rank == "magnitude" else scores)
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One explanation of the held-out rows."""
+
+    name: str
+    method: str
+    claim: Claim
+    evidence: MaskSet | None
+    """None where it points at learnt concepts, and not at the input's own units."""
+    size: Amount | None = None
+    """What its scores were cut to. None where it selects for itself."""
+    setting: str | None = None
+    threshold: float | None = None
+    """From which probability it predicts the positive class."""
+    adapter: ModelAdapter | None = None
+    output: Tensor | None = None
+    """[n, K] a tellwhy model's own."""
+    attention: Subject | None = None
+    """Somebody else's attention model."""
+
+
+def shared_threshold(options: AuditOptions, models: Iterable[Model]) -> float | None:
+    """For whatever is no model: the audit's own, or else the models' if they agree."""
+    thresholds = {model.settings.threshold for model in models}
+    return options.threshold or (thresholds.pop() if len(thresholds) == 1 else None)
+
+
+def candidates_of(
+    lineup: Lineup, holdout: Holdout, rows: Rows, held: HeldOut, present: Tensor, options: AuditOptions
+) -> list[Candidate]:
+    """The models, which have one target each; then the masks and the scores, whose files are read first."""
+    modality, keep = holdout.modality, None if options.keep is None else Amount.parse(options.keep)
+    check_fits(keep, "--keep", modality.units)
+    threshold, others = shared_threshold(options, lineup.models.values()), []
+    for name, given in lineup.masks.items():
+        masks = _read_masks(modality, _label("masks", name, given), given, held)
+        others.append(Candidate(name, "masks", "subset", MaskSet(masks * present), threshold=threshold))
+    for name, given in lineup.scores.items():
+        size = keep or _size_of_first(lineup.models.values())
+        scores = _read_scores(modality, _label("scores", name, given), given, held)
+        evidence = cut_scores(np.abs(scores) if options.rank == "magnitude" else scores, present, size)
+        others.append(Candidate(name, "scores", "subset", evidence, size, f"top {size} by {options.rank}", threshold))
+
+    def ours(name: str, model: Model) -> Candidate:
+        explainer, settings = model.explainer, model.settings
+        own_rows = replace(rows, inputs=holdout.holder.inputs(model.modality))
+        adapter = ModelAdapter(model, own_rows, model.modality.places_among(modality), present.shape[1])
+        size = None if explainer.claim == "subset" else keep or settings.budget().keep or DEFAULT_KEEP
+        output, evidence = adapter.explain(size)
+        setting = settings.size_in_words() if size is None else f"top {size}"
+        method, threshold = str(settings.method), options.threshold or settings.threshold
+        if explainer.concepts() is not None:
+            return Candidate(name, method, explainer.claim, None, None, None, threshold, adapter, output)
+        return Candidate(name, method, explainer.claim, evidence, size, setting, threshold, adapter, output)
+
+    return [*itertools.starmap(ours, lineup.models.items()), *others]
+
+
+def cut_scores(scores: np.ndarray, present: Tensor, size: Amount) -> MaskSet:
+    ranked = torch.from_numpy(scores)
     ranked = (ranked / ranked.abs().amax(1, keepdim=True).clamp_min(1e-300)).float()
-    return top(ranked, keep.ceilings(present), present), ranked
+    return MaskSet(top(ranked, size.ceilings(present), present), ranked)
 
 
-def size_for_scores(keep: str | None, models: list[Model]) -> Amount:
-    if keep is None and models and (keep := models[0].settings.keep):
-        notice(f"The scores are cut to the model's own budget, --keep {keep}.")
-    if keep is None:
+def _size_of_first(models: Iterable[Model]) -> Amount:
+    if (keep := next((model.settings.keep for model in models), None)) is None:
         raise InputError("--scores need --keep: how many units to highlight, such as 4 or 10%.")
+    notice(f"The scores are cut to the model's own budget, --keep {keep}.")
     return Amount.parse(keep)
 
 
-def warn_unless_marked(settings: Settings, found: Holdout) -> None:
-    if not (settings.split or settings.time or found.holder is not found.main):
-        warn(
-            "The held-out rows are those that our model left out. "
-            "Make sure the other explained models never saw them either."
-        )
+def _read_masks(modality: Modality, label: str, given: object, held: HeldOut) -> Tensor:
+    if not (values := modality.attributions(label, given, held, masks=True)).any():
+        raise InputError(f"{label} keeps nothing in any held-out row. Mark kept units with 1.")
+    return torch.from_numpy(values > 0.5).float()
+
+
+def _read_scores(modality: Modality, label: str, given: object, held: HeldOut) -> np.ndarray:
+    values = modality.attributions(label, given, held, masks=False)
+    flat = np.ptp(values, axis=1) <= 1e-9 * np.abs(values).max(axis=1)
+    if flat.all():
+        raise InputError(f"{label} are all equal within each row, so they rank nothing. Check how they were made.")
+    if flat.any() and modality.units.count is not None:  # Otherwise a row may have but one unit.
+        warn(f"{label} are all equal in {flat.sum():,} held-out rows, where the first units are therefore kept.")
+    return values
+
+
+def _label(option: str, name: str, given: object) -> str:
+    return f"--{option} {name}" + (f" ({given})" if is_path(given) else "")

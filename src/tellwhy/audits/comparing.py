@@ -1,7 +1,5 @@
 """``compare``: fit several methods to one budget, or tune each by the paper's rule, and judge with one evaluator."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -10,29 +8,27 @@ from typing import Any
 
 from torch import Tensor
 
-from tellwhy.audits.annotations import check_findings
-from tellwhy.audits.candidates import refuse_repeats
+from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
-from tellwhy.audits.run import run_audit
+from tellwhy.audits.run import assemble, audit_targets, refuse_early
 from tellwhy.core.errors import InputError, TrainingError
 from tellwhy.core.files import PathLike
-from tellwhy.core.network import adapt_networks
 from tellwhy.core.notices import notice, warn
+from tellwhy.data.request import Request
+from tellwhy.methods import METHODS, MethodSpec, spec_of
+from tellwhy.methods.selection.model import Selection
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.methods.surrogate import train_whole
-from tellwhy.model.families import family_of
 from tellwhy.model.fitting import TrainingData, prepare, train_model, training_contexts
-from tellwhy.model.kits import kit_for
-from tellwhy.model.model import Model
-from tellwhy.options import METHODS, Settings, TrainingOptions
-from tellwhy.options.audit import PAPER_KEEPS, PAPER_PENALTIES, CompareOptions, FindingOptions
-from tellwhy.teachers.asking import is_model
+from tellwhy.model.model import Model, build_explainer
+from tellwhy.options import Settings, TrainingOptions
+from tellwhy.options.audit import PAPER_KEEPS, PAPER_PENALTIES, AuditOptions, CompareOptions, FindingOptions
+from tellwhy.options.data import COLUMN_OPTIONS
 
 _PAPER_TOLERANCE = "5%"
 _FURTHER_PENALTIES = (0.03, 0.01, 0.003)
 """Tried where none of the paper's values meets its rule: they suit 256 patches, and can be too harsh elsewhere."""
-_BY_PENALTY = ("realx", "invase", "basex")
-_FOR_THE_AUDIT = (*TrainingOptions.model_fields, "test", "group", "split", "time", "weight", "id")
+_FOR_THE_AUDIT = (*TrainingOptions.model_fields, "test", *COLUMN_OPTIONS)
 
 
 class Comparison(Audit):
@@ -53,34 +49,36 @@ def compare(
     """Fit ``methods`` and audit them together. It takes ``fit``'s arguments and ``tellwhy compare``'s flags."""
     own = {name: options.pop(name) for name in list(options) if name in CompareOptions.model_fields}
     chosen = CompareOptions.of({name: value for name, value in own.items() if value is not None})
-    if unknown := [name for name in chosen.methods if name not in METHODS or name == "osnmt"] or not chosen.methods:
-        found = f"has {unknown[0]!r}" if chosen.methods else "is empty"  # type: ignore[index]
-        raise InputError(f"--methods {found}. Choose from {', '.join(METHODS[:-1])}.")
+    offered = [name for name, spec in METHODS.items() if spec.package]
+    if (unknown := next((name for name in chosen.methods if name not in offered), None)) or not chosen.methods:
+        raise InputError(
+            f"--methods {f'has {unknown!r}' if unknown else 'is empty'}. Choose from {', '.join(offered)}."
+        )
     refuse_repeats(chosen.methods)
-    if options.get("method") is not None:
+    request, specs = Request.parse(Settings, data, y, teacher, options), list(map(spec_of, chosen.methods))
+    if request.options.method is not None:
         raise InputError("compare takes --methods, not --method.")
-    prepared = prepare(data, y, teacher, options, chosen.methods)
+    prepared = prepare(request, specs)
     if len(prepared.targets) > 1:
         raise InputError("compare takes one target at a time. Give one --target.")
-    if not prepared.facts["test"] and options.get("test") is None:
+    if not prepared.facts.test and request.test is None:
         raise InputError(
             "No rows are held out, so nothing could be judged. Raise --holdout, or give --split or --test."
         )
-    check_findings(chosen, prepared.data.source, prepared.encoder.kind)
+    refuse_early(chosen, prepared.data.source, prepared.modality.kind)
+    passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
     with ExitStack() as stack:
         # Stages are stored under what decides their result, so that methods which begin alike share that work.
         folder = checkpoints or stack.enter_context(tempfile.TemporaryDirectory(prefix="tellwhy-"))
         tuner = _Tuner(prepared, chosen, folder)
-        models = {method: model for method in chosen.methods if (model := tuner.fit(method)) is not None}
+        models = {spec.name: model for spec in specs if (model := tuner.fit(spec)) is not None}
         if not models:
             raise TrainingError("Every method collapsed, so there is nothing to compare. Give a budget with --keep.")
-        passed = {name: value for name, value in options.items() if name in _FOR_THE_AUDIT}
-        passed |= {name: value for name, value in chosen.given().items() if name in FindingOptions.model_fields}
-        additions = {"tuning": tuner.trials, "not_fitted": tuner.failures}
-        result = run_audit(
-            data, None if is_model(y) else y, models, {}, prepared.teacher, folder, passed, additions, tuner.whole
-        )
-    comparison = Comparison(dict(result), result._draw)
+        (report,) = audit_targets(Request(request.data, request.test, request.teacher, passed), Lineup(models), folder)
+    context = report.audit.context
+    whole = context.scorer.figures(context.training.over(context.held, lambda batch: tuner.whole.full(batch.x)))
+    report.content.update(all_features=whole, tuning=tuner.trials, not_fitted=tuner.failures)
+    comparison = Comparison(*assemble([report]))
     comparison.models = models
     return comparison
 
@@ -90,16 +88,14 @@ class _Tuner:
         self.prepared, self.options, self.folder = prepared, options, folder
         self.trials: dict[str, list[dict[str, Any]]] = {}
         self.failures: dict[str, str] = {}
-        settings = prepared.settings.for_method("realx")
-        kit = kit_for(prepared.encoder, settings)
-        (self.training,) = training_contexts(prepared, settings, kit, folder)
+        settings = METHODS["realx"].own_settings(prepared.modality.settings)
+        modality = prepared.modality.with_settings(settings, {})
+        (self.training,) = training_contexts(prepared, modality, folder)
 
-        def build() -> Any:
-            explainer = family_of("realx").build(kit, kit.task(prepared.targets[0].outputs), settings, {})
-            adapt_networks(explainer, self.training.train)
-            return explainer
-
-        explainer = self.training.loop.seeded("model", build)
+        explainer = self.training.loop.seeded(
+            "model", lambda: build_explainer(modality, prepared.targets[0].outputs, self.training.train)
+        )
+        assert isinstance(explainer, Selection)
         train_whole(explainer.predictor, explainer.units, explainer.task, self.training)
         self.whole = explainer.to(self.training.loop.device).eval()
         """Its predictor is the model trained on all features: the yardstick of the paper's rule."""
@@ -107,16 +103,16 @@ class _Tuner:
         outputs = self.training.over(self.training.val, lambda batch: self.whole.full(batch.x))
         self.rule = SizeRule(explainer.task, self.training.val, outputs, tolerance)
 
-    def _candidates(self, method: str) -> Iterator[Settings]:
+    def _attempts(self, spec: MethodSpec) -> Iterator[Settings]:
         """From the simplest explanation to the largest."""
-        settings, count = self.prepared.settings.for_method(method), self.whole.units.count
+        settings, count = spec.own_settings(self.prepared.modality.settings), self.whole.units.count
         plain = settings.model_copy(update={"tolerance": None})
-        if settings.budget().amount is not None or settings.penalty is not None or method in ("senn", "attention"):
+        if settings.budget().amount is not None or settings.penalty is not None or spec.sized_by is None:
             yield settings
-        elif method == "l2x":
+        elif spec.sized_by == "keep":
             sizes = {min(k, count or k) for k in self.options.keeps or PAPER_KEEPS}
             yield from (plain.model_copy(update={"keep": str(k)}) for k in sorted(sizes))
-        elif method in _BY_PENALTY:
+        elif spec.sized_by == "penalty":
             weights = self.options.penalties or (*PAPER_PENALTIES, *_FURTHER_PENALTIES)
             yield from (plain.model_copy(update={"penalty": weight}) for weight in sorted(set(weights), reverse=True))
         else:
@@ -125,11 +121,11 @@ class _Tuner:
     def _on_validation_rows(self, model: Model) -> Tensor:
         return self.training.over(self.training.val, lambda batch: model.explainer(batch.x).output)
 
-    def fit(self, method: str) -> Model | None:
-        """The first candidate that meets the rule; failing that, the most accurate."""
-        candidates, fitted = list(self._candidates(method)), []
+    def fit(self, spec: MethodSpec) -> Model | None:
+        """The first attempt that meets the rule; failing that, the most accurate."""
+        method, attempts, fitted = spec.name, list(self._attempts(spec)), []
         trials = self.trials[method] = []
-        for settings in candidates:
+        for settings in attempts:
             notice(f"Fitting {method}: {settings.size_in_words()}.")
             trials.append({"setting": settings.size_in_words(), "kept": None, "accuracy": None, "chosen": False})
             try:
@@ -149,7 +145,7 @@ class _Tuner:
                 self.failures[method] = trials[-1]["error"]
                 warn(f"{method} is left out: no setting gave a result.")
                 return None
-            if len(candidates) > 1:
+            if len(attempts) > 1:
                 warn(
                     f"No setting of {method} came within the tolerance of the full-input model, "
                     "so the most accurate is used."

@@ -1,8 +1,7 @@
-"""What every audit is given, and what it gives back."""
+"""The rows that an audit trains on and scores, and how it scores them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,8 +12,6 @@ from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
 from tellwhy.training.plan import TrainingContext
-
-Verdict = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -39,20 +36,3 @@ class AuditContext:
     def noise(self, name: str) -> Tensor:
         """[n, most units] uniform numbers that depend only on the seed and ``name``."""
         return self.training.loop.seeded(name, lambda: torch.rand_like(self.present))
-
-
-@dataclass
-class Findings:
-    figures: dict[str, Any] = field(default_factory=dict)
-    """JSON, for the explanation's entry in audit.json."""
-    verdicts: dict[str, str] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    """One plain sentence for each verdict."""
-    exhibits: Any = None
-    """What the report needs beyond the figures."""
-
-    def add(self, other: "Findings") -> None:
-        self.figures |= other.figures
-        self.verdicts |= other.verdicts
-        self.reasons |= other.reasons
-        self.exhibits = self.exhibits if other.exhibits is None else other.exhibits

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.core.rows import Rows
-from tellwhy.core.units import Patches, top
+from tellwhy.core.rows import Batch, Rows
+from tellwhy.core.units import top
 from tellwhy.methods.fixed import FixedMasks
 
 _TREE_ROWS = 20_000
@@ -42,7 +42,7 @@ class Controls:
         share = float(sizes.sum() / context.present.sum().clamp_min(1))
 
         def loss(direction: int) -> float:
-            def of(batch: Any) -> Tensor:
+            def of(batch: Batch) -> Tensor:
                 present = context.units.present(batch.x)
                 mask = top(direction * present.cumsum(1), (share * present.sum(1)).round().clamp_min(1), present)
                 return context.task.loss(self.evaluator.on_labels(batch.x, mask), batch.y)
@@ -82,14 +82,7 @@ class Controls:
         return tree.tree_, tree.apply(self._unit_values(self.context.held))
 
     def _unit_values(self, rows: Rows) -> np.ndarray:
-        units = self.context.units
-
-        def values(batch: Any) -> Tensor:
-            if isinstance(units, Patches):
-                return functional.adaptive_avg_pool2d(batch.x.mean(1), (units.rows, units.columns)).flatten(1)
-            return batch.x.nan_to_num(-1e6)
-
-        return self.context.training.over(rows, values).numpy()
+        return self.context.training.over(rows, lambda batch: self.context.units.values(batch.x)).numpy()
 
     def _second_look(self, sizes: Tensor) -> Tensor:
         """For text: half the words at random; then their neighbours if they lean one way, else more at random."""

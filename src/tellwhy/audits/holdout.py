@@ -1,25 +1,28 @@
 """Which rows an audit or a study may show, and which it may train on: never one that its models learnt from."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Inputs
+from tellwhy.core.rows import Inputs, Rows
 from tellwhy.data import splits
+from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import digest_of, unpack_parts
 from tellwhy.data.readers import is_path
+from tellwhy.data.request import Data, Request, warn_of_lost
 from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
-from tellwhy.model.dataset import Dataset, copies_of, fit_encoder, fit_targets
+from tellwhy.modalities import recognise
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.base import Encoder, Modality
 from tellwhy.model.model import Model
 from tellwhy.options import Settings
+from tellwhy.options.audit import AuditOptions
+from tellwhy.options.data import COLUMN_OPTIONS
 
 _LEAST_TO_TRAIN = 20
 
@@ -28,11 +31,11 @@ _LEAST_TO_TRAIN = 20
 class Part:
     """One file's usable rows, encoded on demand for each encoder."""
 
-    given: Any
     data: Dataset
-    _encoded: list[tuple[Any, Inputs]] = field(default_factory=list)
+    _encoded: list[tuple[Encoder, Inputs]] = field(default_factory=list)
 
-    def inputs(self, encoder: Any) -> Inputs:
+    def inputs(self, modality: Modality) -> Inputs:
+        encoder = modality.encoder
         for known, inputs in self._encoded:
             if known is encoder or known == encoder:
                 return inputs
@@ -42,7 +45,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Holdout:
-    encoder: Any
+    modality: Modality
+    """With the audit's own settings, and the units of its widest model."""
     targets: list[Target]
     main: Part
     parts: np.ndarray
@@ -55,35 +59,54 @@ class Holdout:
     """Row numbers, in the holder as it was given, of the rows marked as held out, before any were left out."""
     notes: list[str]
 
+    def rows(self, y: np.ndarray) -> Rows:
+        """The held-out rows that have this target."""
+        data = self.holder.data
+        return data.rows(self.holder.inputs(self.modality), y, self.held, data.groups())
 
-def hold_out(
-    given: Any, source: Source, test: tuple[Any, Source] | None, settings: Settings, models: Sequence[Model]
-) -> Holdout:
-    """``test`` is the held-out data as it was given, and as it was read."""
-    labelled = bool(settings.target) and all(map(source.has, settings.target))
+    def for_files(
+        self, rows: Rows, target: Target, options: AuditOptions, predicted: np.ndarray | None = None
+    ) -> HeldOut:
+        before = 0 if self.holder is self.main else self.main.data.total
+        return HeldOut(
+            self.holder.data, rows.inputs, rows.index, self.offered, before, target, options.column_map, predicted
+        )
+
+
+def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout:
+    """The first model supplies the data options that the request leaves out."""
+    source, settings = request.open(models[0].settings if models else None)
+    if models and not models[0].facts.explains_a_model:
+        for name in settings.target:
+            source.column(name)
+    if models and request.test is None and request.options.split is None:
+        request = replace(request, test=_remembered_test(request.data, models[0]))
+    test, labelled = request.open_test(settings), bool(settings.target) and all(map(source.has, settings.target))
     targets = [head.target for head in models[0].heads] if models else fit_targets(source, settings)
-    main = Part(given, Dataset.read(source, settings, targets if labelled else []))
-    strata = splits.strata_of(main.data.labels[0]) if labelled else np.zeros(len(main.data), int)
-    marked = (
-        splits.read_split(main.data.source, settings.split) if settings.split else np.zeros(len(main.data), np.int8)
-    )
-    if models:
-        encoder = max((model.kit.encoder for model in models), key=lambda found: len(getattr(found, "names", ())))
+    widest = _widest(models) if models else None
+    kind = recognise(source, settings) if widest is None else type(widest)
+    main = Part(Dataset.read(source, settings, targets if labelled else [], kind))
+
+    marked = main.data.marked(settings)
+    if widest is not None:
+        modality = widest.with_settings(settings, {})
         if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
-            marked = unpack_parts(models[0].facts["parts"])
-    elif settings.time:
-        marked = main.data.split(settings, strata, None)
-    if not models:
-        encoder = fit_encoder(
+            marked = unpack_parts(models[0].facts.parts)
+    else:
+        marked = main.data.split(settings, None) if settings.time else marked
+        modality = kind.fit(
             main.data.source, np.flatnonzero((marked != splits.TEST) | (marked == splits.TEST).all()), settings
         )
-    holder, offered = main, marked == splits.TEST
+
+    holder, offered, scored = main, marked == splits.TEST, settings
     if test is not None:
-        if labelled:
-            for name in settings.target:
-                test[1].column(name)
-        holder = Part(test[0], Dataset.read(test[1], settings.present_in(test[1].names), targets if labelled else []))
+        for name in settings.target if labelled else ():
+            test.column(name)
+        scored = settings.present_in(test.names)
+        holder = Part(Dataset.read(test, scored, targets if labelled else [], kind))
         offered = np.ones(len(holder.data), bool)
+    _warn_of_what_is_lost(models, scored, holder.data.source.name, is_split=test is not None or bool(offered.any()))
+
     is_marked = bool(offered.any())
     if not is_marked:
         if not models or any(model.fingerprints is None for model in models):
@@ -102,7 +125,7 @@ def hold_out(
     held, notes = offered & ~learnt, []
     if holder is main:
         marked = np.where(held, splits.TEST, np.where(offered & (learnt | ~is_marked), splits.TRAIN, marked))
-    held &= ~_overlapping(main, marked != splits.TEST, holder, encoder)
+    held &= ~_overlapping(main, marked != splits.TEST, holder, modality)
     if not held.any():
         raise InputError(
             f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, "
@@ -113,17 +136,17 @@ def hold_out(
             f"{left_out:,} held-out rows are left out: they were learnt from, or share a group with rows that were."
         )
         warn(notes[-1])
-    numbers = _offered_numbers(source if test is None else test[1], holder, offered, settings if test is None else None)
-    return Holdout(encoder, targets, main, marked, holder, held, numbers, notes)
+    numbers = _offered_numbers(source if test is None else test, holder, offered, settings if test is None else None)
+    return Holdout(modality, targets, main, marked, holder, held, numbers, notes)
 
 
-def with_training_rows(found: Holdout, settings: Settings) -> Holdout:
+def with_training_rows(holdout: Holdout) -> Holdout:
     """The same, with rows for the evaluator to train and validate on: if need be, half of the held-out rows."""
-    main, parts, held, notes = found.main, found.parts.copy(), found.held.copy(), list(found.notes)
-    strata = splits.strata_of(main.data.labels[0]) if main.data.labels else np.zeros(len(parts), int)
-    groups = main.data.groups(copies_of(main.inputs(found.encoder), found.encoder.kind))
+    main, parts, held, notes = holdout.main, holdout.parts.copy(), holdout.held.copy(), list(holdout.notes)
+    strata, settings = main.data.strata(), holdout.modality.settings
+    groups = main.data.groups(holdout.modality.copies(main.inputs(holdout.modality)))
     spare = int((parts != splits.TEST).sum())
-    if found.holder is main and spare < max(_LEAST_TO_TRAIN, held.sum() // 10):
+    if holdout.holder is main and spare < max(_LEAST_TO_TRAIN, held.sum() // 10):
         lent = splits.draw(np.flatnonzero(held), 0.5, strata, groups, settings.seed)
         parts[lent], held[lent] = splits.TRAIN, False
         notes.append(
@@ -143,20 +166,47 @@ def with_training_rows(found: Holdout, settings: Settings) -> Holdout:
         f"The audit scores {held.sum():,} held-out rows. "
         f"Its evaluator learns from {(parts != splits.TEST).sum():,} others."
     )
-    return Holdout(found.encoder, found.targets, main, parts, found.holder, held, found.offered, notes)
+    return replace(holdout, parts=parts, held=held, notes=notes)
 
 
-def remembered_test(given: Any, settings: Settings) -> str | None:
+def _widest(models: Sequence[Model]) -> Modality:
+    """The modality that has every model's units, so that one evaluator can judge them all."""
+    widest = max((model.modality for model in models), key=lambda modality: modality.units.count or 0)
+    for model in models:
+        if model.modality.kind != widest.kind:
+            raise InputError(
+                "The models do not read the same input, so one evaluator cannot judge them. Audit them apart."
+            )
+        model.modality.places_among(widest)
+        if [head.target.labels for head in model.heads] != [head.target.labels for head in models[0].heads]:
+            raise InputError("The models have different targets, classes or positive classes. Audit them apart.")
+    return widest
+
+
+def _remembered_test(data: Data, model: Model) -> Data | None:
     """The test file that a model was fitted with, unless the data is that very file."""
-    if settings.test is None or not os.path.exists(settings.test):
-        if settings.test is not None:
-            notice(f"The model's held-out file, {settings.test}, is no longer there. Name it with --test.")
+    if (path := model.settings.test) is None:
+        if model.facts.test_in_memory:
+            warn("A model was fitted with test= rows that it does not store, so they are not scored. Pass test= again.")
         return None
-    return None if is_path(given) and os.path.samefile(given, settings.test) else settings.test
+    if not os.path.exists(path):
+        warn(f"The model's held-out file, {path}, is no longer there. Name it with --test.")
+        return None
+    return None if is_path(data.given) and os.path.samefile(data.given, path) else Data(path)
+
+
+def _warn_of_what_is_lost(models: Sequence[Model], scored: Settings, source: str, is_split: bool) -> None:
+    """``scored`` are the settings that apply to the held-out rows. A split that is known needs no column."""
+    fitted = {
+        option: column for model in models for option in COLUMN_OPTIONS if (column := getattr(model.settings, option))
+    }
+    for option, column in fitted.items():
+        if not (is_split if option in ("split", "time") else getattr(scored, option)):
+            warn_of_lost(option, column, source)
 
 
 def _is_the_fitted_data(main: Part, model: Model) -> bool:
-    return bool(digest_of(main.inputs(model.kit.encoder).fingerprints()) == model.facts["data"])
+    return bool(digest_of(main.inputs(model.modality).fingerprints()) == model.facts.data)
 
 
 def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_marked: bool) -> np.ndarray:
@@ -164,31 +214,26 @@ def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_mark
     if model.fingerprints is None:
         notice("A model does not remember its training rows, so the held-out rows are taken on trust.")
         return np.zeros(len(offered), bool)
-    encoder = model.kit.encoder
-    prints = holder.inputs(encoder).fingerprints()
-    if copies_of(main.inputs(encoder), encoder.kind) is not None:
+    modality = model.modality
+    prints = holder.inputs(modality).fingerprints()
+    if modality.copies(main.inputs(modality)) is not None:
         known = model.fingerprints.knows_rows(prints)
     else:
         # Equal rows need not be copies here. Rows not offered as held out account for the remembered ones first.
-        before = prints[:0] if holder is main else main.inputs(encoder).fingerprints()
+        before = prints[:0] if holder is main else main.inputs(modality).fingerprints()
         order = np.argsort(np.concatenate([np.zeros(len(before), bool), offered]), kind="stable")
         known = model.fingerprints.knows_rows(np.concatenate([before, prints]), order)
         accounted = known.sum() >= 0.99 * len(model.fingerprints.rows)
         known = known[len(before) :] & (accounted or not is_marked)
     names = holder.data.group_names
-    if names is None and len(model.fingerprints.groups):
-        warn(
-            f"The data has no column {model.settings.group!r}, "
-            "so rows of the model's training groups cannot be left out."
-        )
     return known if names is None else known | model.fingerprints.knows_groups(names)
 
 
-def _overlapping(main: Part, trainable: np.ndarray, holder: Part, encoder: Any) -> np.ndarray:
+def _overlapping(main: Part, trainable: np.ndarray, holder: Part, modality: Modality) -> np.ndarray:
     """[len(holder)] whether each row is a copy of one that the evaluator may train on, or in the same group as one."""
     shared = np.zeros(len(holder.data), bool)
-    if (copies := copies_of(main.inputs(encoder), encoder.kind)) is not None:
-        shared |= np.isin(holder.inputs(encoder).fingerprints(), copies[trainable])
+    if (copies := modality.copies(main.inputs(modality))) is not None:
+        shared |= np.isin(holder.inputs(modality).fingerprints(), copies[trainable])
     if main.data.group_names is not None and holder.data.group_names is not None:
         taken = set(main.data.group_names[trainable]) - {None}
         shared |= np.array([name in taken for name in holder.data.group_names])

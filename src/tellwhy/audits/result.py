@@ -1,7 +1,5 @@
 """A finished audit."""
 
-from __future__ import annotations
-
 import html
 import json
 from collections.abc import Callable, Iterator, Mapping

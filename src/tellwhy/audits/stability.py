@@ -1,7 +1,5 @@
 """``stability``: one measure for a tellwhy model and for anyone's explainer, such as SHAP or gradients."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +15,6 @@ from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.notices import log
-from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.readers import as_numpy, is_path
 from tellwhy.model.model import Model
 from tellwhy.options.group import Options
@@ -67,11 +64,12 @@ def stability(
     """
     _Search.of({"radius": radius, "rows": rows, "tries": tries, "seed": seed})
     data = _in_memory(data)
-    attribute = _of_model(explainer, of, data) if isinstance(explainer, Model) else _of_function(explainer, of)
     drawn = np.sort(np.random.default_rng(seed).permutation(len(data))[:rows])
     x, rebuild, moved = _numbers(data, drawn, columns)
-    if isinstance(explainer, Model) and explainer.kit.encoder.kind == "table":
-        _check_moved(explainer, moved, data)
+    if isinstance(explainer, Model):
+        attribute = _of_model(explainer, of, explainer.modality.for_stability(data, moved))
+    else:
+        attribute = _of_function(explainer, of)
     here = _as_matrix(attribute(rebuild(x)), len(drawn))
 
     def change(points: Tensor) -> Tensor:
@@ -136,19 +134,6 @@ def _numbers(
     return torch.tensor(chosen.iloc[drawn].to_numpy() / scale), rebuild, list(chosen.columns)
 
 
-def _check_moved(model: Model, moved: list, data: Any) -> None:
-    """A move in a column that the model does not read as a number would be measured as something that it is not."""
-    encoder = model.kit.encoder
-    kinds = {column.name: column.type for column in encoder.columns}
-    for name in moved:
-        read_as = kinds.get(str(name) if isinstance(data, pd.DataFrame) else dict(enumerate(kinds)).get(name))
-        if read_as != "number":
-            raise InputError(
-                f"The model does not read column {name!r} as a number. Drop it from the data, or name the columns to "
-                "move with columns=."
-            )
-
-
 def _places(rows: Any) -> Tensor:
     """Discrete rows as points: a text's words, or a table's cells, each one-hot."""
     if isinstance(rows, list):
@@ -166,23 +151,18 @@ def _of_function(function: Any, of: str | None) -> Attribute:
     return function
 
 
-def _of_model(model: Model, of: str | None, data: Any) -> Attribute:
-    encoder = model.kit.encoder
+def _of_model(model: Model, of: str | None, as_input: Callable[[Any], object]) -> Attribute:
     if len(model.heads) > 1:
         raise InputError("The model has several targets. Choose one with model.for_target(number).")
-    if encoder.kind != "table" and isinstance(data, pd.DataFrame):
-        form = "a list of texts" if encoder.kind == "text" else "an array of images"
-        raise InputError(f"For this model, give stability {form} in place of a DataFrame.")
-    by_depth = encoder.kind == "image" and encoder.value_range is None and has_depth(np.asarray(data).dtype)
 
     def attribute(rows: Any) -> Any:
-        (found,) = model.explain(rows / np.iinfo(data.dtype).max if by_depth else rows).targets.values()
+        (found,) = model.explain(as_input(rows)).targets.values()
         numbers = [name for name, values in found.evidence.items() if values.dtype.kind == "f" and values.ndim == 1]
         if of is not None and of not in numbers:
             raise InputError(f"This model's evidence has no {of!r}. It has: {', '.join(numbers) or 'no numbers'}.")
         field = of or next((name for name in ("contribution", "effect", "weight") if name in numbers), None)
         values = np.ones(len(found.owners)) if field is None else found.evidence[field]
-        names = found.evidence["unit"] if encoder.kind == "text" else found.positions
+        names = found.evidence["unit"] if model.modality.units.count is None else found.positions
         wide = pd.Series(values).groupby([found.owners, names]).sum().unstack(fill_value=0.0)
         return wide.reindex(range(len(found)), fill_value=0.0)
 

@@ -15,6 +15,7 @@ from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
 from tellwhy.core.errors import InputError, TellwhyError
 from tellwhy.core.files import check_output
 from tellwhy.core.notices import is_main_process, notice, printable
+from tellwhy.modalities import view_of
 from tellwhy.options import Settings
 from tellwhy.options.audit import AuditOptions, CompareOptions, OutsideOptions
 from tellwhy.options.data import DataOptions
@@ -106,14 +107,14 @@ def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None,
         pieces = loaded.explain_in_pieces(data, **options)
         first = next(pieces)
         write(itertools.chain([first], pieces), out)
-        print_explanations(first.targets, 3)
+        print_explanations(first.targets, view_of(loaded.modality.kind), 3)
     else:
         loaded.explain(data, **options).save(out)
     notice(f"Wrote {out}.")
 
 
-def _conclude(result: Any, out: Path, strict: bool) -> int:
-    from tellwhy.reports.terminal import print_audit
+def _conclude(result: "tellwhy.Audit", out: Path, strict: bool) -> int:
+    from tellwhy.audits.terminal import print_audit
 
     if is_main_process():
         print_audit(dict(result))

@@ -19,7 +19,7 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
     """Write ``report.html``, ``audit.json``, ``evidence.png`` and both models, on scikit-learn's 8×8 digits."""
     from sklearn.datasets import load_digits
 
-    from tellwhy.reports.picture import evidence_grid
+    from tellwhy.modalities.image.picture import evidence_grid
 
     check_output(folder := Path(out), folder=True)
     digits = load_digits()
@@ -34,7 +34,7 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
     result.save(folder)
     for name, model in models.items():
         model.save(folder / f"{name}.tellwhy")
-    held = np.flatnonzero(unpack_parts(cheat.facts["parts"]) == TEST)
+    held = np.flatnonzero(unpack_parts(cheat.facts.parts) == TEST)
     shown = held[np.unique(labels[held], return_index=True)[1]]
     stories = {name: _story(result["explanations"][name]) for name in models}
     evidence_grid(

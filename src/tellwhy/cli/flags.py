@@ -4,11 +4,12 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
 from tellwhy.core.errors import InputError
+from tellwhy.methods import METHODS
 from tellwhy.options.group import Options, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -52,7 +53,11 @@ def flags_of(*groups: type[Options], without: tuple[str, ...] = ()) -> Callable[
 def _parameter(group: type[Options], name: str) -> inspect.Parameter:
     field = group.model_fields[name]
     owner = next(base.__name__ for base in group.__mro__ if name in vars(base).get("__annotations__", {}))
-    kind: Any = list[str] if get_origin(field.annotation) is list else field.annotation
+    kind: Any = field.annotation
+    if name == "method":
+        kind = Literal[tuple(METHODS)]
+    elif get_origin(kind) is list or str in get_args(kind):
+        kind = list[str] if get_origin(kind) is list else str
     can_be_turned_off = field.default is not False and bool in (kind, *get_args(kind))
     shown = field.default not in (None, False, []) and not isinstance(field.default, list)
     details = Parameter(

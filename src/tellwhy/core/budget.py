@@ -11,6 +11,8 @@ from tellwhy.core.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from tellwhy.core.units import Units
+
 
 @dataclass(frozen=True)
 class Amount:
@@ -65,3 +67,13 @@ class Budget:
     @property
     def amount(self) -> Amount | None:
         return self.mean or self.keep
+
+
+def check_fits(amount: Amount | None, flag: str, units: Units) -> None:
+    count = units.count
+    if amount is None or amount.is_share:
+        return
+    if count is not None and amount.value > count:
+        raise InputError(f"{flag} is {amount}, but the input has only {count} {units.plural}. Give at most {count}.")
+    if flag == "--keep" and amount.value % 1:
+        raise InputError(f"--keep is {amount}. Give a whole number, a share such as 10%, or use --keep-mean.")

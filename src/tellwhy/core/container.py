@@ -15,6 +15,7 @@ from torch import Tensor
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike, atomic
+from tellwhy.core.notices import is_main_process
 
 FORMAT = 1
 
@@ -29,6 +30,8 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 def write(path: PathLike, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     """``header`` is JSON with no NaN. Tensors may share memory, and may lie on any device."""
+    if not is_main_process():
+        return
     text = json.dumps({"format": FORMAT, "written_by": version("tellwhy"), **header}, allow_nan=False)
     copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     # One metadata key, because several are written in no fixed order, and the same model should give the same bytes.
@@ -62,3 +65,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
             f"{path} was altered or damaged after it was saved: its checksum is wrong. Copy it again, or refit."
         )
     return header, tensors
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

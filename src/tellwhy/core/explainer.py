@@ -12,6 +12,19 @@ Claim = Literal["subset", "additive", "attention", "alignment"]
 """What an explanation asserts, which decides the audits that apply to it."""
 
 
+Prototypes = dict[str, list[dict[str, Any]]]
+"""For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""
+
+
+class MaskSet(NamedTuple):
+    """Some explanation's evidence for many rows."""
+
+    masks: Tensor
+    """[n, most units]"""
+    scores: Tensor | None = None
+    """Higher for units that matter more, where the explanation ranks them."""
+
+
 class Evidence(NamedTuple):
     """One batch's prediction and what it rests on."""
 
@@ -62,3 +75,7 @@ class Explainer(nn.Module):
     def concepts(self) -> list[str] | None:
         """Names, where the evidence is of learnt concepts and not of the input's own units."""
         return None
+
+    def prototypes(self) -> Prototypes | None:
+        """Of those concepts, where the model holds any."""
+        return self.tuning.get("prototypes")

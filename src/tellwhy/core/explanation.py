@@ -1,20 +1,23 @@
 """Explanations as frozen columns: no Python object for each row until somebody asks for one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tellwhy.core.explainer import Claim
+from tellwhy.core.explainer import Claim, Prototypes
 from tellwhy.core.rows import Inputs
+from tellwhy.core.units import Units
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
     claim: Claim
+    kind: str
+    units: Units
+    inputs: Inputs
+    """The rows themselves, for drawing."""
     columns: Mapping[str, np.ndarray]
     """By row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
     offsets: np.ndarray
@@ -24,10 +27,13 @@ class Explanation:
     evidence: Mapping[str, np.ndarray]
     """One value for each entry: ``unit``, and where they apply ``value``, ``box``, ``span``, ``step``, ``effect``..."""
     labels: tuple[str, ...] = ()
-    inputs: Inputs | None = None
-    """The rows themselves, for drawing."""
-    extras: Mapping[str, Any] = field(default_factory=dict)
-    """What a page needs beyond the rows, such as each concept's prototypes."""
+    most: int | None = None
+    """The most entries that a row can have, where that is known."""
+    of_concepts: bool = False
+    """The entries are learnt concepts, and not ``units``."""
+    prototypes: Prototypes | None = None
+    order_free: bool = False
+    """The effects are Shapley values, and so do not follow the steps."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -73,7 +79,3 @@ class Explanation:
             table = table.join(signs.groupby(entries["unit"]).mean())
         table = table.sort_values("share", ascending=False, kind="stable").reset_index()
         return {name: table[name].to_numpy() for name in table.columns}
-
-    def original(self, row: int) -> Any:
-        """The input of a row: a dict of cells, a PIL image or a string."""
-        return None if self.inputs is None else self.inputs.original(int(row))

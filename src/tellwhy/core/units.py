@@ -1,19 +1,15 @@
-"""Units: what can be pointed at. They are all that a method knows of the kind of data.
+"""Units: what can be pointed at, and how it is hidden.
 
 A mask is [B, U], one for kept and zero for hidden. Networks take ``(x, mask)``, and must hide before anything mixes
 units: with the mask fixed, changing a hidden value changes no output. A fraction in a mask is for gradients alone.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 class Units(ABC):
@@ -21,11 +17,22 @@ class Units(ABC):
 
     noun: ClassVar[str]
     plural: ClassVar[str]
+    scalar: ClassVar[bool] = False
+    """Whether each unit is one number, so that ``x`` is [B, U]."""
 
     @property
     @abstractmethod
     def count(self) -> int | None:
         """Units in every row, or None where rows differ."""
+
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        """Where the units are places: how many there are down and across."""
+        return None
+
+    def values(self, x: Tensor) -> Tensor:
+        """[B, U] one finite number for each unit, from that unit alone. Units with a ``count`` have it."""
+        raise NotImplementedError
 
     def present(self, x: Tensor) -> Tensor:
         """The mask that keeps everything: [B, U] floats, zero on padding."""
@@ -79,70 +86,3 @@ def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
     above, tied = scores > last, scores == last
     kept = above | (tied & (tied.long().cumsum(-1) <= k - above.sum(-1, keepdim=True)))
     return (kept & (allowed > 0)).to(allowed.dtype)
-
-
-@dataclass(frozen=True)
-class Columns(Units):
-    """A whole column is a unit. ``x`` is [B, D]: a scaled number or a category's code, and NaN where missing."""
-
-    noun = "column"
-    plural = "columns"
-    width: int
-
-    @property
-    def count(self) -> int:
-        return self.width
-
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        return torch.where(mask > 0, x, donor)
-
-
-@dataclass(frozen=True)
-class Patches(Units):
-    """A cell of a grid over [B, C, H, W] pictures is a unit. Cells are numbered row by row."""
-
-    noun = "patch"
-    plural = "patches"
-    rows: int
-    columns: int
-    shift: float = 0.0
-    """``jitter`` moves and scales a picture by up to this share of its side."""
-
-    @property
-    def count(self) -> int:
-        return self.rows * self.columns
-
-    def pixels(self, mask: Tensor, height: int, width: int) -> Tensor:
-        """[B, U] to [B, 1, height, width]."""
-        cells = mask.view(-1, 1, self.rows, 1, self.columns, 1)
-        return cells.expand(-1, 1, -1, height // self.rows, -1, width // self.columns).reshape(-1, 1, height, width)
-
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        return torch.where(self.pixels(mask, *x.shape[2:]) > 0, x, donor)
-
-    def priorities(self, present: Tensor) -> Tensor:
-        """Scattered cells for some rows, and for the others blobs with ragged edges."""
-        rows = present.shape[0]
-        side = int(torch.randint(3, 8, ()))
-        coarse = torch.randn(rows, 1, side, side, device=present.device)
-        smooth = functional.interpolate(coarse, (self.rows, self.columns), mode="bilinear").flatten(1)
-        blend = (torch.rand(rows, 1, device=present.device) * 1.3 - 0.4).clamp_min(0)
-        return blend * smooth + (1 - blend) * 0.7 * torch.randn_like(present)
-
-    def jitter(self, x: Tensor) -> Tensor:
-        if not self.shift:
-            return x
-        with torch.autocast(x.device.type, enabled=False):
-            zoom, across, down = (torch.rand(3, len(x), device=x.device) * 2 - 1) * self.shift
-            zero = torch.zeros_like(zoom)
-            move = torch.stack([1 + 1.5 * zoom, zero, 2 * across, zero, 1 + 1.5 * zoom, 2 * down], 1).view(-1, 2, 3)
-            grid = functional.affine_grid(move, list(x.shape), align_corners=False)
-            return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
-
-
-@dataclass(frozen=True)
-class Pixels(Patches):
-    """A grid with one cell for each pixel."""
-
-    noun = "pixel"
-    plural = "pixels"

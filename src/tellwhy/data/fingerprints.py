@@ -16,8 +16,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-_COARSE = 0.005
-
 
 @dataclass(frozen=True)
 class TrainingFingerprints:
@@ -81,10 +79,3 @@ def pack_parts(parts: np.ndarray) -> str:
 
 def unpack_parts(packed: str) -> np.ndarray:
     return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 30), np.int8).copy()
-
-
-def alike_by_chance(cells: np.ndarray) -> bool:
-    """Whether a table is so coarse that equal rows need not be copies: they still arise with each column shuffled."""
-    rng = np.random.default_rng(0)
-    cells = cells[rng.permutation(len(cells))[:50_000]]
-    return bool(pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean() > _COARSE)

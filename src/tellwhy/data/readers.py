@@ -2,57 +2,34 @@
 
 import itertools
 import os
-import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
-from PIL.Image import Image
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice
-from tellwhy.data.images import from_array, from_folder
+from tellwhy.data.images.sources import from_array, from_folder
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
-from tellwhy.data.tables.decoding import read_lines
 from tellwhy.options.data import FileOptions
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
-_COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
 _MOST_ARRAY_BYTES = 16 << 30
 
 
-def is_path(data: Any) -> bool:
+def is_path(data: object) -> TypeGuard[PathLike]:
     return isinstance(data, str | os.PathLike)
 
 
 def holds_pictures(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in _PICTURES)
-
-
-def as_rows(data: Any, kind: str, column: str | None, encoding: str | None) -> Any:
-    """Forms that only a fitted model's kind of data makes plain: one picture, and a file with a text on each line.
-
-    ``column`` is the name that a table of texts would show in its header, or None if it might have no header.
-    """
-    is_plane = getattr(data, "ndim", 0) == 2 and not hasattr(data, "columns")
-    if kind == "image" and (is_plane or isinstance(data, Image)):
-        return [data]
-    if kind == "text" and is_path(data):
-        if isinstance(data, str) and " " in data and not os.path.exists(data):
-            raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
-        if column is not None and Path(data).suffix.lower() == ".txt":
-            lines = read_lines(data, encoding)
-            names = re.split(r"[,;|\t]", ",".join(lines[:20]).casefold())
-            if column.casefold() not in (name.strip(' "\r') for name in names):
-                notice(f"{data} has no column {column!r}, so each of its lines is taken as a text.")
-                return [line.removesuffix("\r") for line in lines]
-    return data
 
 
 def open_source(data: Any, dialects: Sequence[FileOptions] = (), expect: Sequence[str] = ()) -> Source:
@@ -67,7 +44,7 @@ def stream_source(
     ``expect`` names columns that the caller knows of. The first of ``dialects`` that finds them all is used.
     """
     if not is_path(data) or holds_pictures(data) or _is_numpy(data):
-        return iter([_open_other(data)])
+        return iter([data if isinstance(data, Source) else replace(_open_other(data), given=data)])
 
     def pieces(dialect: FileOptions) -> Iterator[Source]:
         if rows is None:
@@ -86,8 +63,6 @@ def stream_source(
 
 
 def _open_other(data: Any) -> Source:
-    if isinstance(data, Source):
-        return data
     if is_path(data):
         return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data))
     if _is_texts(data):
@@ -179,15 +154,6 @@ def with_column(source: Source, name: str, values: Any) -> Source:
         )
     column = values.reset_index(drop=True) if isinstance(values, pd.Series) else pd.Series(values)
     return replace(source, frame=source.frame.assign(**{name: column}))
-
-
-def take_arrays(options: dict[str, Any]) -> dict[str, Any]:
-    """From Python, an option that names a column may be its values. Swap them for a name, and return them."""
-    arrays = {}
-    for option in _COLUMN_OPTIONS:
-        if np.ndim(options.get(option, "")) > 0:
-            arrays[f"({option})"], options[option] = options[option], f"({option})"
-    return arrays
 
 
 def implied_options(data: Any, source: Source) -> dict[str, Any]:

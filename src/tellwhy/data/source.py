@@ -24,6 +24,9 @@ class Source:
     pixels: np.ndarray | None = None
     """One image for each row, where images came as an array."""
 
+    given: object = None
+    """What the user passed, whole, for a teacher that expects its own types."""
+
     def __len__(self) -> int:
         return len(self.frame)
 

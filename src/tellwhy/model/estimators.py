@@ -1,7 +1,5 @@
 """scikit-learn estimators for tables, whose predictions come with the evidence for them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +18,7 @@ from tellwhy.core.notices import log
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import spelling
 from tellwhy.data.targets import Target
+from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.fitting import fit
 from tellwhy.model.model import Model
@@ -73,7 +72,11 @@ class _EvidenceEstimator(BaseEstimator):
             cells = check_array(as_given, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
         validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
         table = from_frame(cells).frame
-        return table if reset else table.set_axis(self.model_.kit.encoder.names, axis=1)
+        return table if reset else table.set_axis(self._encoder().names, axis=1)
+
+    def _encoder(self) -> TableEncoder:
+        assert isinstance(self.model_.modality.encoder, TableEncoder)
+        return self.model_.modality.encoder
 
     def _targets(self, table: pd.DataFrame, y: Any, dtype: Any) -> tuple[np.ndarray, str]:
         """[N] and a name for them that no column has."""
@@ -98,8 +101,7 @@ class _EvidenceEstimator(BaseEstimator):
             if options["weight"].shape != y.shape:
                 raise InputError(f"sample_weight has shape {options['weight'].shape}. Give one weight for each row.")
         with self._speaking():
-            model: Model = fit(table, y, target=name, task=task, holdout=0, seed=int(seed), **options)
-        return model
+            return fit(table, y, target=name, task=task, holdout=0, seed=int(seed), **options)
 
     @contextmanager
     def _speaking(self) -> Iterator[None]:

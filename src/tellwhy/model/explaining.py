@@ -1,7 +1,6 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ import torch
 from tellwhy.core.budget import Amount
 from tellwhy.core.errors import InputError
 from tellwhy.core.explainer import Evidence, Explainer
+from tellwhy.core.explanation import Explanation
 from tellwhy.core.rows import Inputs, cut
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
@@ -66,9 +66,9 @@ def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> 
         if options.effects == "shapley":
             evidence = with_shapley(explainer, x, evidence)
         order, listed = listing(evidence.mask, evidence.score)
-        found = {"mean": explainer.task.mean(evidence.output), "count": listed.sum(1), "position": order[listed]}
-        found |= {name: detail.gather(1, order)[listed] for name, detail in evidence.details.items()}
-        for name, tensor in (found | ({} if evidence.base is None else {"base": evidence.base})).items():
+        fields = {"mean": explainer.task.mean(evidence.output), "count": listed.sum(1), "position": order[listed]}
+        fields |= {name: detail.gather(1, order)[listed] for name, detail in evidence.details.items()}
+        for name, tensor in (fields | ({} if evidence.base is None else {"base": evidence.base})).items():
             parts[name].append(tensor.cpu())
     if not parts:
         return {"mean": np.zeros((0, explainer.task.outputs)), "count": np.zeros(0, int), "position": np.zeros(0, int)}
@@ -76,17 +76,23 @@ def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> 
 
 
 def explain_inputs(
-    explainer: Explainer, target: Target, inputs: Inputs, options: ExplainOptions, other: np.ndarray | None
-) -> dict[str, Any]:
-    """The fields of an ``Explanation``. ``other`` is the explained model's [N, K] prediction, where there is one."""
-    found = _evidence(explainer, inputs, options)
-    mean, counts, positions = found.pop("mean"), found.pop("count"), found.pop("position")
+    explainer: Explainer,
+    target: Target,
+    kind: str,
+    inputs: Inputs,
+    names: dict[str, np.ndarray],
+    options: ExplainOptions,
+    other: np.ndarray | None = None,
+) -> Explanation:
+    """``names`` are the columns that say which row is which. ``other`` is the explained model's [N, K] prediction."""
+    fields = _evidence(explainer, inputs, options)
+    mean, counts, positions = fields.pop("mean"), fields.pop("count"), fields.pop("position")
     regression = target.task == "regression"
-    columns = {"prediction": predictions(mean, target, options.threshold)}
+    columns = names | {"prediction": predictions(mean, target, options.threshold)}
     if not regression:
         columns["probabilities"] = mean
-    if "base" in found:
-        columns["base"] = found.pop("base").astype(np.float64) * target.scale + target.centre
+    if "base" in fields:
+        columns["base"] = fields.pop("base").astype(np.float64) * target.scale + target.centre
         if not regression:
             towards = np.ones(len(mean), np.intp) if target.outputs == 2 else mean.argmax(1)
             columns["effects_on"] = np.array(target.labels, dtype=object)[towards]
@@ -102,14 +108,20 @@ def explain_inputs(
         evidence = inputs.describe(np.repeat(np.arange(len(counts)), counts), positions)
     else:
         evidence = {"unit": np.array(concepts, dtype=object)[positions]}
-    for name, values in found.items():
+    for name, values in fields.items():
         evidence[name] = values.astype(np.float64) * target.scale if name in IN_TARGET_UNITS else values
-    return {
-        "claim": explainer.claim,
-        "columns": columns,
-        "offsets": np.concatenate([[0], np.cumsum(counts)]),
-        "positions": positions,
-        "evidence": {name: np.asarray(values) for name, values in evidence.items()},
-        "labels": tuple(target.labels),
-        "inputs": inputs,
-    }
+    return Explanation(
+        explainer.claim,
+        kind,
+        explainer.units,
+        inputs,
+        columns,
+        np.concatenate([[0], np.cumsum(counts)]),
+        positions,
+        {name: np.asarray(values) for name, values in evidence.items()},
+        tuple(target.labels),
+        most=len(concepts or []) or explainer.most(),
+        of_concepts=concepts is not None,
+        prototypes=explainer.prototypes(),
+        order_free=options.effects == "shapley",
+    )

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,10 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.explanation import Explanation
 from tellwhy.core.files import PathLike, atomic, check_output, spreadsheet_safe
 from tellwhy.core.notices import notice
+from tellwhy.modalities import view_of
+
+if TYPE_CHECKING:
+    from tellwhy.reports.views import View
 
 FORMATS = (".jsonl", ".csv", ".html")
 PAGE_ROWS = 200
@@ -33,10 +37,16 @@ class Explanations:
     """The columns themselves, for each target."""
     skipped: list[dict[str, Any]] = field(default_factory=list)
     """The rows whose image could not be read."""
+    skipping: bool = False
+    """Whether rows may be skipped, here or in a later piece."""
 
     @property
     def _first(self) -> Explanation:
         return next(iter(self.targets.values()))
+
+    @property
+    def _view(self) -> View:
+        return view_of(self._first.kind)
 
     def __len__(self) -> int:
         return len(self._first) + len(self.skipped)
@@ -86,7 +96,7 @@ class Explanations:
     def _repr_html_(self) -> str:
         from tellwhy.reports.explanations import explanations_fragment
 
-        return str(explanations_fragment(self.targets, 10))
+        return str(explanations_fragment(self.targets, self._view, 10))
 
 
 def check_format(path: PathLike) -> str:
@@ -119,7 +129,7 @@ def _write_page(pieces: Iterator[Explanations], file: TextIO) -> None:
     total = len(first) + sum(map(len, pieces))
     if total > PAGE_ROWS:
         notice(f"The page draws the first {PAGE_ROWS} of {total:,} rows. Write .jsonl or .csv for all of them.")
-    file.write(explanations_page(first.targets, PAGE_ROWS, total))
+    file.write(explanations_page(first.targets, first._view, PAGE_ROWS, total))
 
 
 def _write_csv(pieces: Iterator[Explanations], file: TextIO) -> None:
@@ -142,10 +152,10 @@ def _csv_header(piece: Explanations) -> list[str]:
         blank: dict[str, Any] = {
             key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
         }
-        listed = min(_LISTED_IN_CSV, part.extras.get("most") or int(np.diff(part.offsets).max(initial=0)))
+        listed = min(_LISTED_IN_CSV, part.most or int(np.diff(part.offsets).max(initial=0)))
         blank["evidence"] = [dict.fromkeys(part.evidence)] * listed
         header += _flat(blank, f"{name}." if len(piece.targets) > 1 else "")
-    return header + (["error"] if piece._first.extras.get("skipping") else [])
+    return header + (["error"] if piece.skipping else [])
 
 
 def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tellwhy.core import container
-from tellwhy.core.budget import Amount
+from tellwhy.core.budget import Amount, check_fits
 from tellwhy.core.errors import InputError
 from tellwhy.core.explainer import Explainer
-from tellwhy.core.explanation import Explanation
 from tellwhy.core.files import PathLike
 from tellwhy.core.network import adapt_networks
-from tellwhy.core.notices import is_main_process, warn
-from tellwhy.core.rows import Inputs
+from tellwhy.core.notices import warn
+from tellwhy.core.rows import Rows
+from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import as_rows, holds_pictures, implied_options, stream_source
+from tellwhy.data.readers import holds_pictures
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
+from tellwhy.methods import METHODS, spec_of
+from tellwhy.modalities import modality_of
+from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
-from tellwhy.model.dataset import Dataset, ask_teacher, skip_unreadable
 from tellwhy.model.explanations import Explanations
-from tellwhy.model.families import family_of
-from tellwhy.model.kits import Kit, kit_for
 from tellwhy.options import Settings
 from tellwhy.options.explain import ExplainOptions
-from tellwhy.teachers.asking import as_targets
+from tellwhy.teachers.answers import TeacherReading, as_targets
 from tellwhy.training.plan import TrainingContext
-
-_PLAIN = ExplainOptions()
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,39 @@ class Head:
     validation: dict[str, float]
 
 
-def train_explainer(
-    kit: Kit, outputs: int, settings: Settings, modules: dict[str, Any], training: TrainingContext
-) -> Explainer:
-    family = family_of(str(settings.method))
+@dataclass(frozen=True)
+class FitFacts:
+    """What ``fit`` saw. These names are keys of the model file, which leaves out those that are None."""
 
-    def build() -> Explainer:
-        explainer = family.build(kit, kit.task(outputs), settings, modules)
-        adapt_networks(explainer, training.train)
-        return explainer
+    explains_a_model: bool
+    teacher_order: list[int] | None = None
+    teacher_logits: bool | None = None
+    train: int = 0
+    val: int = 0
+    test: int = 0
+    data: str = ""
+    """A digest of all the rows, in their order."""
+    parts: str = ""
+    """Each row's split, packed."""
+    test_in_memory: bool | None = None
 
-    explainer = training.loop.seeded("model", build).to(training.loop.device)
-    training.loop.seeded("stages", lambda: family.train(explainer.eval(), kit, settings, training))
+    @property
+    def reading(self) -> TeacherReading:
+        return TeacherReading(self.teacher_order, self.teacher_logits)
+
+
+def build_explainer(modality: Modality, outputs: int, train: Rows | None = None) -> Explainer:
+    """Untrained. Its networks take their statistics from ``train``, unless stored weights are to follow."""
+    explainer = METHODS[str(modality.settings.method)].build(modality, modality.task(outputs))
+    if train is not None:
+        adapt_networks(explainer, train)
+    return explainer
+
+
+def train_explainer(modality: Modality, outputs: int, training: TrainingContext) -> Explainer:
+    loop, spec = training.loop, spec_of(modality.settings.method)
+    explainer = loop.seeded("model", lambda: build_explainer(modality, outputs, training.train)).to(loop.device)
+    loop.seeded("stages", lambda: spec.train(explainer.eval(), modality, training))
     return explainer.eval()
 
 
@@ -67,14 +88,16 @@ class Model:
     Its predictions come from the evidence alone. ``data`` is whatever ``fit`` takes: a path, a DataFrame or arrays.
     """
 
-    settings: Settings
-    kit: Kit
+    modality: Modality
     heads: list[Head]
     fingerprints: TrainingFingerprints | None
-    facts: dict[str, Any]
-    modules: dict[str, Any] = field(default_factory=dict)
-    teacher: Any = None
+    facts: FitFacts
+    teacher: object = None
     """The model being explained. It is not saved."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.modality.settings
 
     @property
     def explainer(self) -> Explainer:
@@ -97,7 +120,7 @@ class Model:
         ]
         return columns[0] if len(columns) == 1 else np.stack(columns, 1)
 
-    def predict_proba(self, data: Any, *, full: bool = False) -> Any:
+    def predict_proba(self, data: Any, *, full: bool = False) -> np.ndarray | list[np.ndarray]:
         """[N, K] probabilities in the order of ``classes``; for several targets, a list of them."""
         if numbers := [head.target.name for head in self.heads if head.target.task == "regression"]:
             raise InputError(f"{numbers[0]!r} is a number, which has no class probabilities. Use predict.")
@@ -118,89 +141,76 @@ class Model:
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
             raise InputError("--threshold applies only to two classes. Leave it out.")
         if chosen.keep is not None:
-            check_fits(Amount.parse(chosen.keep), "--keep", self.kit)
+            check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
         if chosen.id is None and holds_pictures(data):
             chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
         teacher, first = self.teacher if teacher is None else teacher, 0
-        for source in self._sources(data, chosen, rows):
-            yield self._explain(data, source, first, chosen, teacher)
+        for source in self.modality.sources(data, chosen, rows):
+            yield self._explain(source, first, chosen, teacher)
             first += len(source)
 
     def save(self, path: PathLike) -> None:
+        container.write(path, *self._stored(self.settings.remember_rows))
+
+    def _stored(self, with_rows: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
         header = {
             "family": "model",
             "settings": self.settings.model_dump(mode="json"),
-            "encoder": self.kit.encoder.model_dump(mode="json"),
+            "encoder": self.modality.encoder.model_dump(mode="json"),
             "heads": [
                 {"target": h.target.model_dump(mode="json"), "tuning": h.explainer.tuning, "validation": h.validation}
                 for h in self.heads
             ],
-            "facts": self.facts,
-            "own_networks": sorted(self.modules),
+            "facts": {name: fact for name, fact in asdict(self.facts).items() if fact is not None},
+            "own_networks": sorted(self.modality.networks),
         }
-        tensors = {} if self.fingerprints is None or not self.settings.remember_rows else self.fingerprints.tensors()
+        tensors = self.fingerprints.tensors() if self.fingerprints is not None and with_rows else {}
         for number, head in enumerate(self.heads):
             tensors |= {f"{number}/{name}": tensor for name, tensor in head.explainer.state_dict().items()}
-        if is_main_process():
-            container.write(path, header, tensors)
+        return header, tensors
+
+    @classmethod
+    def restore(
+        cls, header: dict[str, Any], tensors: dict[str, Tensor], networks: Networks, device: torch.device
+    ) -> Model:
+        """From what ``container.read`` returns."""
+        modality, heads = stored_modality(header, networks), []
+        for number, stored in enumerate(header["heads"]):
+            target = Target.model_validate(stored["target"])
+            with torch.random.fork_rng([]):
+                explainer = build_explainer(modality, target.outputs)
+            explainer.tuning = stored["tuning"]
+            explainer.load_state_dict(container.under(f"{number}/", tensors))
+            heads.append(Head(target, explainer.to(device).eval(), stored["validation"]))
+        return cls(modality, heads, TrainingFingerprints.restore(tensors), FitFacts(**header["facts"]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what a model file does, and so names no class of ours but this one."""
+        (header, tensors), device = self._stored(with_rows=True), explaining.device_of(self.explainer)
+        stored = {"format": container.FORMAT} | header, tensors, self.modality.networks, device
+        return {"stored": stored, "teacher": self.teacher}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state["fingerprints"] = state.pop("memory", state.get("fingerprints"))
-        vars(self).update(state)
+        model = Model.restore(*state["stored"]) if "stored" in state else _as_first_released(state)
+        vars(self).update(vars(model), teacher=state["teacher"])
 
     def __repr__(self) -> str:
         targets = ", ".join(head.target.name for head in self.heads)
-        return f"<tellwhy model: {self.settings.method} on {self.kit.units.plural}, for {targets}>"
-
-    def refit(self, training: TrainingContext, **changes: Any) -> Explainer:
-        """A fresh explainer for the first target, with the same encoder, for audits that retrain."""
-        settings = self.settings.model_copy(update=changes)
-        kit = kit_for(self.kit.encoder, settings, self.modules)
-        return train_explainer(kit, self.target.outputs, settings, self.modules, training)
+        return f"<tellwhy model: {self.settings.method} on {self.modality.units.plural}, for {targets}>"
 
     def for_target(self, number: int) -> Model:
         return replace(self, heads=[self.heads[number]])
 
-    def _sources(self, data: Any, options: ExplainOptions = _PLAIN, rows: int | None = None) -> Iterator[Source]:
-        settings, encoder = self.settings, self.kit.encoder
-        column = settings.image or settings.text
-        given = options.image or options.text
-        expect = encoder.names if encoder.kind == "table" else [name for name in [given or column] if name]
-        headless = {"names", "header"} & {*settings.layout(), *options.layout()} or str(column).startswith("column")
-        data = as_rows(data, encoder.kind, None if headless else given or column, options.encoding)
-        for source in stream_source(data, settings.for_another_file(options.layout()), expect, rows):
-            implied = implied_options(data, source)
-            named = given or (implied.get("text") if encoder.kind == "text" else None)
-            if named and encoder.kind != "table":
-                source = replace(source, frame=source.frame.assign(**{column or "image": source.column(named)}))
-            if encoder.kind == "table" and self._is_unnamed(data, source):
-                source = replace(source, frame=source.frame.set_axis(encoder.names, axis=1))
-            yield source
-
-    def _is_unnamed(self, data: Any, source: Source) -> bool:
-        """Whether the data is an array, whose columns go by position."""
-        if not (isinstance(data, np.ndarray | list) or hasattr(data, "detach")) or not source.has("x0"):
-            return False
-        names = self.kit.encoder.names
-        if source.frame.shape[1] != len(names) and not all(map(source.has, names)):
-            raise InputError(
-                f"The array has {source.frame.shape[1]} columns, and the model takes {len(names)}. Pass those, "
-                "in order."
-            )
-        return not all(map(source.has, names))
-
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
-        inputs = self.kit.encoder.encode(next(self._sources(data)))
+        inputs = self.modality.encoder.encode(next(self.modality.sources(data, ExplainOptions(), None)))
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
 
-    def _explain(self, data: Any, source: Source, first: int, options: ExplainOptions, teacher: Any) -> Explanations:
+    def _explain(self, source: Source, first: int, options: ExplainOptions, teacher: object) -> Explanations:
         settings, total = self.settings, len(source)
         names = {"row": first + np.arange(total)}
         if id_column := options.id or (settings.id if settings.id and source.has(settings.id) else None):
             names["id"] = keys(source, id_column)
-        faults = {}
-        if options.skip_unreadable and self.kit.encoder.kind == "image" and source.pixels is None:
-            faults = skip_unreadable(source, self.kit.encoder.column or "image")
+        faults = self.modality.unreadable(source, settings) if options.skip_unreadable else {}
         skipped: list[dict[str, Any]] = [
             {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
             | {"prediction": None, "error": reason, "evidence": []}
@@ -208,55 +218,34 @@ class Model:
         ]
         readable = np.delete(np.arange(total), list(faults))
         source = source.take(readable) if faults else source
-        inputs = self.kit.encoder.encode(source)
-        other = (
-            self._other(data, Dataset(source, readable, total, [], None, None), inputs, teacher)
-            if options.full
-            else None
-        )
-        if options.full and other is None and self.facts["explains_a_model"] and not first:
+        inputs = self.modality.encoder.encode(source)
+        data = Dataset(source, readable, total, [], None, None)
+        answers = self.modality.ask_teacher(teacher, data, inputs) if options.full else None
+        other = None if answers is None else as_targets(answers, self.target, None, self.facts.reading)[0]
+        if options.full and other is None and self.facts.explains_a_model and not first:
             warn(
                 "The explained model's predictions are not at hand, so --full compares with tellwhy's own from the "
                 "whole input. Add their columns to the data, or from Python pass teacher=."
             )
         names = {name: column[readable] for name, column in names.items()}
-        targets = {head.target.name: self.explanation(head, inputs, names, options, other) for head in self.heads}
-        return Explanations(targets, skipped)
-
-    def explanation(
-        self,
-        head: Head,
-        inputs: Inputs,
-        names: dict[str, np.ndarray],
-        options: ExplainOptions,
-        other: np.ndarray | None,
-    ) -> Explanation:
-        """One target's explanation of encoded rows. ``names`` are the columns that say which row is which."""
-        fields = explaining.explain_inputs(head.explainer, head.target, inputs, options, other)
-        extras = {"noun": self.kit.units.noun, "plural": self.kit.units.plural, "skipping": options.skip_unreadable}
-        extras |= {
-            "method": self.settings.method,
-            "most": len(head.explainer.concepts() or []) or head.explainer.most(),
+        targets = {
+            head.target.name: explaining.explain_inputs(
+                head.explainer, head.target, self.modality.kind, inputs, names, options, other
+            )
+            for head in self.heads
         }
-        if more := getattr(family_of(str(self.settings.method)), "extras", None):
-            extras |= more(head.explainer)
-        return Explanation(**fields | {"columns": names | fields["columns"]}, extras=extras)
-
-    def _other(self, given: Any, data: Dataset, inputs: Inputs, teacher: Any) -> np.ndarray | None:
-        """The explained model's predictions, where it can be asked."""
-        answers = ask_teacher(
-            teacher, given, data, self.settings.present_in(data.source.names), self.kit.encoder, inputs
-        )
-        return None if answers is None else as_targets(answers, self.target, None, self.facts)[0]
+        return Explanations(targets, skipped, options.skip_unreadable)
 
 
-def check_fits(amount: Amount | None, flag: str, kit: Kit) -> None:
-    count = kit.units.count
-    if amount is None or amount.is_share:
-        return
-    if count is not None and amount.value > count:
-        raise InputError(
-            f"{flag} is {amount}, but the input has only {count} {kit.units.plural}. Give at most {count}."
-        )
-    if flag == "--keep" and amount.value % 1:
-        raise InputError(f"--keep is {amount}. Give a whole number, a share such as 10%, or use --keep-mean.")
+def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:
+    kind = modality_of(header["encoder"]["kind"])
+    return kind(
+        kind.encoder_type.model_validate(header["encoder"]), Settings.model_validate(header["settings"]), networks
+    )
+
+
+def _as_first_released(state: dict[str, Any]) -> Model:
+    """The first release pickled a model's own attributes. See ``released_paths``."""
+    encoder = state["kit"].encoder
+    modality = modality_of(encoder.kind)(encoder, state["settings"], state["modules"])
+    return Model(modality, state["heads"], state["memory"], FitFacts(**state["facts"]))

@@ -5,11 +5,21 @@ import sys
 from functools import partial
 from types import ModuleType
 
+import tellwhy.core.units  # noqa: F401  # It still exists, and so is added to.
+
 _MOVED = {
+    "core.units": {"Columns": "modalities.table.units:Columns"},
+    "data.tables.encoder": {"TableEncoder": "modalities.table.encoder:TableEncoder"},
+    "methods.senn_aggregation": {"Addition": "methods.senn.aggregation:Addition"},
+    "model.kits.table": {"TableKit": "modalities.table.modality:TableModality"},
+    "nets.concepts": {"ColumnConcepts": "methods.senn.columns:ColumnConcepts"},
+    "nets.table": {
+        name: f"modalities.table.networks:{name}" for name in ("ColumnEmbedding", "GatedLayers", "TableNetwork")
+    },
     "data.memory": {"Memory": "data.fingerprints:TrainingFingerprints"},
     "model.options": {"Settings": "options:Settings"},
 }
-"""For each module that is gone, where its classes are now."""
+"""For each module, where the classes that left it are now."""
 
 
 def _moved(classes: dict[str, str], name: str) -> object:
@@ -21,5 +31,5 @@ def _moved(classes: dict[str, str], name: str) -> object:
 
 def register() -> None:
     for path, classes in _MOVED.items():
-        module = sys.modules[f"tellwhy.{path}"] = ModuleType(f"tellwhy.{path}")
+        module = sys.modules.setdefault(f"tellwhy.{path}", ModuleType(f"tellwhy.{path}"))
         vars(module)["__getattr__"] = partial(_moved, classes)

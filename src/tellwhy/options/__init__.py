@@ -1,7 +1,6 @@
 """Every option of ``fit``, as one flat set of names shared by Python, the command line and the model file."""
 
-from collections.abc import Iterable
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -14,9 +13,6 @@ from tellwhy.options.rationales import RationaleOptions
 from tellwhy.options.senn import SennOptions
 from tellwhy.options.text import TextOptions
 from tellwhy.options.translation import TranslationOptions
-
-Method = Literal["stepwise", "realx", "l2x", "invase", "basex", "rationale", "hardkuma", "senn", "attention", "osnmt"]
-METHODS: tuple[str, ...] = get_args(Method)
 
 
 def as_amount(value: Any, info: Any) -> str | None:
@@ -48,7 +44,7 @@ class TrainingOptions(Options):
 
 
 class MethodOptions(Options):
-    method: Method | None = None
+    method: str | None = None
     """The default is stepwise for tables and images, and realx for text."""
     keep: str | None = None
     """The most evidence for any row: a number of units, or a share such as 10%."""
@@ -98,45 +94,6 @@ class Settings(
         if self.negative is not None and self.positive is None:
             raise InputError("--negative needs --positive: name both classes.")
         return self
-
-    def _owners(self, method: str | None) -> list[tuple[Iterable[str], bool, str]]:
-        """Options that only some methods take: their names, whether ``method`` does, and which do."""
-        selecting = method not in ("osnmt", "senn", "attention")
-        return [
-            (SennOptions.model_fields, method == "senn", "--method senn"),
-            (AttentionOptions.model_fields, method == "attention", "--method attention"),
-            (TranslationOptions.model_fields, method == "osnmt", "--method osnmt"),
-            (RationaleOptions.model_fields, method in ("rationale", "hardkuma"), "rationale and hardkuma"),
-            (("penalty",), method in ("realx", "invase", "basex", "rationale"), "realx, invase, basex and rationale"),
-            (("recipe",), method in ("realx", "l2x", "invase", "basex"), "realx, l2x, invase and basex"),
-            (("keep_mean", "tolerance"), selecting, "methods that select"),
-            (("keep",), method != "osnmt", "methods that select or weigh"),
-        ]
-
-    def for_method(self, method: str) -> Self:
-        """These settings for one of several methods, without the options that it does not take."""
-        others = [name for names, applies, _ in self._owners(method) if not applies for name in names]
-        defaults = {name: type(self).model_fields[name].get_default(call_default_factory=True) for name in others}
-        return self.model_copy(update=defaults | {"method": method})
-
-    def check_method(self, kind: str) -> None:
-        """Refuse a method, or an option, that does not apply to this data."""
-        method = self.method
-        if method == "stepwise" and kind == "text":
-            raise InputError(
-                "stepwise does not apply to text: a selector cannot find the telling words without reading the others. "
-                "Leave out --method."
-            )
-        if method in ("rationale", "hardkuma", "attention", "osnmt") and kind != "text":
-            raise InputError(f"{method} is a method for text. Name the column with --text, or choose another --method.")
-        for_kinds: list[tuple[Iterable[str], bool, str]] = [
-            (TextOptions.model_fields, kind == "text", "text"),
-            (("size", "grid", "patch", "skip_unreadable", "augment"), kind == "image", "images"),
-        ]
-        given = self.given()
-        for names, applies, owner in self._owners(method) + for_kinds:
-            if not applies and (name := next((name for name in names if name in given), None)):
-                raise InputError(f"{flag(name)} applies only to {owner}. Leave it out.")
 
     def size_in_words(self) -> str:
         """How the size was set: the last column of the paper's Table 1."""

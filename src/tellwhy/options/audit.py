@@ -1,6 +1,6 @@
 """The options of ``audit`` and ``compare``."""
 
-import os
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -21,7 +21,7 @@ class OutsideOptions(Options):
     """How many units of --scores to highlight: a number, or a share such as 10%."""
     rank: Literal["magnitude", "positive"] = "magnitude"
     """Rank --scores by their size, or with the most positive first."""
-    column_map: str | None = None
+    column_map: str | Mapping[Any, Any] | None = None
     """A table of two columns: a one-hot code's name in --scores, and the column that it belongs to."""
 
     _amount = field_validator("keep", mode="before")(as_amount)
@@ -44,11 +44,6 @@ class FindingOptions(Options):
     """Replay each model with its hidden values replaced. Without it, the leak test alone decides."""
 
     _names = field_validator("subgroup", mode="before")(as_names)
-
-    @field_validator("boxes", "regions", mode="before")
-    @classmethod
-    def _as_file(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class AuditOptions(

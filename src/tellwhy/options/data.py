@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, Self
 
@@ -12,6 +11,10 @@ from pydantic import Field, field_validator
 from tellwhy.core.errors import InputError
 from tellwhy.options.group import Options
 
+PATIENT_ID = "PatientID"
+"""A group that needs no column."""
+COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
+"""The optional columns. From Python, each may be given as an array."""
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
@@ -140,11 +143,6 @@ class DataOptions(FileOptions):
     def _as_text(cls, value: Any) -> str | None:
         return None if value is None else str(value)
 
-    @field_validator("test", mode="before")
-    @classmethod
-    def _as_path(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-
     @field_validator("type", "probabilities", mode="before")
     @classmethod
     def _as_pairs(cls, value: Any) -> list[str]:
@@ -175,8 +173,8 @@ class DataOptions(FileOptions):
         """Without the optional columns that a later file lacks."""
         lacking: dict[str, Any] = {
             option: None
-            for option in ("split", "time", "group", "weight", "id")
-            if (name := getattr(self, option)) and name not in columns and name != "PatientID"
+            for option in COLUMN_OPTIONS
+            if (name := getattr(self, option)) and name not in columns and name != PATIENT_ID
         }
         if not set(self.probability_columns()) <= set(columns):
             lacking["probabilities"] = []

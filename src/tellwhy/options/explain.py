@@ -26,4 +26,8 @@ class ExplainOptions(FileOptions):
     skip_unreadable: bool = False
     """Give an unreadable image a line with an error, and go on."""
 
+    @property
+    def column(self) -> str | None:
+        return self.image or self.text
+
     _amount = field_validator("keep", mode="before")(as_amount)

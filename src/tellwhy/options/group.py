@@ -1,9 +1,10 @@
 """What every group of options has in common. Nothing in this package imports torch, so that ``--help`` is quick."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tellwhy.core.errors import InputError
 
@@ -13,6 +14,11 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _paths_as_text(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Check a user's options, and word the first fault for them."""
@@ -20,6 +26,10 @@ class Options(BaseModel):
             return cls(**given)
         except ValidationError as errors:
             raise InputError(reword(errors, list(cls.model_fields))) from None
+
+    def chosen(self, among: Iterable[str]) -> dict[str, Any]:
+        """Those of these options that the user passed, even at their defaults."""
+        return {name: getattr(self, name) for name in among if name in self.model_fields_set}
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

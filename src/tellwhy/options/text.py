@@ -1,9 +1,6 @@
 """Options for text."""
 
-import os
-from typing import Any, Literal
-
-from pydantic import field_validator
+from typing import Literal
 
 from tellwhy.options.group import Options
 
@@ -19,8 +16,3 @@ class TextOptions(Options):
     """Text: pretrained word vectors: a Hugging Face model's name or folder, or a GloVe or word2vec text file."""
     teacher: str | None = None
     """Text: a fine-tuned Hugging Face classifier, by name or folder, whose predictions are to be explained."""
-
-    @field_validator("vectors", "teacher", mode="before")
-    @classmethod
-    def _as_location(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,9 +1,8 @@
 """Options for translation."""
 
-import os
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
 from tellwhy.options.group import Options
 
@@ -11,11 +10,6 @@ from tellwhy.options.group import Options
 class _PairFiles(Options):
     test_target: str | None = None
     """Translation: the other language's file, where --test is a file of lines."""
-
-    @field_validator("test_target", "alignments", mode="before", check_fields=False)
-    @classmethod
-    def _as_file(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class TranslationOptions(_PairFiles):
@@ -29,12 +23,6 @@ class TranslationOptions(_PairFiles):
     """osnmt: the size of the sub-word vocabulary, for both languages together."""
     longest: int = Field(100, ge=1, le=500)
     """osnmt: the most words in a sentence. Longer ones are reported and left out."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _target_may_be_a_file(cls, given: Any) -> Any:
-        is_file = isinstance(given, dict) and isinstance(given.get("target"), os.PathLike)
-        return given | {"target": os.fspath(given["target"])} if is_file else given
 
 
 class TranslationExplainOptions(Options):

@@ -10,9 +10,6 @@ from scipy.special import expit
 from tellwhy.core.explanation import Explanation
 from tellwhy.reports.wording import chance, number
 
-_LONGEST_GAP = 600
-"""Characters of unkept text that are shown in one run."""
-
 
 class Step(NamedTuple):
     entries: list[dict[str, Any]]
@@ -22,20 +19,8 @@ class Step(NamedTuple):
     """The probability, or the value, once it was revealed."""
 
 
-class Piece(NamedTuple):
-    text: str
-    entry: dict[str, Any] | None = None
-    """The evidence that this run of text is, if it is any."""
-    omitted: bool = False
-    """The text stands for a long run that is not shown."""
-
-
 def effect_of(entry: dict[str, Any]) -> float | None:
     return entry.get("effect", entry.get("contribution"))
-
-
-def cell(value: Any) -> str:
-    return "(blank)" if value is None else str(value)
 
 
 class Case:
@@ -45,13 +30,11 @@ class Case:
         self.regression = "probabilities" not in self.record
         self.effect_style = "+auto" if self.regression else "+.2f"
         fields = explanation.evidence
-        self.form = next((form for form in ("box", "span", "value") if form in fields), "concept")
-        """What is pointed at: a ``box`` of a picture, a ``span`` of text, a cell's ``value`` or a ``concept``."""
         self.signed = "effect" in fields or "contribution" in fields
 
     @cached_property
     def original(self) -> Any:
-        return self.explanation.original(self.row)
+        return self.explanation.inputs.original(self.row)
 
     @property
     def title(self) -> str:
@@ -85,7 +68,7 @@ class Case:
     @cached_property
     def steps(self) -> list[Step]:
         """The prediction as it formed: the base, then each round's effects. Shapley values follow no such order."""
-        if "step" not in self.explanation.evidence or self.explanation.extras.get("effects") == "shapley":
+        if "step" not in self.explanation.evidence or self.explanation.order_free:
             return []
         ordered = sorted(self.entries, key=lambda entry: entry["step"])
         rounds = [list(entries) for _, entries in groupby(ordered, key=lambda entry: entry["step"])]
@@ -93,41 +76,3 @@ class Case:
         path = np.cumsum([self.record["base"], *effects])
         reached = (path if self.regression else expit(path)).tolist()
         return [Step([], None, reached[0]), *map(Step, rounds, effects, reached[1:])]
-
-    @property
-    def unkept(self) -> dict[str, Any]:
-        """A table row's other cells."""
-        kept = {entry["unit"] for entry in self.entries}
-        return {name: value for name, value in (self.original or {}).items() if name not in kept}
-
-    def passages(self) -> dict[str | None, list[Piece]]:
-        """The text in runs that are evidence and runs that are not: under None, or by column if there is a query."""
-        texts = self.original if isinstance(self.original, dict) else {None: self.original}
-        spans = sorted(self.entries, key=lambda entry: entry["span"]) if self.form == "span" else []
-        return {
-            column: _pieces(text, [entry for entry in spans if entry.get("column") == column])
-            for column, text in texts.items()
-        }
-
-
-def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:
-    """Kept words with only spaces between them form one run, unless each has a figure of its own."""
-    runs: list[tuple[int, int, dict[str, Any]]] = []
-    for entry in entries:
-        start, end = entry["span"]
-        if runs and "weight" not in entry and effect_of(entry) is None and not text[runs[-1][1] : start].strip():
-            start = runs.pop()[0]
-        runs.append((start, end, entry))
-    pieces, done = [], 0
-    for start, end, entry in runs:
-        pieces += [*_gap(text[done:start]), Piece(text[start:end], entry)]
-        done = end
-    return pieces + _gap(text[done:])
-
-
-def _gap(text: str) -> list[Piece]:
-    if len(text) <= _LONGEST_GAP:
-        return [Piece(text)] if text else []
-    edge = _LONGEST_GAP // 3
-    left_out = Piece(f" … {len(text) - 2 * edge:,} characters not shown … ", omitted=True)
-    return [Piece(text[:edge]), left_out, Piece(text[-edge:])]

@@ -7,47 +7,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
-from PIL import Image
 
 from tellwhy.core.explanation import Explanation
-from tellwhy.core.rows import Picked
-from tellwhy.reports.cases import Case, cell, effect_of
-from tellwhy.reports.overlay import overlay
+from tellwhy.reports.cases import Case
 from tellwhy.reports.plots import heat_map
 from tellwhy.reports.render import fragment, page, render
+from tellwhy.reports.views import View
 
-DRAWING = {
-    "overlay": overlay,
-    "cell": cell,
-    "effect_of": effect_of,
-    "is_picture": lambda original: isinstance(original, Image.Image),
-}
-"""What the macros of ``evidence.html`` call."""
 _MOST_UNITS = 15
 
 
-def explanations_page(targets: Mapping[str, Explanation], most_rows: int, total: int) -> str:
+def explanations_page(targets: Mapping[str, Explanation], view: View, most_rows: int, total: int) -> str:
     """A whole page of the first ``most_rows`` rows. ``total`` is how many were explained in all."""
-    return page("Explanations for " + ", ".join(targets), _body(targets, most_rows, total, notebook=False))
+    return page("Explanations for " + ", ".join(targets), _body(targets, view, most_rows, total, notebook=False))
 
 
-def explanations_fragment(targets: Mapping[str, Explanation], most_rows: int) -> Markup:
+def explanations_fragment(targets: Mapping[str, Explanation], view: View, most_rows: int) -> Markup:
     """The same with no script, and with style that reaches nothing else."""
-    return fragment(_body(targets, most_rows, max(map(len, targets.values())), notebook=True))
+    return fragment(_body(targets, view, most_rows, max(map(len, targets.values())), notebook=True))
 
 
-def _body(targets: Mapping[str, Explanation], most_rows: int, total: int, notebook: bool) -> Markup:
+def _body(targets: Mapping[str, Explanation], view: View, most_rows: int, total: int, notebook: bool) -> Markup:
     parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
-    return render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, **DRAWING)
+    return render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view)
 
 
 class _Part:
     def __init__(self, explanation: Explanation, most_rows: int) -> None:
         self.explanation = explanation
         self.cases = [Case(explanation, row) for row in range(min(most_rows, len(explanation)))]
-        self.concepts = bool(self.cases) and self.cases[0].form == "concept"
-        extras = {"noun": "concept", "plural": "concepts"} if self.concepts else explanation.extras
-        self.noun, self.plural = extras.get("noun", "unit"), extras.get("plural", "units")
+        self.concepts, units = explanation.of_concepts, explanation.units
+        self.noun, self.plural = ("concept", "concepts") if self.concepts else (units.noun, units.plural)
         self.mean_kept = len(explanation.positions) / max(len(explanation), 1)
         self.disagreeing = int(np.sum(explanation.columns.get("disagrees", 0)))
 
@@ -71,18 +61,11 @@ class _Part:
         return max(0, len(self._usage) - _MOST_UNITS)
 
     def maps(self) -> dict[str, Markup]:
-        """For pictures, the usage over their grid, by caption."""
-        inputs, usage = self.explanation.inputs, self._usage
-        while isinstance(inputs, Picked):
-            inputs = inputs.inputs
-        if self.concepts or (grid := getattr(inputs, "grid", None)) is None:
+        """Where the units are places, the usage over their grid, by caption."""
+        grid, usage = self.explanation.units.grid, self._usage
+        if self.concepts or grid is None:
             return {}
         maps = {f"Share of rows that keep each {self.noun}": heat_map(grid, usage["unit"], usage["share"])}
         if "mean_effect" in usage:
             maps["Mean effect, where kept"] = heat_map(grid, usage["unit"], usage["mean_effect"], signed=True)
         return maps
-
-    def prototypes(self) -> Markup:
-        from tellwhy.reports import senn
-
-        return senn.prototypes(self.explanation.extras)

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tellwhy.reports import wording
+from tellwhy.reports.cases import effect_of
 
 
 def interval(figure: Mapping[str, Any] | None, style: str = ".3f") -> Markup:
@@ -32,10 +33,11 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
+_TEMPLATES.globals |= {"wording": wording, "effect_of": effect_of}
 
 
 def render(template: str, /, **values: Any) -> Markup:
-    """Fill a file of ``pages/templates``. Its filters are ``interval``, ``estimate``, ``number`` and ``verdict``."""
+    """Fill a template, which is named by its path in the package."""
     return Markup(_TEMPLATES.get_template(template).render(values))
 
 

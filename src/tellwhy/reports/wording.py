@@ -64,6 +64,10 @@ def estimate(figure: Mapping[str, Any] | None, style: str = ".3f") -> str:
     return number(figure["value"], style) + (f" ({reach})" if reach else "")
 
 
+def value_of(figure: Mapping[str, Any] | None, style: str) -> str:
+    return number((figure or {}).get("value"), style)
+
+
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
@@ -94,24 +98,13 @@ _ENOUGH = {
     "fail": "The kept {units} leave out too much of what the whole input tells",
     "inconclusive": "This audit cannot tell whether the kept {units} are enough",
 }
-_OWN_CLAIM = {
-    ("concepts", "pass"): "The concepts do most of the predicting",
-    ("concepts", "fail"): "The relevances, which nothing explains, do most of the predicting",
-    ("concepts", "inconclusive"): "This audit cannot tell whether the concepts do the predicting",
-    ("attention", "pass"): "As far as these tests go, the attention can be read as the model’s reasons",
-    ("attention", "fail"): "The attention should not be read as the model’s reasons",
-    ("attention", "inconclusive"): "This audit cannot tell whether the attention shows the model’s reasons",
-    ("links", "pass"): "Translated words depend on the words that they are linked to",
-    ("links", "fail"): "The links should not be read as the translation’s reasons",
-    ("links", "inconclusive"): "This audit cannot tell whether the links show the translation’s reasons",
-}
 
 
-def conclusion(entry: Mapping[str, Any], units: str) -> str:
-    """All of an explanation's verdicts in one plain sentence. ``units`` is a plural, such as "patches"."""
+def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, str], str]) -> str:
+    """All of an explanation's verdicts in one sentence. ``claims`` word those on a method's own claim."""
     verdicts = entry["verdicts"]
     enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
-    own = next((_OWN_CLAIM[pair] for pair in verdicts.items() if pair in _OWN_CLAIM), None)
+    own = next((claims[pair] for pair in verdicts.items() if pair in claims), None)
     if not (enough and leak):
         return f"{own or 'No test gave a verdict'}."
     if own:
@@ -140,3 +133,10 @@ def _of_top_units(enough: str, leak: str) -> str:
     if enough == leak == "pass":
         return "its top {units} alone are enough, and no leak was found in the choice of them"
     return "its top {units}, read alone, get no clear verdict"
+
+
+_BESIDE_HEADLINE = {"auroc": "accuracy", "accuracy": "auroc", "r2": "rmse", "map": "mrr"}
+
+
+def leading_scores(headline: str) -> tuple[Score, Score]:
+    return SCORES[headline], SCORES[_BESIDE_HEADLINE[headline]]

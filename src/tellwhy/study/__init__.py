@@ -1,6 +1,6 @@
 """A blinded reader study: ``new``, ``serve`` and ``results``, as on the command line."""
 
-from tellwhy.study.from_data import new
+from tellwhy.study.building import new
 from tellwhy.study.report import results
 from tellwhy.study.server import serve
 

@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike, atomic, check_output
 from tellwhy.core.notices import notice, warn
+from tellwhy.modalities import view_of
 from tellwhy.study import design, store
 from tellwhy.study.material import Material
 
@@ -155,11 +157,12 @@ def _warn_of_tells(methods: list[str], kept: Kept, shares: np.ndarray, question:
 
 def _write_cases(db: sqlite3.Connection, material: Material, drawn: np.ndarray, kept: Kept) -> None:
     ids = None if material.ids is None else np.asarray(material.ids, dtype=object)
-    classes = np.asarray(material.classes, dtype=object)
+    classes, view = np.asarray(material.classes, dtype=object), view_of(material.kind)
     for number, (at, case) in enumerate(zip(drawn, kept, strict=True)):
-        shown, image = material.shown(at)
-        marks = [material.marks(at, units) for units in case]
-        about = int(material.rows[at]), None if ids is None else str(ids[at]), str(classes[at])
+        row = int(material.rows[at])
+        shown, image = view.for_reader(material.inputs, row, int(material.units[at]))
+        marks = [view.marks(material.inputs, row, units) if len(units) else [] for units in case]
+        about = row, None if ids is None else str(ids[at]), str(classes[at])
         values = number, *about, json.dumps(shown), json.dumps(marks), image
         db.execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
@@ -169,3 +172,35 @@ def _write_reader(db: sqlite3.Connection, reader: int, name: str, trials: list[d
     for page, trial in enumerate(trials, 1):
         values = reader, page, trial.case, trial.repeat, json.dumps(trial.methods)
         db.execute("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", values)
+
+
+def new(
+    data: Any,
+    model: Any = None,
+    *,
+    out: PathLike,
+    y: Any = None,
+    masks: Any = None,
+    scores: Any = None,
+    cases: int = 50,
+    readers: int | list[str] = 2,
+    question: str | None = None,
+    control: bool = False,
+    repeats: int = 0,
+    **options: Any,
+) -> Path:
+    """Write a study of held-out cases. The data and the explanations are given as to ``tellwhy.audit``."""
+    check_output(out)
+    from tellwhy.study.held_out import held_out_material  # It imports torch, which serving and results do without.
+
+    material, seed = held_out_material(data, y, model, masks, scores, options)
+    return create(
+        material,
+        out,
+        cases=cases,
+        readers=readers,
+        question=question or QUESTION,
+        control=control,
+        repeats=repeats,
+        seed=seed,
+    )

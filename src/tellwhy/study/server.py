@@ -9,6 +9,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from pydantic import ValidationError
 from tellwhy.core.errors import InputError, require
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, printable, warn
+from tellwhy.modalities import KINDS
 from tellwhy.study import store
 from tellwhy.study.reading import Answer, Reading, Refusal
 
@@ -87,6 +89,16 @@ def application(study: PathLike) -> Flask:
     def home(secret: str) -> Response:
         with reading(secret):
             return app.send_static_file("reader.html")
+
+    @app.get("/static/draw.js")
+    def drawing() -> Response:
+        with turn, store.opened(study) as db:
+            (kind,) = db.execute("SELECT kind FROM study").fetchone()
+        if kind not in KINDS:
+            raise InputError(f"{study} is a study of {kind!r}, which this tellwhy cannot show. Upgrade it.")
+        return flask.Response(
+            files("tellwhy.modalities").joinpath(kind, "reader.js").read_bytes(), mimetype="text/javascript"
+        )
 
     @app.get("/read/<secret>/progress")
     def progress(secret: str) -> dict[str, Any]:

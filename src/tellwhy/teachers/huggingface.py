@@ -9,7 +9,7 @@ import torch
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, progress
 from tellwhy.core.rows import cut
-from tellwhy.data.text.pretrained import loading, read_model, read_tokenizer
+from tellwhy.data.huggingface import loading, longest_input, read_model, read_tokenizer
 
 _WINDOWS_AT_ONCE = 16
 _TEXTS_AT_ONCE = 2048
@@ -36,7 +36,7 @@ def classifier_probabilities(
     if config.problem_type == "multi_label_classification":
         raise InputError(f"{name} gives several labels at once. Save one's probability, and give --probabilities.")
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    most = min(tokenizer.model_max_length, _positions(model))
+    most = min(tokenizer.model_max_length, longest_input(model))
     logits, windows = np.zeros((len(texts), config.num_labels)), np.zeros(len(texts), np.int64)
     with progress("teacher", len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -55,13 +55,6 @@ def classifier_probabilities(
         notice(f"{long:,} texts are longer than {name}'s {most} tokens. It read them whole, in windows, and averaged.")
     labels = [str(config.id2label[i]) for i in range(config.num_labels)]
     return labels, logits if len(labels) == 1 else torch.from_numpy(logits).softmax(-1).numpy()
-
-
-def _positions(model: Any) -> int:
-    """The longest input. RoBERTa and its kin count positions from after their padding index."""
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    skipped = getattr(table, "padding_idx", None)
-    return int(getattr(model.config, "max_position_embeddings", 512)) - (0 if skipped is None else skipped + 1)
 
 
 def _logits(model: Any, found: Any, batch: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.core.container import under
 from tellwhy.core.errors import TrainingError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, progress
@@ -232,20 +233,17 @@ class _Stage:
         return state
 
     def _restore(self, state: State) -> None:
-        def under(prefix: str) -> State:
-            return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-
         *counts, self.best_loss = state["position"].tolist()
         self.epoch, self.step, self.steps_taken, self.best_epoch = map(int, counts)
-        self.objective.load_state_dict(under("now/"), strict=False)
-        self.best = under("best/")
+        self.objective.load_state_dict(under("now/", state), strict=False)
+        self.best = under("best/", state)
         for i, average in enumerate(self.averaged):
             average.copy_(state[f"average/{i}"])
         for i, parameter in enumerate(self.parameters):
             # The fused optimiser needs moments laid out in memory as their parameter is, channels-last included.
             self.optimiser.state[parameter] = {
                 name: value.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(value)
-                for name, value in under(f"moments/{i}/").items()
+                for name, value in under(f"moments/{i}/", state).items()
             }
 
 

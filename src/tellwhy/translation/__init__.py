@@ -1,7 +1,1 @@
-"""Translation that shows where each word came from."""
-
-from tellwhy.translation.auditing import audit_translators
-from tellwhy.translation.fitting import fit_translator
-from tellwhy.translation.translator import Translator
-
-__all__ = ["Translator", "audit_translators", "fit_translator"]
+"""Translation that shows where each word came from: operation sequences (Stahlberg, Saunders and Byrne 2018)."""

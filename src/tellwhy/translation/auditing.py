@@ -1,7 +1,5 @@
 """``audit`` for translators: the findings for each, on the same rows and resamples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 from tellwhy.core.intervals import Resampler, figure
 from tellwhy.core.notices import notice
 from tellwhy.data import splits
+from tellwhy.data.request import Request, warn_of_lost
 from tellwhy.data.tables.cells import counted
 from tellwhy.options.audit import AuditOptions
 from tellwhy.translation import checks as tests
@@ -21,13 +20,15 @@ from tellwhy.translation.translator import Translator
 _EXAMPLES, _FOR_HEADS = 5, 200
 
 
-def audit_translators(data: Any, models: Mapping[str, Translator], options: AuditOptions) -> tuple[dict[str, Any], str]:
+def audit_translators(request: Request[AuditOptions], models: Mapping[str, Translator]) -> tuple[dict[str, Any], str]:
     """The content of ``audit.json``, and the report."""
     from tellwhy.translation.pages import report_page
 
-    pairs, wanted, origin = held_out(data, models, options)
+    options, (pairs, wanted, origin) = request.options, held_out(request, models)
     sources, targets, seed = pairs.sources, pairs.targets, options.seed
     names = groups_of(pairs, options.group or next(iter(models.values())).settings.group)
+    if names is None and (group := next(filter(None, (model.settings.group for model in models.values())), None)):
+        warn_of_lost("group", group, pairs.table.name)
     resampler = Resampler(splits.number_groups(names, pairs.fingerprints()), seed=seed)
     references = [" ".join(words) for words in targets]
     by_position = [tests.diagonal(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]

@@ -1,7 +1,5 @@
 """Is the translation good, do its links agree with an aligner's, and do they tell what a source word really affects?"""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from difflib import SequenceMatcher
@@ -17,6 +15,11 @@ MARGIN = 0.1
 """Linked words must change more often than the others by this share."""
 
 LEAST_SENTENCES = 30
+CONCLUSIONS = {
+    ("links", "pass"): "Translated words depend on the words that they are linked to",
+    ("links", "fail"): "The links should not be read as the translation’s reasons",
+    ("links", "inconclusive"): "This audit cannot tell whether the links show the translation’s reasons",
+}
 _MOST_PROBED, _PROBES = 1000, 3
 
 Translate = Callable[[Sequence[Sequence[str]]], list[Translation]]

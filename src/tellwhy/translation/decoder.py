@@ -1,7 +1,5 @@
 """A trained network and its pieces, as functions from words to words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,16 +1,15 @@
 """``fit`` for translation: read, split, align, train."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice, warn
 from tellwhy.data import splits
+from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
+from tellwhy.data.request import Request
 from tellwhy.data.tables.cells import counted
-from tellwhy.model.dataset import Dataset
 from tellwhy.options import Settings
 from tellwhy.options.data import FileOptions
 from tellwhy.options.group import flag
@@ -64,19 +63,24 @@ def _links(given: Pairs, rows: np.ndarray, path: str | None) -> list[set[Link]]:
     return links
 
 
-def fit_translator(data: Any, settings: Settings, checkpoints: Path | None = None) -> Translator:
+def fit_translator(request: Request[Settings], checkpoints: PathLike | None = None) -> Translator:
+    settings = request.options.model_copy(update={"holdout": 0.0} if request.test_in_memory else {})
     _check(settings)
+    if request.teacher is not None:
+        raise InputError("A translator explains no other model. Give the other language as target=.")
     loop = Trainer(settings.seed, settings.device, checkpoints, settings.overrides())
-    given = Reader(settings.text, [settings.dialect()]).pairs(data, settings.target[0] if settings.target else None)
+    given = Reader(settings.text, [settings.dialect()]).pairs(
+        request.data, settings.target[0] if settings.target else None
+    )
     if settings.id is not None:
         given.table.column(settings.id)
     # Only the audit scores these, but a wrong path should fail now.
-    Reader(settings.text, settings.for_another_file({})).test(settings.test, settings.test_target, settings.target[0])
+    Reader(settings.text, settings.for_another_file({})).test(request.test, settings.test_target, settings.target[0])
     usable = given.usable(settings.longest)
     pairs = given.take(usable)
     dataset, prints = Dataset.read(pairs.table, settings, []), pairs.fingerprints()
     holdout = settings.given().get("holdout", min(settings.holdout, _MOST_HELD_OUT / len(pairs)))
-    parts = dataset.split(settings.model_copy(update={"holdout": holdout}), np.zeros(len(pairs), int), prints)
+    parts = dataset.split(settings.model_copy(update={"holdout": holdout}), prints)
     counts = dict(zip(("train", "val", "test"), np.bincount(parts, minlength=3).tolist(), strict=True))
     if not counts["val"]:
         raise InputError(f"{given.table.name} has too few different pairs to keep any for validation. Add more.")

@@ -1,13 +1,13 @@
 """The pairs that an audit scores, which no model learnt from, and the links to score against."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, warn
 from tellwhy.data import splits
+from tellwhy.data.request import Data, Request
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted
 from tellwhy.options.audit import AuditOptions
@@ -45,17 +45,17 @@ def _aligned(scored: Pairs, others: list[Pairs]) -> tuple[list[Links], str]:
     return links, f"fast_align, learnt from {counted(len(sources), 'pair')}"
 
 
-def held_out(data: Any, models: Mapping[str, Translator], options: AuditOptions) -> tuple[Pairs, list[Links], str]:
+def held_out(request: Request[AuditOptions], models: Mapping[str, Translator]) -> tuple[Pairs, list[Links], str]:
     """The pairs, their reference links, and where those came from. The aligner learns from all the pairs given."""
-    own = next(iter(models.values())).settings
+    options, own = request.options, next(iter(models.values())).settings
     reader = Reader(options.text or own.text, own.for_another_file(options.layout()))
     target, longest = (options.target or own.target)[0], min(model.settings.longest for model in models.values())
-    scored = reader.pairs(data, target)
+    scored = reader.pairs(request.data, target)
     usable, others = scored.usable(longest), []
-    test = reader.test(options.test, options.test_target, target)
+    test = reader.test(request.test, options.test_target, target)
     if test is None and own.test is not None and _learnt(scored, models)[usable].all():
         notice(f"Scoring on {own.test}, which was held out at fit.")
-        test = reader.test(own.test, own.test_target, target)
+        test = reader.test(Data(own.test), own.test_target, target)
     marked = None
     if test is not None:
         others, scored, usable = [scored.take(usable)], test, test.usable(longest)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.readers import is_path, open_source
+from tellwhy.data.request import Data
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.decoding import read_lines
@@ -45,10 +46,10 @@ class Reader:
         cells = re.split(f"[\t,;|{re.escape(known.separator or '')}]", lines[min(known.skip or 0, len(lines) - 1)])
         return self.text not in (cell.strip('" \r') for cell in cells)
 
-    def pairs(self, data: Any, target: str | None) -> Pairs:
+    def pairs(self, data: Data, target: str | None) -> Pairs:
         """``target`` is a table's column, or the other language's file."""
-        if target is not None and (self.text is None or Path(target).is_file()) and self._holds_lines(data):
-            return self._lines(data, target)
+        if target is not None and (self.text is None or Path(target).is_file()) and self._holds_lines(data.given):
+            return self._lines(data.given, target)
         if target is None or self.text is None:
             raise InputError(
                 "Translation needs both languages. For a table, name its columns with --text and --target. "
@@ -56,18 +57,22 @@ class Reader:
             )
         if self.text == target:
             raise InputError(f"--text and --target are both {target!r}. Name the column of each language.")
-        return Pairs(open_source(data, self.dialects, [self.text, target]), self.text, target)
+        return Pairs(data.open(self.dialects, [target], [self.text])[0], self.text, target)
 
-    def test(self, test: Any, test_target: str | None, target: str) -> Pairs | None:
-        """The held-out file: a table with the same columns, or files of lines."""
+    def test(self, test: Data | None, test_target: str | None, target: str) -> Pairs | None:
+        """The held-out rows: a table with the same columns, or files of lines."""
         if test is None:
             if test_target is not None:
                 raise InputError("--test-target needs --test, the file of source sentences.")
             return None
         if test_target is not None:
-            return self._lines(test, test_target)
-        if self._holds_lines(test):
-            raise InputError(f"{test} is read as a file of lines. Give the other language's file as --test-target.")
+            if not is_path(test.given):
+                raise InputError("--test-target goes with a file of lines as --test. Leave it out.")
+            return self._lines(test.given, test_target)
+        if self._holds_lines(test.given):
+            raise InputError(
+                f"{test.given} is read as a file of lines. Give the other language's file as --test-target."
+            )
         return self.pairs(test, target)
 
     def sentences(self, data: Any) -> Pairs:

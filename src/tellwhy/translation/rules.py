@@ -4,8 +4,6 @@ Both admit only what ``to_program`` could have written: jumps keep their directi
 marker is followed by a word. So no program can jump for ever.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Beam search over programs. Rules decide which steps may follow, so whatever is found is a valid program."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from heapq import nlargest
 from operator import itemgetter

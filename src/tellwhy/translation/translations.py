@@ -1,7 +1,5 @@
 """What a translator's ``explain`` returns."""
 
-from __future__ import annotations
-
 import csv
 import json
 from collections.abc import Iterator, Mapping, Sequence

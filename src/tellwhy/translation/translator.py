@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from tellwhy.core import container
-from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import warn
 from tellwhy.data.fingerprints import TrainingFingerprints
@@ -19,7 +18,6 @@ from tellwhy.data.tables.cells import counted, objects
 from tellwhy.options import Settings
 from tellwhy.options.data import FileOptions
 from tellwhy.options.translation import TranslationExplainOptions
-from tellwhy.training.devices import choose_device
 from tellwhy.translation.decoder import Decoder
 from tellwhy.translation.network import Shape, Transformer
 from tellwhy.translation.operations import Translation
@@ -95,19 +93,10 @@ class Translator:
         container.write(path, header, tensors | (self.fingerprints.tensors() if self.fingerprints else {}))
 
     @classmethod
-    def restore(
-        cls, header: dict[str, Any], tensors: dict[str, Tensor], device: torch.device | str | None = None
-    ) -> Translator:
+    def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Translator:
         """From what ``container.read`` returns."""
-        place = choose_device(None if device is None else str(device))
-        weights = {name.removeprefix("network/"): t for name, t in tensors.items() if name.startswith("network/")}
-        try:
-            with torch.random.fork_rng([]):
-                network = Transformer(Shape(**header["shape"]))
-            network.load_state_dict(weights)
-            decoder = Decoder(network.to(place).eval(), Pieces(**header["pieces"]), **header["decoder"])
-            return cls(
-                Settings.of(header["settings"]), decoder, header["counts"], TrainingFingerprints.restore(tensors)
-            )
-        except (KeyError, TypeError, RuntimeError):
-            raise InputError("The model file does not describe a translator that can be built. Refit it.") from None
+        with torch.random.fork_rng([]):
+            network = Transformer(Shape(**header["shape"]))
+        network.load_state_dict(container.under("network/", tensors))
+        decoder = Decoder(network.to(device).eval(), Pieces(**header["pieces"]), **header["decoder"])
+        return cls(Settings.of(header["settings"]), decoder, header["counts"], TrainingFingerprints.restore(tensors))

@@ -1,1 +1,34 @@
-"""The findings."""
+"""The findings, in the order of the report."""
+
+from tellwhy.audits.checks.annotations import Annotations
+from tellwhy.audits.checks.attention.check import AttentionTests
+from tellwhy.audits.checks.base import Check
+from tellwhy.audits.checks.concepts import ConceptTests
+from tellwhy.audits.checks.differences import Differences
+from tellwhy.audits.checks.eraser import Eraser
+from tellwhy.audits.checks.examples import Examples
+from tellwhy.audits.checks.fidelity import Fidelity
+from tellwhy.audits.checks.leak import LeakTest
+from tellwhy.audits.checks.rates import Rates
+from tellwhy.audits.checks.scores import Scores
+from tellwhy.audits.checks.seeds import Seeds
+from tellwhy.audits.checks.subgroups import Subgroups
+from tellwhy.audits.checks.sufficiency import Sufficiency
+from tellwhy.audits.checks.usage import Usage
+
+CHECKS: tuple[type[Check], ...] = (
+    Scores,
+    Sufficiency,
+    Differences,
+    LeakTest,
+    ConceptTests,
+    AttentionTests,
+    Examples,
+    Usage,
+    Fidelity,
+    Annotations,
+    Eraser,
+    Rates,
+    Seeds,
+    Subgroups,
+)

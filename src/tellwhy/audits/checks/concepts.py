@@ -1,5 +1,6 @@
 """The audit of a self-explaining network: faithfulness, stability, and whether its concepts carry anything."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,16 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits import lipschitz as stability
-from tellwhy.audits.context import AuditContext, Findings
+from tellwhy.audits.candidates import Candidate
+from tellwhy.audits.checks.base import Check, Findings
+from tellwhy.audits.context import AuditContext
+from tellwhy.audits.target import TargetAudit
+from tellwhy.core.explainer import Prototypes
 from tellwhy.core.intervals import Figure
 from tellwhy.core.notices import warn
 from tellwhy.core.rows import Batch
-from tellwhy.methods.senn import Parts, Senn, dead_concepts
-from tellwhy.methods.senn_prototypes import find_prototypes
+from tellwhy.methods.senn.model import Parts, Senn, dead_concepts
+from tellwhy.methods.senn.prototypes import find_prototypes
 
 CONCEPTS_SHARE = 0.5
 """With every relevance held at its average, the model must keep this share of its gain over the base rate."""
@@ -44,8 +49,7 @@ def audit_senn(senn: Senn, names: list[str], context: AuditContext, radius: floa
         "dead": dead,
         "concepts": _each_concept(senn, names, activation, context),
     }
-    exhibits = {"prototypes": find_prototypes(senn, training.train)} if senn.network.learnt else {}
-    return Findings({"senn": figures}, {"concepts": verdict}, {"concepts": reason}, exhibits)
+    return Findings({"senn": figures}, {"concepts": verdict}, {"concepts": reason})
 
 
 def _missing(values: np.ndarray) -> int:
@@ -120,7 +124,7 @@ def _concepts_alone(senn: Senn, context: AuditContext) -> tuple[Figure, str, str
     training, held, task = context.training, context.held, senn.task
     train = training.train.sample(5000)
 
-    def mean_of(function: Any) -> Tensor:
+    def mean_of(function: Callable[[Parts], Tensor]) -> Tensor:
         return training.over(train, lambda batch: function(senn.parts(batch.x))).mean(0).to(training.loop.device)
 
     average = mean_of(lambda parts: parts.relevance)
@@ -174,3 +178,26 @@ def _each_concept(senn: Senn, names: list[str], activation: Tensor, context: Aud
         {"name": name, "mean": mean, "spread": spread, "share": share}
         for name, (mean, spread, share) in zip(names, torch.stack(columns, 1).tolist(), strict=True)
     ]
+
+
+class ConceptTests(Check):
+    key = "senn"
+    conclusions = {
+        ("concepts", "pass"): "The concepts do most of the predicting",
+        ("concepts", "fail"): "The relevances, which nothing explains, do most of the predicting",
+        ("concepts", "inconclusive"): "This audit cannot tell whether the concepts do the predicting",
+    }
+
+    def __init__(self, audit: TargetAudit) -> None:
+        super().__init__(audit)
+        self.prototypes: dict[str, Prototypes] = {}
+
+    def examine(self, candidate: Candidate) -> Findings | None:
+        if candidate.adapter is None or not isinstance(senn := candidate.adapter.model.explainer, Senn):
+            return None
+        context, count = self.audit.context_for(candidate.adapter), senn.network.count
+        if (names := senn.concepts()) is None:
+            names = context.held.inputs.describe(np.zeros(count, int), np.arange(count))["unit"].tolist()
+        else:
+            self.prototypes[candidate.name] = find_prototypes(senn, context.training.train)
+        return audit_senn(senn, names, context, self.audit.options.stability_radius)

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.audits.candidates import Candidate
+from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.core.budget import Amount
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task
@@ -67,3 +69,20 @@ def _like(present: Tensor, values: Tensor) -> Tensor:
 def _fall(task: Task, whole: Tensor, part: Tensor) -> Tensor:
     change = whole - part
     return change[:, 0].abs() if task.regression else change.gather(1, whole.argmax(1, keepdim=True))[:, 0]
+
+
+class Eraser(Check):
+    """Where rows differ in length, as texts do."""
+
+    key = "eraser"
+
+    def examine(self, candidate: Candidate) -> Findings | None:
+        audit, context, figures = self.audit, self.context, {}
+        if candidate.evidence is None or context.units.count is not None:
+            return None
+        for key, evidence in audit.beside_random(candidate.evidence).items():
+            rows = eraser(
+                audit.evaluator.on_labels, context.held, context.units, context.task, *evidence, audit.loop.device
+            )
+            figures[key] = {name: self.resampler.mean(values) for name, values in rows.items()}
+        return Findings({"eraser": figures})

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits import probes
-from tellwhy.audits.checks.sufficiency import Gain
-from tellwhy.audits.context import Findings
+from tellwhy.audits.candidates import Candidate
+from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.evaluator import Evaluator
+from tellwhy.audits.gain import Gain
+from tellwhy.audits.target import TargetAudit
 from tellwhy.core.intervals import Figure
-from tellwhy.core.units import Columns
 
 FAIL_ABOVE = 0.025
 PASS_BELOW = 0.05
@@ -37,7 +38,7 @@ class Leak(NamedTuple):
     """Nats about the label, which also catches masks that encode that model's errors."""
 
 
-class LeakTest:
+class LeakMeter:
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator, self.context = evaluator, evaluator.context
         held, rng = self.context.held, np.random.default_rng(self.context.training.loop.seed)
@@ -52,7 +53,7 @@ class LeakTest:
     @cached_property
     def _table(self) -> Tensor | None:
         context, units = self.context, self.context.units
-        suits = isinstance(units, Columns) and units.count <= _MOST_BOOSTED_COLUMNS and context.task.outputs <= 2
+        suits = units.scalar and (units.count or 0) <= _MOST_BOOSTED_COLUMNS and context.task.outputs <= 2
         enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
         return context.training.over(context.held, lambda batch: batch.x) if suits and enough else None
 
@@ -109,35 +110,60 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
         },
     }
 
-    def found(verdict: str, reason: str) -> Findings:
+    def findings(verdict: str, reason: str) -> Findings:
         return Findings(figures, {"mask_leak": verdict}, {"mask_leak": reason})
 
     if by_construction:
-        return found(
+        return findings(
             "pass", "Pass, by construction: each unit is chosen from those already revealed, and every row replayed."
         )
     if doubt := gain.doubt(rows, LEAST_ROWS):
-        return found("inconclusive", doubt)
+        return findings("inconclusive", doubt)
     assert leak.reference and leak.labels and control.reference and control.labels
     readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
     for reading, floor, slack, what in readings:
         if reading["low"] > max(slack * fail_above + 2 * max(floor["value"], 0), floor["high"]):
-            return found(
+            return findings(
                 "fail",
                 f"The choice of mask itself carries {reading['value']:.3f} nats about the {what}, "
                 f"{reading['value'] / gain.nats:.0%} of what the whole input does.",
             )
     if control.reference["value"] > pass_below:
-        return found(
+        return findings(
             "inconclusive",
             f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
             "so the test cannot resolve a small leak.",
         )
     if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
         bound = max(leak.reference["high"], 0.0001)
-        return found(
+        return findings(
             "pass", f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
         )
-    return found(
+    return findings(
         "inconclusive", "The interval neither shows a leak nor excludes one. More held-out rows would narrow it."
     )
+
+
+class LeakTest(Check):
+    key = "leak_test"
+    tolerances = {"mask_leak_fail": FAIL_ABOVE, "mask_leak_pass": PASS_BELOW, "mask_leak_rows": LEAST_ROWS}
+
+    def __init__(self, audit: TargetAudit) -> None:
+        super().__init__(audit)
+        self._controls: dict[int, Leak] = {}
+
+    @cached_property
+    def _meter(self) -> LeakMeter:
+        return LeakMeter(self.audit.evaluator)
+
+    def examine(self, candidate: Candidate) -> Findings | None:
+        if candidate.evidence is None:
+            return None
+        audit, masks, replayed = self.audit, candidate.evidence.masks, self.audit.replayed(candidate)
+        if (size := round(float(masks.sum(1).mean()))) not in self._controls:
+            self._controls[size] = self._meter.measure(audit.controls.adaptive(masks.sum(1)))
+        findings = judge(
+            self._meter.measure(masks), self._controls[size], audit.gain, len(masks), audit.is_leak_free(candidate)
+        )
+        findings.figures["replay"] = None if replayed is None else self.resampler.mean(replayed)
+        return findings

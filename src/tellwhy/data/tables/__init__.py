@@ -1,9 +1,8 @@
 """Tables: find the layout of a file, read its cells as they are, and only then type them."""
 
 from tellwhy.data.tables.cells import keys
-from tellwhy.data.tables.encoder import TableEncoder, TableInputs
 from tellwhy.data.tables.frames import from_frame
 from tellwhy.data.tables.quantities import ordinals
 from tellwhy.data.tables.read import read_table, stream_table
 
-__all__ = ["TableEncoder", "TableInputs", "from_frame", "keys", "ordinals", "read_table", "stream_table"]
+__all__ = ["from_frame", "keys", "ordinals", "read_table", "stream_table"]

@@ -1,7 +1,5 @@
 """From a path to text: gzip and encodings. The whole file is checked before any row of it is believed."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import io

@@ -1,7 +1,5 @@
 """How a table file is written: what the user said about it, and what reading it has shown."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tellwhy.core.notices import warn

@@ -1,7 +1,5 @@
 """Where the table lies among the rows of a file or a sheet: titles above it, its header, and notes below it."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """``export``: a table or image model as one ONNX file, checked against the model before it is written."""
 
-from __future__ import annotations
-
 import json
 from importlib.metadata import version
 from typing import Any
@@ -14,39 +12,37 @@ from tellwhy.core.files import PathLike, atomic, check_output
 from tellwhy.core.notices import is_main_process, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.model.explaining import IN_TARGET_UNITS
-from tellwhy.model.loading import load
+from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
 from tellwhy.model.onnx.graph import convert
-from tellwhy.model.onnx.served import Served, describe, made_up_rows, outputs_of
+from tellwhy.model.onnx.served import Served, describe, outputs_of
 
 _CHECKED_ROWS = 64
 _ROUNDING = 1e-4
 """The share of an output's range by which the two libraries may differ."""
 
 
-def export(model: Any, out: PathLike) -> None:
+def export(model: object, out: PathLike) -> None:
     """Write a table or image model, or the one in a file, as ONNX: prediction and evidence together.
 
     The metadata entry ``tellwhy`` says, as JSON, how to prepare the input and read the outputs.
     """
     check_output(out, [model] if is_path(model) else [])
-    model = load(model, device="cpu") if is_path(model) else getattr(model, "model_", model)
-    if not hasattr(model, "settings"):
-        raise InputError(f"A {type(model).__name__} is not a tellwhy model. Export what fit or load returns.")
-    if not isinstance(model, Model) or model.kit.encoder.kind == "text":
+    model = as_model(model, "cpu", "Export what fit or load returns.")
+    if not isinstance(model, Model) or (given := model.modality.onnx_input(_CHECKED_ROWS)) is None:
         raise InputError("Only table and image models can be exported. Serve a text model from Python, with load.")
     for package in "onnx", "onnxruntime":
         require(package, "export")
     if not is_main_process():
         return
     notice("Converting the model, and checking the result in onnxruntime.")
-    served, rows = Served(model), made_up_rows(model.kit.encoder, _CHECKED_ROWS)
+    served, rows = Served(model, given.encode), given.examples
     with torch.no_grad():
         expected = {name: output.numpy() for name, output in served(torch.from_numpy(rows)).items()}
-    graph = convert(served, torch.from_numpy(rows[:3]), list(expected), traceable=not model.modules)
+    graph = convert(served, torch.from_numpy(rows[:3]), list(expected), traceable=not model.modality.networks)
     _declare_shapes(graph, expected | {"x": rows})
     graph.producer_name, graph.producer_version = "tellwhy", version("tellwhy")
-    graph.metadata_props.add(key="tellwhy", value=json.dumps(describe(model, list(expected)), allow_nan=False))
+    graph.metadata_props.add(key="tellwhy", value=json.dumps(describe(model, given, list(expected)), allow_nan=False))
     content = graph.SerializeToString()
     _check(content, rows, expected, model)
     with atomic(out) as temporary:

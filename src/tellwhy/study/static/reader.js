@@ -1,6 +1,7 @@
 // The reader's page. It never leaves a changed, complete answer until the server has said that it is on disk.
 
-import { draw, element, Lens } from "./views.js";
+import { draw } from "./draw.js"; // A case with one candidate's marks, or with null the original.
+import { element, Lens } from "./views.js";
 
 const PATIENCE_MS = 30000;
 const LETTERS = "ABCDEFGHI";
@@ -139,7 +140,7 @@ const candidates = () => [...$("panels").querySelectorAll(".candidate")];
 function panel(title, shown, marks) {
   const heading = element("h2", {}, title);
   if (marks?.length === 0) heading.append(element("small", {}, "highlights nothing"));
-  const view = element("div", { className: "view" }, draw[study.kind](shown, marks));
+  const view = element("div", { className: "view" }, draw(shown, marks));
   return element("section", { className: "panel", ariaLabel: title }, heading, view);
 }
 
@@ -169,7 +170,7 @@ function leave() {
 function show(page, shown) {
   const answer = drafts.get(page) ?? { ...from(shown.answer, shown.candidates.length), seconds: 0 };
   open = { ...answer, page, cursor: 0, since: performance.now(), address: shown.address };
-  document.body.dataset.kind = study.kind;
+  document.body.classList.toggle("pictures", Boolean(shown.size));
   $("question").textContent = study.question;
   $("panels").replaceChildren(panel("Original", shown, null), ...shown.candidates.map((marks, at) => candidate(shown, marks, at)));
   if ($("panels").dataset.view === "hide") view("hide"); // Nobody should rank a case whose overlay they never saw.

@@ -1,82 +1,10 @@
-// Draws a case with one candidate's marks (null for the original), and keeps all panels looking at the same spot.
-// The user's text only ever becomes text nodes.
-
-const SVG = "http://www.w3.org/2000/svg";
+// Keeps all panels looking at the same spot. The user's text only ever becomes text nodes.
 
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children);
   return node;
 }
-
-function shape(tag, attributes) {
-  const node = document.createElementNS(SVG, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
-}
-
-// Paths for all that lies outside the boxes, and for the edge of their union.
-function outline(boxes, [width, height]) {
-  const round = (value) => Math.round(value * 100) / 100;
-  const corners = boxes.map(([x, y, w, h]) => [x, y, x + w, y + h].map(round));
-  const lines = (axis, end) =>
-    [...new Set([0, end, ...corners.flatMap((box) => [box[axis], box[axis + 2]])])].sort((a, b) => a - b);
-  const xs = lines(0, width), ys = lines(1, height);
-  const kept = ys.map(() => new Uint8Array(xs.length));
-  for (const [left, top, right, bottom] of corners) {
-    for (let row = ys.indexOf(top); ys[row] < bottom; row++) kept[row].fill(1, xs.indexOf(left), xs.indexOf(right));
-  }
-  let outside = `M-1 -1H${width + 1}V${height + 1}H-1Z`, edge = "";
-  kept.forEach((cells, row) => cells.forEach((inside, column) => {
-    const corner = `M${xs[column]} ${ys[row]}`;
-    if (inside) outside += `${corner}V${ys[row + 1]}H${xs[column + 1]}V${ys[row]}Z`; // Wound backwards: a hole.
-    if (inside !== (cells[column - 1] ?? 0)) edge += `${corner}V${ys[row + 1]}`;
-    if (inside !== (kept[row - 1]?.[column] ?? 0)) edge += `${corner}H${xs[column + 1]}`;
-  }));
-  return { outside, edge };
-}
-
-function image({ size, address }, boxes) {
-  const svg = shape("svg", { role: "img", "aria-label": boxes ? "Highlighted image" : "Original image" });
-  svg.append(shape("image", { href: address, width: size[0], height: size[1] }));
-  if (boxes) {
-    const { outside, edge } = outline(boxes, size);
-    svg.append(...[["veil", outside], ["casing", edge], ["edge", edge]].map(([name, d]) => shape("path", { class: name, d })));
-  }
-  return svg;
-}
-
-function table({ cells }, kept) {
-  const chosen = new Set(kept), body = element("tbody");
-  cells.forEach(([name, value], at) => {
-    const row = element("tr", {}, element("th", { scope: "row" }, name), element("td", { dir: "auto" }, value));
-    if (kept) row.className = chosen.has(at) ? "kept" : "rest";
-    body.append(row);
-  });
-  return element("table", {}, body);
-}
-
-function text({ text: whole }, spans) {
-  const paragraph = element("p", { dir: "auto" });
-  if (!spans) return Object.assign(paragraph, { textContent: whole });
-  const letters = Array.from(whole); // Spans count code points, and JavaScript's strings do not.
-  const between = (start, end) => letters.slice(start, end).join("");
-  const runs = [];
-  for (const [start, end] of [...spans].sort((a, b) => a[0] - b[0])) {
-    const last = runs.at(-1);
-    if (last && !between(last[1], start).trim()) last[1] = Math.max(last[1], end);
-    else runs.push([start, end]);
-  }
-  let at = 0;
-  for (const [start, end] of [...runs, [letters.length, letters.length]]) {
-    if (start > at) paragraph.append(element("span", { className: "rest" }, element("span", {}, between(at, start))));
-    if (end > start) paragraph.append(element("mark", {}, between(start, end)));
-    at = end;
-  }
-  return paragraph;
-}
-
-export const draw = { image, table, text };
 
 // One zoom and one centre for every panel. Text and tables grow their type, and scroll together.
 export class Lens {

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.attention import Attender, attendable
 from tellwhy.core.errors import InputError, TellwhyError
-from tellwhy.core.words import KEY, UNIT
+from tellwhy.methods.attention.attender import Attender, attendable
+from tellwhy.modalities.text.units import KEY, UNIT
 
 _VALUE_LAYERS = ("value", "v_lin", "v_proj", "value_proj")
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.checks.attention.distances import jsd, tvd
-from tellwhy.core.attention import softmax_over
+from tellwhy.methods.attention.attender import softmax_over
 
 Predict = Callable[[Tensor], Tensor]
 

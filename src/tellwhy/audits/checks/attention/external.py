@@ -1,7 +1,5 @@
 """The attention tests on a model that tellwhy did not train: a Hugging Face classifier, or the user's own module."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable
@@ -13,25 +11,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tellwhy.audits.checks import attention as tests
 from tellwhy.audits.checks.attention.adapters import LastLayer, Outside, OwnModel, blamed
+from tellwhy.audits.checks.attention.subject import Effort, Subject
 from tellwhy.audits.checks.attention.tokens import TokenInputs
-from tellwhy.audits.context import AuditContext, Findings
+from tellwhy.audits.context import AuditContext
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice, progress, warn
 from tellwhy.core.rows import Rows
-from tellwhy.data.text import TextInputs, pretrained
-from tellwhy.methods.attention import schedule_for
-from tellwhy.teachers.huggingface import _positions
+from tellwhy.data import huggingface
+from tellwhy.data.huggingface import longest_input
+from tellwhy.methods.attention.model import schedule_for
+from tellwhy.modalities.text.inputs import TextInputs
+from tellwhy.options.attention import AttentionAuditOptions
 
 _PROTOCOL = ("tokenize", "embed", "encode", "attend", "decode")
-_TRANSFORMER = tests.Effort(tokens=2000, at_once=1024, deletions=40, steps=50)
+_TRANSFORMER = Effort(tokens=2000, at_once=1024, deletions=40, steps=50)
 
 Tokenizer = Callable[[str], Any]
 
 
-def examine(given: Any, context: AuditContext, options: Any) -> tuple[Tensor, Findings]:
-    """The attention on each held-out row's own units, [rows, most units], and the findings.
+def read_attention(given: object, context: AuditContext, options: AttentionAuditOptions) -> tuple[Tensor, Subject]:
+    """The attention on each held-out row's own units, [rows, most units], and the model as the tests take it.
 
     ``given`` is a Hugging Face name, folder, model, pipeline or (model, tokenizer), or a module with ``_PROTOCOL``.
     """
@@ -56,11 +56,10 @@ def examine(given: Any, context: AuditContext, options: Any) -> tuple[Tensor, Fi
                 weights[row, : len(pooled)] = torch.from_numpy(pooled)
             advance(len(batch.index))
     network.order = _order(means, held.y)
-    subject = replace(subject, labels=[subject.labels[output] for output in network.order])
-    return weights, tests.examine(subject, context.resampler, options)
+    return weights, replace(subject, labels=[subject.labels[output] for output in network.order])
 
 
-def _own(given: Any, context: AuditContext, options: Any) -> tests.Subject:
+def _own(given: Any, context: AuditContext, options: AttentionAuditOptions) -> Subject:
     if lacking := [step for step in _PROTOCOL if not hasattr(given, step)]:
         raise InputError(f"The model for attention= has no {lacking[0]}. It needs {', '.join(_PROTOCOL)}.")
     if not isinstance(given, nn.Module):
@@ -85,11 +84,11 @@ def _own(given: Any, context: AuditContext, options: Any) -> tests.Subject:
     return replace(subject, training=training, fresh=fresh, schedule=schedule_for(training))
 
 
-def _hugging_face(given: Any, context: AuditContext, options: Any) -> tests.Subject:
+def _hugging_face(given: Any, context: AuditContext, options: AttentionAuditOptions) -> Subject:
     model, tokenizer, name = _open(given)
     if model.config.is_encoder_decoder or model.config.problem_type == "multi_label_classification":
         raise InputError(f"{name} is an encoder-decoder or gives several labels. Give a classifier such as a BERT.")
-    most, cut = min(tokenizer.model_max_length, _positions(model)), []
+    most, cut = min(tokenizer.model_max_length, longest_input(model)), []
 
     def tokenize(text: str) -> list[tuple[int, int, int]]:
         readable = text.encode(errors="replace").decode()
@@ -124,8 +123,8 @@ def _open(given: Any) -> tuple[Any, Any, str]:
     """A private copy of the model, which returns its attention; its tokenizer; and its name."""
     if isinstance(given, str | os.PathLike):
         name, tokenizer = os.fspath(given), None
-        with pretrained.loading(name):
-            model, missing = pretrained.read_model(name, "AutoModelForSequenceClassification")
+        with huggingface.loading(name):
+            model, missing = huggingface.read_model(name, "AutoModelForSequenceClassification")
         if missing:
             raise InputError(f"{name} is not a fine-tuned classifier: it lacks {missing[0]}. Name one that is.")
     else:
@@ -142,8 +141,8 @@ def _open(given: Any) -> tuple[Any, Any, str]:
                 "The classifier for attention= does not say where its tokenizer is. Give (model, tokenizer)."
             )
         model, name = copy.deepcopy(model).float(), model.name_or_path or type(model).__name__
-    with pretrained.loading(name):
-        tokenizer = pretrained.read_tokenizer(name) if tokenizer is None else tokenizer
+    with huggingface.loading(name):
+        tokenizer = huggingface.read_tokenizer(name) if tokenizer is None else tokenizer
         if hasattr(model, "set_attn_implementation"):
             model.set_attn_implementation("eager")
     if not getattr(tokenizer, "is_fast", False):
@@ -157,11 +156,11 @@ def _open(given: Any) -> tuple[Any, Any, str]:
     )
 
 
-def _subject(network: Outside, tokenize: Tokenizer, context: AuditContext, about: str) -> tests.Subject:
+def _subject(network: Outside, tokenize: Tokenizer, context: AuditContext, about: str) -> Subject:
     held = _tokenised(context.held, tokenize)
     assert isinstance(held.inputs, TokenInputs)
     labels = [f"output {number}" for number in range(context.task.outputs)]
-    return tests.Subject(network, context.task, about, held, labels, held.inputs.spell, context.training)
+    return Subject(network, context.task, about, held, labels, held.inputs.spell, context.training)
 
 
 def _tokenised(rows: Rows, tokenize: Tokenizer) -> Rows:

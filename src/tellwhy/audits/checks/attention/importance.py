@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.checks.attention.distances import tvd
-from tellwhy.core.attention import Attender, attendable
 from tellwhy.core.tasks import Task
+from tellwhy.methods.attention.attender import Attender, attendable
 
 _ROUNDING = 1e-5
 """A change in the outputs below this is float32's noise, and must not break a tie."""

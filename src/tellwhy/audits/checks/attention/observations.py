@@ -17,10 +17,10 @@ from tellwhy.audits.checks.attention.importance import (
     same_top,
 )
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
-from tellwhy.core.attention import attendable
 from tellwhy.core.notices import progress
 from tellwhy.core.objective import frozen
 from tellwhy.core.rows import Rows
+from tellwhy.methods.attention.attender import attendable
 
 _READABLE = (6, 40)
 

@@ -11,14 +11,15 @@ from torch import Tensor, nn
 
 from tellwhy.audits.checks.attention.answer import FAR
 from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
-from tellwhy.audits.checks.attention.subject import Choices, Subject, token_counts
-from tellwhy.core.attention import Attender, attendable, uniform
+from tellwhy.audits.checks.attention.subject import Subject, token_counts
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.objective import frozen, weighted_mean
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
-from tellwhy.methods.attention import Attending
-from tellwhy.nets.attention import AttentionNetwork
+from tellwhy.methods.attention.attender import Attender, attendable, uniform
+from tellwhy.methods.attention.model import Attending
+from tellwhy.methods.attention.networks import AttentionNetwork
+from tellwhy.options.attention import AttentionAuditOptions
 from tellwhy.training.plan import over
 
 _MLPS = 4
@@ -72,7 +73,7 @@ class Outcome(NamedTuple):
     jsd: np.ndarray
 
 
-def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[str, Any]:
+def retrain(subject: Subject, resampler: Resampler, options: AttentionAuditOptions) -> dict[str, Any]:
     """The figures. A ``lead`` is how much lower the base's held-out loss is, in nats, row by row."""
     task, held, fresh = subject.task, subject.held, subject.fresh
     assert fresh is not None
@@ -102,9 +103,9 @@ def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[st
     even = _score(subject, trained("uniform baseline", lambda: Attending(fresh(), task, evenly())), held)
     seeds = [
         _score(subject, trained(f"model of seed {seed + 1}", lambda: Attending(fresh(), task)), held)
-        for seed in range(choices.retrain_seeds)
+        for seed in range(options.retrain_seeds)
     ]
-    adversaries = {weight: adversary(weight) for weight in _weights(choices)}
+    adversaries = {weight: adversary(weight) for weight in _weights(options)}
     trials = {weight: _score(subject, model, subject.training.val) for weight, model in adversaries.items()}
     best = _best(trials, max(FAR, *(seed.jsd.mean() for seed in seeds)))
     guides = {"uniform": evenly(), "learnt": None, "adversary": attention_of(adversaries[best].network)}
@@ -121,7 +122,7 @@ def retrain(subject: Subject, resampler: Resampler, choices: Choices) -> dict[st
     }
 
 
-def cost(subject: Subject, choices: Choices) -> tuple[int, float]:
+def cost(subject: Subject, options: AttentionAuditOptions) -> tuple[int, float]:
     """How many models ``retrain`` trains, and about how many seconds that takes, from the time of a few updates."""
     assert subject.schedule is not None
     training, network = subject.training, subject.network
@@ -134,14 +135,14 @@ def cost(subject: Subject, choices: Choices) -> tuple[int, float]:
             network(x)[0].sum().requires_grad_().backward()
             network.zero_grad()
             seconds.append(time.perf_counter() - began)
-    plain, adversaries = 1 + choices.retrain_seeds + _MLPS, len(_weights(choices))
+    plain, adversaries = 1 + options.retrain_seeds + _MLPS, len(_weights(options))
     updates = subject.schedule.epochs * len(counts) / len(typical) * (plain + 1.3 * _ADVERSARY_EPOCHS * adversaries)
     return plain + adversaries, 1.5 * updates * float(np.median(seconds))  # A third is optimiser and validation.
 
 
-def _weights(choices: Choices) -> list[float]:
+def _weights(options: AttentionAuditOptions) -> list[float]:
     """λ = 0 is a control: it shows how closely this training can copy the base model at all."""
-    return sorted({0.0, *choices.adversary_lambda})
+    return sorted({0.0, *options.adversary_lambda})
 
 
 def _best(outcomes: dict[float, Outcome], beyond: float) -> float:

@@ -2,25 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from tellwhy.core.attention import Attender
 from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Batch, Rows
 from tellwhy.core.tasks import Task
+from tellwhy.methods.attention.attender import Attender
 from tellwhy.training.plan import TrainingContext
-
-
-class Choices(Protocol):
-    """The audit's options that concern attention."""
-
-    attention_rows: int | None
-    epsilon: float
-    retrain: bool
-    retrain_seeds: int
-    adversary_lambda: list[float]
 
 
 @dataclass(frozen=True)

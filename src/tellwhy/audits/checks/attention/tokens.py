@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.core.rows import Inputs
-from tellwhy.core.words import KEY, QUERY, UNIT
+from tellwhy.modalities.text.units import KEY, QUERY, UNIT
 
 
 @dataclass(eq=False, repr=False)

@@ -1,0 +1,76 @@
+"""Some held-out rows as each explanation sees them. They are in the report alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tellwhy.audits.candidates import Candidate
+from tellwhy.audits.checks.base import Check
+from tellwhy.audits.target import TargetAudit
+from tellwhy.core.explanation import Explanation
+from tellwhy.core.rows import Picked
+from tellwhy.data.splits import strata_of
+from tellwhy.model import explaining
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.reports.cases import Case
+
+_EXAMPLES = 10
+_WALKED_ROWS = 4
+
+
+class Example(NamedTuple):
+    cases: dict[str, Case]
+    truth: object
+
+    @property
+    def first(self) -> Case:
+        return next(iter(self.cases.values()))
+
+
+class Examples(Check):
+    def __init__(self, audit: TargetAudit) -> None:
+        super().__init__(audit)
+        self.rows = self._draw()
+        truths = explaining.predictions(self.context.held.y[self.rows].numpy(), audit.target, None).tolist()
+        self.examples = [Example({}, truth) for truth in truths]
+
+    def _draw(self) -> np.ndarray:
+        """Random held-out rows, as evenly over the classes as they allow. They are not chosen for looking good."""
+        strata = strata_of(self.context.held.y.numpy())
+        order = np.random.default_rng(self.audit.loop.seed).permutation(len(strata))
+        turn = np.zeros(len(order), int)
+        for stratum in np.unique(strata):
+            turn[strata[order] == stratum] = np.arange((strata == stratum).sum())
+        chosen = order[np.argsort(turn, kind="stable")[:_EXAMPLES]]
+        return chosen[np.argsort(strata[chosen], kind="stable")]
+
+    def examine(self, candidate: Candidate) -> None:
+        explanation = self._explanation(candidate)
+        for row, example in enumerate(self.examples):
+            example.cases[candidate.name] = Case(explanation, row)
+
+    def _explanation(self, candidate: Candidate) -> Explanation:
+        """A model's own; or somebody's masks, with the evaluator's prediction from them."""
+        audit, task, shown = self.audit, self.context.task, self.context.held.index[self.rows]
+        columns = {"row": audit.held.data.numbers[shown]}
+        if (adapter := candidate.adapter) is not None:
+            model, inputs, options = (
+                adapter.model,
+                Picked(adapter.rows.inputs, shown),
+                ExplainOptions(threshold=candidate.threshold),
+            )
+            return explaining.explain_inputs(
+                model.explainer, model.target, audit.modality.kind, inputs, columns, options
+            )
+        assert candidate.evidence is not None
+        mean = task.mean(audit.evaluated(candidate)[0][self.rows]).numpy()
+        columns["prediction"] = explaining.predictions(mean, audit.target, candidate.threshold)
+        return audit.explanation(
+            candidate.evidence, self.rows, columns | ({} if task.regression else {"probabilities": mean})
+        )
+
+    @property
+    def walks(self) -> dict[str, list[Example]]:
+        """For each explanation that has steps, a few of the examples, spread over their classes."""
+        few = self.examples[:: max(1, len(self.examples) // (_WALKED_ROWS - 1))][:_WALKED_ROWS]
+        return {name: few for name, case in few[0].cases.items() if case.steps}

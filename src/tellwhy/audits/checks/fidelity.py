@@ -1,0 +1,76 @@
+"""Fidelity: how closely the evidence reproduces the model that is being explained."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from tellwhy.audits.candidates import Candidate
+from tellwhy.audits.checks.base import Check, Entry, Findings
+from tellwhy.audits.gain import Gain
+from tellwhy.audits.scores import Scorer
+from tellwhy.core.intervals import figure
+from tellwhy.core.notices import warn
+from tellwhy.reports.wording import Score, estimate
+
+_TRAILING = 0.02
+
+
+class Fidelity(Check):
+    key = "fidelity"
+
+    def examine(self, candidate: Candidate) -> Findings | None:
+        audit = self.audit
+        if audit.explained is None:
+            return None
+        if audit.labelled and candidate.adapter is not None and candidate.adapter.model.facts.explains_a_model:
+            self._warn_if_trailing(audit.own(candidate, full=True), self.context.task.output(audit.explained))
+        if candidate.evidence is None:
+            return None
+        readers = {"evaluated": audit.evaluated(candidate)[1], "own": audit.own(candidate)}
+        scorer = audit.scorer(candidate)
+        return Findings(
+            {
+                "fidelity": {
+                    key: None if output is None else self._fidelity(output, audit.explained, scorer)
+                    for key, output in readers.items()
+                }
+            }
+        )
+
+    def overall(self) -> dict[str, Any]:
+        audit, context = self.audit, self.context
+        if audit.explained is None or not audit.labelled:
+            return {}
+        return {"explained_model": context.scorer.figures(context.task.output(audit.explained))}
+
+    def _warn_if_trailing(self, own: Tensor | None, explained: Tensor) -> None:
+        scorer = self.context.scorer
+        ours, theirs = None if own is None else scorer.brief(own), scorer.brief(explained)
+        if ours and theirs and ours["value"] < theirs["value"] - _TRAILING:
+            self.audit.notes.append(
+                f"From the whole input, tellwhy's reader scores {ours['value']:.3f} ({scorer.headline}) and the "
+                f"explained model {theirs['value']:.3f}. The evidence may miss what only that model sees."
+            )
+            warn(self.audit.notes[-1])
+
+    def _fidelity(self, output: Tensor, explained: Tensor, scorer: Scorer) -> dict[str, Any]:
+        task, resampler = self.context.task, self.resampler
+        retained = {"retained": figure(Gain(self.context, task.output(explained), explained).retained(output))}
+        if task.regression:
+            return retained | {
+                "rmse": figure(scorer.scale * np.sqrt(resampler.means(2 * task.loss(output, explained))))
+            }
+        agrees = scorer.decide(task.mean(output).numpy()) == scorer.decide(explained.numpy())
+        return retained | {
+            "agreement": resampler.mean(agrees),
+            "kl": resampler.mean(task.divergence(output, explained)),
+        }
+
+    @staticmethod
+    def lines(entry: Entry, headline: Score) -> Iterator[str]:
+        if "agreement" in (fidelity := entry["fidelity"]["evaluated"]):
+            yield f"The evidence gives the explained model's class in {estimate(fidelity['agreement'], '.1%')}."
+        else:
+            yield f"RMSE from the explained model's values: {estimate(fidelity['rmse'], 'auto')}."

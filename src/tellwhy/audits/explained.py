@@ -1,0 +1,73 @@
+"""The predictions of the model that is being explained, on an audit's rows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tellwhy.audits.holdout import Holdout, Part
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import warn
+from tellwhy.data.readers import as_numpy
+from tellwhy.data.request import is_model
+from tellwhy.model.model import Model
+from tellwhy.teachers.answers import Answers, TeacherReading, as_targets, target_from
+
+
+class Explained(NamedTuple):
+    """[N, K] for the main and the holder's rows. NaN where there are none."""
+
+    main: np.ndarray
+    holder: np.ndarray
+    order: list[int] | None
+    """Which of that model's own outputs is for each class."""
+
+
+def ask_explained(holdout: Holdout, teacher: Any, models: Collection[Model]) -> tuple[Holdout, Explained | None]:
+    """With no labels, the holdout gains its target here."""
+    modality, main, holder = holdout.modality, holdout.main, holdout.holder
+    if teacher is None:
+        teacher = next((model.teacher for model in models if model.teacher is not None), None)
+    stand_in = next((model for model in models if model.facts.explains_a_model), None)
+
+    def ask(part: Part, given: object) -> Answers | None:
+        return modality.ask_teacher(given, part.data, part.inputs(modality))
+
+    given_main = given_holder = teacher
+    alone = False
+    if teacher is not None and not is_model(teacher):
+        teacher = teacher if hasattr(teacher, "iloc") else as_numpy(teacher)
+        by_row = getattr(teacher, "iloc", teacher)
+        if holder is not main and len(teacher) == main.data.total + holder.data.total:
+            given_main, given_holder = by_row[: main.data.total], by_row[main.data.total :]
+        elif alone := len(teacher) == len(holdout.offered) and (holder is not main or len(teacher) != main.data.total):
+            places = np.searchsorted(holdout.offered, np.arange(holder.data.total)).clip(max=len(teacher) - 1)
+            given_main, given_holder = None, by_row[places]
+    if (answers := ask(holder, given_holder)) is None:
+        if not main.data.labels:
+            raise InputError(
+                "There is nothing to score against. Give the labels with --target, "
+                "or the explained model's predictions with --probabilities (from Python, teacher=)."
+            )
+        if stand_in is not None:
+            warn(
+                "A model was fitted to another's predictions, which are not at hand, so its fidelity is not measured. "
+                "Give them with --probabilities, or from Python pass teacher= again."
+            )
+        return holdout, None
+    if not holdout.targets:
+        holdout = replace(holdout, targets=[target_from(answers, modality.settings)])
+    target, labels = holdout.targets[0], holder.data.labels[0] if holder.data.labels else None
+    if alone and labels is not None:
+        labels = np.where(holdout.held[:, None], labels, np.nan)
+    on_holder, reading = as_targets(answers, target, labels, stand_in.facts.reading if stand_in else TeacherReading())
+    if holder is main and not alone:
+        on_main = on_holder
+    elif not alone and (answers := ask(main, given_main)) is not None:
+        on_main = as_targets(answers, target, None, reading)[0]
+    elif main.data.labels:
+        on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
+    else:
+        raise InputError("With no labels, the explained model's predictions must cover the training rows too.")
+    return holdout, Explained(on_main, on_holder, reading.order)

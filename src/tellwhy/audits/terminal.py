@@ -1,0 +1,93 @@
+"""An audit in a terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tellwhy.audits.checks import CHECKS
+from tellwhy.audits.report import CONCLUSIONS
+from tellwhy.core.notices import is_main_process
+from tellwhy.reports import wording
+from tellwhy.reports.terminal import as_text, show
+from tellwhy.reports.wording import SCORES, SIGNS, value_of
+
+_TONES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+
+
+_TRANSLATION = (("BLEU", "bleu", ".1f"), ("chrF", "chrf", ".1f"), ("Alignment error", "aer", ".3f"))
+
+
+def print_audit(content: Mapping[str, Any]) -> None:
+    """The scores and each explanation's verdict, on standard output. ``content`` is what ``audit.json`` holds."""
+    if not is_main_process():
+        return
+    console = Console(force_jupyter=False)
+    for part in content["targets"].values() if "targets" in content else [content]:
+        subject = f" of {part['target']}" if "target" in part else ""
+        show(console, as_text(f"Audit{subject} on {part['rows']:,} held-out rows", "bold"))
+        show(console, _scores(part) if "headline" in part else _translations(part))
+        for name, entry in part["explanations"].items():
+            show(console, "", *_verdict(name, entry, part.get("units", "words")))
+            show(console, *(Padding(as_text(line), (0, 0, 0, 2)) for line in _further(entry, part.get("headline"))))
+        for method, why in part.get("not_fitted", {}).items():
+            show(console, "", as_text(f"{method} was left out. {why}"))
+        for note in part.get("notes", ()):
+            show(console, "", as_text(f"Note: {note}"))
+        show(console, "")
+
+
+def _table(*headings: str, caption: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0), caption=caption, caption_justify="left")
+    table.add_column("", overflow="fold", max_width=18)
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _scores(part: Mapping[str, Any]) -> Table:
+    key, title, style = SCORES[part["headline"]]
+    caption = f"{title}. Own: the model's score. Evaluated: an independent reader's, from the kept values alone. "
+    caption += "Random and fixed: controls of the same size."
+    table = _table("Kept", "Own", "Evaluated (95%)", "Random", "Fixed", caption=caption)
+    if part["full"] or part.get("all_features"):
+        own, full = (part.get("all_features") or {}).get(key), (part["full"] or {}).get(key)
+        table.add_row("all features", "100%", value_of(own, style), wording.estimate(full, style))
+    for name, entry in part["explanations"].items():
+        own, evaluated = ((entry[reader] or {}).get(key) for reader in ("own", "evaluated"))
+        controls = (value_of((entry["controls"] or {}).get(control), style) for control in ("random", "fixed"))
+        figures = value_of(entry["kept"], ".1%"), value_of(own, style), wording.estimate(evaluated, style), *controls
+        table.add_row(as_text(name), *figures)
+    return table
+
+
+def _translations(part: Mapping[str, Any]) -> Table:
+    table = _table(*(title for title, _, _ in _TRANSLATION), caption="Brackets give 95% intervals.")
+    for name, entry in part["explanations"].items():
+        table.add_row(as_text(name), *(wording.estimate(entry.get(key), style) for _, key, style in _TRANSLATION))
+    return table
+
+
+def _verdict(name: str, entry: Mapping[str, Any], units: str) -> list[Any]:
+    verdict = wording.overall(entry)
+    heading = as_text(name, "bold") + Text(": ") + Text(f"{SIGNS[verdict]} {verdict}", _TONES[verdict])
+    reasons = Table.grid(padding=(0, 2))
+    reasons.add_column(no_wrap=True)
+    reasons.add_column(no_wrap=True)
+    for reason in wording.reasons(entry):
+        reasons.add_row(as_text(reason.test), Text(reason.verdict, _TONES[reason.verdict]), as_text(reason.sentence))
+    return [
+        heading,
+        *(Padding(part, (0, 0, 0, 2)) for part in (Text(wording.conclusion(entry, units, CONCLUSIONS)), reasons)),
+    ]
+
+
+def _further(entry: Mapping[str, Any], headline: str | None) -> Iterator[str]:
+    """A line for each finding that the user asked for."""
+    for check in CHECKS:
+        if check.key and headline and entry.get(check.key):
+            yield from check.lines(entry, SCORES[headline])

@@ -1,0 +1,145 @@
+"""A source with its roles read: labels, groups, weights and the split. ``fit`` and ``audit`` both start here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import notice, warn
+from tellwhy.core.rows import Inputs, Rows
+from tellwhy.data import splits
+from tellwhy.data.source import Source
+from tellwhy.data.tables import keys, ordinals
+from tellwhy.data.targets import Target
+from tellwhy.options import Settings
+
+
+class RowFiles(Protocol):
+    """What a ``Modality`` reads from the files that rows name."""
+
+    def unreadable(self, source: Source, settings: Settings) -> dict[int, str]: ...
+
+    def file_groups(self, source: Source, settings: Settings) -> np.ndarray | None: ...
+
+
+def fit_targets(source: Source, settings: Settings) -> list[Target]:
+    task = "classification" if settings.task == "retrieval" else settings.task
+    chosen = {"positive": settings.positive, "negative": settings.negative, "dialect": settings.dialect()}
+    return [Target.fit(source, name, task=task, **chosen) for name in settings.target]  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    """The usable rows."""
+    numbers: np.ndarray
+    """Their row numbers in the data as it was given."""
+    total: int
+    """How many rows were given."""
+    labels: list[np.ndarray]
+    """For each target, [N, K] with NaN where a row has no label. Empty where there is only a model's predictions."""
+    group_names: np.ndarray | None
+    weights: np.ndarray | None
+
+    @classmethod
+    def read(
+        cls,
+        source: Source,
+        settings: Settings,
+        targets: list[Target],
+        files: RowFiles | None = None,
+        *,
+        labels_needed: bool = True,
+    ) -> Dataset:
+        """Leave out, saying so, the rows with no label, no weight or no readable file."""
+        labels = [target.encode(source) for target in targets]
+        usable = np.ones(len(source), bool)
+        if labels and labels_needed:
+            usable = ~np.all([np.isnan(y[:, 0]) for y in labels], 0)
+            if not usable.all() and settings.negative is None:
+                first = source.where(int(usable.argmin()))
+                warn(f"{(~usable).sum():,} rows have no label and are left out (first: {first}).")
+        weights = None
+        if settings.weight is not None and source.has(settings.weight):
+            weights = ordinals(source, settings.weight, settings.dialect())
+            if len(wrong := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+                raise InputError(f"{source.where(wrong[0])}: the weight is blank or negative. Give zero or more.")
+            if not weights.all():
+                notice(f"{(weights == 0).sum():,} rows have a weight of zero and are left out.")
+            usable &= weights > 0
+        numbers = np.flatnonzero(usable)
+        if settings.balance and labels and len(numbers):
+            if len(labels) > 1 or labels[0].shape[1] == 1:
+                raise InputError("--balance needs a single target of classes. Leave it out.")
+            numbers = numbers[splits.balanced(splits.strata_of(labels[0][numbers]), settings.seed)]
+            notice(f"Balanced the classes: {len(numbers):,} of {usable.sum():,} labelled rows are used.")
+        if files is not None and settings.skip_unreadable:
+            numbers = np.delete(numbers, list(files.unreadable(source.take(numbers), settings)))
+        if not len(numbers):
+            raise InputError(f"{source.name} has no usable row: each lacks a label, or has a weight of zero.")
+        kept = source if len(numbers) == len(source) else source.take(numbers)
+        chosen = None if weights is None else weights[numbers]
+        return cls(
+            kept, numbers, len(source), [y[numbers] for y in labels], _group_names(kept, settings, files), chosen
+        )
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def groups(self, copies: np.ndarray | None = None) -> np.ndarray:
+        """[N] group numbers. Rows with the same number in ``copies`` are one group too."""
+        return splits.number_groups(self.group_names, np.arange(len(self)) if copies is None else copies)
+
+    def strata(self) -> np.ndarray:
+        return splits.strata_of(self.labels[0]) if self.labels else np.zeros(len(self), int)
+
+    def marked(self, settings: Settings) -> np.ndarray:
+        """[N] the parts that the split column gives. Without one, every row is TRAIN."""
+        return splits.read_split(self.source, settings.split) if settings.split else np.zeros(len(self), np.int8)
+
+    def split(self, settings: Settings, copies: np.ndarray | None) -> np.ndarray:
+        """[N] TRAIN, VAL or TEST, as ``fit`` decides them."""
+        times = None
+        if settings.time is not None:
+            times = ordinals(self.source, settings.time, settings.dialect())
+            if len(blank := np.flatnonzero(np.isnan(times))):
+                raise InputError(
+                    f"{self.source.where(blank[0])}: the time is blank. Give every row a time, or use --split."
+                )
+        holdout = 0.0 if settings.test is not None else settings.holdout
+        parts = splits.complete(
+            self.marked(settings), holdout, self.strata(), self.groups(copies), times, settings.seed
+        )
+        if not (parts == splits.TRAIN).any():
+            raise InputError(f"{self.source.name} has no training rows. Mark some as train in {settings.split!r}.")
+        return parts
+
+    def rows(self, inputs: Inputs, y: np.ndarray, chosen: np.ndarray, groups: np.ndarray) -> Rows:
+        """The ``chosen`` rows that have this target."""
+        index = np.flatnonzero(chosen & ~np.isnan(y[:, 0]))
+        weight = None
+        if self.weights is not None and len(index):
+            weight = torch.tensor(self.weights[index] / self.weights[index].mean(), dtype=torch.float32)
+        return Rows(inputs, index, torch.from_numpy(y[index]), weight, groups[index])
+
+
+def _group_names(source: Source, settings: Settings, files: RowFiles | None) -> np.ndarray | None:
+    if files is not None and (names := files.file_groups(source, settings)) is not None:
+        return names
+    column = settings.group or (settings.query if settings.task == "retrieval" else None)
+    return None if column is None else keys(source, column, settings.dialect())
+
+
+def cell_codes(source: Source, columns: Iterable[str]) -> np.ndarray:
+    """[N, columns] equal for cells that are one value."""
+    return np.stack([pd.factorize(keys(source, name))[0] for name in columns], 1)
+
+
+def row_hashes(codes: np.ndarray) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(codes), index=False).to_numpy()

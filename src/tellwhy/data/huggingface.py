@@ -1,0 +1,79 @@
+"""Hugging Face models, by name or folder. Weights come from safetensors alone, and no code of the model's is run."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tellwhy.core.errors import InputError, require
+
+_CODE = ("auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
+
+
+def location(name: str) -> str:
+    """A local path made absolute, so that an audit finds it from any folder. A hub name stays as it is."""
+    return os.path.abspath(name) if os.path.exists(name) else name
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Word any failure to get a model for the user. The libraries raise many kinds."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"Cannot load {name}: {reason}. Give a Hugging Face name, or a folder with config.json, the tokenizer and "
+            "safetensors weights. Models that bring code of their own are not run."
+        ) from None
+
+
+def configuration(values: dict[str, Any]) -> Any:
+    """A model's configuration, without the entries through which it could name code to fetch."""
+    plain = {key: value for key, value in values.items() if key not in _CODE and not key.endswith("_implementation")}
+    plain = {key: value for key, value in plain.items() if not key.startswith("_")}
+    return require("transformers", "text").AutoConfig.for_model(**plain)
+
+
+def read_config(name: str) -> Any:
+    return configuration(json.loads(model_file(name, "config.json").read_text(encoding="utf-8")))
+
+
+def read_tokenizer(name: str) -> Any:
+    return require("transformers", "text").AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def read_model(name: str, kind: str = "AutoModel") -> tuple[Any, list[str]]:
+    """The model in float32, and the names of the weights that its files lack."""
+    transformers = require("transformers", "text")
+    noise, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = getattr(transformers, kind).from_pretrained(
+            name, config=read_config(name), use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        transformers.logging.set_verbosity(noise)
+        if bars:
+            transformers.logging.enable_progress_bar()
+    return model.float().eval(), sorted(report["missing_keys"])
+
+
+def model_file(name: str, file: str) -> Path:
+    if Path(name).is_dir():
+        return Path(name) / file
+    if Path(name).exists() or name.startswith((".", "~", "/")) or name.count("/") > 1:
+        raise InputError(f"There is no model folder at {name}. Check the path.")
+    return Path(require("huggingface_hub", "text").hf_hub_download(name, file))
+
+
+def longest_input(model: Any) -> int:
+    """The longest input. RoBERTa and its kin count positions from after their padding index."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    skipped = getattr(table, "padding_idx", None)
+    return int(getattr(model.config, "max_position_embeddings", 512)) - (0 if skipped is None else skipped + 1)

@@ -1,0 +1,158 @@
+"""A command's arguments, read in one way by ``fit``, ``audit``, ``compare`` and ``study new``."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.notices import warn
+from tellwhy.data.readers import implied_options, is_path, open_source, with_column
+from tellwhy.data.source import Source
+from tellwhy.data.tables import from_frame
+from tellwhy.options import Settings
+from tellwhy.options.data import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions
+from tellwhy.options.group import flag
+from tellwhy.options.text import TextOptions
+
+Schema = TypeVar("Schema", bound=DataOptions)
+
+_ABOUT_THE_DATA = (*DataOptions.model_fields, *TextOptions.model_fields, "network", "pretrained", "augment")
+"""What an audit's options share with a fit's. Others of the same name, such as ``keep``, mean something else there."""
+_SETTLED_AT_FIT = ("size", "grid", "patch", "unit", "task", "positive", "negative", "type", "ignore")
+
+
+def is_model(thing: object) -> bool:
+    """A DataFrame's columns are attributes too, and one may be called predict."""
+    return callable(thing) or any(callable(getattr(thing, name, None)) for name in ("predict", "predict_proba"))
+
+
+def _holds_predictions(given: Any) -> bool:
+    """Whether ``probabilities=`` holds the predictions themselves, and not the names of columns."""
+    return hasattr(given, "iloc") or (np.ndim(given) > 0 and len(given) > 0 and not isinstance(given[0], str))
+
+
+def array_column(option: str) -> str:
+    """The name of the column that holds an array which was passed as ``option``."""
+    return f"({option})"
+
+
+@dataclass(frozen=True)
+class Data:
+    """Some rows as they were passed: a path, a DataFrame or an array, and arrays beside that."""
+
+    given: object
+    y: Any = None
+    columns: Mapping[str, object] = field(default_factory=dict)
+
+    def open(
+        self, dialects: Sequence[FileOptions], targets: Sequence[str], expect: Iterable[str] = ()
+    ) -> tuple[Source, list[str]]:
+        """The rows with the arrays as columns, and the names of those that hold ``y``."""
+        source, y = open_source(self.given, dialects, [*targets, *expect]), self.y
+        if y is None:
+            labels = {}
+        elif hasattr(y, "columns") or (np.ndim(y) == 2 and np.shape(y)[1] > 1):
+            frame = from_frame(y).frame
+            labels = {name if hasattr(y, "columns") else f"y{name[1:]}": frame[name] for name in frame.columns}
+        else:
+            labels = {targets[0] if targets else y.name if isinstance(getattr(y, "name", None), str) else "target": y}
+        if not targets and (clash := next(filter(source.has, labels), None)):
+            raise InputError(
+                f"The data already has a column {clash!r}. Pass target={clash!r} in place of y, or drop it."
+            )
+        for name, values in {**self.columns, **labels}.items():
+            source = with_column(source, name, values)
+        return source, list(labels)
+
+
+@dataclass(frozen=True)
+class Request(Generic[Schema]):
+    data: Data
+    test: Data | None
+    """The held-out rows, where they are given apart. If they are a file, ``options.test`` names it too."""
+    teacher: object
+    """A model to explain, or its predictions. One that is named, and columns of predictions, are in ``options``."""
+    options: Schema
+
+    @classmethod
+    def parse(cls, schema: type[Schema], data: object, y: object, teacher: object, given: Mapping[str, Any]) -> Self:
+        """Sort out the arguments, and check the options. No file is read."""
+        options = {name: value for name, value in given.items() if value is not None}
+        if isinstance(y, str) and "target" not in options:
+            options["target"], y = y, None
+        if is_model(options.get("target")):
+            teacher = options.pop("target")
+        if is_model(y):
+            teacher, y = y, None
+        if _holds_predictions(options.get("probabilities")):
+            teacher = options.pop("probabilities")
+        if is_path(teacher):
+            options["teacher"], teacher = teacher, None
+        test = options.get("test") if is_path(options.get("test")) else options.pop("test", None)
+        if isinstance(test, tuple) and len(test) != 2:
+            raise InputError(f"test is a tuple of {len(test)}. Give (X, y), a DataFrame or a path.")
+        columns = {}
+        for option in COLUMN_OPTIONS:
+            if np.ndim(options.get(option, "")) > 0:
+                columns[array_column(option)], options[option] = options[option], array_column(option)
+        held_out = None if test is None else Data(*test) if isinstance(test, tuple) else Data(test)
+        return cls(Data(data, y, columns), held_out, teacher, schema.of(options))
+
+    @property
+    def test_in_memory(self) -> bool:
+        return self.test is not None and self.options.test is None
+
+    def open(self, remembered: Settings | None = None) -> tuple[Source, Settings]:
+        """Read the data. A model's ``remembered`` settings stand in for whatever was left out."""
+        options = self.options
+        given = options.chosen(Settings.model_fields if isinstance(options, Settings) else _ABOUT_THE_DATA)
+        dialects = [options.dialect()] if remembered is None else remembered.for_another_file(options.layout())
+        source, labels = self.data.open(
+            dialects, (remembered or options).target, filter(None, [options.image, options.text])
+        )
+        implied = implied_options(self.data.given, source)
+        if options.time or options.test:
+            implied.pop("split", None)
+        given = (
+            implied | given | ({"target": labels} if labels else {}) | ({"holdout": 0} if self.test_in_memory else {})
+        )
+        asked = Settings.of(given)
+        for name in asked.roles():
+            if not name == asked.group == PATIENT_ID:
+                source.column(name)
+        return source, asked if remembered is None else _amended(remembered.present_in(source.names), asked)
+
+    def open_test(self, settings: Settings) -> Source | None:
+        return None if self.test is None else self.test.open(settings.for_another_file({}), settings.target)[0]
+
+
+def _amended(remembered: Settings, asked: Settings) -> Settings:
+    for name, value in asked.chosen(_SETTLED_AT_FIT).items():
+        if value != getattr(remembered, name):
+            raise InputError(f"{flag(name)} was settled when the model was fitted. Leave it out.")
+    if asked.target and remembered.target and not set(asked.target) <= set(remembered.target):
+        raise InputError(f"The model predicts {remembered.target[0]!r}, not {asked.target[0]!r}. Leave out --target.")
+    return remembered.model_copy(update=asked.chosen(_ABOUT_THE_DATA))
+
+
+_WITHOUT = {
+    "weight": "every row counts the same",
+    "group": "rows count as independent, and those of its training groups cannot be left out",
+    "id": "rows go by their order alone",
+    "split": "whatever it did not learn from counts as held out",
+    "time": "whatever it did not learn from counts as held out, however early",
+}
+
+
+def warn_of_lost(option: str, column: str, source: str) -> None:
+    """A model was fitted with an optional column that the rows to be scored lack."""
+    if column == array_column(option):
+        lost, remedy = f"an array as {option}=, which it does not store", f"Pass {option}= again"
+    else:
+        lost, remedy = (
+            f"{flag(option)} {column!r}, which is not used for {source}",
+            f"Name a column with {flag(option)}",
+        )
+    warn(f"A model was fitted with {lost}. So {_WITHOUT[option]}. {remedy}.")

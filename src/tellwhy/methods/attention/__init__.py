@@ -1,0 +1,35 @@
+"""Attention classifiers, for text."""
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.tasks import Task
+from tellwhy.methods.attention.model import Attending, Attention, schedule_for
+from tellwhy.methods.attention.networks import AttentionNetwork
+from tellwhy.modalities.text.modality import TextModality
+from tellwhy.training.plan import TrainingContext
+
+
+def build(modality: TextModality, task: Task) -> Attention:
+    settings = modality.settings
+    if settings.pretrained is not None:
+        raise InputError(
+            "--pretrained does not apply to --method attention. Use --vectors for pretrained word vectors, "
+            "or audit a fine-tuned classifier with --attention."
+        )
+    if settings.network is not None:
+        raise InputError("--network does not apply to --method attention. Choose the reader with --encoder.")
+    embedding = modality.embedding()
+    network = AttentionNetwork(
+        embedding,
+        embedding.dim,
+        task.outputs,
+        encoder=settings.encoder,
+        scoring=settings.scoring,
+        size=settings.state_size,
+        queried=settings.query is not None,
+    )
+    return Attention(modality.units, task, network, settings.budget().keep)
+
+
+def train(explainer: Attention, modality: TextModality, training: TrainingContext) -> None:
+    objective = Attending(explainer.network, explainer.task)
+    training.loop("attention model", objective, training.train, training.val, schedule_for(training))

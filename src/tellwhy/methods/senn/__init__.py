@@ -1,0 +1,83 @@
+"""Self-explaining networks."""
+
+import torch
+
+from tellwhy.core.errors import InputError, TrainingError
+from tellwhy.core.notices import notice, warn
+from tellwhy.core.tasks import Task
+from tellwhy.methods.senn.aggregation import Addition, OwnAggregator, probes
+from tellwhy.methods.senn.columns import ColumnConcepts
+from tellwhy.methods.senn.concepts import Concepts
+from tellwhy.methods.senn.model import Senn, SennObjective, dead_concepts, logits_of
+from tellwhy.methods.senn.pictures import ImageConcepts
+from tellwhy.methods.senn.prototypes import EACH, find_prototypes
+from tellwhy.methods.senn.words import TextConcepts
+from tellwhy.modalities.base import Modality, Networks
+from tellwhy.options import Settings
+from tellwhy.options.group import flag
+from tellwhy.training.plan import TrainingContext
+
+CONCEPTS = 8
+NETWORKS: dict[str, type[Concepts]] = {"table": ColumnConcepts, "image": ImageConcepts, "text": TextConcepts}
+RECONSTRUCTION = 1.0
+SPARSITY = 4e-3
+
+
+def build(modality: Modality, task: Task) -> Senn:
+    settings = modality.settings
+    modules, design = modality.networks, NETWORKS[modality.kind]
+    _refuse_what_does_not_apply(design.learnt, settings, modules)
+    network = design.of(modality, settings.concepts or CONCEPTS, logits_of(task))
+    aggregate = Addition()
+    if "aggregator" in modules:
+        aggregate = OwnAggregator(modules["aggregator"]).eval()
+        if fault := aggregate.fault(probes(network.count)):
+            raise InputError(f"Your aggregator {fault}. Give a sum of one odd, rising function of each term.")
+    return Senn(modality.units, task, network, aggregate, settings.budget().keep)
+
+
+def _refuse_what_does_not_apply(learnt: bool, settings: Settings, modules: Networks) -> None:
+    given = settings.given()
+    if role := next((role for role in modules if role != "aggregator"), None):
+        raise InputError(f"senn has no {role}. Of your own networks it takes only an aggregator.")
+    if settings.task == "retrieval":
+        raise InputError("senn does not apply to retrieval. Choose another --method.")
+    if settings.pretrained or settings.network not in (None, "conv", "dense"):
+        raise InputError(
+            "senn has its own networks. Leave out --network and --pretrained; for text, --vectors applies."
+        )
+    learnt_only = "concepts", "reconstruction", "sparsity", "prototypes"
+    if not learnt and (extra := next((name for name in learnt_only if name in given), None)):
+        raise InputError(
+            f"{flag(extra)} applies only to images and text: a table's concepts are its columns. Leave it out."
+        )
+
+
+def train(explainer: Senn, modality: Modality, training: TrainingContext) -> None:
+    settings = modality.settings
+    explainer.start_at(explainer.task.base(training.train))
+    chosen = settings.robustness, settings.reconstruction, settings.sparsity
+    defaults = explainer.network.robustness, RECONSTRUCTION, SPARSITY
+    weights = [default if given is None else given for given, default in zip(chosen, defaults, strict=True)]
+    objective = SennObjective(explainer, *weights)
+    training.loop(
+        "self-explaining network",
+        objective,
+        training.train,
+        training.val,
+        explainer.network.schedule(training.plan.full, len(training.train)),
+    )
+    _check_trained(explainer, training)
+    if settings.prototypes:
+        explainer.tuning["prototypes"] = find_prototypes(explainer, training.train)
+        notice(f"The model holds up to {EACH} training rows for each concept. Share it only as you would share them.")
+
+
+def _check_trained(senn: Senn, training: TrainingContext) -> None:
+    val = training.val.sample(2000)
+    if isinstance(senn.aggregate, OwnAggregator):
+        met = training.over(val.sample(100), lambda batch: senn.terms(senn.parts(batch.x))[:, 0])
+        if fault := senn.aggregate.fault(torch.cat([probes(senn.network.count), met]).to(training.loop.device)):
+            raise TrainingError(f"After training, your aggregator {fault}. Constrain its parameters, or give another.")
+    if dead := dead_concepts(senn, training.over(val, lambda batch: senn.parts(batch.x).activation)):
+        warn(f"These concepts hardly vary, and so explain nothing: {', '.join(dead)}. Lower --concepts or --sparsity.")

@@ -1,0 +1,175 @@
+"""The contract of a kind of data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from tellwhy.core.explainer import MaskSet
+from tellwhy.core.intervals import Resampler
+from tellwhy.core.network import Network
+from tellwhy.core.rows import Inputs, Rows, cut
+from tellwhy.core.tasks import Task
+from tellwhy.core.units import Units
+from tellwhy.data.dataset import Dataset
+from tellwhy.data.request import is_model
+from tellwhy.data.source import Source
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.options import Settings
+from tellwhy.options.audit import FindingOptions
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.teachers.answers import Answers
+from tellwhy.teachers.asking import ask, from_columns, from_predictions
+from tellwhy.training.plan import Plan
+
+Networks = Mapping[str, Callable[..., Any]]
+"""The user's own modules, or functions that build them, by role."""
+
+Agreement = Callable[[MaskSet, Resampler], tuple[int, dict[str, Any]]]
+"""How many held-out rows people marked, and figures of how far some evidence agrees with their marks."""
+
+
+class Encoder(BaseModel):
+    """What ``fit`` learnt about how to read rows. It is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: str
+
+    @abstractmethod
+    def encode(self, source: Source) -> Inputs: ...
+
+
+class OnnxInput(NamedTuple):
+    encode: nn.Module
+    """From the graph's input to the networks'."""
+    description: dict[str, Any]
+    """How a caller prepares that input, as JSON."""
+    examples: np.ndarray
+    """Made-up rows of every sort, on which the graph is checked."""
+
+
+class Modality(ABC):
+    """All that differs between kinds of data, but for how they are drawn, which is a ``View``.
+
+    The class answers for rows that are not yet encoded. An instance has an encoder, and the settings of one fit.
+    Building a network reads no data and downloads nothing, since ``load`` builds too. ``Network.adapt`` may.
+    """
+
+    kind: ClassVar[str]
+    plural: ClassVar[str]
+    """As in "applies only to images"."""
+    default_method: ClassVar[str]
+    encoder_type: ClassVar[type[Encoder]]
+    options: ClassVar[tuple[str, ...]] = ()
+    """Those that are refused for other kinds."""
+
+    units: Units
+
+    def __init__(self, encoder: Encoder, settings: Settings, networks: Networks) -> None:
+        self.encoder, self.settings, self.networks = encoder, settings, networks
+
+    def with_settings(self, settings: Settings, networks: Networks) -> Self:
+        return type(self)(self.encoder, settings, networks)
+
+    # Reading rows.
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, source: Source, settings: Settings) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
+        """Learn an encoder from the training ``rows``, and fill in the settings that follow from it."""
+
+    @classmethod
+    def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
+        """For each row whose own file cannot be read, the reason. The user is told that they are skipped."""
+        return {}
+
+    @classmethod
+    def file_groups(cls, source: Source, settings: Settings) -> np.ndarray | None:
+        """[N] group names, where ``--group`` names a field of the rows' own files."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
+        """Like ``copies``, before there is an encoder, so that a drawn split keeps copies on one side."""
+
+    def copies(self, inputs: Inputs) -> np.ndarray | None:
+        """[N] equal for rows that are copies of one another. None where equal rows need not be copies."""
+        return inputs.fingerprints()
+
+    def inspect(self, inputs: Inputs, rows: np.ndarray, y: np.ndarray) -> None:  # noqa: B027
+        """Before training, warn of whatever in these rows and labels would make the evidence mislead."""
+
+    @abstractmethod
+    def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
+        """New data for a fitted model, with its columns named as at ``fit``: ``rows`` at a time, or whole."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The input in a line, for ``info``."""
+
+    # For the methods.
+
+    def task(self, outputs: int) -> Task:
+        return Task(outputs)
+
+    @abstractmethod
+    def predictor(self, outputs: int) -> Network: ...
+
+    @abstractmethod
+    def selector(self, heads: int) -> Network: ...
+
+    @abstractmethod
+    def plan(self, train: Rows) -> Plan: ...
+
+    # Teachers.
+
+    @classmethod
+    def suit_teacher(cls, settings: Settings, source: Source, teacher: object) -> Settings:
+        """The settings under which the evidence points only at what the teacher reads."""
+        return settings
+
+    def teacher_batches(self, teacher: object, data: Dataset, inputs: Inputs) -> Iterator[object]:
+        """The rows in the caller's own form where there is one, so that a model sees the types that it knows."""
+        given = data.source.given
+        for rows in cut(np.arange(len(data)), min(256, inputs.read_rows), None):
+            yield given[data.numbers[rows]] if isinstance(given, np.ndarray | Tensor) else inputs.read(rows)
+
+    def ask_teacher(self, teacher: object, data: Dataset, inputs: Inputs) -> Answers | None:
+        """An existing model's predictions for these rows: from the model itself, from an array, or from columns."""
+        if teacher is None:
+            settings = self.settings.present_in(data.source.names)
+            return from_columns(data.source, settings) if settings.probabilities else None
+        if is_model(teacher):
+            return ask(teacher, self.teacher_batches(teacher, data, inputs))
+        return from_predictions(teacher, data.numbers, data.total)
+
+    # Audits.
+
+    @abstractmethod
+    def places_among(self, other: Self) -> list[int] | None:
+        """Where these units lie among another model's, or None if they are the same. An error if they are not there."""
+
+    @abstractmethod
+    def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
+        """[held-out rows, most units] from anyone's scores or masks. ``label`` names them in errors."""
+
+    def annotations(self, options: FindingOptions, held: HeldOut) -> Agreement | None:
+        """From what people marked, where the options name any."""
+        return None
+
+    @abstractmethod
+    def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
+        """Refuse ``data``, or ``moved`` columns, that ``stability`` would mismeasure. Gives the way to the input."""
+
+    def onnx_input(self, examples: int) -> OnnxInput | None:
+        """None where models of this kind cannot be exported."""
+        return None

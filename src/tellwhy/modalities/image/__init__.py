@@ -1,0 +1,1 @@
+"""Images: a cell of a grid is a unit."""

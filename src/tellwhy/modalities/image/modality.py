@@ -1,0 +1,197 @@
+"""What images give to every method and command."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.network import Network
+from tellwhy.core.notices import warn
+from tellwhy.core.objective import Schedule
+from tellwhy.core.rows import Rows
+from tellwhy.data.dataset import cell_codes, row_hashes
+from tellwhy.data.images.files import patient_ids, unreadable
+from tellwhy.data.images.pixels import has_depth
+from tellwhy.data.images.sources import FOLDER_COLUMN
+from tellwhy.data.readers import stream_source, with_column
+from tellwhy.data.source import Source
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput
+from tellwhy.modalities.image.annotations import read_annotations
+from tellwhy.modalities.image.attributions import read_attributions
+from tellwhy.modalities.image.backbones import BACKBONES, Backbone, PaddedUNet
+from tellwhy.modalities.image.encoder import ImageEncoder
+from tellwhy.modalities.image.inputs import ImageInputs
+from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
+from tellwhy.modalities.image.units import Patches, Pixels
+from tellwhy.modalities.own_networks import own_body
+from tellwhy.options import Settings
+from tellwhy.options.audit import FindingOptions
+from tellwhy.options.data import PATIENT_ID
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.training.plan import Plan, epochs_for
+
+_NETWORKS = ("conv", "dense", *BACKBONES)
+
+
+def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
+    if settings.pretrained:
+        return "densenet121" if "densenet" in settings.pretrained.lower() else "resnet18"
+    pixels = encoder.height * encoder.width
+    by_pixel = encoder.grid == (encoder.height, encoder.width)
+    return "dense" if pixels <= 144 or (by_pixel and pixels <= 1024 and rows >= 10 * pixels) else "conv"
+
+
+class ImageModality(Modality):
+    kind, plural, default_method, encoder_type = "image", "images", "stepwise", ImageEncoder
+    options = "size", "grid", "patch", "skip_unreadable", "augment", "boxes", "regions"
+
+    encoder: ImageEncoder
+    units: Patches
+
+    def __init__(self, encoder: ImageEncoder, settings: Settings, networks: Networks) -> None:
+        super().__init__(encoder, settings, networks)
+        self.network, self.pretrained = settings.network or "conv", settings.pretrained
+        if self.network not in _NETWORKS:
+            raise InputError(f"--network is {self.network!r}. For images, choose from {', '.join(_NETWORKS)}.")
+        if self.pretrained and self.network not in BACKBONES:
+            raise InputError(f"--pretrained needs --network {' or '.join(BACKBONES)}.")
+        self.shape = encoder.channels, encoder.height, encoder.width
+        moved = settings.augment and self.network != "dense" and settings.recipe is None
+        cells = Pixels if encoder.grid == self.shape[1:] else Patches
+        self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0)
+        self.hidden = min(512, max(128, 2 * encoder.height * encoder.width))
+
+    @classmethod
+    def recognises(cls, source: Source, settings: Settings) -> bool:
+        return bool(settings.image) or source.pixels is not None
+
+    @classmethod
+    def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
+        down, _, across = (settings.grid or "").partition("x")
+        size = settings.size or {"densenet121": 224, "resnet18": 128}.get(settings.network or "")
+        grid = (int(down), int(across)) if settings.grid else None
+        encoder = ImageEncoder.fit(source, settings.image, rows, size=size, grid=grid, patch=settings.patch)
+        network = settings.network or _default_network(encoder, settings, len(source))
+        return cls(encoder, settings.model_copy(update={"network": network}), {})
+
+    @classmethod
+    def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
+        faults = unreadable(source, settings.image or FOLDER_COLUMN) if source.pixels is None else {}
+        if faults:
+            row, reason = next(iter(faults.items()))
+            warn(f"{len(faults):,} images cannot be read and are skipped (first: {source.where(row)}, {reason}).")
+        return faults
+
+    @classmethod
+    def file_groups(cls, source: Source, settings: Settings) -> np.ndarray | None:
+        if settings.group != PATIENT_ID or source.has(PATIENT_ID) or not settings.image:
+            return None
+        names = patient_ids(source, settings.image)
+        if not pd.notna(names).any():
+            raise InputError(f"No image in {source.name} is a DICOM file with a PatientID. Name a column with --group.")
+        return names
+
+    @classmethod
+    def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
+        return row_hashes(cell_codes(source, [str(settings.image)])) if source.pixels is None else None
+
+    def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
+        """One picture may be given by itself."""
+        if isinstance(data, Image.Image) or (isinstance(data, np.ndarray | Tensor) and data.ndim == 2):
+            data = [data]
+        column, dialects = self.settings.image, self.settings.for_another_file(options.layout())
+        for source in stream_source(data, dialects, list(filter(None, [options.column or column])), rows):
+            yield (
+                with_column(source, column or FOLDER_COLUMN, source.column(options.column))
+                if options.column
+                else source
+            )
+
+    def describe(self) -> str:
+        channels, height, width = self.shape
+        grid = f"{self.units.columns} x {self.units.rows}"
+        return f"images read at {width} x {height} px with {channels} channel(s), on a grid of {grid}"
+
+    def _own(self, role: str, outputs: int) -> nn.Module:
+        return own_body(self.networks[role], role, torch.zeros(2, self.shape[0] + 1, *self.shape[1:]), outputs)
+
+    def predictor(self, outputs: int) -> Network:
+        if "predictor" in self.networks:
+            body = self._own("predictor", outputs)
+        elif self.network in BACKBONES:
+            return Backbone(self.network, self.shape, self.units, outputs, self.pretrained)
+        else:
+            body = (
+                Dense(self.shape, outputs, self.hidden)
+                if self.network == "dense"
+                else ConvPredictor(self.shape, outputs)
+            )
+        return ImageNetwork(body, self.units, self.shape[0])
+
+    def selector(self, heads: int) -> Network:
+        if "selector" in self.networks:
+            body = self._own("selector", self.units.count * heads)
+        elif self.network == "densenet121":
+            body = PaddedUNet(self.shape[0], heads)
+        elif self.network == "dense":
+            body = Dense(self.shape, self.units.count * heads, self.hidden // 2)
+        else:
+            body = ConvSelector(self.shape, self.units, heads)
+        return ImageNetwork(body, self.units, self.shape[0], heads)
+
+    def plan(self, train: Rows) -> Plan:
+        rows, dense, large = len(train), self.network == "dense", self.network in BACKBONES
+        batch = min(256 if dense else 32 if large else 64, max(16, rows // 16))
+        scale = (2 if rows > 20_000 else 1) if dense else min(1.0, max(0.4, rows / 4000)) * (0.5 if large else 1)
+        lr_scale = 0.1 if self.pretrained else 0.3 if large else 1.0
+
+        def schedule(steps: int, lr: float) -> Schedule:
+            epochs = epochs_for(int(steps * scale), rows, batch, 2, 200 if dense else 60)
+            return Schedule(epochs, batch, lr, 0.05, patience=max(8, epochs // 2), bf16=self.hidden > 128, clip=None)
+
+        return Plan(
+            full=schedule(600 if dense else 1600, 3e-3 * lr_scale),
+            masked=schedule(3200, 3e-3 * lr_scale),
+            selector=schedule(1000, 2e-3 if dense else 5e-3),
+            joint=schedule(1000, 1e-3 * lr_scale),
+            estimator="relaxed",
+            distil=0.5,
+            focus=0.07,
+            rounds=8 if dense else 3,
+        )
+
+    def places_among(self, other: Self) -> None:
+        if self.encoder.grid != other.encoder.grid:
+            raise InputError("The models point at different units. Fit them with the same --grid, or audit them apart.")
+
+    def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
+        return read_attributions(held, self.encoder, label, given, masks)
+
+    def annotations(self, options: FindingOptions, held: HeldOut) -> Agreement | None:
+        assert isinstance(held.inputs, ImageInputs)
+        return read_annotations(options, held, held.inputs)
+
+    def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
+        """Moved pixels are floats, and so have lost the scale that a whole-number type gave them."""
+        if not isinstance(data, np.ndarray):
+            raise InputError("For this model, give stability an array of images.")
+        depth = np.iinfo(data.dtype).max if self.encoder.value_range is None and has_depth(data.dtype) else 1
+        return lambda rows: rows / depth
+
+    def onnx_input(self, examples: int) -> OnnxInput:
+        """The examples are blotchy, but for three plain ones, on which scores tie most often."""
+        rng, (channels, height, width) = np.random.default_rng(0), self.shape
+        coarse = rng.random((examples, channels, 4, 4))[..., np.arange(height) * 4 // height, :]
+        pictures = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))
+        pictures[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
+        about = self.encoder.model_dump(mode="json", exclude={"column", "look"}) | {"resampling": "area within cells"}
+        return OnnxInput(nn.Identity(), about, pictures.astype(np.float32))
+
+
+MODALITY = ImageModality

@@ -1,0 +1,142 @@
+"""Small, fast networks for images. Pixels are hidden before any filter sees them."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tellwhy.core.network import Placed
+from tellwhy.core.rows import Rows
+from tellwhy.modalities.image.units import Patches
+
+Shape = tuple[int, int, int]
+_PRIOR_LR_SCALE = 10
+
+
+class ImageNetwork(Placed):
+    """Standardises pixels by the training set's statistics, never the picture's own, and hides them.
+
+    ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. It returns [B, K] for a predictor, and for a
+    selector either [B, heads, h, w] maps, which are pooled to the grid, or [B, U × heads].
+    """
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, body: nn.Module, units: Patches, channels: int, heads: int | None = None) -> None:
+        super().__init__()
+        self.units, self.heads = units, heads
+        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.register_buffer("centre", torch.zeros(channels, 1, 1))
+        self.register_buffer("spread", torch.ones(channels, 1, 1))
+        self.prior = nn.Parameter(torch.zeros(units.count, heads)) if heads else None
+
+    def adapt(self, rows: Rows) -> None:
+        pixels = torch.cat([batch.x for batch in rows.sample(256).batches()])
+        self.centre.copy_(pixels.mean((0, 2, 3)).view(-1, 1, 1))
+        self.spread.copy_(pixels.std((0, 2, 3)).nan_to_num().clamp_min(1e-3).view(-1, 1, 1))
+
+    @torch.no_grad()
+    def start_from(self, logits: Tensor) -> None:
+        assert self.prior is not None
+        self.prior.copy_(logits[:, None] / (2 * _PRIOR_LR_SCALE))
+
+    def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
+        return super().blank(prepared, mask) if self.prior is None else _PRIOR_LR_SCALE * self.prior[None]
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return ((x - self.centre) / self.spread).clamp(-1e3, 1e3)
+
+    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        shown = self.units.pixels(mask, *prepared.shape[2:]).permute(0, 2, 3, 1)
+        output = self.body(torch.cat([prepared.permute(0, 2, 3, 1) * shown, shown], -1).permute(0, 3, 1, 2))
+        if self.prior is None:
+            return output
+        if output.dim() == 4:
+            output = fit_to(output, (self.units.rows, self.units.columns)).flatten(2).mT
+        return output.reshape(-1, *self.prior.shape).float() + _PRIOR_LR_SCALE * self.prior
+
+
+def fit_to(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Average or interpolate [B, C, h, w] maps to another size."""
+    height, width = maps.shape[2:]
+    if (height, width) == size:
+        return maps
+    if height % size[0] == 0 and width % size[1] == 0:
+        return functional.avg_pool2d(maps, (height // size[0], width // size[1]))
+    return functional.interpolate(maps, size, mode="bilinear")
+
+
+def _block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _halved(side: int, times: int = 1) -> int:
+    return -(-side // 2**times)
+
+
+class ConvPredictor(nn.Module):
+    """Convolutions down to about 4×4. The head reads that map in place, for where things are, and pooled, for what."""
+
+    def __init__(self, shape: Shape, outputs: int) -> None:
+        super().__init__()
+        channels, height, width = shape
+        halvings = max(1, (max(height, width) - 1).bit_length() - 2)
+        stem = min(2, max(0, halvings - 2))  # Layers at full resolution are slow, so the first one strides.
+        widths = [32, 64, 96, 128, 160, 192, 224, 256][: halvings - stem + 1]
+        layers = [_block(channels + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), _block(32, 32)]
+        for inputs, wider in pairwise(widths):
+            layers += [_block(inputs, wider, 2), *([_block(wider, wider)] if wider != widths[-1] else [])]
+        self.features = nn.Sequential(*layers)
+        cells = _halved(height, halvings) * _halved(width, halvings)
+        self.head = nn.Sequential(
+            nn.Dropout(0.2), nn.Linear(widths[-1] * (cells + 1), 128), nn.ReLU(), nn.Linear(128, outputs)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = self.features(x).permute(0, 2, 3, 1).flatten(1, 2)
+        return self.head(torch.cat([maps.flatten(1), maps.amax(1)], 1))
+
+
+class ConvSelector(nn.Module):
+    """A small UNet: local features at the grid's resolution, plus a summary of the picture spread back over it."""
+
+    def __init__(self, shape: Shape, units: Patches, heads: int) -> None:
+        super().__init__()
+        channels, height, width = shape
+        down, across = height // units.rows, width // units.columns
+        fine = 16
+        self.cells = nn.Sequential(
+            nn.Conv2d(channels + 1, fine, (down, across), (down, across), bias=False), nn.BatchNorm2d(fine), nn.ReLU()
+        )
+        halvings = max(1, (max(units.rows, units.columns) - 1).bit_length() - 2)
+        self.down = nn.Sequential(*(_block(32 if level else fine, 32, 2) for level in range(halvings)))
+        coarse = _halved(units.rows, halvings) * _halved(units.columns, halvings)
+        self.summary = nn.Sequential(nn.Flatten(), nn.Linear(32 * coarse, 128), nn.ReLU())
+        self.half_size = _halved(units.rows, halvings - 1), _halved(units.columns, halvings - 1)
+        self.spread = nn.Linear(128, fine * self.half_size[0] * self.half_size[1])
+        self.merge = nn.Sequential(_block(fine, fine), nn.Conv2d(fine, heads, 3, padding=1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        local = self.cells(x)
+        context = self.spread(self.summary(self.down(local))).unflatten(1, (*self.half_size, -1)).permute(0, 3, 1, 2)
+        return self.merge(local + functional.interpolate(context, local.shape[2:], mode="bilinear"))
+
+
+class Dense(nn.Sequential):
+    """For small, aligned pictures read pixel by pixel, where a filter over a few kept pixels finds little."""
+
+    def __init__(self, shape: Shape, outputs: int, hidden: int) -> None:
+        super().__init__(
+            nn.Flatten(),
+            nn.Linear((shape[0] + 1) * shape[1] * shape[2], hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, hidden),
+            nn.LayerNorm(hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, outputs),
+        )

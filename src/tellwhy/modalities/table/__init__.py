@@ -1,0 +1,1 @@
+"""Tables: a column is a unit."""

@@ -1,0 +1,123 @@
+"""From a table's columns to one float for each, and back to the cells that a person wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.rows import Inputs
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
+from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
+from tellwhy.data.tables.decide import announce, decide
+from tellwhy.data.tables.dialect import PLAIN, in_force
+from tellwhy.data.tables.limits import check_columns
+from tellwhy.modalities.base import Encoder
+from tellwhy.options.data import FileOptions
+
+
+class TableEncoder(Encoder):
+    """The types, categories, centres and scales that were learnt at ``fit``."""
+
+    kind: Literal["table"] = "table"
+    columns: list[Annotated[Quantity | Category, Field(discriminator="type")]] = Field(min_length=1)
+    missing: list[str] = []
+    """The user's own spellings of a missing value."""
+
+    @classmethod
+    def fit(
+        cls,
+        source: Source,
+        columns: list[str],
+        rows: np.ndarray,
+        *,
+        types: Mapping[str, str] | None = None,
+        dialect: FileOptions = PLAIN,
+    ) -> TableEncoder:
+        """Type ``columns``, and learn from the training ``rows`` how to encode them. ``types`` overrides a decision."""
+        if not columns:
+            raise InputError(f"{source.name} has no column left to learn from. Check --ignore and --separator.")
+        check_columns(source.name, len(columns))
+        given = {}
+        for name, kind in (types or {}).items():
+            if kind not in ("number", "category", "date"):
+                raise InputError(f"--type gives {quoted(name)} the type {quoted(kind)}. Use number, category or date.")
+            if (found := column_named(source, name).name) not in columns:
+                raise InputError(f"--type names {quoted(name)}, which the model does not learn from. Remove it.")
+            given[found] = kind
+        dialect, rows = in_force(source, dialect), np.arange(len(source))[rows]
+        decisions = [decide(source, name, rows, given.get(name), dialect) for name in columns]
+        announce(decisions)
+        return cls(columns=[decision.column for decision in decisions], missing=dialect.missing)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def levels(self) -> list[int]:
+        """For each column, its count of category codes, or 0 for a number or a date."""
+        return [column.levels for column in self.columns]
+
+    def encode(self, source: Source) -> TableInputs:
+        return TableInputs(self.names, self._read(source))
+
+    def typed(self, source: Source) -> pd.DataFrame:
+        """The model's columns as numbers, datetimes and categories, neither scaled nor coded."""
+        return pd.DataFrame({name: cells.typed() for name, cells in zip(self.names, self._read(source), strict=True)})
+
+    def _read(self, source: Source) -> list[QuantityCells | CategoryCells]:
+        if absent := [name for name in self.names if not source.has(name)]:
+            spare = {fold(name) for name in set(source.frame.columns) - set(self.names)}
+            if absent := [name for name in absent if fold(name) not in spare]:
+                raise InputError(
+                    f"{source.name} lacks {listed(absent)}, which the model needs. Its columns are "
+                    f"{listed(list(source.frame.columns), 12)}. Add or rename them; cells may be left empty."
+                )
+        dialect = FileOptions(missing=self.missing)
+        return [column.read(source, dialect) for column in self.columns]
+
+
+class TableInputs(Inputs):
+    """[N, D] float32: numbers and dates centred and scaled, categories as codes, and NaN for a missing cell."""
+
+    def __init__(self, names: list[str], columns: list[QuantityCells | CategoryCells]) -> None:
+        self.names, self.columns = objects(names), columns
+        self.matrix = np.stack([cells.encoded().astype(np.float32) for cells in columns], axis=1)
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def read(self, rows: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self.matrix.take(rows, axis=0))
+
+    def fingerprints(self) -> np.ndarray:
+        total = np.zeros(len(self), dtype=np.uint64)
+        for name, cells in zip(self.names, self.columns, strict=True):
+            total += _mix(_mix(cells.digests()) ^ np.uint64(digest(fold(name))))
+        return total
+
+    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+        rows, units = np.asarray(rows, dtype=np.intp), np.asarray(units, dtype=np.intp)
+        values = np.empty(len(units), dtype=object)
+        order = np.argsort(units.astype(np.uint16), kind="stable")
+        for pairs in np.split(order, np.flatnonzero(np.diff(units[order])) + 1):
+            if len(pairs):
+                values[pairs] = self.columns[units[pairs[0]]].shown(rows[pairs])
+        return {"unit": self.names[units], "value": values}
+
+    def original(self, row: int) -> dict[str, Any]:
+        return {name: cells.shown(np.array([row]))[0] for name, cells in zip(self.names, self.columns, strict=True)}
+
+
+def _mix(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: each bit of the input moves every bit of the output."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

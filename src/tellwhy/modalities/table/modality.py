@@ -1,0 +1,201 @@
+"""What tables give to every method and command."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.network import Network
+from tellwhy.core.notices import notice
+from tellwhy.core.objective import Schedule
+from tellwhy.core.rows import Inputs, Rows, cut
+from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
+from tellwhy.data.readers import stream_source
+from tellwhy.data.source import Source
+from tellwhy.data.tables.frames import column_names
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.base import Modality, Networks, OnnxInput
+from tellwhy.modalities.own_networks import own_body
+from tellwhy.modalities.table.attributions import read_attributions
+from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
+from tellwhy.modalities.table.giveaway import warn_of_giveaways
+from tellwhy.modalities.table.networks import TableNetwork
+from tellwhy.modalities.table.serving import served_cells
+from tellwhy.modalities.table.units import Columns
+from tellwhy.options import Settings
+from tellwhy.options.explain import ExplainOptions
+from tellwhy.teachers.asking import columns_of, in_its_form
+from tellwhy.training.plan import Plan, epochs_for
+
+_COARSE = 0.005
+
+
+class TableModality(Modality):
+    kind, plural, default_method, encoder_type = "table", "tables", "stepwise", TableEncoder
+
+    encoder: TableEncoder
+    units: Columns
+
+    def __init__(self, encoder: TableEncoder, settings: Settings, networks: Networks) -> None:
+        if settings.network or settings.pretrained:
+            raise InputError("--network and --pretrained apply only to images and text. Leave them out for a table.")
+        super().__init__(encoder, settings, networks)
+        self.units = Columns(len(encoder.names))
+
+    @classmethod
+    def recognises(cls, source: Source, settings: Settings) -> bool:
+        return True
+
+    @classmethod
+    def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
+        for name in settings.ignore:
+            source.column(name)
+        columns, types = _features(source, settings), settings.column_types()
+        return cls(TableEncoder.fit(source, columns, rows, types=types, dialect=settings.dialect()), settings, {})
+
+    @classmethod
+    def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
+        if not (columns := _features(source, settings)):
+            return None
+        codes = cell_codes(source, columns)
+        return None if _alike_by_chance(codes) else row_hashes(codes)
+
+    def copies(self, inputs: Inputs) -> np.ndarray | None:
+        return None if _alike_by_chance(inputs.read(np.arange(len(inputs))).numpy()) else inputs.fingerprints()
+
+    def inspect(self, inputs: Inputs, rows: np.ndarray, y: np.ndarray) -> None:
+        assert isinstance(inputs, TableInputs)
+        warn_of_giveaways(self.encoder, inputs, rows, y)
+
+    def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
+        """An array's columns go by position."""
+        names = self.encoder.names
+        for source in stream_source(data, self.settings.for_another_file(options.layout()), names, rows):
+            if isinstance(data, np.ndarray | list | Tensor) and source.has("x0") and not all(map(source.has, names)):
+                if (count := len(source.names)) != len(names):
+                    raise InputError(
+                        f"The array has {count} columns, and the model takes {len(names)}. Pass those, in order."
+                    )
+                source = replace(source, frame=source.frame.set_axis(names, axis=1))
+            yield source
+
+    def describe(self) -> str:
+        return f"a table of {self.units.count} columns: {', '.join(self.encoder.names)}"
+
+    def _network(self, role: str, outputs: int) -> Network:
+        per_unit, body = role == "selector", None
+        if role in self.networks:
+            example = torch.zeros(2, self.units.count * TableNetwork.width)
+            body = own_body(self.networks[role], role, example, outputs * (self.units.count if per_unit else 1))
+        return TableNetwork(self.encoder.levels, outputs, per_unit=per_unit, body=body)
+
+    def predictor(self, outputs: int) -> Network:
+        return self._network("predictor", outputs)
+
+    def selector(self, heads: int) -> Network:
+        return self._network("selector", heads)
+
+    def plan(self, train: Rows) -> Plan:
+        """Updates grow with the root of the rows, and their size grows too once the rows are many."""
+        rows = len(train)
+        batch = min(max(256, min(1024, rows // 100)), max(32, rows // 8))
+        scale = min(3.0, max(0.3, (rows / 9000) ** 0.5))
+
+        def schedule(steps: int, lr: float, wait: int = 0, decay: float = 0.1, **more: Any) -> Schedule:
+            """``wait`` is the updates without a better validation loss that end the stage."""
+            epochs = epochs_for(int(steps * scale), rows, batch, 2, 150)
+            patience = epochs_for(int(wait * scale), rows, batch, 1, 20) if wait else None
+            return Schedule(epochs, batch, lr, decay, patience, clip=None, betas=(0.9, 0.99), **more)
+
+        return Plan(
+            full=schedule(800, 1e-2, 100, average=0.97),
+            strict=schedule(300, 1e-2, decay=0.3),
+            # Learning to read every column alone takes as many updates on few rows as on many.
+            masked=schedule(int(max(600, 500 / scale)), 8e-3),
+            selector=schedule(240, 1e-2),
+            joint=schedule(1000, 3e-3),
+            estimator="score",
+            distil=0.9,
+            rounds=12,
+            lost_by_stopping=0.001,
+            cheap=True,
+        )
+
+    @classmethod
+    def suit_teacher(cls, settings: Settings, source: Source, teacher: object) -> Settings:
+        theirs = column_names(columns_of(teacher) or [], "The model")
+        if not theirs or (source.has("x0") and not source.has(theirs[0])):
+            return settings
+        used = {source.column(name).name for name in theirs}
+        if unused := [name for name in _features(source, settings) if name not in used]:
+            notice(
+                f"The model to explain does not use {', '.join(map(repr, unused[:8]))}, so neither does the evidence."
+            )
+        return settings.model_copy(update={"ignore": [*settings.ignore, *unused]})
+
+    def teacher_batches(self, teacher: object, data: Dataset, inputs: Inputs) -> Iterator[object]:
+        table = _table_for(teacher, data, self.encoder)
+        for rows in cut(np.arange(len(data)), 50_000, None):
+            yield in_its_form(teacher, table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
+
+    def places_among(self, other: Self) -> list[int] | None:
+        ours, theirs = self.encoder.names, other.encoder.names
+        if not set(ours) <= set(theirs):
+            raise InputError(
+                "The models do not read the same columns, so one evaluator cannot judge them. Audit them apart."
+            )
+        return None if ours == theirs else [theirs.index(name) for name in ours]
+
+    def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
+        return read_attributions(held, self.encoder.names, label, given, self.settings.id, masks)
+
+    def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
+        named = isinstance(data, pd.DataFrame)
+        types: dict[object, str] = {
+            column.name if named else place: column.type for place, column in enumerate(self.encoder.columns)
+        }
+        for name in moved:
+            if types.get(str(name) if named else name) != "number":
+                raise InputError(
+                    f"The model does not read column {name!r} as a number. Drop it from the data, or name the columns "
+                    "to move with columns=."
+                )
+        return lambda rows: rows
+
+    def onnx_input(self, examples: int) -> OnnxInput:
+        return served_cells(self.encoder, examples)
+
+
+def _features(source: Source, settings: Settings) -> list[str]:
+    roles = set(settings.roles())
+    return [name for name in source.names if name not in roles]
+
+
+def _alike_by_chance(cells: np.ndarray) -> bool:
+    """Whether a table is so coarse that equal rows need not be copies: they still arise with each column shuffled."""
+    rng = np.random.default_rng(0)
+    cells = cells[rng.permutation(len(cells))[:50_000]]
+    return bool(pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean() > _COARSE)
+
+
+def _table_for(teacher: object, data: Dataset, encoder: TableEncoder) -> pd.DataFrame | np.ndarray | Tensor:
+    theirs, source, given = columns_of(teacher), data.source, data.source.given
+    if isinstance(given, np.ndarray | torch.Tensor) and not (theirs and all(map(source.has, theirs))):
+        return given[data.numbers]
+    names = column_names(theirs, "The model") if theirs else encoder.names
+    if isinstance(given, pd.DataFrame):
+        return given.iloc[data.numbers, [source.frame.columns.get_loc(source.column(name).name) for name in names]]
+    typed = encoder.typed(source)
+    if unread := [name for name in names if name not in typed]:
+        raise InputError(
+            f"The model to explain needs the column {unread[0]!r}. Keep it a feature, or pass a DataFrame."
+        )
+    return typed[names].set_axis(theirs or names, axis=1)
+
+
+MODALITY = TableModality

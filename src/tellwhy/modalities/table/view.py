@@ -1,0 +1,58 @@
+"""How a table's rows are shown."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core.rows import Inputs
+from tellwhy.reports.cases import Case
+from tellwhy.reports.views import View
+
+_OPEN_COLUMNS = 10
+"""A table with more columns than this folds away those that no explanation kept."""
+_MOST_COLUMNS = 20
+
+
+class TableView(View):
+    template, abreast = "modalities/table/evidence.html", 2
+
+    @staticmethod
+    def cell(value: Any) -> str:
+        return "(blank)" if value is None else str(value)
+
+    def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
+        return str(entry["unit"]), self.cell(entry["value"])
+
+    def unkept(self, case: Case) -> dict[str, Any]:
+        kept = {entry["unit"] for entry in case.entries}
+        return {name: value for name, value in case.original.items() if name not in kept}
+
+    def columns(self, cases: Collection[Case]) -> tuple[list[tuple[str, Any, list[Any]]], dict[str, Any]]:
+        """A table row's name, value and each explanation's entry (or None) for the open cells; and the folded cells."""
+        entries = [{entry["unit"]: entry for entry in case.entries} for case in cases]
+        cells = {name: value for case in cases for name, value in case.original.items()}
+        places = [{name: place for place, name in enumerate(kept)} for kept in entries]
+        best = {name: min(found[name] for found in places if name in found) for kept in entries for name in kept}
+        shown = set(cells if len(cells) <= _OPEN_COLUMNS else sorted(best, key=best.__getitem__)[:_MOST_COLUMNS])
+        lines = [(name, value, [kept.get(name) for kept in entries]) for name, value in cells.items() if name in shown]
+        return lines, {name: value for name, value in cells.items() if name not in shown}
+
+    def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], None]:
+        """Only the units: whatever else the row holds, such as its label or its id, stays out of the study."""
+        cells = inputs.describe(np.full(units, row), np.arange(units))
+        return {
+            "cells": [[str(name), _cell(value)] for name, value in zip(cells["unit"], cells["value"], strict=True)]
+        }, None
+
+    def marks(self, inputs: Inputs, row: int, kept: np.ndarray) -> list[Any]:
+        return kept.tolist()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+VIEW = TableView()

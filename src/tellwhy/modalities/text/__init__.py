@@ -1,0 +1,1 @@
+"""Text: a word, or a sentence, is a unit."""

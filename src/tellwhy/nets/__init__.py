@@ -1,1 +1,0 @@
-"""Networks for tables, images, text and translation."""
