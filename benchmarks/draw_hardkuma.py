@@ -5,6 +5,7 @@ from pathlib import Path
 import matplotlib
 import torch
 from matplotlib.figure import Figure
+from torch.distributions import Kumaraswamy
 
 from tellwhy.methods.rationales.hardkuma import HIGH, LOW, Kuma
 
@@ -14,11 +15,11 @@ BLUE, ORANGE = "#0072b2", "#d55e00"
 def draw():
     kuma = Kuma(torch.tensor(0.5), torch.tensor(0.5))
     k = (1 - torch.linspace(0.01, torch.pi - 0.01, 400).cos()) / 2
-    stretched, density = LOW + (HIGH - LOW) * k, kuma.density(k) / (HIGH - LOW)
+    stretched, density = LOW + (HIGH - LOW) * k, Kumaraswamy(*kuma).log_prob(k).exp() / (HIGH - LOW)
     zero, _, one = (float(outcome.exp()) for outcome in kuma.log_outcomes())
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(k, kuma.density(k), "--", color="0.3", label="Kuma(0.5, 0.5)")
+    axes.plot(k, Kumaraswamy(*kuma).log_prob(k).exp(), "--", color="0.3", label="Kuma(0.5, 0.5)")
     axes.plot(stretched, density, color=BLUE, label=f"stretched to ({LOW}, {HIGH})")
     for name, mass, tail, point, side in (
         ("0", zero, stretched <= 0, -0.06, 0.14),

@@ -37,25 +37,7 @@ _HOMES = {
     "load": "model.loading",
     "stability": "audits.stability",
 }
-__all__ = [
-    "Audit",
-    "EvidenceClassifier",
-    "EvidenceRegressor",
-    "Explanations",
-    "InputError",
-    "Model",
-    "TellwhyError",
-    "TrainingError",
-    "audit",
-    "compare",
-    "demo",
-    "export",
-    "fit",
-    "info",
-    "load",
-    "stability",
-    "study",
-]
+__all__ = sorted([*_HOMES, "InputError", "TellwhyError", "TrainingError", "study"])
 
 
 def __getattr__(name: str) -> Any:

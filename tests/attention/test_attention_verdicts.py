@@ -24,7 +24,7 @@ from tellwhy.core.tasks import Task
 from tellwhy.data.tables import from_frame
 from tellwhy.modalities.text.encoder import TextEncoder
 from tellwhy.modalities.text.units import Words
-from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.options.methods import AttentionAuditOptions
 from tellwhy.reports.render import render
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import Plan, TrainingContext

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import quad
+from torch.distributions import Kumaraswamy
 
 from tellwhy.methods.rationales.hardkuma import HardKuma, Kuma
 from tellwhy.methods.rationales.sizes import share, switches
@@ -20,7 +21,7 @@ def heads_for(shapes):
 
 def test_known_values():
     zero, _, one = (float(p.exp()) for p in kuma(0.5, 0.5).log_outcomes())
-    assert (zero, one, float(kuma(0.5, 0.5).mean())) == pytest.approx((0.15660, 0.20633, 0.53333), abs=1e-5)
+    assert (zero, one, float(Kumaraswamy(*kuma(0.5, 0.5)).mean)) == pytest.approx((0.15660, 0.20633, 0.53333), abs=1e-5)
     assert [float(p.exp()) for p in kuma(1, 1).log_outcomes()] == pytest.approx([1 / 12, 10 / 12, 1 / 12])
 
 
@@ -33,13 +34,15 @@ def test_closed_forms_match_sampling(shapes):
     # 1 − kᵃ is Beta(b, 1), which gives k by a route that shares nothing with ``sample``.
     a, b = shapes
     k = (1 - torch.distributions.Beta(torch.tensor(b).double(), 1.0).sample((200_000,))) ** (1 / a)
-    assert float(kuma(a, b).mean()) == pytest.approx(float(k.mean()), abs=0.004)
+    assert float(Kumaraswamy(*kuma(a, b)).mean) == pytest.approx(float(k.mean()), abs=0.004)
     assert float(z.mean()) == pytest.approx(float((1.2 * k - 0.1).clamp(0, 1).mean()), abs=0.005)
 
 
 @pytest.mark.parametrize("shapes", SHAPES)
 def test_the_density_integrates_to_the_fractional_mass(shapes):
-    area, _ = quad(lambda k: float(kuma(*shapes).density(torch.tensor(k))), 1 / 12, 11 / 12, epsabs=1e-5)
+    area, _ = quad(
+        lambda k: float(Kumaraswamy(*kuma(*shapes)).log_prob(torch.tensor(k)).exp()), 1 / 12, 11 / 12, epsabs=1e-5
+    )
     assert area == pytest.approx(float(kuma(*shapes).log_outcomes()[1].exp()), abs=1e-4)
 
 

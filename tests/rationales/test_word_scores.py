@@ -1,5 +1,6 @@
 import itertools
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,11 +11,22 @@ from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
-from tellwhy.modalities.text.attributions import read_spans, read_word_masks, read_word_scores
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.text.annotations import read_spans
+from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import TextEncoder
 
 TEXTS = ["an unhappy end", "", "café 😀 good!"]
 EVERY = np.arange(3)
+
+
+def read_word_scores(given, inputs, rows, offered=None, target="mood", masks=False):
+    data = SimpleNamespace(total=len(inputs), numbers=np.arange(len(inputs)))
+    held = HeldOut(data, inputs, rows, rows if offered is None else offered, 0, SimpleNamespace(name=target))
+    return read_attributions(held, "the scores", given, masks)
+
+
+read_word_masks = partial(read_word_scores, masks=True)
 
 
 def encoded(texts=TEXTS):
@@ -64,8 +76,8 @@ def test_pieces_add_up_and_a_phrase_is_shared(said):
 
 def test_every_row_or_the_held_out_rows_alone():
     arrays, held = [[1, 2, 3], [], [4, 5, 6, 7]], np.array([2])
-    for scores, covers in [(arrays, ()), (arrays[2:], ()), (arrays[1:], [np.array([1, 2])])]:
-        assert read_word_scores(scores, encoded(), held, covers).tolist() == [[4, 5, 6, 7]]
+    for scores, offered in [(arrays, None), (arrays[2:], None), (arrays[1:], np.array([1, 2]))]:
+        assert read_word_scores(scores, encoded(), held, offered).tolist() == [[4, 5, 6, 7]]
     with pytest.raises(InputError, match=r"2 rows .* 3 rows, .* 1 held-out"):
         read_word_scores(arrays[1:], encoded(), held)
 

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 from PIL import Image
 
-from tellwhy.study.material import Material
+from tellwhy.study.building import Material
 from tellwhy.study.server import application
 
 METHODS = "method-kestrel", "method-osprey", "method-merlin"

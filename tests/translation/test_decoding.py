@@ -6,10 +6,9 @@ import torch
 
 from tellwhy.translation.attention import name_heads
 from tellwhy.translation.decoder import Decoder
-from tellwhy.translation.inputs import PairInputs
 from tellwhy.translation.machine import INSERT, SOURCE, VIEW, from_steps, tabulate, to_steps
 from tellwhy.translation.network import Dropout, Shape, Transformer
-from tellwhy.translation.objective import trimmed
+from tellwhy.translation.objective import PairInputs, trimmed
 from tellwhy.translation.operations import Op, Translation, interpret, to_program
 from tellwhy.translation.pieces import Pieces
 from tellwhy.translation.rules import Forced, Free
@@ -27,7 +26,7 @@ def untrained(seed=0, operations=True, favour=None):
 
 
 def padded(tables):
-    return PairInputs(tables, ()).read(np.arange(len(tables)))
+    return PairInputs(tables).read(np.arange(len(tables)))
 
 
 def likelihood(network, source, steps):

@@ -10,7 +10,7 @@ from torch import Tensor
 from tellwhy.audits.context import AuditContext
 from tellwhy.core.network import Network, adapt_networks
 from tellwhy.core.rows import Batch
-from tellwhy.methods.surrogate import Prunable, SurrogateObjective, softened, train_whole, whole_predictions
+from tellwhy.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
 from tellwhy.training.plan import TrainingContext
 
 
@@ -48,9 +48,7 @@ class Evaluator:
         )
         if paper:
             self.network = network = training.loop.seeded("paper's evaluator", build)
-        if isinstance(network, Prunable):
-            # Of two columns that say the same, the whole input needs one. The evidence may show the other.
-            network.loosen()
+        network.loosen()  # Of two units that say the same, the whole input needs one. The evidence may show the other.
         labels = training.train.y if paper else softened(training.train, own, training)
         train = training.train.with_targets(torch.cat([labels, self.train_reference], 1))
         objective = SurrogateObjective(network, units, task, "half" if paper else "mixed", focus).leaning(training)

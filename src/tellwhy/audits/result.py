@@ -1,6 +1,5 @@
 """A finished audit."""
 
-import html
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from tellwhy.core.files import PathLike, check_output, write_text
 from tellwhy.core.notices import is_main_process
+from tellwhy.reports.wording import overall
 
 FORMAT = 1
 FILES = ("audit.json", "report.html")
@@ -36,8 +36,7 @@ class Audit(Mapping[str, Any]):
     @property
     def verdict(self) -> str:
         """The worst of all the verdicts: fail, else inconclusive, else pass. With none at all, inconclusive."""
-        verdicts = {verdict for _, entry in self._entries() for verdict in entry["verdicts"].values()} - {None}
-        return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+        return overall(*(entry for _, entry in self._entries()))
 
     def save(self, folder: PathLike) -> None:
         """Write ``audit.json`` and ``report.html``."""
@@ -50,15 +49,13 @@ class Audit(Mapping[str, Any]):
     def __repr__(self) -> str:
         lines = []
         for name, entry in self._entries():
-            lines.append(name)
-            reasons = entry.get("reasons", {})
             lines += [
-                f"  {test}: {verdict}. {reasons.get(test, '')}"
-                for test, verdict in entry["verdicts"].items()
-                if verdict
+                name,
+                *(f"  {test}: {verdict}. {entry['reasons'][test]}" for test, verdict in entry["verdicts"].items()),
             ]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        page, style = html.escape(self._draw()), "width:100%;height:48rem;border:0"
-        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'
+        from tellwhy.reports.render import framed
+
+        return framed(self._draw())

@@ -1,8 +1,7 @@
 """``stability``: one measure for a tellwhy model and for anyone's explainer, such as SHAP or gradients."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.notices import log
+from tellwhy.core.notices import at_least
 from tellwhy.data.readers import as_numpy, is_path
 from tellwhy.model.model import Model
 from tellwhy.options.group import Options
@@ -78,7 +77,7 @@ def stability(
 
     attribution = torch.tensor(here.to_numpy())
     if x.numel():
-        with torch.random.fork_rng([]), _without_repeated_warnings():
+        with torch.random.fork_rng([]), at_least(logging.ERROR):  # The first call gave these rows' warnings.
             torch.default_generator.manual_seed(seed)
             estimates = by_trial(change, x, x.isfinite(), radius, tries)
     else:
@@ -185,14 +184,3 @@ def _as_matrix(given: Any, rows: int) -> pd.DataFrame:
     if len(matrix) != rows or not np.isfinite(matrix.to_numpy()).all():
         raise InputError(f"The explainer must return finite numbers, with one entry for each of the {rows} rows given.")
     return matrix.reset_index(drop=True)
-
-
-@contextmanager
-def _without_repeated_warnings() -> Iterator[None]:
-    """The first call has said what there is to say about these rows."""
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

@@ -18,9 +18,8 @@ from tellwhy.core.notices import is_main_process, notice, printable
 from tellwhy.modalities import view_of
 from tellwhy.options import Settings
 from tellwhy.options.audit import AuditOptions, CompareOptions, OutsideOptions
-from tellwhy.options.data import DataOptions
+from tellwhy.options.data import DataOptions, TextOptions
 from tellwhy.options.explain import ExplainOptions
-from tellwhy.options.text import TextOptions
 from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
 
 Several = Annotated[list[str] | None, REPEATED]
@@ -96,7 +95,8 @@ def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None,
         device: Such as cpu or cuda:1. The default is a GPU when there is one.
     """
     check_output(out, _named_files(data, model))
-    from tellwhy.model.explanations import check_format, write
+    from tellwhy.model.explanations import write
+    from tellwhy.reports.records import check_format
     from tellwhy.reports.terminal import print_explanations
 
     check_format(out)

@@ -39,6 +39,15 @@ class Network(nn.Module):
         """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a lower learning rate."""
         return [{"params": list(self.parameters())}]
 
+    def tighten(self) -> None:
+        """Switch to the stricter penalties of ``Plan.strict``. Loading an earlier ``state_dict`` undoes it."""
+
+    def loosen(self) -> None:
+        """Stop penalising the use of a unit, so that those which were pruned can come back."""
+
+    def follow(self, predictor: "Network") -> None:
+        """For a selector: start from what the predictor has learnt."""
+
 
 class Placed(Network):
     """A selector with a learnt score for each unit, which it adds to whatever it reads from the row."""

@@ -76,3 +76,14 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
                 notice(f"{label}: {done / total:.0%}, about {left:.0f} s left")
 
         yield advance
+
+
+@contextmanager
+def at_least(level: int, logger: logging.Logger = log) -> Iterator[None]:
+    """Inside the block, nothing below this level is said."""
+    before = logger.level
+    logger.setLevel(max(before, level))
+    try:
+        yield
+    finally:
+        logger.setLevel(before)

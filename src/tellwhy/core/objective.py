@@ -1,16 +1,13 @@
 """What the one training loop needs from a method, and what a method may ask of the loop."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from tellwhy.core.rows import Batch, Rows
-
-T = TypeVar("T")
+from tellwhy.core.rows import Batch
 
 
 class Objective(nn.Module):
@@ -59,19 +56,6 @@ class Schedule:
     """Use bfloat16 where the device has it. It pays for convolutions and large matrices, not for small networks."""
     whole_groups: bool = False
     """Keep the rows of a group in one batch, for a loss that compares them."""
-
-
-class Loop(Protocol):
-    """The training loop as methods and audits see it. Stages are successive calls."""
-
-    device: torch.device
-    seed: int
-
-    def __call__(self, stage: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule) -> None:
-        """Train in place, and end in eval mode with the best weights on ``val`` (without it, the last)."""
-
-    def seeded(self, name: str, build: Callable[[], T]) -> T:
-        """Call ``build`` with random numbers that depend only on the seed and ``name``."""
 
 
 def weighted_mean(losses: Tensor, batch: Batch) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ _UNITS_PER_BATCH = 1 << 15
 
 
 class Inputs(ABC):
-    """Encoded rows of one file or array. Each kind of data has one subclass."""
+    """Encoded rows of one file or array. Those that only the loop reads need not describe themselves."""
 
     lengths: np.ndarray | None = None
     """[N] units in each row where that varies, as in text; None where every row has the same."""
@@ -35,16 +35,16 @@ class Inputs(ABC):
     def fingerprints(self) -> np.ndarray:
         """[N] uint64 digests of each row's content, whatever its position, file name or file format."""
 
-    @abstractmethod
     def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
         """What a person sees of each (row, unit) pair, as columns of equal length.
 
         Always ``unit``; then ``value`` (a cell), ``box`` ([n, 4] original pixels) or ``span`` ([n, 2] characters).
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def original(self, row: int) -> Any:
         """The row as a page shows it: a dict of cells, a PIL image at its own size, or a string."""
+        raise NotImplementedError
 
 
 class Picked(Inputs):
@@ -131,6 +131,11 @@ class Rows:
         weight = None if self.weight is None else self.weight.numpy()
         parts = self.inputs.fingerprints()[self.index], encoded, self.y.numpy(), weight, self.groups
         return hashlib.sha256(b"".join(part.tobytes() for part in parts if part is not None)).digest()
+
+
+def digests(rows: Iterable[bytes]) -> np.ndarray:
+    """[N] fingerprints of each row's bytes."""
+    return np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in rows), "<u8")
 
 
 def cut(positions: np.ndarray, size: int, lengths: np.ndarray | None) -> list[np.ndarray]:

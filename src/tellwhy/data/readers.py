@@ -16,11 +16,10 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import notice
 from tellwhy.data.images.sources import from_array, from_folder
-from tellwhy.data.source import Source
+from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
 from tellwhy.options.data import FileOptions
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 _MOST_ARRAY_BYTES = 16 << 30
 
 
@@ -29,7 +28,7 @@ def is_path(data: object) -> TypeGuard[PathLike]:
 
 
 def holds_pictures(data: Any) -> bool:
-    return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in _PICTURES)
+    return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in IMAGE_SUFFIXES)
 
 
 def open_source(data: Any, dialects: Sequence[FileOptions] = (), expect: Sequence[str] = ()) -> Source:

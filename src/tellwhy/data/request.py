@@ -12,9 +12,8 @@ from tellwhy.data.readers import implied_options, is_path, open_source, with_col
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.options import Settings
-from tellwhy.options.data import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions
+from tellwhy.options.data import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions, TextOptions
 from tellwhy.options.group import flag
-from tellwhy.options.text import TextOptions
 
 Schema = TypeVar("Schema", bound=DataOptions)
 

@@ -11,6 +11,9 @@ import pandas as pd
 
 from tellwhy.core.errors import InputError
 
+IMAGE_SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif")
+IMAGE_SUFFIXES += (".pgm", ".ppm", ".dcm", ".dicom")
+
 
 @dataclass(frozen=True)
 class Source:

@@ -9,7 +9,8 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 
 TRAIN, VAL, TEST = 0, 1, 2
-_SPELLINGS = {
+NAMES = "train", "val", "test"
+SPELLINGS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
@@ -18,7 +19,7 @@ _SPELLINGS = {
 
 def read_split(source: Source, column: str) -> np.ndarray:
     cells = pd.Series(keys(source, column), dtype=object)
-    parts = cells.str.lower().map(_SPELLINGS)
+    parts = cells.str.lower().map(SPELLINGS)
     if len(wrong := np.flatnonzero(parts.isna())):
         found = "is blank" if cells[wrong[0]] is None else f"is {cells[wrong[0]]!r}"
         raise InputError(f"{source.where(wrong[0])}: the split column {column!r} {found}. Give train, val or test.")
@@ -27,9 +28,9 @@ def read_split(source: Source, column: str) -> np.ndarray:
 
 def warn_of_unused_split(source: Source, roles: list[str]) -> None:
     for name, first in source.frame.iloc[0].items():
-        if isinstance(first, str) and first.strip().lower() in _SPELLINGS and name not in roles:
+        if isinstance(first, str) and first.strip().lower() in SPELLINGS and name not in roles:
             values = {str(value).strip().lower() for value in source.frame[name].dropna().unique()}
-            if len(values) > 1 and values <= _SPELLINGS.keys():
+            if len(values) > 1 and values <= SPELLINGS.keys():
                 warn(
                     f"Column {name!r} marks training and held-out rows, but the rows are divided without it. "
                     "Name it with --split, or leave it out with --ignore."

@@ -77,8 +77,6 @@ class Target(BaseModel):
         source.column(column)
         dialect = in_force(source, dialect)
         chosen = positive is not None or negative is not None
-        if task not in (None, "classification", "regression"):
-            raise InputError(f"--task is {quoted(task)}. Use classification or regression.")
         if task == "regression" and chosen:
             raise InputError("--positive and --negative name classes, which a regression has not. Remove them.")
         if task == "regression" or (task is None and not chosen and _is_measured(source, column, dialect)):

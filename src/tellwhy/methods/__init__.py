@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 from tellwhy.core.errors import InputError
 from tellwhy.options import Settings
-from tellwhy.options.attention import AttentionOptions
 from tellwhy.options.group import flag
-from tellwhy.options.senn import SennOptions
+from tellwhy.options.methods import AttentionOptions, SennOptions
 from tellwhy.options.translation import TranslationOptions
 
 if TYPE_CHECKING:

@@ -24,15 +24,6 @@ _PENALTY_UNDER_MASKS = 0.25
 """Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
 
 
-@runtime_checkable
-class Prunable(Protocol):
-    def tighten(self) -> None:
-        """Switch to stricter penalties. Loading an earlier ``state_dict`` undoes it."""
-
-    def loosen(self) -> None:
-        """Stop penalising the use of a unit, so that those which were pruned can come back."""
-
-
 class SurrogateObjective(Objective):
     """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.
 
@@ -100,7 +91,7 @@ def train_whole(
 ) -> None:
     reading = SurrogateObjective(network, units, task, "full")
     training.loop(stage, reading, training.train, training.val, training.plan.full)
-    if training.plan.strict is None or not isinstance(network, Prunable):
+    if training.plan.strict is None:
         return
 
     def losses(batch: Batch) -> Tensor:

@@ -1,8 +1,7 @@
 """scikit-learn estimators for tables, whose predictions come with the evidence for them."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tellwhy.core.errors import InputError
-from tellwhy.core.notices import log
+from tellwhy.core.notices import at_least
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import spelling
 from tellwhy.data.targets import Target
@@ -103,16 +102,9 @@ class _EvidenceEstimator(BaseEstimator):
         with self._speaking():
             return fit(table, y, target=name, task=task, holdout=0, seed=int(seed), **options)
 
-    @contextmanager
-    def _speaking(self) -> Iterator[None]:
+    def _speaking(self) -> AbstractContextManager[None]:
         """Notices and progress bars are left out unless ``verbose``. Warnings always show."""
-        level = log.level
-        if not self.verbose:
-            log.setLevel(max(level, logging.WARNING))
-        try:
-            yield
-        finally:
-            log.setLevel(level)
+        return at_least(logging.NOTSET if self.verbose else logging.WARNING)
 
 
 class EvidenceClassifier(ClassifierMixin, _EvidenceEstimator):

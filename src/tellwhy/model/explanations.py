@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import csv
 import heapq
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
 from tellwhy.core.explanation import Explanation
-from tellwhy.core.files import PathLike, atomic, check_output, spreadsheet_safe
-from tellwhy.core.notices import notice
+from tellwhy.core.files import PathLike
 from tellwhy.modalities import view_of
+from tellwhy.reports.records import rows_on_page, write_records
 
 if TYPE_CHECKING:
     from tellwhy.reports.views import View
 
-FORMATS = (".jsonl", ".csv", ".html")
-PAGE_ROWS = 200
 _LISTED_IN_CSV = 20
 _ROW_KEYS = ("row", "id")
 
@@ -99,51 +94,30 @@ class Explanations:
         return str(explanations_fragment(self.targets, self._view, 10))
 
 
-def check_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in FORMATS:
-        raise InputError(f"Cannot write explanations to {path}. End its name with {', '.join(FORMATS)}.")
-    return suffix
-
-
 def write(pieces: Iterable[Explanations], path: PathLike) -> None:
     """Write the pieces one after another, holding only one at a time."""
-    writer = {".jsonl": _write_lines, ".csv": _write_csv, ".html": _write_page}[check_format(path)]
-    check_output(path)
-    with (
-        atomic(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        writer(iter(pieces), file)
+    write_records(path, itertools.chain.from_iterable(pieces), _table(pieces), lambda: _page(iter(pieces)))
 
 
-def _write_lines(pieces: Iterator[Explanations], file: TextIO) -> None:
-    encode = json.JSONEncoder(allow_nan=False).encode
-    for piece in pieces:
-        file.writelines(encode(record) + "\n" for record in piece)
-
-
-def _write_page(pieces: Iterator[Explanations], file: TextIO) -> None:
+def _page(pieces: Iterator[Explanations]) -> str:
     from tellwhy.reports.explanations import explanations_page
 
     first = next(pieces)
     total = len(first) + sum(map(len, pieces))
-    if total > PAGE_ROWS:
-        notice(f"The page draws the first {PAGE_ROWS} of {total:,} rows. Write .jsonl or .csv for all of them.")
-    file.write(explanations_page(first.targets, first._view, PAGE_ROWS, total))
+    return explanations_page(first.targets, first._view, rows_on_page(total), total)
 
 
-def _write_csv(pieces: Iterator[Explanations], file: TextIO) -> None:
+def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:
     """One line for each row. ``evidence`` holds all of it as JSON; the first units also get columns of their own."""
-    writer, header = csv.writer(file), None
+    header = None
     for piece in pieces:
         if header is None:
-            header = _csv_header(piece)
-            writer.writerow(map(spreadsheet_safe, header))
+            yield (header := _csv_header(piece))
         for record in piece:
             cells = {key: record[key] for key in (*_ROW_KEYS, "error") if key in record}
             for name, part in record.get("targets", {"": record}).items():
                 cells |= _flat(part, name and f"{name}.")
-            writer.writerow([spreadsheet_safe(cells.get(name)) for name in header])
+            yield [cells.get(name) for name in header]
 
 
 def _csv_header(piece: Explanations) -> list[str]:

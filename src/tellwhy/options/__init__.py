@@ -6,12 +6,9 @@ from pydantic import Field, field_validator, model_validator
 
 from tellwhy.core.budget import Amount, Budget
 from tellwhy.core.errors import InputError
-from tellwhy.options.attention import AttentionOptions
-from tellwhy.options.data import DataOptions
+from tellwhy.options.data import DataOptions, TextOptions
 from tellwhy.options.group import Options, flag
-from tellwhy.options.rationales import RationaleOptions
-from tellwhy.options.senn import SennOptions
-from tellwhy.options.text import TextOptions
+from tellwhy.options.methods import AttentionOptions, RationaleOptions, SennOptions
 from tellwhy.options.translation import TranslationOptions
 
 

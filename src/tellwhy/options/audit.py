@@ -6,11 +6,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from tellwhy.options import TrainingOptions, as_amount
-from tellwhy.options.attention import AttentionAuditOptions
-from tellwhy.options.data import DataOptions, as_names
+from tellwhy.options.data import DataOptions, TextOptions, as_names
 from tellwhy.options.group import Options
-from tellwhy.options.senn import SennAuditOptions
-from tellwhy.options.text import TextOptions
+from tellwhy.options.methods import AttentionAuditOptions, SennAuditOptions
 from tellwhy.options.translation import TranslationAuditOptions
 
 

@@ -184,3 +184,14 @@ class DataOptions(FileOptions):
         """The columns that have a job other than being a feature."""
         single = [self.image, self.text, self.id, self.weight, self.split, self.time, self.group]
         return [*self.target, *self.ignore, *self.probability_columns(), *(name for name in single if name)]
+
+
+class TextOptions(Options):
+    unit: Literal["words", "sentences"] = "words"
+    """Text: what a piece of evidence is."""
+    query: str | None = None
+    """Text: for --task retrieval, the column of queries. --text is then the column of candidates."""
+    vectors: str | None = None
+    """Text: pretrained word vectors: a Hugging Face model's name or folder, or a GloVe or word2vec text file."""
+    teacher: str | None = None
+    """Text: a fine-tuned Hugging Face classifier, by name or folder, whose predictions are to be explained."""

@@ -13,8 +13,6 @@ class _PairFiles(Options):
 
 
 class TranslationOptions(_PairFiles):
-    """For ``fit``."""
-
     alignments: str | None = None
     """osnmt: a Pharaoh file of source-target word links, a line for each pair. The default is to run fast_align."""
     plain_text: bool = False
@@ -26,8 +24,6 @@ class TranslationOptions(_PairFiles):
 
 
 class TranslationExplainOptions(Options):
-    """For ``explain``."""
-
     beam: int = Field(1, ge=1, le=64)
     """Translation: how many programs the search follows at once. 1 is greedy."""
     attention: bool = False
@@ -37,8 +33,6 @@ class TranslationExplainOptions(Options):
 
 
 class TranslationAuditOptions(_PairFiles):
-    """For ``audit``."""
-
     alignments: str | None = None
     """Translation: a Pharaoh file of sure (3-4) and possible (3?4) links to score against, in place of fast_align's."""
     beam: int = Field(1, ge=1, le=64)

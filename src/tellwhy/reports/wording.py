@@ -87,9 +87,9 @@ def reasons(entry: Mapping[str, Any]) -> list[Reason]:
     ]
 
 
-def overall(entry: Mapping[str, Any]) -> str:
-    """The worst of an explanation's verdicts. With none at all, inconclusive."""
-    verdicts = {reason.verdict for reason in reasons(entry)}
+def overall(*entries: Mapping[str, Any]) -> str:
+    """The worst of some explanations' verdicts. With none at all, inconclusive."""
+    verdicts = {reason.verdict for entry in entries for reason in reasons(entry)}
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
 
 

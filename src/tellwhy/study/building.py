@@ -9,8 +9,9 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from tellwhy.core.files import PathLike, atomic, check_output
 from tellwhy.core.notices import notice, warn
 from tellwhy.modalities import view_of
 from tellwhy.study import design, store
-from tellwhy.study.material import Material
+
+if TYPE_CHECKING:
+    from tellwhy.core.rows import Inputs
+
 
 QUESTION = "Which highlight best shows what you need to decide this case?"
 CONTROL = "random control"
@@ -28,6 +32,24 @@ _TELLING_RATIO = 1.25
 
 Kept = list[list[np.ndarray]]
 """For each case, for each method, the numbers of the units that it kept."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """Held-out rows and each method's evidence for them. Every array has one entry for each of ``rows``."""
+
+    kind: str
+    inputs: "Inputs"
+    rows: np.ndarray
+    """[n] rows of ``inputs``, from which cases are drawn."""
+    classes: Sequence[str] | np.ndarray
+    groups: np.ndarray
+    units: np.ndarray
+    """[n] how many units each row has."""
+    masks: dict[str, np.ndarray]
+    """For each method, [n, most units] booleans. Entries past a row's last unit are padding."""
+    ids: Sequence[Any] | np.ndarray | None = None
+    """The user's name for each row. It appears in the results, and never reaches a reader."""
 
 
 def create(

@@ -13,7 +13,7 @@ from tellwhy.data.request import Request
 from tellwhy.data.splits import strata_of
 from tellwhy.data.tables import keys
 from tellwhy.options.audit import AuditOptions
-from tellwhy.study.material import Material
+from tellwhy.study.building import Material
 from tellwhy.training.plan import over
 
 

@@ -32,7 +32,7 @@ _WARM_UP = 0.05
 
 
 class Trainer:
-    """Trains objectives on one device, or on one for each process of a group. See ``core.objective.Loop``.
+    """Trains objectives on one device, or on one for each process of a group. Stages are successive calls.
 
     ``overrides`` replace fields of every schedule: the user's own epochs, batch size or learning rate.
     """
@@ -62,11 +62,13 @@ class Trainer:
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def seeded(self, name: str, build: Callable[[], T]) -> T:
+        """Call ``build`` with random numbers that depend only on the seed and ``name``."""
         with self._own_randomness():
             self.reseed(name)
             return build()
 
     def __call__(self, stage: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule) -> None:
+        """Train in place, and end in eval mode with the best weights on ``val`` (without it, the last)."""
         schedule = replace(schedule, **self.overrides)
         objective.to(self.device)
         val = val if val is not None and len(val) else None

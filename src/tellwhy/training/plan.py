@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tellwhy.core.objective import Loop, Schedule
+from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Batch, Rows
+from tellwhy.training.loop import Trainer
 
 Estimator = Literal["pathwise", "score", "relaxed", "rebar"]
 
@@ -48,7 +49,7 @@ class TrainingContext:
 
     train: Rows
     val: Rows
-    loop: Loop
+    loop: Trainer
     plan: Plan
 
     def over(self, rows: Rows, function: Callable[[Batch], Tensor]) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from tellwhy.translation.machine import INSERT, KIND, PIECE, SOURCE, VIEW
-from tellwhy.translation.objective import Transducer, trimmed
+from tellwhy.translation.network import Transformer
+from tellwhy.translation.objective import trimmed
 from tellwhy.translation.operations import Link, Op, Program, Translation
 
 AHEAD = 3
@@ -15,7 +16,7 @@ AHEAD = 3
 
 
 @torch.no_grad()
-def word_attention(network: Transducer, tables: Tensor, begins_word: np.ndarray) -> list[np.ndarray]:
+def word_attention(network: Transformer, tables: Tensor, begins_word: np.ndarray) -> list[np.ndarray]:
     """For each table, [layers, heads, operations, source words]: attention while each operation is being chosen.
 
     A source word has the sum over its pieces, and an INSERT the mean over its own. ``begins_word`` is by piece.

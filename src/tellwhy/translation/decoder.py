@@ -11,10 +11,10 @@ from torch import Tensor
 from tellwhy.core.notices import progress
 from tellwhy.core.rows import cut
 from tellwhy.translation.attention import attention_links, word_attention
-from tellwhy.translation.inputs import PairInputs
 from tellwhy.translation.learning import SLACK, Sentences
 from tellwhy.translation.machine import SOURCE, Step, Words, from_steps, plain_steps, tabulate
 from tellwhy.translation.network import Transformer
+from tellwhy.translation.objective import PairInputs
 from tellwhy.translation.operations import Link, Translation, interpret
 from tellwhy.translation.pieces import Pieces
 from tellwhy.translation.rules import Forced, Free
@@ -47,7 +47,7 @@ class Decoder:
 
     def _tables(self, sources: Sequence[Words], steps: Sequence[Sequence[Step]] | None = None) -> Tensor:
         tables = [tabulate(source, steps[i] if steps else ()) for i, source in enumerate(sources)]
-        return PairInputs(tables, ()).read(np.arange(len(tables))).to(self.network.piece_bias.device)
+        return PairInputs(tables).read(np.arange(len(tables))).to(self.network.piece_bias.device)
 
     def _attention(self, sources: Sequence[Words], steps: Sequence[Sequence[Step]]) -> list[np.ndarray]:
         begins_word = np.array([spelling[0] == " " for spelling in self.pieces.spellings])

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from tellwhy.core.objective import Loop, Schedule
+from tellwhy.core.objective import Schedule
 from tellwhy.core.rows import Rows
-from tellwhy.translation.inputs import PairInputs
+from tellwhy.training.loop import Trainer
 from tellwhy.translation.machine import KIND, SOURCE, plain_steps, tabulate, to_steps
 from tellwhy.translation.network import Shape, Transformer
-from tellwhy.translation.objective import NextStep
+from tellwhy.translation.objective import NextStep, PairInputs
 from tellwhy.translation.operations import Link, one_source_each, to_program
 from tellwhy.translation.pieces import Pieces
 
@@ -33,10 +33,10 @@ def as_rows(pieces: Pieces, sources: Sentences, targets: Sentences, links: Seque
             program = to_program(targets[row], one_source_each(links[row], len(target)), len(source))
             steps = to_steps(program, dict(zip(targets[row], target, strict=True)))
         tables.append(tabulate(source, steps))
-    return Rows(PairInputs(tables, sources), np.arange(len(tables)), torch.zeros(len(tables), 1))
+    return Rows(PairInputs(tables), np.arange(len(tables)), torch.zeros(len(tables), 1))
 
 
-def train(loop: Loop, pieces: Pieces, design: str, operations: bool, rows: Rows, val: Rows) -> Transformer:
+def train(loop: Trainer, pieces: Pieces, design: str, operations: bool, rows: Rows, val: Rows) -> Transformer:
     width, encoder_layers, decoder_layers = DESIGNS[design]
     shape = Shape(len(pieces), pieces.writable, operations, width, encoder_layers, decoder_layers, max(4, width // 64))
     network = loop.seeded("translator", lambda: Transformer(shape))

@@ -1,40 +1,43 @@
-"""Cross-entropy on the next step, and the network that it needs."""
+"""Encoded pairs as the training loop reads them, and cross-entropy on the next step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from tellwhy.core.objective import Objective
-from tellwhy.core.rows import Batch
+from tellwhy.core.rows import Batch, Inputs, digests
 from tellwhy.translation.machine import INSERT, KIND, PIECE, SOURCE, VIEW
+from tellwhy.translation.network import Transformer
+
+
+class PairInputs(Inputs):
+    """Each row is a table of integers, [length, channels], whose meaning is the method's. Padding is zero."""
+
+    read_rows = 64
+
+    def __init__(self, tables: Sequence[np.ndarray]) -> None:
+        self.tables = tables
+        self.lengths = np.array([len(table) for table in tables])
+
+    def __len__(self) -> int:
+        return len(self.tables)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        tables = [torch.from_numpy(self.tables[row]) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tables, batch_first=True).long()
+
+    def fingerprints(self) -> np.ndarray:
+        return digests(table.tobytes() for table in self.tables)
+
 
 _SMOOTHING = 0.1
 _ROUND = 64
-
-
-class Context(Protocol):
-    """Encoded sources, and the cache of the steps that were decoded so far."""
-
-    def take(self, rows: Tensor) -> Context: ...
-
-
-class Transducer(Protocol):
-    def encode(self, source: Tensor) -> Any:
-        """[B, S, 2] pieces and their word positions, to a ``Context``."""
-
-    def decode(self, views: Tensor, context: Any, attention: list[Tensor] | None = None) -> Tensor:
-        """The next [B, T, 5] views, to [B, T, D] states. ``attention`` gets [B, H, T, S] weights for each layer."""
-
-    def kinds(self, states: Tensor) -> Tensor:
-        """Logits of the four operations and INSERT."""
-
-    def pieces(self, states: Tensor) -> Tensor:
-        """Logits of the piece, given INSERT."""
 
 
 def trimmed(tables: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,9 +49,9 @@ def trimmed(tables: Tensor) -> tuple[Tensor, Tensor]:
 class NextStep(Objective):
     """−log p(kind) − log p(piece | INSERT) for each step. The factoring spares the large softmax at other steps."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Transformer) -> None:
         super().__init__()
-        self.network: Any = network
+        self.network = network
 
     def forward(self, batch: Batch) -> Tensor:
         source, steps = trimmed(batch.x)

@@ -4,8 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from markupsafe import Markup
-
 from tellwhy.reports.render import page, render
 from tellwhy.translation.operations import Translation, spell
 
@@ -31,12 +29,6 @@ def translations_page(
         "Translations",
         render("translation/templates/translations.html", cards=cards, total=total, operations=operations, heads=heads),
     )
-
-
-def framed(whole_page: str) -> str:
-    """For a notebook, in which the page's script gets a document of its own."""
-    frame = '<iframe title="Translations" sandbox="allow-scripts" style="width:100%;height:40em;border:0" srcdoc="{}">'
-    return str(Markup(frame + "</iframe>").format(whole_page))
 
 
 def report_page(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pandas as pd
 from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike
 from tellwhy.core.notices import warn
+from tellwhy.core.rows import digests
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, counted, spelling
 from tellwhy.data.tables.decoding import read_lines
@@ -101,4 +101,4 @@ class Pairs:
     def fingerprints(self) -> np.ndarray:
         """[N] uint64 digests of the source sentences: to have seen any translation is to have learnt the row."""
         texts = (unicodedata.normalize("NFC", " ".join(words)).encode(errors="replace") for words in self.sources)
-        return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), np.uint64)
+        return digests(texts)

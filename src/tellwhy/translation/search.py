@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.translation.machine import INSERT, Machine, Step
-from tellwhy.translation.objective import Transducer
+from tellwhy.translation.network import Transformer
 
 
 class Hypothesis(NamedTuple):
@@ -40,7 +40,7 @@ class Rules(Protocol):
 
 
 @torch.no_grad()
-def search(network: Transducer, source: Tensor, rules: Rules, beam: int) -> list[Hypothesis]:
+def search(network: Transformer, source: Tensor, rules: Rules, beam: int) -> list[Hypothesis]:
     """The best program found for each of the [B, S, 2] sources. A beam of one is greedy decoding."""
     context = network.encode(source)
     live = [Hypothesis(sentence) for sentence in range(len(source))]

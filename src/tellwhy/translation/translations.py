@@ -1,19 +1,15 @@
 """What a translator's ``explain`` returns."""
 
-import csv
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike, atomic, spreadsheet_safe, write_text
-from tellwhy.core.notices import notice
+from tellwhy.core.files import PathLike
+from tellwhy.reports.records import rows_on_page, write_records
 from tellwhy.translation.attention import name_heads
 from tellwhy.translation.operations import Translation, spell
 
-_ON_A_PAGE, _IN_A_NOTEBOOK = 200, 5
+_IN_A_NOTEBOOK = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,24 +58,13 @@ class Translations:
         return translations_page(shown, len(self), self.operations, self.heads())
 
     def _repr_html_(self) -> str:
-        from tellwhy.translation.pages import framed
+        from tellwhy.reports.render import framed
 
         return framed(self._page(_IN_A_NOTEBOOK))
 
     def save(self, path: PathLike) -> None:
         """Write ``.jsonl``, ``.csv`` (links in the Pharaoh format) or ``.html``."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".jsonl", ".csv", ".html"):
-            raise InputError(f"{path} names no format for translations. End it in .jsonl, .csv or .html.")
-        if suffix == ".html":
-            if len(self) > _ON_A_PAGE:
-                notice(f"The page shows the first {_ON_A_PAGE} of {len(self):,} rows. A .jsonl or .csv file holds all.")
-            return write_text(path, self._page(_ON_A_PAGE))
-        with atomic(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-            if suffix == ".jsonl":
-                file.writelines(json.dumps(record) + "\n" for record in self)
-            else:
-                csv.writer(file).writerows(self._table())
+        write_records(path, self, self._table(), lambda: self._page(rows_on_page(len(self))))
 
     def _table(self) -> Iterator[list[object]]:
         names = ["row", *(() if self.ids is None else ("id",)), "source", "prediction", "links", "operations", "note"]
@@ -91,4 +76,4 @@ class Translations:
                 "operations": " ".join(record["operations"]),
                 "note": "cut short" if found.cut_short else record.get("skipped", ""),
             }
-            yield [spreadsheet_safe(cells[name]) for name in names]
+            yield [cells[name] for name in names]

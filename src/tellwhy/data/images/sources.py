@@ -16,37 +16,18 @@ from tellwhy.data.images.dicom import is_dicom
 from tellwhy.data.images.files import walk
 from tellwhy.data.images.formats import from_pil
 from tellwhy.data.images.pixels import Unreadable, check_size, has_depth
-from tellwhy.data.source import Source
+from tellwhy.data.source import IMAGE_SUFFIXES, Source
+from tellwhy.data.splits import NAMES, SPELLINGS, TRAIN
 
 FOLDER_COLUMN = "image"
 MAX_CHANNELS = 1024
 _VALUES_AT_ONCE = 1 << 21
-_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".gif",
-    ".pgm",
-    ".ppm",
-    ".dcm",
-    ".dicom",
-}
 _MARKS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 def is_image(path: Path) -> bool:
     """By the name or, failing that, the first bytes. A damaged picture counts, so that it gets reported."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     try:
         if path.name.upper() == "DICOMDIR" or not path.is_file():
@@ -78,11 +59,11 @@ def from_folder(path: PathLike) -> Source:
     folders = [file.parts[:-1] for file in images]
     tops = {parts[0] if parts else "" for parts in folders}
     splits = None
-    if all(top.lower() in _SPLITS for top in tops):
-        splits = [_SPLITS[parts[0].lower()] for parts in folders]
+    if all(top.lower() in SPELLINGS for top in tops):
+        splits = [NAMES[SPELLINGS[parts[0].lower()]] for parts in folders]
         folders = [parts[1:] for parts in folders]
-    elif any(_SPLITS.get(top.lower()) == "train" for top in tops) and any(top.lower() == "test" for top in tops):
-        stray = min(top for top in tops if top.lower() not in _SPLITS)
+    elif any(SPELLINGS.get(top.lower()) == TRAIN for top in tops) and any(top.lower() == "test" for top in tops):
+        stray = min(top for top in tops if top.lower() not in SPELLINGS)
         raise InputError(
             f"{path} has train and test folders, but also images {f'in {stray!r}' if stray else 'beside them'}. "
             "Move those, or list the images in a table."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core.notices import notice, warn
-from tellwhy.data.source import Source
+from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
 from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
@@ -165,7 +165,7 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions)
         words = sorted({cells.spellings[at] for at in np.flatnonzero(blank & (counts > 0))} - {""})
         parts.append(f"{len(rows) - filled:,} missing" + (f" ({listed(words, 3)})" if words else ""))
     doubts = [_identifier(name)] if identifier else []
-    if varied and ranked[0].endswith((".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm")):
+    if varied and ranked[0].endswith(IMAGE_SUFFIXES):
         doubts = [("images", f"Column {quoted(name)} names image files. To learn from them, pass it as --image.")]
     elif prose:
         advice = "Each cell is read as one category. To learn from its words pass it as --text, or else --ignore it."

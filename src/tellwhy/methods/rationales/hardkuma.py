@@ -38,15 +38,6 @@ class Kuma(NamedTuple):
         """log(1 − F(k))."""
         return self.b * _log_complement(self.a * math.log(k))
 
-    def density(self, k: Tensor) -> Tensor:
-        """Of k, before it is stretched."""
-        return self.a * self.b * k ** (self.a - 1) * (1 - k**self.a) ** (self.b - 1)
-
-    def mean(self) -> Tensor:
-        """E[k] = b Beta(1 + 1/a, b)."""
-        first, b = 1 + 1 / self.a.double(), self.b.double()
-        return (first.lgamma() + (b + 1).lgamma() - (first + b).lgamma()).exp().to(self.a.dtype)
-
     def sample(self, u: Tensor) -> Tensor:
         """z from uniform noise."""
         k = (_log_complement((-u).log1p() / self.b) / self.a).exp()

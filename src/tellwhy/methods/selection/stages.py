@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -28,12 +27,6 @@ PAPER_UNIT_WORTH = (0.3, 0.1, 0.05, *UNIT_WORTH)
 _SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
-@runtime_checkable
-class Follower(Protocol):
-    def follow(self, predictor: Any) -> None:
-        """Start from what the predictor has learnt."""
-
-
 def fit_selection(
     model: Selection, preset: Preset, budget: Budget, training: TrainingContext, size: Size | None = None
 ) -> None:
@@ -48,8 +41,7 @@ def fit_selection(
             FixedMasks(model.predictor, model.units, model.task, distillation, focus).start(model.selector)
     elif preset.predictor == "joint" and training.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, training)
-    if isinstance(model.selector, Follower):
-        model.selector.follow(model.predictor)
+    model.selector.follow(model.predictor)
     if budget.amount is not None or (size is not None and not size.ranks):
         size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
         train_selector(model, preset, size, distillation)

@@ -9,9 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
-from tellwhy.core.errors import InputError
 from tellwhy.core.explanation import Explanation
-from tellwhy.core.files import PathLike, atomic, check_output
+from tellwhy.core.files import PathLike, atomic
 from tellwhy.modalities.image.overlay import DIMMING, TINY, WASH, YELLOW, outline, scaled_down
 from tellwhy.reports.cases import Case
 from tellwhy.reports.charts import INK, QUIET, plain_text
@@ -22,20 +21,13 @@ _SIDE, _GAP, _WORDS, _LINE, _MARGIN = 1.0, 0.07, 2.35, 0.3, 0.18
 
 
 def evidence_grid(
-    rows: Mapping[str, Explanation],
-    path: PathLike,
-    captions: Mapping[str, str] | None = None,
-    titles: Sequence[str] = (),
-    most: int = 10,
+    rows: Mapping[str, Explanation], path: PathLike, captions: Mapping[str, str], titles: Sequence[str]
 ) -> None:
-    """Draw the first ``most`` rows of each explanation, with its prediction beneath each picture.
+    """Draw the rows of each explanation, with its prediction beneath each picture.
 
     ``captions`` go under the methods' names, and ``titles``, such as the true labels, over the columns.
     """
-    if not rows or any("box" not in found.evidence or not len(found) for found in rows.values()):
-        raise InputError("A picture of evidence needs explanations that point at parts of images.")
-    check_output(path)
-    columns, top = min(most, *map(len, rows.values())), _MARGIN + (_LINE if titles else 0)
+    columns, top = len(titles), _MARGIN + _LINE
     width = 2 * _MARGIN + _WORDS + columns * (_SIDE + _GAP) - _GAP
     height = top + len(rows) * (_SIDE + _LINE + _GAP) + _MARGIN / 2
     figure = Figure(figsize=(width, height), facecolor="white")
@@ -44,12 +36,12 @@ def evidence_grid(
         figure.text(x / width, 1 - y / height, words, size=size, color=colour, ha=align, va="top", weight=weight)
 
     lefts = [_MARGIN + _WORDS + column * (_SIDE + _GAP) for column in range(columns)]
-    for left, title in zip(lefts, titles, strict=False):
+    for left, title in zip(lefts, titles, strict=True):
         write(left + _SIDE / 2, _MARGIN + 0.05, clipped(str(title), 13), 10, INK, "center")
     for line, (name, explanation) in enumerate(rows.items()):
         y = top + line * (_SIDE + _LINE + _GAP)
         write(_MARGIN, y + 0.04, clipped(name, 20), 12, INK, "left", "bold")
-        caption = [part for text in (captions or {}).get(name, "").split("\n") for part in textwrap.wrap(text, 31)]
+        caption = [part for text in captions[name].split("\n") for part in textwrap.wrap(text, 31)]
         write(_MARGIN, y + 0.32, "\n".join(caption), 9.5, QUIET, "left")
         for row, left in enumerate(lefts):
             case = Case(explanation, row)

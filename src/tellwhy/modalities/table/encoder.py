@@ -46,8 +46,6 @@ class TableEncoder(Encoder):
         check_columns(source.name, len(columns))
         given = {}
         for name, kind in (types or {}).items():
-            if kind not in ("number", "category", "date"):
-                raise InputError(f"--type gives {quoted(name)} the type {quoted(kind)}. Use number, category or date.")
             if (found := column_named(source, name).name) not in columns:
                 raise InputError(f"--type names {quoted(name)}, which the model does not learn from. Remove it.")
             given[found] = kind

@@ -1,7 +1,6 @@
 """A quick look for a column that gives the target away. Such a column makes any explanation look perfect."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tellwhy.core.notices import notice, warn
 from tellwhy.data.tables.cells import listed
@@ -52,14 +51,9 @@ def _name_the_strongest(encoder: TableEncoder, x: np.ndarray, y: np.ndarray, unb
         )
 
 
-def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarray, y: ArrayLike) -> list[str]:
-    """Warn of columns that alone all but fix the target, and return their names.
-
-    ``y`` is the encoded target, [len(rows), K] for these rows or [N, K] for all.
-    """
-    target = np.asarray(y)
-    target = target.reshape(len(target), -1)
-    target = target if len(target) == len(rows) else target[rows]
+def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarray, y: np.ndarray) -> list[str]:
+    """Warn of columns that alone all but fix the target, and return their names. ``y`` is [N, K]."""
+    target = y[rows]
     labelled = np.flatnonzero(~np.isnan(target).any(axis=1))
     most = max(200, min(_MOST_ROWS, 5_000_000 // (len(encoder.columns) * target.shape[1])))
     chosen = np.random.default_rng(0).permutation(labelled)

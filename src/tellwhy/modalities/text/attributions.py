@@ -7,62 +7,43 @@ import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tellwhy.core.errors import InputError
 from tellwhy.core.notices import notice
-
-if TYPE_CHECKING:
-    from tellwhy.data.source import Source
-    from tellwhy.modalities.text.inputs import TextInputs
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.modalities.text.inputs import TextInputs
 
 SCORE_KEYS = ("effect", "score", "weight")
 """Where an entry of evidence may hold its score. The first of these in the first entry is used throughout."""
 
 
-def read_spans(source: Source, column: str, texts: Sequence[str]) -> list[np.ndarray | None]:
-    """Each row's [count, 2] half-open character spans, from a column of JSON lists. A blank cell gives None."""
-    cells = source.column(column)
-    found: list[np.ndarray | None] = []
-    for row, (cell, blank, text) in enumerate(zip(cells, cells.isna(), texts, strict=True)):
-        if blank or (isinstance(cell, str) and not cell.strip()):
-            found.append(None)
-            continue
-        where = f"{source.where(row)}, column {column!r}"
-        spans = _parsed(cell) if isinstance(cell, str) else cell
-        if not _is_list(spans):
-            raise InputError(f"{where} holds {_brief(cell)}. Give a list of [start, end] pairs, such as [[0, 4]].")
-        found.append(np.array([_span(span, text, where) for span in spans], np.int64).reshape(-1, 2))
-    return found
-
-
-def read_word_scores(
-    given: Any, inputs: TextInputs, held: np.ndarray, covers: Sequence[np.ndarray] = (), target: str | None = None
-) -> np.ndarray:
-    """[len(held), most units] scores for the rows of ``inputs`` at the positions ``held``.
+def read_attributions(held: HeldOut, label: str, given: Any, masks: bool) -> np.ndarray:
+    """[held-out rows, most units]. As masks, every unit that a listed span touches is kept, whatever its score.
 
     ``given`` is a .jsonl file as ``explain`` writes it, a list of such records, a list of arrays with one number for
-    each unit, or a ``shap.Explanation`` of texts. It has every row of ``inputs``, or the rows ``held``, or the rows of
-    one of ``covers``: larger sets that hold ``held``, such as the test split before some rows were left out,
-    where -1 marks a row to pass over. ``target`` picks from records that nest several.
+    each unit, or a ``shap.Explanation`` of texts.
 
     A span's score is shared among the units that it overlaps, by characters. So the pieces of a word add up, and a
     row's total is kept. A unit that no span touches scores zero.
     """
-    return _Reader(given, inputs, target, scored=True).read(held, covers)
-
-
-def read_word_masks(
-    given: Any, inputs: TextInputs, held: np.ndarray, covers: Sequence[np.ndarray] = (), target: str | None = None
-) -> np.ndarray:
-    """As ``read_word_scores``, in zeros and ones. Every unit that a listed span touches is kept, whatever its score."""
-    return (_Reader(given, inputs, target, scored=False).read(held, covers) > 0).astype(np.float32)
+    assert isinstance(held.inputs, TextInputs)
+    reader = _Reader(given, held.inputs, held.target.name, scored=not masks)
+    rows = list(map(reader.row, held.rows(label, len(reader.rows)).tolist(), held.positions.tolist()))
+    if reader.outside:
+        notice(
+            f"{reader.outside:,} pieces in {reader.name} touch no word, such as spaces and end marks. They are unused."
+        )
+    table = np.zeros((len(rows), max([1, *map(len, rows)])), np.float32)
+    for line, values in zip(table, rows, strict=True):
+        line[: len(values)] = values > 0 if masks else values
+    return table
 
 
 class _Reader:
-    def __init__(self, given: Any, inputs: TextInputs, target: str | None, scored: bool) -> None:
+    def __init__(self, given: Any, inputs: TextInputs, target: str, scored: bool) -> None:
         self.inputs, self.target, self.scored = inputs, target, scored
         self.name = "the scores" if scored else "the masks"
         self.lines: list[int] | None = None
@@ -79,25 +60,7 @@ class _Reader:
         else:
             self.rows = list(given)
 
-    def read(self, held: np.ndarray, covers: Sequence[np.ndarray]) -> np.ndarray:
-        choices = [np.arange(len(self.inputs)), held, *covers]
-        covered = next((rows for rows in choices if len(rows) == len(self.rows)), None)
-        if covered is None:
-            raise InputError(
-                f"There are {len(self.rows):,} rows in {self.name}. Give one for each of the data's "
-                f"{len(self.inputs):,} rows, or for each of its {len(choices[-1]):,} held-out rows, in order."
-            )
-        values = {int(row): self._row(place, int(row)) for place, row in enumerate(covered) if row >= 0}
-        if self.outside:
-            notice(
-                f"{self.outside:,} pieces in {self.name} touch no word, such as spaces and end marks. They are unused."
-            )
-        table = np.zeros((len(held), max([1, *(len(values[row]) for row in held)])), np.float32)
-        for place, row in enumerate(held):
-            table[place, : len(values[row])] = values[row]
-        return table
-
-    def _row(self, place: int, row: int) -> np.ndarray:
+    def row(self, place: int, row: int) -> np.ndarray:
         where = f"{self.name}, row {place}" if self.lines is None else f"{self.name}, line {self.lines[place]}"
         item, words, text = self.rows[place], self.inputs.spans(row), self.inputs.original(row)
         if not isinstance(text, str):
@@ -107,7 +70,7 @@ class _Reader:
             values = self._pool(words, _locate(tokens, text, where), _numbers(numbers, len(tokens), "tokens", where))
         elif isinstance(item, Mapping):
             if item.get("row", place) not in (place, row):
-                raise InputError(f"{where} is for row {_brief(item['row'])}, not row {row}. Keep the data's order.")
+                raise InputError(f"{where} is for row {brief(item['row'])}, not row {row}. Keep the data's order.")
             values = self._pool(words, *self._entries(item, text, where))
         else:
             values = _numbers(item, len(words), "words", where)
@@ -120,17 +83,17 @@ class _Reader:
     def _entries(self, record: Mapping[str, Any], text: str, where: str) -> tuple[list[tuple[int, int]], list[float]]:
         if isinstance(nested := record.get("targets"), Mapping):
             if not isinstance(nested.get(self.target), Mapping):
-                raise InputError(f"{where} explains {_brief(list(nested))}. Name one of them with --target.")
+                raise InputError(f"{where} explains {brief(list(nested))}. Name one of them with --target.")
             record = nested[self.target]
         evidence = record.get("evidence")
         if not isinstance(evidence, list | tuple) or not all(isinstance(e, Mapping) and "span" in e for e in evidence):
             raise InputError(f'{where} needs "evidence": a list of objects, each with a "span" of [start, end].')
-        spans = [_span(entry["span"], text, where) for entry in evidence]
+        spans = [checked_span(entry["span"], text, where) for entry in evidence]
         for entry, (start, end) in zip(evidence, spans, strict=True):
             if "unit" in entry and str(entry["unit"]).strip() != text[start:end].strip():
                 raise InputError(
-                    f"{where} has {_brief(entry['unit'])} at [{start}, {end}], where the text has "
-                    f"{_brief(text[start:end])}. Keep the data's order, and count spans in characters."
+                    f"{where} has {brief(entry['unit'])} at [{start}, {end}], where the text has "
+                    f"{brief(text[start:end])}. Keep the data's order, and count spans in characters."
                 )
         return spans, [self._score(entry, where) if self.scored else 1.0 for entry in evidence]
 
@@ -140,7 +103,7 @@ class _Reader:
             raise InputError(f'{where} has evidence with no "effect", "score" or "weight". Give the file to --masks.')
         value = entry.get(self.key)
         if isinstance(value, bool) or not isinstance(value, Real) or not -1e300 < value < 1e300:  # type: ignore[operator]
-            raise InputError(f'{where} has {_brief(value)} as its "{self.key}". Give every entry a finite number.')
+            raise InputError(f'{where} has {brief(value)} as its "{self.key}". Give every entry a finite number.')
         return float(value)
 
     def _pool(
@@ -160,8 +123,8 @@ class _Reader:
         """Tokens and values. Of one column for each class, take the class that the explained model itself predicts."""
         if not self.scored:
             raise InputError("A shap.Explanation holds scores. Give it as scores, not as masks.")
-        data: Any = given.data if _is_list(given.data) else [None]
-        if not all(_is_list(tokens) and all(isinstance(token, str) for token in tokens) for tokens in data):
+        data: Any = given.data if is_list(given.data) else [None]
+        if not all(is_list(tokens) and all(isinstance(token, str) for token in tokens) for tokens in data):
             raise InputError("The shap.Explanation is not of a list of texts. Make it with a shap.maskers.Text masker.")
         rows, by_class = [], False
         for row, tokens in enumerate(data):
@@ -182,7 +145,7 @@ def _json_lines(path: Path) -> tuple[list[int], list[Any]]:
         raise InputError(f"{path} is not a .jsonl file. For text, give JSON Lines as `tellwhy explain` writes them.")
     try:
         with path.open(encoding="utf-8-sig") as file:
-            records = {number: _parsed(line) for number, line in enumerate(file, 1) if line.strip()}
+            records = {number: parsed(line) for number, line in enumerate(file, 1) if line.strip()}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
     except UnicodeDecodeError:
@@ -206,11 +169,11 @@ def _locate(tokens: Sequence[str], text: str, where: str) -> list[tuple[int, int
             spans.append(last)
         else:
             raise InputError(
-                f"{where} has the token {_brief(token)} where the text goes on with {_brief(text[last[1] :])}. "
+                f"{where} has the token {brief(token)} where the text goes on with {brief(text[last[1] :])}. "
                 "Explain the same texts in the same order, with a tokeniser that gives offsets."
             )
     if _has_words(text[last[1] :]):
-        raise InputError(f"{where} has no tokens for {_brief(text[last[1] :])}. Explain each text whole.")
+        raise InputError(f"{where} has no tokens for {brief(text[last[1] :])}. Explain each text whole.")
     return spans
 
 
@@ -222,7 +185,7 @@ def _numbers(item: Any, count: int, plural: str, where: str) -> np.ndarray:
     try:
         values = np.asarray(item, float)
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{where} is {_brief(item)}. Give a list of numbers, or a record with evidence.") from None
+        raise InputError(f"{where} is {brief(item)}. Give a list of numbers, or a record with evidence.") from None
     if values.ndim == 2:
         raise InputError(
             f"{where} has {values.shape[1]} columns. Give your model's predicted class, never the true one."
@@ -237,31 +200,29 @@ def _numbers(item: Any, count: int, plural: str, where: str) -> np.ndarray:
     return values
 
 
-def _span(given: Any, text: str, where: str) -> tuple[int, int]:
-    if not (
-        _is_list(given) and len(given) == 2 and all(isinstance(n, Integral) and type(n) is not bool for n in given)
-    ):
-        raise InputError(f"{where} has the span {_brief(given)}. A span is two whole numbers, [start, end].")
+def checked_span(given: Any, text: str, where: str) -> tuple[int, int]:
+    if not (is_list(given) and len(given) == 2 and all(isinstance(n, Integral) and type(n) is not bool for n in given)):
+        raise InputError(f"{where} has the span {brief(given)}. A span is two whole numbers, [start, end].")
     start, end = map(int, given)
     if not 0 <= start < end <= len(text):
         raise InputError(
-            f"{where} has the span {_brief([start, end])}, in a text of {len(text)} characters. "
+            f"{where} has the span {brief([start, end])}, in a text of {len(text)} characters. "
             "Count characters from 0, with the end after the start and not included."
         )
     return start, end
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
     shown = " ".join(repr(value).split())
     return shown if len(shown) <= 50 else shown[:47] + "..."

@@ -1,6 +1,5 @@
 """Encoded texts. Each distinct word is encoded once, and a text is a run of references to those."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.rows import Inputs
+from tellwhy.core.rows import Inputs, digests
 from tellwhy.modalities.text.units import KEY, PIECES, QUERY, UNIT
 
 _WORDS_PER_READ = 1 << 17
@@ -52,8 +51,7 @@ class TextInputs(Inputs):
 
     @cached_property
     def _fingerprints(self) -> np.ndarray:
-        rows = ("\0".join(row).encode(errors="surrogatepass") for row in zip(*self.texts.values(), strict=True))
-        return np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in rows), "<u8")
+        return digests("\0".join(row).encode(errors="surrogatepass") for row in zip(*self.texts.values(), strict=True))
 
     @cached_property
     def _units(self) -> np.ndarray:

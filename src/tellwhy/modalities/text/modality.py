@@ -29,8 +29,8 @@ from tellwhy.data.tables.decoding import read_lines
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks
 from tellwhy.modalities.text import pretrained, vector_files
-from tellwhy.modalities.text.annotations import span_agreement
-from tellwhy.modalities.text.attributions import read_spans, read_word_masks, read_word_scores
+from tellwhy.modalities.text.annotations import read_spans, span_agreement
+from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import Pretrained, TextEncoder, count_words
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.modalities.text.networks.bi_encoder import BiEncoder, Rarity
@@ -42,8 +42,8 @@ from tellwhy.modalities.text.networks.transformer import Transformer
 from tellwhy.modalities.text.retrieval import Retrieval
 from tellwhy.modalities.text.units import Sentences, Words
 from tellwhy.options.audit import FindingOptions
+from tellwhy.options.data import TextOptions
 from tellwhy.options.explain import ExplainOptions
-from tellwhy.options.text import TextOptions
 from tellwhy.teachers.answers import Answers
 from tellwhy.teachers.huggingface import classifier_probabilities
 from tellwhy.training.plan import Plan, epochs_for
@@ -183,17 +183,8 @@ class TextModality(Modality):
         if self.units != other.units:
             raise InputError("The models point at different units. Fit them with the same --unit, or audit them apart.")
 
-    def attributions(self, label: str, given: Any, held: HeldOut, *, masks: bool) -> np.ndarray:
-        if is_path(given) and Path(given).is_file():
-            with open(given, "rb") as file:
-                count = sum(1 for line in file if line.strip())
-        else:
-            count = len(held.positions if is_path(given) else given)
-        ours = np.full(count, -1)
-        ours[held.rows(label, count)] = held.positions
-        assert isinstance(held.inputs, TextInputs)
-        read = read_word_masks if masks else read_word_scores
-        return read(given, held.inputs, held.positions, [ours], held.target.name)
+    def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
+        return read_attributions(held, label, given, masks)
 
     def annotations(self, options: FindingOptions, held: HeldOut) -> Agreement | None:
         if options.spans is None:

@@ -3,8 +3,8 @@
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.notices import at_least
 
 _OPSET = 18
 
@@ -26,7 +27,12 @@ def convert(module: nn.Module, example: Tensor, outputs: list[str], *, traceable
     import onnx
 
     naming: dict[str, Any] = {"input_names": ["x"], "output_names": outputs, "opset_version": _OPSET}
-    with _hushed(), torch.no_grad():
+    # The converters report on their own internals, about which a user can do nothing.
+    with (
+        at_least(logging.ERROR, logging.getLogger("torch.onnx")),
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+    ):
         if traceable:
             with suppress(Exception):
                 file: Any = io.BytesIO()
@@ -90,16 +96,3 @@ def _tidied(graph: Any) -> Any:
 
     forget_notes(graph)
     return graph
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    """The converters report on their own internals, about which a user can do nothing."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

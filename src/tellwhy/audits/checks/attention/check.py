@@ -18,7 +18,7 @@ from tellwhy.methods.attention.attender import Attender
 from tellwhy.methods.attention.model import Attention, schedule_for
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.model.model import Model, build_explainer
-from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.options.methods import AttentionAuditOptions
 
 _ENCODERS = {"bilstm": "a BiLSTM", "conv": "a convolutional encoder", "tokenwise": "a token-wise encoder"}
 _LEAST_TEXTS = 40

@@ -22,7 +22,7 @@ from tellwhy.data import huggingface
 from tellwhy.data.huggingface import longest_input
 from tellwhy.methods.attention.model import schedule_for
 from tellwhy.modalities.text.inputs import TextInputs
-from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.options.methods import AttentionAuditOptions
 
 _PROTOCOL = ("tokenize", "embed", "encode", "attend", "decode")
 _TRANSFORMER = Effort(tokens=2000, at_once=1024, deletions=40, steps=50)

@@ -19,7 +19,7 @@ from tellwhy.core.tasks import Task
 from tellwhy.methods.attention.attender import Attender, attendable, uniform
 from tellwhy.methods.attention.model import Attending
 from tellwhy.methods.attention.networks import AttentionNetwork
-from tellwhy.options.attention import AttentionAuditOptions
+from tellwhy.options.methods import AttentionAuditOptions
 from tellwhy.training.plan import over
 
 _MLPS = 4

@@ -1,14 +1,12 @@
 """Texts in another model's own tokens."""
 
-import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.rows import Inputs
+from tellwhy.core.rows import Inputs, digests
 from tellwhy.modalities.text.units import KEY, QUERY, UNIT
 
 
@@ -34,30 +32,16 @@ class TokenInputs(Inputs):
         chosen = [self.tokens[row] for row in rows]
         x = np.zeros((len(rows), max([1, *map(len, chosen)]), KEY + 1), np.int64)
         for fields, tokens in zip(x, chosen, strict=True):
-            own = fields[: len(tokens)]
-            own[:, UNIT], own[:, QUERY], own[:, KEY] = (
-                1 + np.arange(len(own)),
-                tokens[:, 1] == tokens[:, 2],
-                tokens[:, 0],
-            )
+            fields[: len(tokens), [UNIT, QUERY, KEY]] = np.c_[
+                1 : len(tokens) + 1, tokens[:, 1] == tokens[:, 2], tokens[:, 0]
+            ]
         return torch.from_numpy(x)
 
     def fingerprints(self) -> np.ndarray:
-        return np.frombuffer(
-            b"".join(hashlib.blake2b(one.tobytes(), digest_size=8).digest() for one in self.tokens), "<u8"
-        )
-
-    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-        spans = np.array([self.tokens[row][unit, 1:] for row, unit in zip(rows, units, strict=True)]).reshape(-1, 2)
-        written = [self.texts[row][start:end] for row, (start, end) in zip(rows, spans, strict=True)]
-        return {"unit": np.array(written, object), "span": spans}
-
-    def original(self, row: int) -> str:
-        return self.texts[row]
+        return digests(tokens.tobytes() for tokens in self.tokens)
 
     def spell(self, row: int) -> list[str]:
-        count = len(self.tokens[row])
-        return list(self.describe(np.full(count, row), np.arange(count))["unit"])
+        return [self.texts[row][start:end] for _, start, end in self.tokens[row]]
 
     def pool(self, row: int, weights: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """[T] weights of tokens to [U] weights of the units at these spans, shared by the characters in common."""

@@ -129,7 +129,8 @@ class TextSelector(TextNetwork):
                 self.head.weight *= 0.1
                 self.direct.weight.zero_()[0, 0] = 3.0
 
-    def follow(self, predictor: TextNetwork) -> None:
+    def follow(self, predictor: Network) -> None:
+        assert isinstance(predictor, TextNetwork)
         self.context.load_state_dict(predictor.context.state_dict())
         self.trust.load_state_dict(predictor.trust.state_dict())
 

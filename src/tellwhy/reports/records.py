@@ -1,0 +1,45 @@
+"""The files that explanations and translations are saved as."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from tellwhy.core.errors import InputError
+from tellwhy.core.files import PathLike, atomic, check_output, spreadsheet_safe
+from tellwhy.core.notices import notice
+
+FORMATS = (".jsonl", ".csv", ".html")
+
+PAGE_ROWS = 200
+
+
+def check_format(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+        raise InputError(f"Cannot write explanations to {path}. End its name with {', '.join(FORMATS)}.")
+    return suffix
+
+
+def write_records(
+    path: PathLike, records: Iterable[object], table: Iterable[Iterable[object]], page: Callable[[], str]
+) -> None:
+    """One of the three, by the path's suffix. Records and the table's lines are held one at a time."""
+    suffix = check_format(path)
+    check_output(path)
+    with (
+        atomic(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        if suffix == ".jsonl":
+            encode = json.JSONEncoder(allow_nan=False).encode
+            file.writelines(encode(record) + "\n" for record in records)
+        elif suffix == ".csv":
+            csv.writer(file).writerows(map(spreadsheet_safe, line) for line in table)
+        else:
+            file.write(page())
+
+
+def rows_on_page(total: int) -> int:
+    if total > PAGE_ROWS:
+        notice(f"The page draws the first {PAGE_ROWS} of {total:,} rows. Write .jsonl or .csv for all of them.")
+    return PAGE_ROWS
