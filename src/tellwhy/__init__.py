@@ -6,7 +6,7 @@ The names listed here are the whole public interface. They are imported on first
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tellwhy.core.errors import InputError, TellwhyError, TrainingError
+from tellwhy.core import InputError, TellwhyError, TrainingError
 
 if TYPE_CHECKING:
     from tellwhy import study

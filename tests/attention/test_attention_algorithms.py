@@ -12,9 +12,17 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 from torch import nn
 
-from tellwhy.audits.checks.attention.counterfactuals import adversarial, permuted
-from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
-from tellwhy.audits.checks.attention.importance import gradient_importance, kendall, leave_one_out, same_top
+from tellwhy.audits.checks.attention.algorithms import (
+    adversarial,
+    gradient_importance,
+    jsd,
+    kendall,
+    kl,
+    leave_one_out,
+    permuted,
+    same_top,
+    tvd,
+)
 from tellwhy.audits.checks.attention.tokens import TokenInputs
 from tellwhy.core.tasks import Task
 from tellwhy.methods.attention.attender import attendable, softmax_over

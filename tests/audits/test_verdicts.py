@@ -10,7 +10,7 @@ from samples import customers
 
 import tellwhy
 from tellwhy.audits.checks.sufficiency import judge
-from tellwhy.audits.gain import Gain
+from tellwhy.audits.context import Gain
 from tellwhy.core.intervals import Resampler
 from tellwhy.core.rows import Rows
 from tellwhy.core.tasks import Task

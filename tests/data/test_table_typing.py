@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tellwhy
 from tellwhy.core.errors import InputError
 from tellwhy.data.tables import from_frame, keys, ordinals, stream_table
 from tellwhy.modalities.table.encoder import TableEncoder
@@ -100,8 +101,8 @@ def test_each_decision_can_be_overridden():
     assert fitted(table(x=[3, 5, 3]), types={"x": "category"}).levels == [3]
     for cells in ["5", "-999.0", "refused"], [5, -999, -999]:
         assert read(cells, dialect=FileOptions(missing=["-999", "Refused"])) == [5, None, None]
-    with pytest.raises(InputError, match="number, category or date"):
-        read([1], types={"x": "float"})
+    with pytest.raises(InputError, match="number, COLUMN=category or COLUMN=date"):
+        tellwhy.fit(pd.DataFrame({"x": [1, 2] * 20, "y": [0, 1] * 20}), "y", type={"x": "float"})
 
 
 def test_other_columns_then_training_settle_a_doubtful_cell(said):
@@ -263,7 +264,7 @@ def test_a_recoded_class_is_caught_and_an_honest_column_is_not(rate, said):
         filled_later=np.where(y, rng.normal(size=3000), np.nan),
     )
     encoder, rows = fitted(source), np.arange(500, 3000)
-    found = warn_of_giveaways(encoder, encoder.encode(source), rows, np.eye(2)[y.astype(int)][rows])
+    found = warn_of_giveaways(encoder, encoder.encode(source), rows, np.eye(2)[y.astype(int)])
     assert found == ["recoded", "filled_later"] and "--ignore" in said[-1]
 
 

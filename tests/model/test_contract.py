@@ -10,7 +10,7 @@ import torch
 from samples import customers, reviews, squares
 
 import tellwhy
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.commands import ExplainOptions
 
 SELECTING = ["realx", "l2x", "invase", "basex"]
 CASES = [

@@ -72,7 +72,7 @@ def test_a_positive_score_is_the_papers_rule():
     a, b = torch.nn.functional.softplus(heads.double()).unbind(-1)
     zero, one = 1 - (1 - (1 / 12) ** a) ** b, (1 - (11 / 12) ** a) ** b
     between = 1 - zero - one
-    z = torch.where((between > zero) & (between > one), Kuma(a, b).mean(), (zero <= one).double())
+    z = torch.where((between > zero) & (between > one), Kumaraswamy(a, b).mean, (zero <= one).double())
     assert 0.2 < (z > 0).float().mean() < 0.8
     assert torch.equal(HardKuma().score(heads, torch.ones(1, 3000)) > 0, z > 0)
 

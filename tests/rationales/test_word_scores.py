@@ -78,7 +78,7 @@ def test_every_row_or_the_held_out_rows_alone():
     arrays, held = [[1, 2, 3], [], [4, 5, 6, 7]], np.array([2])
     for scores, offered in [(arrays, None), (arrays[2:], None), (arrays[1:], np.array([1, 2]))]:
         assert read_word_scores(scores, encoded(), held, offered).tolist() == [[4, 5, 6, 7]]
-    with pytest.raises(InputError, match=r"2 rows .* 3 rows, .* 1 held-out"):
+    with pytest.raises(InputError, match=r"2 rows. .* row .3., .* held-out rows alone .1."):
         read_word_scores(arrays[1:], encoded(), held)
 
 

@@ -10,7 +10,7 @@ import tellwhy
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
 from tellwhy.data.request import Request
-from tellwhy.options.audit import AuditOptions
+from tellwhy.options.commands import AuditOptions
 from tellwhy.translation.auditing import audit_translators
 from tellwhy.translation.checks import alignment_errors, changed, judge_links, link_test, quality
 from tellwhy.translation.operations import Translation

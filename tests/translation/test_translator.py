@@ -9,8 +9,7 @@ from toy_language import STORED, links_of, pairs, write_lines
 
 import tellwhy
 from tellwhy.core.errors import InputError
-from tellwhy.translation.aligner import align
-from tellwhy.translation.links import read_links
+from tellwhy.translation.links import align, read_links
 from tellwhy.translation.pairs import Pairs
 
 QUICK = {"method": "osnmt", "network": "tiny", "epochs": 1}

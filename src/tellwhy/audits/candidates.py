@@ -11,26 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
-from tellwhy.core.budget import Amount, check_fits
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Claim, MaskSet
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Batch, Rows
-from tellwhy.core.units import top
+from tellwhy.core import Amount, Batch, Claim, InputError, MaskSet, Rows, check_fits, notice, top, warn
 from tellwhy.data.readers import is_path
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
 from tellwhy.model.explaining import device_of
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
-from tellwhy.options.audit import AuditOptions
+from tellwhy.options import AuditOptions
 from tellwhy.training.plan import join, over
+from tellwhy.translation.translator import Translator
 
 if TYPE_CHECKING:
     from tellwhy.audits.checks.attention.subject import Subject
-    from tellwhy.translation.translator import Translator
-
 DEFAULT_KEEP = Amount(0.2, True)
 """For methods that weigh every unit, such as attention, where neither the audit nor the fit had a ``--keep``."""
 
@@ -62,6 +57,11 @@ class Lineup:
         refuse_repeats([*(name for name, _ in ours), *(name for named in theirs.values() for name in named)])
         models = {name: one for name, one in ours if isinstance(one, Model)}
         return cls(models, {name: one for name, one in ours if not isinstance(one, Model)}, **theirs)
+
+    def threshold(self, options: AuditOptions) -> float | None:
+        """For whatever is no model: the audit's own, or else the models' if they agree."""
+        thresholds = {model.settings.threshold for model in self.models.values()}
+        return options.threshold or (thresholds.pop() if len(thresholds) == 1 else None)
 
     @property
     def has_others(self) -> bool:
@@ -119,19 +119,13 @@ class Candidate:
     """Somebody else's attention model."""
 
 
-def shared_threshold(options: AuditOptions, models: Iterable[Model]) -> float | None:
-    """For whatever is no model: the audit's own, or else the models' if they agree."""
-    thresholds = {model.settings.threshold for model in models}
-    return options.threshold or (thresholds.pop() if len(thresholds) == 1 else None)
-
-
 def candidates_of(
     lineup: Lineup, holdout: Holdout, rows: Rows, held: HeldOut, present: Tensor, options: AuditOptions
 ) -> list[Candidate]:
     """The models, which have one target each; then the masks and the scores, whose files are read first."""
     modality, keep = holdout.modality, None if options.keep is None else Amount.parse(options.keep)
     check_fits(keep, "--keep", modality.units)
-    threshold, others = shared_threshold(options, lineup.models.values()), []
+    threshold, others = lineup.threshold(options), []
     for name, given in lineup.masks.items():
         masks = _read_masks(modality, _label("masks", name, given), given, held)
         others.append(Candidate(name, "masks", "subset", MaskSet(masks * present), threshold=threshold))
@@ -187,3 +181,12 @@ def _read_scores(modality: Modality, label: str, given: object, held: HeldOut) -
 
 def _label(option: str, name: str, given: object) -> str:
     return f"--{option} {name}" + (f" ({given})" if is_path(given) else "")
+
+
+def attention_candidate(name: str, given: object, context: AuditContext, options: AuditOptions) -> Candidate:
+    from tellwhy.audits.checks.attention.external import read_attention
+
+    weights, subject = read_attention(given, context, options)
+    size = DEFAULT_KEEP if options.keep is None else Amount.parse(options.keep)
+    evidence, threshold = cut_scores(weights.numpy(), context.present, size), context.scorer.threshold
+    return Candidate(name, "attention", "attention", evidence, size, f"top {size}", threshold, attention=subject)

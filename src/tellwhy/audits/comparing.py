@@ -11,9 +11,7 @@ from torch import Tensor
 from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
-from tellwhy.core.errors import InputError, TrainingError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, PathLike, TrainingError, notice, warn
 from tellwhy.data.request import Request
 from tellwhy.methods import METHODS, MethodSpec, spec_of
 from tellwhy.methods.selection.model import Selection
@@ -21,10 +19,10 @@ from tellwhy.methods.sizing import SizeRule
 from tellwhy.methods.surrogate import train_whole
 from tellwhy.model.fitting import TrainingData, prepare, train_model, training_contexts
 from tellwhy.model.model import Model, build_explainer
-from tellwhy.options import Settings, TrainingOptions
-from tellwhy.options.audit import PAPER_KEEPS, PAPER_PENALTIES, AuditOptions, CompareOptions, FindingOptions
-from tellwhy.options.data import COLUMN_OPTIONS
+from tellwhy.options import COLUMN_OPTIONS, AuditOptions, CompareOptions, FindingOptions, Settings, TrainingOptions
 
+PAPER_KEEPS = (1, 5, 15, 50, 100)
+PAPER_PENALTIES = (0.1, 1.0, 2.5, 5.0, 50.0)
 _PAPER_TOLERANCE = "5%"
 _FURTHER_PENALTIES = (0.03, 0.01, 0.003)
 """Tried where none of the paper's values meets its rule: they suit 256 patches, and can be too harsh elsewhere."""

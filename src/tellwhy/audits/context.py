@@ -1,16 +1,14 @@
-"""The rows that an audit trains on and scores, and how it scores them."""
+"""The rows that an audit trains on and scores, and the yardstick of its verdicts: the whole input's gain."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tellwhy.audits.scores import Scorer
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
+from tellwhy.core import Resampler, Rows, Task, Units, figure
 from tellwhy.training.plan import TrainingContext
 
 
@@ -36,3 +34,48 @@ class AuditContext:
     def noise(self, name: str) -> Tensor:
         """[n, most units] uniform numbers that depend only on the seed and ``name``."""
         return self.training.loop.seeded(name, lambda: torch.rand_like(self.present))
+
+
+LEAST_GROUPS = 30
+
+
+LEAST_OF_A_CLASS = 10
+
+
+_LEAST_GAIN = 0.01
+"""As a share of the base rate's own loss."""
+
+
+class Gain:
+    """What ``full``, the outputs from the whole input, gain over the base rate in log-likelihood on ``y``."""
+
+    def __init__(self, context: AuditContext, full: Tensor, y: Tensor) -> None:
+        self.context, self.y = context, y
+        # The held-out rows' own base rate: a shift in prevalence must not count as something that the input knows.
+        base = context.task.base(context.held.with_targets(y)).expand_as(y)
+        self.base_loss = context.task.divergence(base, y).numpy()
+        self.draws = self.of(full)
+        self.figure = figure(self.draws)
+        self.nats = max(float(self.draws[0]), 0.0)
+
+    def of(self, output: Tensor) -> np.ndarray:
+        return self.context.resampler.means(self.base_loss - self.context.task.divergence(output, self.y).numpy())
+
+    def retained(self, output: Tensor) -> np.ndarray:
+        """Draws of the share of the gain that ``output`` keeps."""
+        return self.of(output) / np.where(self.draws > 0, self.draws, np.nan)
+
+    def doubt(self, rows: int, least: int) -> str | None:
+        """Why no verdict can be given, if none can."""
+        if rows < least:
+            return f"There are {rows} held-out rows, and a verdict needs {least}."
+        if (groups := self.context.resampler.groups) < LEAST_GROUPS:
+            return f"The held-out rows form {groups} groups, and a verdict needs {LEAST_GROUPS}."
+        if not self.context.task.regression and (others := rows - float(self.y.sum(0).max())) < LEAST_OF_A_CLASS:
+            return (
+                f"Only {others:.0f} held-out rows lie outside the commonest class, "
+                f"and a verdict needs {LEAST_OF_A_CLASS}."
+            )
+        if self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean():
+            return "Even the whole input gains nothing clear over the base rate, so there is nothing to explain."
+        return None

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.core.rows import Batch, Rows
-from tellwhy.core.units import top
+from tellwhy.core import Batch, Rows, top
 from tellwhy.methods.fixed import FixedMasks
 
 _TREE_ROWS = 20_000

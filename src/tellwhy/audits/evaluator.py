@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.context import AuditContext
-from tellwhy.core.network import Network, adapt_networks
-from tellwhy.core.rows import Batch
+from tellwhy.core import Batch, Network, adapt_networks
 from tellwhy.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
 from tellwhy.training.plan import TrainingContext
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tellwhy.audits.holdout import Holdout, Part
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, warn
 from tellwhy.data.readers import as_numpy
 from tellwhy.data.request import is_model
 from tellwhy.model.model import Model

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Inputs, Rows
+from tellwhy.core import InputError, Inputs, Rows, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import digest_of, unpack_parts
@@ -20,9 +18,7 @@ from tellwhy.modalities import recognise
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Encoder, Modality
 from tellwhy.model.model import Model
-from tellwhy.options import Settings
-from tellwhy.options.audit import AuditOptions
-from tellwhy.options.data import COLUMN_OPTIONS
+from tellwhy.options import COLUMN_OPTIONS, AuditOptions, Settings
 
 _LEAST_TO_TRAIN = 20
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.intervals import Resampler
+from tellwhy.core import Resampler
 
 Look = Callable[[Tensor], tuple[Tensor, Tensor]]
 """[B, ...] points to their [B, ...] a and b. A row's answer must not depend on the other rows."""
@@ -57,9 +57,9 @@ def by_ascent(look: Look, x: Tensor, movable: Tensor, radius: float, steps: int 
         offset = ball.step(torch.randn_like(x), 0.5)
         for step in range(steps):
             with torch.enable_grad():
-                found = ratios(look(x + offset.requires_grad_()), here)
-                (slope,) = torch.autograd.grad(found.sum(), offset)
-            best = best.maximum(found.detach())
+                ratio = ratios(look(x + offset.requires_grad_()), here)
+                (slope,) = torch.autograd.grad(ratio.sum(), offset)
+            best = best.maximum(ratio.detach())
             offset = ball.project(offset.detach() + ball.step(slope, 0.5 * (1 - step / steps)))
     return best.masked_fill(best < 0, torch.nan)
 
@@ -73,9 +73,9 @@ def by_trial(change: Callable[[Tensor], Tensor], x: Tensor, movable: Tensor, rad
     for attempt in range(tries):
         noise, done = torch.randn_like(x), attempt / tries
         offset = ball.step(noise, 1.0) if done < 0.25 else ball.project(kept + ball.step(noise, 1.1 - done))
-        found = change(x + offset) / offset.flatten(1).norm(dim=1)
-        kept = torch.where((found > best).view_as(ball.reach), offset, kept)
-        best = best.maximum(found)
+        ratio = change(x + offset) / offset.flatten(1).norm(dim=1)
+        kept = torch.where((ratio > best).view_as(ball.reach), offset, kept)
+        best = best.maximum(ratio)
     return best.masked_fill(ball.reach.flatten() == 0, torch.nan)
 
 

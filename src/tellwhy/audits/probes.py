@@ -1,7 +1,6 @@
 """Probes: small models that try to improve on the evaluator's output by looking at the mask. All are cross-fitted.
 
-A probe is fitted on one ``View`` of the rows and then read on another, always on rows outside the fold that it learnt
-from.
+A probe is fitted on the rows under one set of masks and read under another, outside the fold that it learnt from.
 """
 
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.tasks import Task
+from tellwhy.core import Task
 
 FOLDS = 5
 PENALTIES = (2.0, 20.0, 200.0, 2000.0)
@@ -19,7 +18,7 @@ _CLIP = 4.0
 _BINS = 16
 
 
-class View(NamedTuple):
+class Observed(NamedTuple):
     output: Tensor
     """[n, K] the evaluator's output under a mask."""
     mask: Tensor
@@ -28,7 +27,7 @@ class View(NamedTuple):
     """[n, D] for a table, the kept values, and NaN for the hidden ones."""
 
 
-Probe = Callable[[Task, Tensor, Tensor, View, View], Tensor]
+Probe = Callable[[Task, Tensor, Tensor, Observed, Observed], Tensor]
 
 
 def _leaning(task: Task, output: Tensor) -> Tensor:
@@ -36,7 +35,7 @@ def _leaning(task: Task, output: Tensor) -> Tensor:
     return (output if task.regression else output.softmax(-1).logit(1e-6)).clamp(-_CLIP, _CLIP)
 
 
-def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: View, read_on: View) -> Tensor:
+def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: Observed) -> Tensor:
     """A ridge regression with the evaluator's logit z as offset, on [1, z~, c, c·z~/2]: c is the centred mask.
 
     Every fold and penalty is solved in one L-BFGS run. The penalty with the best held-out loss on ``fitted_on`` is
@@ -45,7 +44,7 @@ def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: View, read_on: View) -
     varying = fitted_on.mask.std(0) > 0
     centre, middle = fitted_on.mask[:, varying].mean(0), _leaning(task, fitted_on.output).mean(0)
 
-    def design(view: View) -> tuple[Tensor, Tensor]:
+    def design(view: Observed) -> tuple[Tensor, Tensor]:
         features = torch.cat([torch.ones(len(y), 1), view.mask[:, varying] - centre], 1)
         return features, (_leaning(task, view.output) - middle) / 2
 
@@ -61,7 +60,7 @@ def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: View, read_on: View) -
     steps = torch.zeros(features.shape[1], 2, FOLDS, len(PENALTIES), task.outputs, requires_grad=True)
     learns = (fold[:, None] != torch.arange(FOLDS)).float()[..., None]
 
-    def outputs(view: View, features: Tensor, leaning: Tensor) -> Tensor:
+    def outputs(view: Observed, features: Tensor, leaning: Tensor) -> Tensor:
         """[n, folds, penalties, K]"""
         shift, slope = torch.tensordot(features, steps * unit, 1).unbind(1)
         return view.output[:, None, None] + shift + slope * leaning[:, None, None]
@@ -90,18 +89,18 @@ def _losses(task: Task, outputs: Tensor, y: Tensor) -> Tensor:
     return -(y[:, :, None, None] * outputs.permute(0, 3, 1, 2).contiguous().log_softmax(1)).sum(1)
 
 
-def boosted(task: Task, y: Tensor, fold: Tensor, fitted_on: View, read_on: View) -> Tensor:
+def boosted(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: Observed) -> Tensor:
     """Shallow boosted trees on [z, mask, kept values], for one number or two classes: one Newton step from z."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    def table(view: View) -> Tensor:
+    def table(view: Observed) -> Tensor:
         assert view.values is not None
         return torch.cat([_leaning(task, view.output)[:, -1:], view.values], 1).T.contiguous()
 
     # Binned here once, since the trees' own weighted binning takes longer than growing them. Bin 0 stands for hidden.
     edges = table(fitted_on).nanquantile(torch.linspace(0, 1, _BINS + 1)[1:-1], 1).T.nan_to_num().contiguous()
 
-    def binned(view: View) -> np.ndarray:
+    def binned(view: Observed) -> np.ndarray:
         bins = (torch.searchsorted(edges, table(view)) + 1).masked_fill(table(view).isnan(), 0)
         return torch.cat([bins.T, view.mask], 1).numpy()
 

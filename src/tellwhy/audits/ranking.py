@@ -23,10 +23,10 @@ def ranking_scores(score: np.ndarray, relevant: np.ndarray, groups: np.ndarray) 
 
 def _one_query(score: np.ndarray, relevant: np.ndarray) -> list[float]:
     _, tie, sizes = np.unique(-score, return_inverse=True, return_counts=True)
-    found = np.bincount(tie, relevant)
+    in_tie = np.bincount(tie, relevant)
     # For each rank: its tie's size and relevant candidates, the relevant ones above the tie, and its place in the tie.
     size, hits, above, start = (
-        np.repeat(v, sizes) for v in (sizes, found, found.cumsum() - found, sizes.cumsum() - sizes)
+        np.repeat(v, sizes) for v in (sizes, in_tie, in_tie.cumsum() - in_tie, sizes.cumsum() - sizes)
     )
     rank = np.arange(1, len(score) + 1)
     place, chance = rank - 1 - start, hits / size

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.explainer import Explainer
-from tellwhy.core.rows import Batch, Rows
+from tellwhy.core import Batch, Explainer, Rows
 from tellwhy.training.plan import TrainingContext
 
 _ROUNDING = 1e-4

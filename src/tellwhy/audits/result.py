@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tellwhy.core.files import PathLike, check_output, write_text
-from tellwhy.core.notices import is_main_process
+from tellwhy.core import PathLike, check_output, is_main_process, write_text
 from tellwhy.reports.wording import overall
 
 FORMAT = 1

@@ -12,14 +12,13 @@ from tellwhy.audits.holdout import hold_out, with_training_rows
 from tellwhy.audits.report import TargetReport, report_page
 from tellwhy.audits.result import Audit
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, PathLike, notice, warn
 from tellwhy.data.request import Request
 from tellwhy.data.source import Source
 from tellwhy.modalities import refuse_options_of_others
-from tellwhy.options.audit import AuditOptions, FindingOptions
+from tellwhy.options import AuditOptions, FindingOptions
 from tellwhy.training.loop import Trainer
+from tellwhy.translation.auditing import audit_translators
 
 _BLANK: dict[str, Any] = dict.fromkeys(("kept", "own", "own_full", "evaluated", "mask_leak", "replay", "controls"))
 
@@ -52,8 +51,6 @@ def audit(
     request = Request.parse(AuditOptions, data, y, teacher, options)
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores, attention=attention)
     if lineup.translators:
-        from tellwhy.translation.auditing import audit_translators
-
         if lineup.models or lineup.has_others:
             raise InputError("Translators can be audited only beside other translators. Audit the rest apart.")
         content, page = audit_translators(request, lineup.translators)

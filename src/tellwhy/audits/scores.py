@@ -1,13 +1,12 @@
 """How good predictions are, on the rows and on every resample of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
 from tellwhy.audits.ranking import ranking_scores
-from tellwhy.core.intervals import Figure, Resampler, figure
-from tellwhy.core.tasks import Task
+from tellwhy.core import Figure, Resampler, Task, decide, figure
 
 Draws = dict[str, np.ndarray]
 _CALIBRATION_BINS = 10
@@ -35,10 +34,7 @@ class Scorer:
 
     def take(self, positions: np.ndarray) -> "Scorer":
         queries = None if self.queries is None else self.queries[positions]
-        return Scorer(self.task, self.y[positions], self.resampler.take(positions), self.threshold, self.scale, queries)
-
-    def decide(self, mean: np.ndarray) -> np.ndarray:
-        return mean.argmax(1) if self.threshold is None else (mean[:, 1] >= self.threshold).astype(int)
+        return replace(self, y=self.y[positions], resampler=self.resampler.take(positions), queries=queries)
 
     def draws(self, output: Tensor, *, brief: bool = False) -> Draws:
         """With ``brief``, at least the headline score."""
@@ -48,14 +44,14 @@ class Scorer:
             spread = resampler.means(y[:, 0] ** 2) - resampler.means(y[:, 0]) ** 2
             return {"r2": 1 - error / np.where(spread > 1e-12, spread, np.nan), "rmse": np.sqrt(error) * self.scale}
         log_p = output.double().log_softmax(1).numpy()
-        p, labels = np.exp(log_p), self.decide(y)
-        found = {"accuracy": resampler.means(self.decide(p) == labels)}
+        p, labels = np.exp(log_p), decide(y, self.threshold)
+        scores = {"accuracy": resampler.means(decide(p, self.threshold) == labels)}
         if self.queries is not None:
             ranked = ranking_scores(log_p[:, 1] - log_p[:, 0], labels, self.queries)
-            found |= {name: resampler.means(values) for name, values in ranked.items()}
-        if brief and self.headline in found:
-            return found
-        return self._ranked(log_p, labels) | found | self._calibration(p, log_p, y)
+            scores |= {name: resampler.means(values) for name, values in ranked.items()}
+        if brief and self.headline in scores:
+            return scores
+        return self._ranked(log_p, labels) | scores | self._calibration(p, log_p, y)
 
     def _ranked(self, log_p: np.ndarray, labels: np.ndarray) -> Draws:
         """With more than two classes, the mean over classes of each against the rest."""
@@ -112,8 +108,8 @@ def _areas(score: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tupl
     above, from_above = (
         misses[:, np.searchsorted(-score[~positive][order], levels, side)] for side in ("left", "right")
     )
-    found = hits.cumsum(1)
+    recalled = hits.cumsum(1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        auroc = 1 - (hits * (above + from_above)).sum(1) / (2 * found[:, -1] * misses[:, -1])
-        precision = (hits * found / np.maximum(found + from_above, 1e-30)).sum(1) / found[:, -1]
+        auroc = 1 - (hits * (above + from_above)).sum(1) / (2 * recalled[:, -1] * misses[:, -1])
+        precision = (hits * recalled / np.maximum(recalled + from_above, 1e-30)).sum(1) / recalled[:, -1]
     return auroc, precision

@@ -11,12 +11,10 @@ from pydantic import Field
 from torch import Tensor
 
 from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
-from tellwhy.core.errors import InputError
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.notices import at_least
+from tellwhy.core import InputError, Resampler, at_least
 from tellwhy.data.readers import as_numpy, is_path
 from tellwhy.model.model import Model
-from tellwhy.options.group import Options
+from tellwhy.options import Options
 
 _FEW_VALUES = 10
 Attribute = Callable[[Any], Any]
@@ -83,8 +81,8 @@ def stability(
     else:
         places = _places(rebuild(x))
         estimates = by_neighbours(attribution, places, places)
-    found = summarise(estimates, attribution, Resampler(np.arange(len(drawn)), seed=seed))
-    return found | {"search": "trial" if x.numel() else "neighbours"}
+    summary = summarise(estimates, attribution, Resampler(np.arange(len(drawn)), seed=seed))
+    return summary | {"search": "trial" if x.numel() else "neighbours"}
 
 
 def _in_memory(data: Any) -> pd.DataFrame | np.ndarray | list[str]:
@@ -155,15 +153,15 @@ def _of_model(model: Model, of: str | None, as_input: Callable[[Any], object]) -
         raise InputError("The model has several targets. Choose one with model.for_target(number).")
 
     def attribute(rows: Any) -> Any:
-        (found,) = model.explain(as_input(rows)).targets.values()
-        numbers = [name for name, values in found.evidence.items() if values.dtype.kind == "f" and values.ndim == 1]
+        (part,) = model.explain(as_input(rows)).targets.values()
+        numbers = [name for name, values in part.evidence.items() if values.dtype.kind == "f" and values.ndim == 1]
         if of is not None and of not in numbers:
             raise InputError(f"This model's evidence has no {of!r}. It has: {', '.join(numbers) or 'no numbers'}.")
         field = of or next((name for name in ("contribution", "effect", "weight") if name in numbers), None)
-        values = np.ones(len(found.owners)) if field is None else found.evidence[field]
-        names = found.evidence["unit"] if model.modality.units.count is None else found.positions
-        wide = pd.Series(values).groupby([found.owners, names]).sum().unstack(fill_value=0.0)
-        return wide.reindex(range(len(found)), fill_value=0.0)
+        values = np.ones(len(part.owners)) if field is None else part.evidence[field]
+        names = part.evidence["unit"] if model.modality.units.count is None else part.positions
+        wide = pd.Series(values).groupby([part.owners, names]).sum().unstack(fill_value=0.0)
+        return wide.reindex(range(len(part)), fill_value=0.0)
 
     return attribute
 

@@ -1,6 +1,5 @@
 """One target's audit: what all its checks share. Nothing is trained until a check asks for it."""
 
-import itertools
 import math
 from dataclasses import replace
 from functools import cache, cached_property
@@ -10,33 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.audits.candidates import (
-    DEFAULT_KEEP,
-    Candidate,
-    Lineup,
-    ModelAdapter,
-    candidates_of,
-    cut_scores,
-    shared_threshold,
-)
-from tellwhy.audits.context import AuditContext
+from tellwhy.audits.candidates import Candidate, Lineup, ModelAdapter, attention_candidate, candidates_of
+from tellwhy.audits.context import AuditContext, Gain
 from tellwhy.audits.controls import Controls
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.explained import Explained
-from tellwhy.audits.gain import Gain
 from tellwhy.audits.holdout import Holdout
 from tellwhy.audits.replay import survives
 from tellwhy.audits.scores import Scorer
-from tellwhy.core.budget import Amount
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import MaskSet
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Picked
+from tellwhy.core import Explanation, InputError, MaskSet, Resampler, notice, warn
 from tellwhy.data import splits
 from tellwhy.model.explaining import listing
-from tellwhy.options.audit import AuditOptions
+from tellwhy.options import AuditOptions
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import TrainingContext
 
@@ -54,7 +38,7 @@ class TargetAudit:
         self.holdout, self.target, self.options, self.loop = holdout, holdout.targets[number], options, loop
         self.modality, self.notes = holdout.modality, list(holdout.notes)
         self.labelled = bool(holdout.main.data.labels)
-        self.context = context = self._context(number, explained, shared_threshold(options, lineup.models.values()))
+        self.context = context = self._context(number, explained, lineup.threshold(options))
         self.explained: Tensor | None = None
         """[n, K] the explained model's predictions for the held-out rows."""
         self.explained_train: Tensor | None = None
@@ -73,7 +57,7 @@ class TargetAudit:
         self.candidates = candidates_of(
             replace(lineup, models=models), holdout, context.held, self.held, context.present, options
         )
-        self.candidates += itertools.starmap(self._attention, lineup.attention.items())
+        self.candidates += [attention_candidate(*named, context, options) for named in lineup.attention.items()]
         self.evaluated = cache(self._evaluated)
         self.replayed = cache(self._replayed)
 
@@ -106,14 +90,6 @@ class TargetAudit:
         return AuditContext(
             training, held, modality.units, task, Scorer(task, held.y, resampler, threshold, self.target.scale, queries)
         )
-
-    def _attention(self, name: str, given: object) -> Candidate:
-        from tellwhy.audits.checks.attention.external import read_attention
-
-        weights, subject = read_attention(given, self.context, self.options)
-        size = DEFAULT_KEEP if self.options.keep is None else Amount.parse(self.options.keep)
-        evidence, threshold = cut_scores(weights.numpy(), self.context.present, size), self.context.scorer.threshold
-        return Candidate(name, "attention", "attention", evidence, size, f"top {size}", threshold, attention=subject)
 
     def description(self) -> dict[str, Any]:
         context, units = self.context, self.context.units
@@ -179,13 +155,8 @@ class TargetAudit:
 
     def is_leak_free(self, candidate: Candidate) -> bool:
         """Whether its method cannot leak, and every row replayed."""
-        replayed = self.replayed(candidate)
-        return (
-            candidate.adapter is not None
-            and candidate.adapter.model.explainer.leak_free
-            and replayed is not None
-            and bool(replayed.all())
-        )
+        replayed, adapter = self.replayed(candidate), candidate.adapter
+        return bool(adapter and adapter.model.explainer.leak_free and replayed is not None and replayed.all())
 
     def beside_random(self, evidence: MaskSet) -> dict[str, MaskSet]:
         """The evidence, and a control of its sizes that has scores if it does."""
@@ -201,18 +172,9 @@ class TargetAudit:
         training = TrainingContext(train, val, self.loop, modality.plan(train))
         return replace(self.context, training=training, held=adapter.rows, units=modality.units)
 
-    def explanation(self, evidence: MaskSet, rows: np.ndarray, columns: dict[str, np.ndarray]) -> Explanation:
+    def explanation(self, evidence: MaskSet, rows: np.ndarray) -> Explanation:
         """Some held-out rows' masks, as a person sees them."""
         held, (masks, scores) = self.context.held, evidence
-        inputs = Picked(held.inputs, held.index[rows])
         order, listed = listing(masks[rows], (masks if scores is None else scores)[rows])
-        counts, positions = listed.sum(1).numpy(), order[listed].numpy()
-        described = inputs.describe(np.repeat(np.arange(len(rows)), counts), positions)
-        entries = (
-            np.concatenate([[0], np.cumsum(counts)]),
-            positions,
-            {name: np.asarray(one) for name, one in described.items()},
-        )
-        return Explanation(
-            "subset", self.modality.kind, self.context.units, inputs, columns, *entries, tuple(self.target.labels)
-        )
+        kept = listed.sum(1).numpy(), order[listed].numpy()
+        return Explanation.of(held.inputs, held.index[rows], self.context.units, *kept)

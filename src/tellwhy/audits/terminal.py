@@ -11,7 +11,7 @@ from rich.text import Text
 
 from tellwhy.audits.checks import CHECKS
 from tellwhy.audits.report import CONCLUSIONS
-from tellwhy.core.notices import is_main_process
+from tellwhy.core import is_main_process
 from tellwhy.reports import wording
 from tellwhy.reports.terminal import as_text, show
 from tellwhy.reports.wording import SCORES, SIGNS, value_of

@@ -3,7 +3,8 @@
 import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,14 +13,11 @@ from cyclopts import App, CycloptsError
 
 import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
-from tellwhy.core.errors import InputError, TellwhyError
-from tellwhy.core.files import check_output
-from tellwhy.core.notices import is_main_process, notice, printable
+from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, notice, printable
 from tellwhy.modalities import view_of
-from tellwhy.options import Settings
-from tellwhy.options.audit import AuditOptions, CompareOptions, OutsideOptions
-from tellwhy.options.data import DataOptions, TextOptions
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options import AuditOptions, CompareOptions, DataOptions, OutsideOptions, Settings
+from tellwhy.options.commands import ExplainOptions
+from tellwhy.options.data import TextOptions
 from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
 
 Several = Annotated[list[str] | None, REPEATED]
@@ -113,11 +111,14 @@ def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None,
     notice(f"Wrote {out}.")
 
 
-def _conclude(result: "tellwhy.Audit", out: Path, strict: bool) -> int:
+def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:
     from tellwhy.audits.terminal import print_audit
+    from tellwhy.training.checkpoints import checkpoints_beside
 
-    if is_main_process():
-        print_audit(dict(result))
+    with checkpoints_beside(out) as folder:
+        result = run(checkpoints=folder)
+        result.save(out)
+    print_audit(result)
     notice(f"Wrote {out / 'report.html'} and {out / 'audit.json'}.")
     return _STRICT_STATUS[result.verdict] if strict else 0
 
@@ -150,12 +151,9 @@ def audit(
     _check_folder(out, _AUDIT_FILES, data, model, masks, scores, options)
     outside: dict[str, Any] = {"masks": masks, "scores": scores, "attention": attention}
     outside = {option: by_name(entries, option) for option, entries in outside.items()}
-    from tellwhy.training.checkpoints import checkpoints_beside
-
-    with checkpoints_beside(out) as folder:
-        result = tellwhy.audit(data, list(map(split_name, model or [])), checkpoints=folder, **outside, **options)
-        result.save(out)
-    return _conclude(result, out, strict)
+    return _conclude(
+        partial(tellwhy.audit, data, list(map(split_name, model or [])), **outside, **options), out, strict
+    )
 
 
 @app.command(sort_key=5)
@@ -169,12 +167,7 @@ def compare(data: Path, /, *, out: Path, strict: Switch = False, **options: Any)
         strict: Exit with 1 if any verdict fails, and with 3 if any is inconclusive.
     """
     _check_folder(out, _AUDIT_FILES, data, options)
-    from tellwhy.training.checkpoints import checkpoints_beside
-
-    with checkpoints_beside(out) as folder:
-        result = tellwhy.compare(data, checkpoints=folder, **options)
-        result.save(out)
-    return _conclude(result, out, strict)
+    return _conclude(partial(tellwhy.compare, data, **options), out, strict)
 
 
 @study.command(name="new", sort_key=1)
@@ -208,19 +201,10 @@ def study_new(
         control: Add a random mask to the candidates.
         repeats: How many cases each reader sees a second time.
     """
-    tellwhy.study.new(
-        data,
-        list(map(split_name, model or [])),
-        out=out,
-        masks=by_name(masks, "masks"),
-        scores=by_name(scores, "scores"),
-        cases=cases,
-        readers=int(readers) if readers.lstrip("-").isdecimal() else [name.strip() for name in readers.split(",")],
-        question=question,
-        control=control,
-        repeats=repeats,
-        **options,
-    )
+    people = int(readers) if readers.lstrip("-").isdecimal() else [name.strip() for name in readers.split(",")]
+    options |= {"masks": by_name(masks, "masks"), "scores": by_name(scores, "scores"), "question": question}
+    models = list(map(split_name, model or []))
+    tellwhy.study.new(data, models, out=out, cases=cases, readers=people, control=control, repeats=repeats, **options)
 
 
 @study.command(name="serve", sort_key=2)
@@ -266,7 +250,6 @@ def export(model: Path, /, *, out: Path) -> None:
         model: A model file.
         out: The .onnx file to write.
     """
-    check_output(out, [model])
     tellwhy.export(model, out)
     notice(f"Wrote {out}.")
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import audit
-from tellwhy.core.files import PathLike, check_output
-from tellwhy.core.notices import notice
+from tellwhy.core import PathLike, check_output, notice
 from tellwhy.data.fingerprints import unpack_parts
 from tellwhy.data.splits import TEST
 from tellwhy.model.fitting import fit

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.methods import METHODS
-from tellwhy.options.group import Options, flag
+from tellwhy.options import Options, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -62,7 +62,7 @@ def _parameter(group: type[Options], name: str) -> inspect.Parameter:
     shown = field.default not in (None, False, []) and not isinstance(field.default, list)
     details = Parameter(
         help=f"{field.description}{f' [default: {field.default}]' if shown else ''}",
-        group=next(found for start, found in _GROUPS.items() if owner.startswith(start)),
+        group=next(titled for start, titled in _GROUPS.items() if owner.startswith(start)),
         negative="--no-" + flag(name)[2:] if can_be_turned_off else (),
         json_list=False,
         show_default=False,
@@ -74,12 +74,12 @@ def _parameter(group: type[Options], name: str) -> inspect.Parameter:
 
 def by_name(entries: list[str] | None, option: str) -> dict[str, str]:
     """``NAME=FILE`` entries as a dict. With no name, the file's own serves."""
-    found: dict[str, str] = {}
+    paths: dict[str, str] = {}
     for name, path in map(split_name, entries or []):
-        if (name := name or Path(path).name.partition(".")[0] or option) in found:
+        if (name := name or Path(path).name.partition(".")[0] or option) in paths:
             raise InputError(f"Two explanations are named {name!r}. Give each its own name, as --{option} NAME=FILE.")
-        found[name] = path
-    return found
+        paths[name] = path
+    return paths
 
 
 def split_name(entry: str) -> tuple[str | None, str]:

@@ -1,6 +1,8 @@
 """Errors that are meant for the user. The command line prints them as one line, with no traceback."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -25,3 +27,15 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs {module.partition('.')[0]}, which could not be imported ({error}). "
             f'In the tellwhy checkout, run: pip install ".[{extra}]"'
         ) from None
+
+
+@contextmanager
+def blaming(what: str, remedy: str) -> Iterator[None]:
+    """Word for the user any failure in code that is not ours, such as their model's. It may raise any kind."""
+    try:
+        yield
+    except TellwhyError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise InputError(f"{what}: {type(error).__name__}: {reason}. {remedy}") from error

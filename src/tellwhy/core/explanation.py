@@ -1,8 +1,8 @@
 """Explanations as frozen columns: no Python object for each row until somebody asks for one."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,27 +13,48 @@ from tellwhy.core.units import Units
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
-    claim: Claim
-    kind: str
-    units: Units
     inputs: Inputs
-    """The rows themselves, for drawing."""
-    columns: Mapping[str, np.ndarray]
-    """By row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
+    rows: np.ndarray
+    """Which of ``inputs`` are explained."""
+    units: Units
     offsets: np.ndarray
     """[N + 1] row i's evidence is entries ``offsets[i]`` to ``offsets[i + 1]``."""
     positions: np.ndarray
     """Each entry's unit, by number."""
     evidence: Mapping[str, np.ndarray]
     """One value for each entry: ``unit``, and where they apply ``value``, ``box``, ``span``, ``step``, ``effect``..."""
-    labels: tuple[str, ...] = ()
-    most: int | None = None
-    """The most entries that a row can have, where that is known."""
     of_concepts: bool = False
     """The entries are learnt concepts, and not ``units``."""
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By row: ``row``, ``prediction``, and where they apply ``id``, ``probabilities`` [N, K], ``base``..."""
+    labels: tuple[str, ...] = ()
+    claim: Claim = "subset"
+    most: int | None = None
+    """The most entries that a row can have, where that is known."""
     prototypes: Prototypes | None = None
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Inputs,
+        rows: np.ndarray,
+        units: Units,
+        counts: np.ndarray,
+        positions: np.ndarray,
+        concepts: list[str] | None = None,
+    ) -> Self:
+        """From how many units each row keeps, and which."""
+        named = None if concepts is None else {"unit": np.array(concepts, dtype=object)[positions]}
+        evidence = {
+            key: np.asarray(one) for key, one in (named or inputs.describe(rows.repeat(counts), positions)).items()
+        }
+        return cls(inputs, rows, units, np.concatenate([[0], counts.cumsum()]), positions, evidence, bool(named))
+
+    def named(self, columns: Mapping[str, np.ndarray]) -> Self:
+        """With columns that say which row is which, before its own."""
+        return replace(self, columns={**columns, **self.columns})
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -1,10 +1,8 @@
 """95% intervals from a bootstrap over groups. One set of resamples serves every figure, so differences are paired."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,7 +33,7 @@ class Resampler:
         if weights is not None:
             self.weights *= weights
 
-    def take(self, positions: np.ndarray) -> Resampler:
+    def take(self, positions: np.ndarray) -> Self:
         """The same resamples, for some of the rows."""
         part = copy.copy(self)
         part.weights = self.weights[:, positions]

@@ -1,12 +1,10 @@
 """Data as the loop and the audits read it: by batch index, so that it can be memory-mapped and sharded."""
 
-from __future__ import annotations
-
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -45,29 +43,6 @@ class Inputs(ABC):
     def original(self, row: int) -> Any:
         """The row as a page shows it: a dict of cells, a PIL image at its own size, or a string."""
         raise NotImplementedError
-
-
-class Picked(Inputs):
-    """Some rows of other inputs, numbered from 0."""
-
-    def __init__(self, inputs: Inputs, rows: np.ndarray) -> None:
-        self.inputs, self.rows, self.read_rows = inputs, rows, inputs.read_rows
-        self.lengths = None if inputs.lengths is None else inputs.lengths[rows]
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, rows: np.ndarray) -> Tensor:
-        return self.inputs.read(self.rows[rows])
-
-    def fingerprints(self) -> np.ndarray:
-        return self.inputs.fingerprints()[self.rows]
-
-    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-        return self.inputs.describe(self.rows[rows], units)
-
-    def original(self, row: int) -> Any:
-        return self.inputs.original(int(self.rows[row]))
 
 
 class Batch(NamedTuple):
@@ -109,19 +84,19 @@ class Rows:
         for positions in cut(np.arange(len(self)), size or self.inputs.read_rows, self.lengths):
             yield self.batch(positions, device)
 
-    def take(self, positions: np.ndarray) -> Rows:
+    def take(self, positions: np.ndarray) -> "Rows":
         at = torch.from_numpy(np.ascontiguousarray(positions))
         weight = None if self.weight is None else self.weight[at]
         groups = None if self.groups is None else self.groups[positions]
         return Rows(self.inputs, self.index[positions], self.y[at], weight, groups)
 
-    def sample(self, most: int) -> Rows:
+    def sample(self, most: int) -> "Rows":
         """At most ``most`` rows, the same ones at every call."""
         if len(self) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
-    def with_targets(self, y: Tensor) -> Rows:
+    def with_targets(self, y: Tensor) -> Self:
         """The same rows with another target, such as a teacher's predictions."""
         return replace(self, y=y)
 

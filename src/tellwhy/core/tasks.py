@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,3 +59,8 @@ class Task:
         chosen = final.argmax(-1, keepdim=True) == torch.arange(self.outputs, device=final.device)
         chosen = chosen.view(-1, *[1] * (output.dim() - 2), self.outputs)
         return (output * chosen).sum(-1) - output.masked_fill(chosen, -torch.inf).logsumexp(-1)
+
+
+def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
+    """[N] the class predicted from [N, K] probabilities."""
+    return (mean[:, 1] >= threshold).astype(np.intp) if threshold is not None else mean.argmax(1)

@@ -1,18 +1,14 @@
 """A source with its roles read: labels, groups, weights and the split. ``fit`` and ``audit`` both start here."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Inputs, Rows
+from tellwhy.core import InputError, Inputs, Rows, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys, ordinals
@@ -56,7 +52,7 @@ class Dataset:
         files: RowFiles | None = None,
         *,
         labels_needed: bool = True,
-    ) -> Dataset:
+    ) -> Self:
         """Leave out, saying so, the rows with no label, no weight or no readable file."""
         labels = [target.encode(source) for target in targets]
         usable = np.ones(len(source), bool)

@@ -3,13 +3,12 @@
 They reveal no values. Somebody who already holds a row can check whether it was used, so a user may leave them out.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -25,7 +24,7 @@ class TrainingFingerprints:
     groups: np.ndarray
 
     @classmethod
-    def of(cls, fingerprints: np.ndarray, groups: np.ndarray | None = None) -> TrainingFingerprints:
+    def of(cls, fingerprints: np.ndarray, groups: np.ndarray | None = None) -> Self:
         """The salt comes from the whole set, so the same fit gives the same file and other fits share no digest."""
         salt = hashlib.blake2b(np.sort(fingerprints).tobytes(), digest_size=16).digest()
         names = [] if groups is None else {name for name in groups if name is not None}
@@ -54,7 +53,7 @@ class TrainingFingerprints:
         return {f"memory/{name}": torch.tensor(part) for name, part in parts.items()}
 
     @classmethod
-    def restore(cls, tensors: dict[str, Tensor]) -> TrainingFingerprints | None:
+    def restore(cls, tensors: dict[str, Tensor]) -> Self | None:
         if "memory/salt" not in tensors:
             return None
         return cls(

@@ -2,12 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from tellwhy.core.errors import InputError, require
+from tellwhy.core import InputError, blaming, require
 
 _CODE = ("auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
 
@@ -17,19 +16,9 @@ def location(name: str) -> str:
     return os.path.abspath(name) if os.path.exists(name) else name
 
 
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Word any failure to get a model for the user. The libraries raise many kinds."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise InputError(
-            f"Cannot load {name}: {reason}. Give a Hugging Face name, or a folder with config.json, the tokenizer and "
-            "safetensors weights. Models that bring code of their own are not run."
-        ) from None
+def loading(name: str) -> AbstractContextManager[None]:
+    remedy = "Give a Hugging Face name, or a folder with config.json, the tokenizer and safetensors weights."
+    return blaming(f"Cannot load {name}", f"{remedy} Models that bring code of their own are not run.")
 
 
 def configuration(values: dict[str, Any]) -> Any:
@@ -64,12 +53,12 @@ def read_model(name: str, kind: str = "AutoModel") -> tuple[Any, list[str]]:
     return model.float().eval(), sorted(report["missing_keys"])
 
 
-def model_file(name: str, file: str) -> Path:
+def model_file(name: str, file: str, extra: str = "text") -> Path:
     if Path(name).is_dir():
         return Path(name) / file
     if Path(name).exists() or name.startswith((".", "~", "/")) or name.count("/") > 1:
         raise InputError(f"There is no model folder at {name}. Check the path.")
-    return Path(require("huggingface_hub", "text").hf_hub_download(name, file))
+    return Path(require("huggingface_hub", extra).hf_hub_download(name, file))
 
 
 def longest_input(model: Any) -> int:

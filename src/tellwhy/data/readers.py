@@ -3,7 +3,7 @@
 import itertools
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +12,11 @@ from typing import Any, TypeGuard
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice
+from tellwhy.core import InputError, PathLike, notice
 from tellwhy.data.images.sources import from_array, from_folder
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 _MOST_ARRAY_BYTES = 16 << 30
 
@@ -68,18 +66,9 @@ def _open_other(data: Any) -> Source:
         return from_frame({"text": list(data)})
     if isinstance(data, pd.Series):
         return from_frame(data.to_frame().T.infer_objects())
-    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
-        return from_frame(pd.DataFrame([data]))
-    if isinstance(data, list | tuple) and data:
-        if isinstance(data[0], Mapping):
-            return from_frame(pd.DataFrame(list(data)))
-        if np.ndim(data[0]) >= 2:
-            return from_array(data)
-    return (
-        from_array(data)
-        if getattr(data, "ndim", 0) > 2
-        else from_frame(as_numpy(data) if hasattr(data, "detach") else data)
-    )
+    if getattr(data, "ndim", 0) > 2 or (isinstance(data, list | tuple) and data and np.ndim(data[0]) >= 2):
+        return from_array(data)
+    return from_frame(as_numpy(data) if hasattr(data, "detach") else data)
 
 
 def as_numpy(values: Any) -> np.ndarray:

@@ -6,14 +6,11 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, warn
 from tellwhy.data.readers import implied_options, is_path, open_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
-from tellwhy.options import Settings
-from tellwhy.options.data import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions, TextOptions
-from tellwhy.options.group import flag
+from tellwhy.options import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions, Settings, TextOptions, flag
 
 Schema = TypeVar("Schema", bound=DataOptions)
 

@@ -1,15 +1,14 @@
 """What the user gave us, read but not yet typed or encoded."""
 
-from __future__ import annotations
-
 import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 
 IMAGE_SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 IMAGE_SUFFIXES += (".pgm", ".ppm", ".dcm", ".dicom")
@@ -56,7 +55,7 @@ class Source:
             remedy = "Repeat the option for each column."
         raise InputError(f"{self.name} has no column {name!r}. {remedy}")
 
-    def take(self, rows: np.ndarray) -> Source:
+    def take(self, rows: np.ndarray) -> Self:
         lines = None if self.lines is None else self.lines[rows]
         pixels = None if self.pixels is None else self.pixels[rows]
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), lines=lines, pixels=pixels)

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 
@@ -21,8 +20,8 @@ def read_split(source: Source, column: str) -> np.ndarray:
     cells = pd.Series(keys(source, column), dtype=object)
     parts = cells.str.lower().map(SPELLINGS)
     if len(wrong := np.flatnonzero(parts.isna())):
-        found = "is blank" if cells[wrong[0]] is None else f"is {cells[wrong[0]]!r}"
-        raise InputError(f"{source.where(wrong[0])}: the split column {column!r} {found}. Give train, val or test.")
+        fault = "is blank" if cells[wrong[0]] is None else f"is {cells[wrong[0]]!r}"
+        raise InputError(f"{source.where(wrong[0])}: the split column {column!r} {fault}. Give train, val or test.")
     return parts.to_numpy(np.int8).copy()
 
 

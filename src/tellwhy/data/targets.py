@@ -1,7 +1,5 @@
 """The column to predict: classes or a number, and which class counts as positive."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from typing import Any, Literal, Self
@@ -9,8 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, quoted, spelling
@@ -18,7 +15,7 @@ from tellwhy.data.tables.columns import Cell, Lookup, as_number
 from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally
 from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force
 from tellwhy.data.tables.quantities import quantities
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 Task = Literal["classification", "regression"]
 
@@ -72,7 +69,7 @@ class Target(BaseModel):
         positive: str | None = None,
         negative: str | None = None,
         dialect: FileOptions = PLAIN,
-    ) -> Target:
+    ) -> "Target":
         """Decide the task and the classes from every row, and say what was decided."""
         source.column(column)
         dialect = in_force(source, dialect)
@@ -96,13 +93,13 @@ class Target(BaseModel):
         cells = Cells.of(column_named(source, self.name))
         keys, known = [_key(text) for text in cells.spellings], [_key(label) for label in self.labels]
         lookup = Lookup(known)
-        found = np.array([lookup.find(key) for key in keys])
-        blank = cells.blank(dialect.missing) & (found < 0)
+        codes = np.array([lookup.find(key) for key in keys])
+        blank = cells.blank(dialect.missing) & (codes < 0)
         if self.others != "error":
-            for at in np.flatnonzero((found < 0) & ~blank):
+            for at in np.flatnonzero((codes < 0) & ~blank):
                 parts = _parts(keys[at])
-                found[at] = 1 if known[1] in parts else 0 if self.others == "negative" or known[0] in parts else -1
-        elif (unknown := ((found < 0) & ~blank)[cells.codes]).any():
+                codes[at] = 1 if known[1] in parts else 0 if self.others == "negative" or known[0] in parts else -1
+        elif (unknown := ((codes < 0) & ~blank)[cells.codes]).any():
             row = int(unknown.argmax())
             raise InputError(
                 f"{source.where(row)}: the label {quoted(cells.spellings[cells.codes[row]])} in column "
@@ -110,7 +107,7 @@ class Target(BaseModel):
             )
         table = np.eye(self.outputs + 1, self.outputs, dtype=np.float32)
         table[-1] = np.nan
-        return table[found[cells.codes]]
+        return table[codes[cells.codes]]
 
 
 def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
@@ -139,9 +136,9 @@ def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
 
 
 def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputError:
-    found = f"has only one class or value, {quoted(only[0])}" if only else "is empty"
+    fault = f"has only one class or value, {quoted(only[0])}" if only else "is empty"
     return InputError(
-        f"In {source.name}, the target {quoted(column)} {found}. At least two are needed: check --target."
+        f"In {source.name}, the target {quoted(column)} {fault}. At least two are needed: check --target."
     )
 
 
@@ -163,21 +160,21 @@ def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
 def _classes(source: Source, column: str, positive: str | None, negative: str | None, dialect: FileOptions) -> Target:
     cells = Cells.of(column_named(source, column))
     keys = [_key(text) for text in cells.spellings]
-    found = tally(cells, keys, cells.counts() * ~cells.blank(dialect.missing))
-    if len(found) < 2:
-        raise _nothing_to_learn(source, column, [commonest(spellings) for spellings in found.values()])
-    if same := merged(found):
+    classes = tally(cells, keys, cells.counts() * ~cells.blank(dialect.missing))
+    if len(classes) < 2:
+        raise _nothing_to_learn(source, column, [commonest(spellings) for spellings in classes.values()])
+    if same := merged(classes):
         notice(f"In the target {quoted(column)}, {same}.")
     others: Literal["error", "negative", "unlabelled"] = "error"
     if positive is None and negative is None:
-        _check_classes(source, column, found)
-        numeric = all(math.isfinite(as_number(key)) for key in found)
-        order = sorted(found, key=lambda key: (as_number(key) if numeric else 0, key))
+        _check_classes(source, column, classes)
+        numeric = all(math.isfinite(as_number(key)) for key in classes)
+        order = sorted(classes, key=lambda key: (as_number(key) if numeric else 0, key))
         if len(order) == 2 and not numeric:
-            order.sort(key=lambda key: ((key in _POSITIVE) - (key in _NEGATIVE), -found[key].total()))
-        labels = [commonest(found[key]) for key in order]
+            order.sort(key=lambda key: ((key in _POSITIVE) - (key in _NEGATIVE), -classes[key].total()))
+        labels = [commonest(classes[key]) for key in order]
     else:
-        labels, others = _two_sides(column, found, positive, negative)
+        labels, others = _two_sides(column, classes, positive, negative)
 
     own = {} if isinstance(source, FileSource) else dict(zip(cells.spellings, cells.items, strict=True))
     values = [_python(own.get(label, label), label) for label in labels]
@@ -186,7 +183,7 @@ def _classes(source: Source, column: str, positive: str | None, negative: str | 
     target = Target(
         name=column, task="classification", labels=labels, values=values, others=others, missing=dialect.missing
     )
-    _announce(source, target, found, guessed=positive is None and negative is None)
+    _announce(source, target, classes, guessed=positive is None and negative is None)
     return target
 
 
@@ -195,27 +192,27 @@ def _python(item: Any, label: str) -> Cell:
     return value if type(value) in (bool, int) or (type(value) is float and math.isfinite(value)) else label
 
 
-def _check_classes(source: Source, column: str, found: dict[str, Counter[str]]) -> None:
-    rows = sum(spellings.total() for spellings in found.values())
-    joined = sorted({part for key in found if "|" in key for part in key.split("|")} & found.keys())
+def _check_classes(source: Source, column: str, classes: dict[str, Counter[str]]) -> None:
+    rows = sum(spellings.total() for spellings in classes.values())
+    joined = sorted({part for key in classes if "|" in key for part in key.split("|")} & classes.keys())
     if len(joined) > 1:
         raise InputError(
             f"The target {quoted(column)} joins several labels with |. Choose one with --positive, and if you like "
-            f"one to set against it with --negative: {listed([commonest(found[key]) for key in joined], 20)}."
+            f"one to set against it with --negative: {listed([commonest(classes[key]) for key in joined], 20)}."
         )
-    if len(found) > limits.CLASSES or (len(found) > _FEW_VALUES and len(found) > rows / 2):
-        limit = f"and the limit is {limits.CLASSES:,}" if len(found) > limits.CLASSES else "too many to learn"
+    if len(classes) > limits.CLASSES or (len(classes) > _FEW_VALUES and len(classes) > rows / 2):
+        limit = f"and the limit is {limits.CLASSES:,}" if len(classes) > limits.CLASSES else "too many to learn"
         raise InputError(
-            f"In {source.name}, the target {quoted(column)} has {len(found):,} classes in {rows:,} rows, {limit}. "
+            f"In {source.name}, the target {quoted(column)} has {len(classes):,} classes in {rows:,} rows, {limit}. "
             "Check --target, choose one class with --positive, or pass --task regression if it is a number."
         )
 
 
 def _two_sides(
-    column: str, found: dict[str, Counter[str]], positive: str | None, negative: str | None
+    column: str, classes: dict[str, Counter[str]], positive: str | None, negative: str | None
 ) -> tuple[list[str], Literal["error", "negative", "unlabelled"]]:
     """The negative and the positive label, and what any other label is."""
-    spelt = {key: commonest(spellings) for key, spellings in found.items()}
+    spelt = {key: commonest(spellings) for key, spellings in classes.items()}
     single = {_key(part): part.strip() for label in spelt.values() for part in label.split("|") if part.strip()}
     single |= {key: label for key, label in spelt.items() if "|" not in key}
     known = list((spelt | single).items())
@@ -228,31 +225,31 @@ def _two_sides(
         return known[at]
 
     if positive is None:
-        if len(found) > 2 or (no := named("--negative", str(negative))[0]) not in found:
+        if len(classes) > 2 or (no := named("--negative", str(negative))[0]) not in classes:
             raise InputError(f"The target {quoted(column)} has more than two labels, so --negative needs --positive.")
         return [spelt[no], *(label for key, label in spelt.items() if key != no)], "error"
     yes, yes_label = named("--positive", positive)
-    rest = [key for key in found if yes not in _parts(key)]
-    plain = len(found) == 2 and yes in found
+    rest = [key for key in classes if yes not in _parts(key)]
+    plain = len(classes) == 2 and yes in classes
     if negative is not None:
         no, no_label = named("--negative", negative)
         if not any(no in _parts(key) for key in rest):
             raise InputError(f"Each row with {quoted(no_label)} also has {quoted(yes_label)}. Change --negative.")
-        return [no_label, yes_label], "error" if plain and no in found else "unlabelled"
+        return [no_label, yes_label], "error" if plain and no in classes else "unlabelled"
     if not rest:
         raise InputError(f"Each row of {quoted(column)} has {quoted(yes_label)}: one class only. Change --positive.")
     return ([spelt[rest[0]], yes_label], "error") if plain else ([f"not {yes_label}", yes_label], "negative")
 
 
-def _announce(source: Source, target: Target, found: dict[str, Counter[str]], *, guessed: bool) -> None:
+def _announce(source: Source, target: Target, classes: dict[str, Counter[str]], *, guessed: bool) -> None:
     if target.others == "error":
-        sizes = [found[_key(label)].total() for label in target.labels]
+        sizes = [classes[_key(label)].total() for label in target.labels]
     else:
         sizes = np.nansum(target.encode(source), axis=0, dtype=np.float64).astype(int).tolist()
     shown = ", ".join(f"{quoted(label)} ({size:,})" for label, size in zip(target.labels[:10], sizes, strict=False))
     message = f"Target {quoted(target.name)}: {len(sizes):,} classes, {shown}{', ...' if len(sizes) > 10 else '.'}"
     if len(sizes) == 2:
         message += f" The positive class is {quoted(target.labels[1])}{' (see --positive)' if guessed else ''}."
-    if neither := sum(spellings.total() for spellings in found.values()) - sum(sizes):
+    if neither := sum(spellings.total() for spellings in classes.values()) - sum(sizes):
         message += f" Neither label is on {counted(neither, 'row')}."
     notice(message)

@@ -7,15 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from tellwhy.core.errors import InputError
-from tellwhy.options import Settings
-from tellwhy.options.group import flag
-from tellwhy.options.methods import AttentionOptions, SennOptions
-from tellwhy.options.translation import TranslationOptions
+from tellwhy.core import InputError
+from tellwhy.options import AttentionOptions, SennOptions, Settings, TranslationOptions, flag
 
 if TYPE_CHECKING:
-    from tellwhy.core.explainer import Explainer
-    from tellwhy.core.tasks import Task
+    from tellwhy.core import Explainer, Task
     from tellwhy.modalities.base import Modality
     from tellwhy.training.plan import TrainingContext
 

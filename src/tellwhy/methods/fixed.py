@@ -7,12 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from tellwhy.core import Batch, Network, Objective, Placed, Task, Units, repeat, weighted_mean
 from tellwhy.core.gates import anchor, logistic_noise, relax
-from tellwhy.core.network import Network, Placed, repeat
-from tellwhy.core.objective import Objective, weighted_mean
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
 from tellwhy.training.plan import TrainingContext
 
 _SEARCHED_UNITS = 150

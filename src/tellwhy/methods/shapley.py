@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tellwhy.core.explainer import Evidence, Explainer
+from tellwhy.core import Evidence, Explainer
 
 EXACT_UP_TO = 8
 ORDERS = 32

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
+from tellwhy.core import Rows, Task
 
 LOSS_ALLOWED = 0.03
 """The share of the whole input's gain in log-likelihood that counts as almost nothing."""

@@ -12,11 +12,7 @@ from typing import Literal, Protocol, Self, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.network import Network
-from tellwhy.core.objective import Objective, weighted_mean
-from tellwhy.core.rows import Batch, Rows
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
+from tellwhy.core import Batch, Network, Objective, Rows, Task, Units, weighted_mean
 from tellwhy.training.plan import TrainingContext
 
 Masks = Literal["full", "half", "mixed"]
@@ -118,13 +114,8 @@ def train_surrogate(network: Network, units: Units, task: Task, training: Traini
         rows.with_targets(softened(rows, whole_predictions(network, units, task, rows, training), training))
         for rows in (training.train, training.val)
     )
-    training.loop(
-        "predictor",
-        SurrogateObjective(network, units, task, "mixed").leaning(training),
-        train,
-        val,
-        training.plan.masked,
-    )
+    objective = SurrogateObjective(network, units, task, "mixed").leaning(training)
+    training.loop("predictor", objective, train, val, training.plan.masked)
 
 
 @runtime_checkable

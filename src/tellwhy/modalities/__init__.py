@@ -6,14 +6,14 @@ import importlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from tellwhy.core.errors import InputError
-from tellwhy.options.group import flag
+from tellwhy.core import InputError
+from tellwhy.options import flag
 
 if TYPE_CHECKING:
     from tellwhy.data.source import Source
     from tellwhy.modalities.base import Modality
     from tellwhy.options import Settings
-    from tellwhy.reports.views import View
+    from tellwhy.reports.cases import View
 
 KINDS = ("image", "text", "table")
 """In the order in which they are tried on new data."""

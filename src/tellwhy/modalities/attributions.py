@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
-from tellwhy.core.rows import Inputs
+from tellwhy.core import InputError, Inputs, notice
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import as_numpy, is_path, load_numpy
 from tellwhy.data.tables.frames import column_names

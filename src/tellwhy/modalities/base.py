@@ -5,22 +5,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-from tellwhy.core.explainer import MaskSet
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.network import Network
-from tellwhy.core.rows import Inputs, Rows, cut
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
+from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.request import is_model
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.options import Settings
-from tellwhy.options.audit import FindingOptions
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options import FindingOptions, Settings
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
 from tellwhy.teachers.asking import ask, from_columns, from_predictions
 from tellwhy.training.plan import Plan
@@ -154,9 +149,14 @@ class Modality(ABC):
 
     # Audits.
 
-    @abstractmethod
     def places_among(self, other: Self) -> list[int] | None:
         """Where these units lie among another model's, or None if they are the same. An error if they are not there."""
+        ours, theirs = (units.grid or (units.noun, units.count) for units in (self.units, other.units))
+        if ours != theirs:
+            raise InputError(
+                "The models point at different units. Fit them with the same --grid or --unit, or audit them apart."
+            )
+        return None
 
     @abstractmethod
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
@@ -166,9 +166,13 @@ class Modality(ABC):
         """From what people marked, where the options name any."""
         return None
 
-    @abstractmethod
     def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
         """Refuse ``data``, or ``moved`` columns, that ``stability`` would mismeasure. Gives the way to the input."""
+        if isinstance(data, pd.DataFrame):
+            raise InputError(
+                f"For this model, give stability the {self.plural} as a list or an array, not a DataFrame."
+            )
+        return lambda rows: rows
 
     def onnx_input(self, examples: int) -> OnnxInput | None:
         """None where models of this kind cannot be exported."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 
 
 def own_body(given: Any, role: str, example: Tensor, outputs: int) -> nn.Module:

@@ -3,7 +3,7 @@
 import logging
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import at_least
+from tellwhy.core import InputError, at_least
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import spelling
 from tellwhy.data.targets import Target
@@ -71,11 +70,7 @@ class _EvidenceEstimator(BaseEstimator):
             cells = check_array(as_given, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
         validate_data(self, X if hasattr(X, "columns") else cells, reset=reset, skip_check_array=True)
         table = from_frame(cells).frame
-        return table if reset else table.set_axis(self._encoder().names, axis=1)
-
-    def _encoder(self) -> TableEncoder:
-        assert isinstance(self.model_.modality.encoder, TableEncoder)
-        return self.model_.modality.encoder
+        return table if reset else table.set_axis(cast(TableEncoder, self.model_.modality.encoder).names, axis=1)
 
     def _targets(self, table: pd.DataFrame, y: Any, dtype: Any) -> tuple[np.ndarray, str]:
         """[N] and a name for them that no column has."""

@@ -1,18 +1,15 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Evidence, Explainer
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.rows import Inputs, cut
+from tellwhy.core import Amount, Evidence, Explainer, Explanation, InputError, Inputs, cut, decide
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.commands import ExplainOptions
 
 IN_TARGET_UNITS = ("effect", "contribution", "relevance")
 _DISAGREEING_SPREAD = 0.5
@@ -21,11 +18,6 @@ _DISAGREEING_SPREAD = 0.5
 
 def device_of(explainer: Explainer) -> torch.device:
     return next(explainer.parameters()).device
-
-
-def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
-    """[N] the class predicted from [N, K] probabilities."""
-    return (mean[:, 1] >= threshold).astype(np.intp) if threshold is not None else mean.argmax(1)
 
 
 def predictions(mean: np.ndarray, target: Target, threshold: float | None) -> np.ndarray:
@@ -54,14 +46,14 @@ def listing(mask: torch.Tensor, score: torch.Tensor) -> tuple[torch.Tensor, torc
 
 
 @torch.no_grad()
-def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> dict[str, np.ndarray]:
+def _evidence(explainer: Explainer, inputs: Inputs, rows: np.ndarray, options: ExplainOptions) -> dict[str, np.ndarray]:
     """Each row's ``mean``, ``count`` and ``base``, and for each kept unit, best first, its ``position`` and details."""
     keep = None if options.keep is None else Amount.parse(options.keep)
     if options.effects == "shapley" and explainer.claim != "subset":
         raise InputError("--effects shapley applies only to methods that select a subset. Leave it out.")
     parts: dict[str, list[torch.Tensor]] = defaultdict(list)
-    for rows in cut(np.arange(len(inputs)), inputs.read_rows, inputs.lengths):
-        x = inputs.read(rows).to(device_of(explainer))
+    for batch in cut(rows, inputs.read_rows, inputs.lengths):
+        x = inputs.read(batch).to(device_of(explainer))
         evidence: Evidence = explainer(x, keep)
         if options.effects == "shapley":
             evidence = with_shapley(explainer, x, evidence)
@@ -75,53 +67,38 @@ def _evidence(explainer: Explainer, inputs: Inputs, options: ExplainOptions) -> 
     return {name: torch.cat(tensors).numpy() for name, tensors in parts.items()}
 
 
-def explain_inputs(
+def answer_columns(
+    mean: np.ndarray, target: Target, threshold: float | None, prefix: str = ""
+) -> dict[str, np.ndarray]:
+    chances = {} if target.task == "regression" else {f"{prefix}probabilities": mean}
+    return {f"{prefix}prediction": predictions(mean, target, threshold)} | chances
+
+
+def explain_rows(
     explainer: Explainer,
     target: Target,
-    kind: str,
     inputs: Inputs,
-    names: dict[str, np.ndarray],
+    rows: np.ndarray,
     options: ExplainOptions,
     other: np.ndarray | None = None,
 ) -> Explanation:
-    """``names`` are the columns that say which row is which. ``other`` is the explained model's [N, K] prediction."""
-    fields = _evidence(explainer, inputs, options)
-    mean, counts, positions = fields.pop("mean"), fields.pop("count"), fields.pop("position")
-    regression = target.task == "regression"
-    columns = names | {"prediction": predictions(mean, target, options.threshold)}
-    if not regression:
-        columns["probabilities"] = mean
-    if "base" in fields:
-        columns["base"] = fields.pop("base").astype(np.float64) * target.scale + target.centre
+    """``other`` is the explained model's [N, K] prediction. With ``full``, ``rows`` are all of the inputs."""
+    details = _evidence(explainer, inputs, rows, options)
+    mean, counts, positions = details.pop("mean"), details.pop("count"), details.pop("position")
+    regression, columns = target.task == "regression", answer_columns(mean, target, options.threshold)
+    if "base" in details:
+        columns["base"] = details.pop("base").astype(np.float64) * target.scale + target.centre
         if not regression:
             towards = np.ones(len(mean), np.intp) if target.outputs == 2 else mean.argmax(1)
             columns["effects_on"] = np.array(target.labels, dtype=object)[towards]
     if options.full:
-        prefix, other = ("full", means(explainer, inputs, full=True)) if other is None else ("model", other)
-        columns[f"{prefix}_prediction"] = predictions(other, target, options.threshold)
-        if regression:
-            columns["disagrees"] = np.abs(other - mean)[:, 0] > _DISAGREEING_SPREAD
-        else:
-            columns[f"{prefix}_probabilities"] = other
-            columns["disagrees"] = decide(other, options.threshold) != decide(mean, options.threshold)
-    if (concepts := explainer.concepts()) is None:
-        evidence = inputs.describe(np.repeat(np.arange(len(counts)), counts), positions)
-    else:
-        evidence = {"unit": np.array(concepts, dtype=object)[positions]}
-    for name, values in fields.items():
-        evidence[name] = values.astype(np.float64) * target.scale if name in IN_TARGET_UNITS else values
-    return Explanation(
-        explainer.claim,
-        kind,
-        explainer.units,
-        inputs,
-        columns,
-        np.concatenate([[0], np.cumsum(counts)]),
-        positions,
-        {name: np.asarray(values) for name, values in evidence.items()},
-        tuple(target.labels),
-        most=len(concepts or []) or explainer.most(),
-        of_concepts=concepts is not None,
-        prototypes=explainer.prototypes(),
-        order_free=options.effects == "shapley",
-    )
+        prefix, other = ("full_", means(explainer, inputs, full=True)) if other is None else ("model_", other)
+        columns |= answer_columns(other, target, options.threshold, prefix)
+        differs = decide(other, options.threshold) != decide(mean, options.threshold)
+        columns["disagrees"] = np.abs(other - mean)[:, 0] > _DISAGREEING_SPREAD if regression else differs
+    concepts = explainer.concepts()
+    listed = Explanation.of(inputs, rows, explainer.units, counts, positions, concepts)
+    details |= {name: details[name].astype(np.float64) * target.scale for name in IN_TARGET_UNITS if name in details}
+    listed = replace(listed, columns=columns, evidence={**listed.evidence, **details}, labels=tuple(target.labels))
+    most, order_free = len(concepts or []) or explainer.most(), options.effects == "shapley"
+    return replace(listed, claim=explainer.claim, most=most, prototypes=explainer.prototypes(), order_free=order_free)

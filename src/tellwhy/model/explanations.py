@@ -1,24 +1,18 @@
 """Explanations as users get them: they save, tabulate and draw themselves."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.files import PathLike
+from tellwhy.core import Explanation, PathLike
 from tellwhy.modalities import view_of
 from tellwhy.reports.records import rows_on_page, write_records
-
-if TYPE_CHECKING:
-    from tellwhy.reports.views import View
 
 _LISTED_IN_CSV = 20
 _ROW_KEYS = ("row", "id")
@@ -30,6 +24,7 @@ class Explanations:
 
     targets: Mapping[str, Explanation]
     """The columns themselves, for each target."""
+    kind: str
     skipped: list[dict[str, Any]] = field(default_factory=list)
     """The rows whose image could not be read."""
     skipping: bool = False
@@ -38,10 +33,6 @@ class Explanations:
     @property
     def _first(self) -> Explanation:
         return next(iter(self.targets.values()))
-
-    @property
-    def _view(self) -> View:
-        return view_of(self._first.kind)
 
     def __len__(self) -> int:
         return len(self._first) + len(self.skipped)
@@ -89,9 +80,9 @@ class Explanations:
         return f"<Explanations of {len(self):,} rows for {', '.join(self.targets)}>"
 
     def _repr_html_(self) -> str:
-        from tellwhy.reports.explanations import explanations_fragment
+        from tellwhy.reports.explanations import explanations_page
 
-        return str(explanations_fragment(self.targets, self._view, 10))
+        return explanations_page(self.targets, view_of(self.kind), 10, len(self), notebook=True)
 
 
 def write(pieces: Iterable[Explanations], path: PathLike) -> None:
@@ -104,7 +95,7 @@ def _page(pieces: Iterator[Explanations]) -> str:
 
     first = next(pieces)
     total = len(first) + sum(map(len, pieces))
-    return explanations_page(first.targets, first._view, rows_on_page(total), total)
+    return explanations_page(first.targets, view_of(first.kind), rows_on_page(total), total)
 
 
 def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:

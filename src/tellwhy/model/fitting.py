@@ -1,21 +1,14 @@
 """``fit``: from the user's data and options to a model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 
-from tellwhy.core.budget import check_fits
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Explainer
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Batch, Inputs
+from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, check_fits, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
@@ -31,9 +24,8 @@ from tellwhy.teachers.answers import TeacherReading, as_targets, target_from
 from tellwhy.teachers.asking import task_of
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import TrainingContext
-
-if TYPE_CHECKING:
-    from tellwhy.translation.translator import Translator
+from tellwhy.translation.fitting import fit_translator
+from tellwhy.translation.translator import Translator
 
 _ROLES = ("predictor", "selector", "aggregator")
 
@@ -65,8 +57,6 @@ def fit(
     if request.test_in_memory:
         notice("The held-out rows are no file, so the model cannot remember them: pass test= again to audit.")
     if request.options.method is not None and (spec := spec_of(request.options.method)).package is None:
-        from tellwhy.translation.fitting import fit_translator
-
         spec.check_options(request.options)
         return fit_translator(request, checkpoints)
     prepared = prepare(request)
@@ -130,14 +120,8 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
         )
 
     counts = _report_split(data, parts, modality.copies(inputs))
-    facts = FitFacts(
-        explaining,
-        *reading,
-        *counts,
-        digest_of(inputs.fingerprints()),
-        pack_parts(parts),
-        request.test_in_memory or None,
-    )
+    digest, packed = digest_of(inputs.fingerprints()), pack_parts(parts)
+    facts = FitFacts(explaining, *reading, *counts, digest, packed, request.test_in_memory or None)
     return TrainingData(
         modality, data, inputs, targets, training_targets, parts, teacher if is_model(teacher) else None, facts
     )

@@ -1,50 +1,38 @@
 """``load`` and ``info``: from a model file back to a model, or to a description of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from tellwhy.core import container
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
+from tellwhy.core import InputError, PathLike, container
 from tellwhy.data.readers import is_path
 from tellwhy.data.targets import Target
 from tellwhy.model.model import FitFacts, Model, stored_modality
-from tellwhy.options.group import flag
+from tellwhy.options import flag
 from tellwhy.training.devices import choose_device
-
-if TYPE_CHECKING:
-    from tellwhy.translation.translator import Translator
+from tellwhy.translation.translator import Translator
 
 _UPGRADE = "Upgrade tellwhy, or refit."
 
 
 def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str | None = None) -> Model | Translator:
     """Open a model file. ``networks`` are your own modules, where ``fit`` was given some: a file holds no code."""
-    header, tensors = container.read(path)
-    place = choose_device(device)
+    (header, tensors), place = container.read(path), choose_device(device)
     with _making_sense_of(path, "Pass the same networks as at fit." if networks else _UPGRADE):
         if header["family"] == "translation":
-            from tellwhy.translation.translator import Translator
-
             return Translator.restore(header, tensors, place)
-        modules = networks or {}
-        if absent := [role for role in header["own_networks"] if role not in modules]:
+        if absent := [role for role in header["own_networks"] if role not in (networks or {})]:
             raise InputError(
                 f"{path} was fitted with your own {absent[0]}, whose code a model file does not hold. "
                 f"From Python, call tellwhy.load(path, networks={{{absent[0]!r}: ...}})."
             )
-        return Model.restore(header, tensors, modules, place)
+        return Model.restore(header, tensors, networks or {}, place)
 
 
 def as_model(given: object, device: str | None, remedy: str) -> Model | Translator:
     """From a model, its file, or a fitted estimator."""
-    from tellwhy.translation.translator import Translator
-
     model = load(given, device=device) if is_path(given) else getattr(given, "model_", given)
     if not isinstance(model, Model | Translator):
         raise InputError(f"A {type(model).__name__} is not a tellwhy model. {remedy}")
@@ -67,8 +55,6 @@ def info(path: PathLike) -> dict[str, str]:
     with _making_sense_of(path, _UPGRADE):
         lines = {"format": f"{header['format']}, written by tellwhy {header['written_by']}"}
         if header["family"] == "translation":
-            from tellwhy.translation.translator import Translator
-
             return lines | Translator.restore(header, tensors, torch.device("cpu")).info()
         return lines | _described(header, tensors)
 

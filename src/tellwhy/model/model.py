@@ -1,23 +1,15 @@
 """A fitted model: it predicts, explains, and saves itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import container
-from tellwhy.core.budget import Amount, check_fits
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Explainer
-from tellwhy.core.files import PathLike
-from tellwhy.core.network import adapt_networks
-from tellwhy.core.notices import warn
-from tellwhy.core.rows import Rows
+from tellwhy.core import Amount, Explainer, InputError, PathLike, Rows, adapt_networks, check_fits, container, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -31,7 +23,7 @@ from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
 from tellwhy.model.explanations import Explanations
 from tellwhy.options import Settings
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import TeacherReading, as_targets
 from tellwhy.training.plan import TrainingContext
 
@@ -172,7 +164,7 @@ class Model:
     @classmethod
     def restore(
         cls, header: dict[str, Any], tensors: dict[str, Tensor], networks: Networks, device: torch.device
-    ) -> Model:
+    ) -> Self:
         """From what ``container.read`` returns."""
         modality, heads = stored_modality(header, networks), []
         for number, stored in enumerate(header["heads"]):
@@ -198,7 +190,7 @@ class Model:
         targets = ", ".join(head.target.name for head in self.heads)
         return f"<tellwhy model: {self.settings.method} on {self.modality.units.plural}, for {targets}>"
 
-    def for_target(self, number: int) -> Model:
+    def for_target(self, number: int) -> Self:
         return replace(self, heads=[self.heads[number]])
 
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
@@ -228,13 +220,11 @@ class Model:
                 "whole input. Add their columns to the data, or from Python pass teacher=."
             )
         names = {name: column[readable] for name, column in names.items()}
-        targets = {
-            head.target.name: explaining.explain_inputs(
-                head.explainer, head.target, self.modality.kind, inputs, names, options, other
-            )
-            for head in self.heads
-        }
-        return Explanations(targets, skipped, options.skip_unreadable)
+        explain = partial(
+            explaining.explain_rows, inputs=inputs, rows=np.arange(len(inputs)), options=options, other=other
+        )
+        targets = {head.target.name: explain(head.explainer, head.target).named(names) for head in self.heads}
+        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable)
 
 
 def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:

@@ -5,19 +5,16 @@ import sys
 from functools import partial
 from types import ModuleType
 
-import tellwhy.core.units  # noqa: F401  # It still exists, and so is added to.
-
+_TABLE_NETWORKS = "ColumnEmbedding", "GatedLayers", "TableNetwork"
 _MOVED = {
     "core.units": {"Columns": "modalities.table.units:Columns"},
     "data.tables.encoder": {"TableEncoder": "modalities.table.encoder:TableEncoder"},
     "methods.senn_aggregation": {"Addition": "methods.senn.aggregation:Addition"},
     "model.kits.table": {"TableKit": "modalities.table.modality:TableModality"},
     "nets.concepts": {"ColumnConcepts": "methods.senn.columns:ColumnConcepts"},
-    "nets.table": {
-        name: f"modalities.table.networks:{name}" for name in ("ColumnEmbedding", "GatedLayers", "TableNetwork")
-    },
+    "nets.table": {name: f"modalities.table.networks:{name}" for name in _TABLE_NETWORKS},
     "data.memory": {"Memory": "data.fingerprints:TrainingFingerprints"},
-    "model.options": {"Settings": "options:Settings"},
+    "model.options": {"Settings": "options.settings:Settings"},
 }
 """For each module, where the classes that left it are now."""
 
@@ -30,6 +27,7 @@ def _moved(classes: dict[str, str], name: str) -> object:
 
 
 def register() -> None:
+    importlib.import_module("tellwhy.core.units")  # It still exists, and so is added to.
     for path, classes in _MOVED.items():
         module = sys.modules.setdefault(f"tellwhy.{path}", ModuleType(f"tellwhy.{path}"))
         vars(module)["__getattr__"] = partial(_moved, classes)

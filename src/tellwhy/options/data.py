@@ -1,14 +1,12 @@
 """Options that say how to read the data. A model remembers them."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.options.group import Options
 
 PATIENT_ID = "PatientID"
@@ -76,11 +74,11 @@ class FileOptions(Options):
         """The overrides that were given."""
         return {name: value for name, value in self.given().items() if name in FileOptions.model_fields}
 
-    def dialect(self) -> FileOptions:
+    def dialect(self) -> "FileOptions":
 
         return FileOptions(**self.layout())
 
-    def for_another_file(self, layout: dict[str, Any]) -> list[FileOptions]:
+    def for_another_file(self, layout: dict[str, Any]) -> "list[FileOptions]":
         """The dialects to try on a later file: one that finds the layout afresh, then the remembered one."""
 
         meanings = {name: value for name, value in self.layout().items() if name in ("missing", "day_first")}

@@ -1,4 +1,4 @@
-"""What every group of options has in common. Nothing in this package imports torch, so that ``--help`` is quick."""
+"""What every group of options has in common."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 
 
 class Options(BaseModel):

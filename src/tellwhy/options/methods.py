@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.errors import InputError
+from tellwhy.core import Amount, InputError
 from tellwhy.options.group import Options
 
 

@@ -1,13 +1,15 @@
-"""One explained row, arranged for a reader. Pages, pictures and the terminal all draw from this."""
+"""One explained row, arranged for a reader, and the contract of how a kind of data shows it."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from rich.console import RenderableType
 from scipy.special import expit
 
-from tellwhy.core.explanation import Explanation
+from tellwhy.core import Explanation, Inputs
 from tellwhy.reports.wording import chance, number
 
 
@@ -34,7 +36,7 @@ class Case:
 
     @cached_property
     def original(self) -> Any:
-        return self.explanation.inputs.original(self.row)
+        return self.explanation.inputs.original(int(self.explanation.rows[self.row]))
 
     @property
     def title(self) -> str:
@@ -76,3 +78,32 @@ class Case:
         path = np.cumsum([self.record["base"], *effects])
         reached = (path if self.regression else expit(path)).tolist()
         return [Step([], None, reached[0]), *map(Step, rounds, effects, reached[1:])]
+
+
+class View(ABC):
+    """In pages, in a terminal, and to a study's readers.
+
+    Pages draw a ``Case`` with the macros of the modality's ``evidence.html``: ``evidence(case)``, ``original(case)``,
+    ``beside(example)`` for several explanations of one row, and where the methods have any, ``steps(case)``.
+    """
+
+    template: ClassVar[str]
+    abreast: ClassVar[int]
+    """How many explanations of one row fit in a narrow card."""
+
+    def in_terminal(self, case: Case, coloured: bool) -> RenderableType | None:
+        """None to have its entries listed."""
+        return None
+
+    def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
+        """A piece of evidence's name, and a detail."""
+        return str(entry["unit"]), ""
+
+    @abstractmethod
+    def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes | None]:
+        """All that a reader may see of a row: JSON for the modality's ``reader.js``, and any PNG."""
+
+    def marks(self, inputs: Inputs, row: int, kept: np.ndarray) -> list[Any]:
+        """Some kept units, as that script takes them: their boxes or spans, or else their numbers."""
+        described = inputs.describe(np.full(len(kept), row), kept)
+        return described.get("box", described.get("span", kept)).tolist()

@@ -8,28 +8,23 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from tellwhy.core.explanation import Explanation
-from tellwhy.reports.cases import Case
+from tellwhy.core import Explanation
+from tellwhy.reports.cases import Case, View
 from tellwhy.reports.plots import heat_map
-from tellwhy.reports.render import fragment, page, render
-from tellwhy.reports.views import View
+from tellwhy.reports.render import page, render
 
 _MOST_UNITS = 15
 
 
-def explanations_page(targets: Mapping[str, Explanation], view: View, most_rows: int, total: int) -> str:
-    """A whole page of the first ``most_rows`` rows. ``total`` is how many were explained in all."""
-    return page("Explanations for " + ", ".join(targets), _body(targets, view, most_rows, total, notebook=False))
-
-
-def explanations_fragment(targets: Mapping[str, Explanation], view: View, most_rows: int) -> Markup:
-    """The same with no script, and with style that reaches nothing else."""
-    return fragment(_body(targets, view, most_rows, max(map(len, targets.values())), notebook=True))
-
-
-def _body(targets: Mapping[str, Explanation], view: View, most_rows: int, total: int, notebook: bool) -> Markup:
+def explanations_page(
+    targets: Mapping[str, Explanation], view: View, most_rows: int, total: int, notebook: bool = False
+) -> str:
+    """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
     parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
-    return render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view)
+    body = render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view)
+    if notebook:
+        return str(render("reports/templates/fragment.html", body=body))
+    return page("Explanations for " + ", ".join(targets), body)
 
 
 class _Part:

@@ -5,18 +5,14 @@ import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike, atomic, check_output, spreadsheet_safe
-from tellwhy.core.notices import notice
-
-FORMATS = (".jsonl", ".csv", ".html")
+from tellwhy.core import InputError, PathLike, atomic, check_output, notice, spreadsheet_safe
 
 PAGE_ROWS = 200
 
 
 def check_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in FORMATS:
-        raise InputError(f"Cannot write explanations to {path}. End its name with {', '.join(FORMATS)}.")
+    if (suffix := Path(path).suffix.lower()) not in (".jsonl", ".csv", ".html"):
+        raise InputError(f"Cannot write explanations to {path}. End its name in .jsonl, .csv or .html.")
     return suffix
 
 

@@ -46,11 +46,6 @@ def page(title: str, body: Markup) -> str:
     return str(render("reports/templates/page.html", title=title, body=body)) + "\n"
 
 
-def fragment(body: Markup) -> Markup:
-    """``body`` with the stylesheet, none of which reaches the notebook around it."""
-    return render("reports/templates/fragment.html", body=body)
-
-
 def framed(whole_page: str) -> str:
     """For a notebook, in which the page's script gets a document of its own."""
     frame = '<iframe title="tellwhy" sandbox="allow-scripts" style="width:100%;height:48rem;border:0" srcdoc="{}">'

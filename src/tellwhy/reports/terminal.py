@@ -1,22 +1,16 @@
 """Explanations in a terminal. Users' text is never read as markup, and cannot send control codes."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.notices import is_main_process, printable
-from tellwhy.reports.cases import Case, effect_of
+from tellwhy.core import Explanation, printable
+from tellwhy.reports.cases import Case, View, effect_of
 from tellwhy.reports.wording import clipped, number
-
-if TYPE_CHECKING:
-    from tellwhy.reports.views import View
 
 _MOST_ENTRIES = 8
 
@@ -36,15 +30,13 @@ def show(console: Console, *parts: Any) -> None:
 
 def print_explanations(targets: Mapping[str, Explanation], view: View, most_rows: int) -> None:
     """The first rows, on standard error: highlighted text, or the kept units with their effects."""
-    if not is_main_process():
-        return
     console = Console(stderr=True, force_jupyter=False)
     for name, explanation in targets.items():
         for row in range(min(most_rows, len(explanation))):
             case = Case(explanation, row)
             coloured = console.color_system is not None and not console.no_color
-            evidence = entry_table(case) if explanation.of_concepts else view.in_terminal(case, coloured)
-            show(console, _heading(name, case), Padding(evidence, (0, 0, 1, 2)))
+            drawn = None if explanation.of_concepts else view.in_terminal(case, coloured)
+            show(console, _heading(name, case), Padding(_listed(case, view) if drawn is None else drawn, (0, 0, 1, 2)))
 
 
 def _heading(target: str, case: Case) -> Text:
@@ -57,7 +49,7 @@ def _heading(target: str, case: Case) -> Text:
     return heading
 
 
-def entry_table(case: Case, in_words: Callable[[Case, dict[str, Any]], tuple[str, str]] | None = None) -> Table | Text:
+def _listed(case: Case, view: View) -> Table | Text:
     if not case.entries:
         return Text("Nothing was kept.")
     table = Table.grid(padding=(0, 2))
@@ -65,7 +57,7 @@ def entry_table(case: Case, in_words: Callable[[Case, dict[str, Any]], tuple[str
     table.add_column(overflow="fold")
     table.add_column(justify="right", no_wrap=True)
     for entry in case.entries[:_MOST_ENTRIES]:
-        name, detail = in_words(case, entry) if in_words else (entry["unit"], "")
+        name, detail = (entry["unit"], "") if case.explanation.of_concepts else view.entry_in_words(case, entry)
         effect = number(effect_of(entry), case.effect_style) if case.signed else ""
         table.add_row(as_text(clipped(str(name), 32)), as_text(clipped(detail, 32)), effect)
     if (more := len(case.entries) - _MOST_ENTRIES) > 0:

@@ -6,9 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, PathLike, warn
 
 
 class _Figure(BaseModel):
@@ -37,7 +35,7 @@ class _Audit(BaseModel):
 
 def read_audits(audits: Iterable[PathLike], methods: list[str]) -> dict[str, dict[str, Any]]:
     """Each method's audit, matched by name, from ``audit.json`` files or their folders."""
-    found: dict[str, dict[str, Any]] = {}
+    audited: dict[str, dict[str, Any]] = {}
     for given in audits:
         path = Path(given, "audit.json") if Path(given).is_dir() else Path(given)
         try:
@@ -50,7 +48,7 @@ def read_audits(audits: Iterable[PathLike], methods: list[str]) -> dict[str, dic
         if not shared:
             warn(f"{path} is not shown: it audits {list(explanations)}, and the study's methods are {methods}.")
         for name in shared:
-            if name in found:
+            if name in audited:
                 raise InputError(f"{path} audits {name!r}, and so does an earlier audit. Give one for each method.")
-            found[name] = explanations[name].model_dump()
-    return found
+            audited[name] = explanations[name].model_dump()
+    return audited

@@ -15,14 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike, atomic, check_output
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, PathLike, atomic, check_output, notice, warn
 from tellwhy.modalities import view_of
 from tellwhy.study import design, store
 
 if TYPE_CHECKING:
-    from tellwhy.core.rows import Inputs
+    from tellwhy.core import Inputs
 
 
 QUESTION = "Which highlight best shows what you need to decide this case?"
@@ -216,13 +214,7 @@ def new(
     from tellwhy.study.held_out import held_out_material  # It imports torch, which serving and results do without.
 
     material, seed = held_out_material(data, y, model, masks, scores, options)
+    asked = question or QUESTION
     return create(
-        material,
-        out,
-        cases=cases,
-        readers=readers,
-        question=question or QUESTION,
-        control=control,
-        repeats=repeats,
-        seed=seed,
+        material, out, cases=cases, readers=readers, question=asked, control=control, repeats=repeats, seed=seed
     )

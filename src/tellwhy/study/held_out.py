@@ -8,11 +8,11 @@ import torch
 
 from tellwhy.audits.candidates import Lineup, candidates_of
 from tellwhy.audits.holdout import hold_out
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.request import Request
 from tellwhy.data.splits import strata_of
 from tellwhy.data.tables import keys
-from tellwhy.options.audit import AuditOptions
+from tellwhy.options import AuditOptions
 from tellwhy.study.building import Material
 from tellwhy.training.plan import over
 

@@ -36,10 +36,10 @@ class Reading:
     def __init__(self, db: sqlite3.Connection, secret: str) -> None:
         given = secret.encode(errors="replace")
         readers = db.execute("SELECT reader, name, secret FROM readers").fetchall()
-        found = [row for row in readers if secrets.compare_digest(row["secret"].encode(), given)]
-        if not found:
+        owners = [row for row in readers if secrets.compare_digest(row["secret"].encode(), given)]
+        if not owners:
             raise Refusal(404, "This link is not part of the study. Ask the organiser for yours.")
-        self.db, self.reader, self.name = db, found[0]["reader"], found[0]["name"]
+        self.db, self.reader, self.name = db, owners[0]["reader"], owners[0]["name"]
 
     def progress(self) -> dict[str, Any]:
         kind, question = self.db.execute("SELECT kind, question FROM study").fetchone()
@@ -71,17 +71,9 @@ class Reading:
         if (saved["ranks"], saved["none_adequate"]) != (answer.ranks, answer.none_adequate):
             if answer.revision != saved["revision"]:
                 raise Refusal(409, "A different answer to this case is already saved.", answer=saved)
-            self.db.execute(
-                "INSERT INTO answers (reader, page, revision, ranks, none_adequate, seconds) VALUES (?, ?, ?, ?, ?, ?)",
-                (
-                    self.reader,
-                    page,
-                    answer.revision + 1,
-                    json.dumps(answer.ranks),
-                    answer.none_adequate,
-                    answer.seconds,
-                ),
-            )
+            values = self.reader, page, answer.revision + 1, json.dumps(answer.ranks), answer.none_adequate
+            query = "INSERT INTO answers (reader, page, revision, ranks, none_adequate, seconds) VALUES (?,?,?,?,?,?)"
+            self.db.execute(query, (*values, answer.seconds))
         return {"answer": self._saved(page), "answered": self.progress()["answered"]}
 
     def _trial(self, page: int) -> tuple[int, list[int]]:

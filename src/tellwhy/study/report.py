@@ -14,8 +14,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from scipy.stats import rankdata
 
-from tellwhy.core.files import PathLike, check_output, spreadsheet_safe, write_text
-from tellwhy.core.notices import warn
+from tellwhy.core import PathLike, check_output, spreadsheet_safe, warn, write_text
 from tellwhy.study import statistics, store
 from tellwhy.study.audited import read_audits
 
@@ -52,7 +51,7 @@ def results(study: PathLike, out: PathLike, *, audits: Iterable[PathLike] = ()) 
         showings[answer["repeat"], answer["number"], answer["reader"], json.loads(answer["methods"])] = _ranks(answer)
     means = statistics.case_means(first)
     ranks = _mean_ranks(first, methods)
-    found = {
+    figures = {
         "format": 1,
         "finished": len(answers) == pages * len(readers),
         **about,
@@ -76,14 +75,12 @@ def results(study: PathLike, out: PathLike, *, audits: Iterable[PathLike] = ()) 
         },
         "classes": {name: _mean_ranks(first[classes == name], methods) for name in sorted(set(classes))},
     }
-    texts = json.dumps(found, indent=1, allow_nan=False) + "\n", _raw(answers, methods), _page(found)
+    texts = json.dumps(figures, indent=1, allow_nan=False) + "\n", _raw(answers, methods), _page(figures)
     for name, text in zip(_FILES, texts, strict=True):
         write_text(Path(out, name), text)
-    if not found["finished"]:
-        warn(
-            f"The study is unfinished: {len(answers)} of {found['pages']} answers are in. The results are provisional."
-        )
-    return found
+    if not figures["finished"]:
+        warn(f"The study is unfinished: {len(answers)} of {figures['pages']} answers are in. Results are provisional.")
+    return figures
 
 
 def _given(answer: sqlite3.Row) -> list[int | None]:
@@ -127,7 +124,7 @@ def _raw(answers: list[sqlite3.Row], methods: list[str]) -> str:
     return text.getvalue()
 
 
-def _page(found: dict[str, Any]) -> str:
+def _page(figures: dict[str, Any]) -> str:
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    order = sorted(found["methods"], key=lambda name: found["methods"][name]["rank"]["value"] or 0)
-    return templates.get_template("results.html").render(found, order=order)
+    order = sorted(figures["methods"], key=lambda name: figures["methods"][name]["rank"]["value"] or 0)
+    return templates.get_template("results.html").render(figures, order=order)

@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from tellwhy.core.errors import InputError, require
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, printable, warn
+from tellwhy.core import InputError, PathLike, notice, printable, require, warn
 from tellwhy.modalities import KINDS
 from tellwhy.study import store
 from tellwhy.study.reading import Answer, Reading, Refusal

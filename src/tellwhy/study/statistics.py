@@ -42,14 +42,14 @@ def pairs(means: np.ndarray, names: list[str]) -> list[dict[str, Any]]:
     """A two-sided Wilcoxon signed-rank test for each pair of methods. Cases where the two tie are left out of it."""
     if len(means) < 2:
         return []
-    found: list[dict[str, Any]] = []
+    tests: list[dict[str, Any]] = []
     for first, second in combinations(range(len(names)), 2):
         gap = np.round(means[:, first] - means[:, second], _DIGITS)
         statistic, p = stats.wilcoxon(gap) if gap.any() else (0, 1)
         pair = {"first": names[first], "second": names[second], "difference": mean_and_error(gap)}
-        found.append({**pair, "statistic": float(statistic), "p": float(p)})
-    corrected = holm(np.array([pair["p"] for pair in found]))
-    return [{**pair, "p_holm": float(p)} for pair, p in zip(found, corrected, strict=True)]
+        tests.append({**pair, "statistic": float(statistic), "p": float(p)})
+    corrected = holm(np.array([pair["p"] for pair in tests]))
+    return [{**pair, "p_holm": float(p)} for pair, p in zip(tests, corrected, strict=True)]
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
+from tellwhy.core import InputError, PathLike
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"TWHY", "big")
@@ -54,8 +53,8 @@ def opened(path: PathLike, *, write: bool = False) -> Iterator[sqlite3.Connectio
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise InputError(f"{path} is not a study. Give the file that `tellwhy study new` wrote.")
-            if (found := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-                raise InputError(f"{path} is a study of format {found}, and this tellwhy reads {FORMAT}. Upgrade it.")
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+                raise InputError(f"{path} is a study of format {version}, and this tellwhy reads {FORMAT}. Upgrade it.")
             yield db
             db.execute("COMMIT")
     except sqlite3.Error as error:

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.tables.cells import fold, listed, spelling
 from tellwhy.data.targets import Target
-from tellwhy.options.data import DataOptions
+from tellwhy.options import DataOptions
 
 _ROWS_TO_TELL = 100
 """Fewer rows cannot show that numbers between 0 and 1 are not logits."""
@@ -66,7 +65,7 @@ def _value_target(answers: Answers) -> Target:
 
 def _as_values(answers: Answers, name: str) -> np.ndarray:
     """[N, 1]. Whole numbers that looked like labels are values after all."""
-    if answers.partial and all(isinstance(found, int) for found in answers.classes or ()):
+    if answers.partial and all(isinstance(one, int) for one in answers.classes or ()):
         return answers.values @ np.array(answers.classes, np.float64)[:, None]
     if answers.values.shape[1] != 1 or answers.partial:
         raise InputError(f"The model gives classes or several outputs, and {name} is one number. Check --task.")
@@ -140,15 +139,15 @@ def as_targets(
     return values[:, order].astype(np.float32), TeacherReading(order, logits)
 
 
-def _with_every_class(values: np.ndarray, found: list[Any], ours: list[str]) -> tuple[np.ndarray, list[Any]]:
+def _with_every_class(values: np.ndarray, seen: list[Any], ours: list[str]) -> tuple[np.ndarray, list[Any]]:
     """A column of zeros for each class that the model predicted for none of these rows."""
-    names = [_key(name) for name in found]
+    names = [_key(name) for name in seen]
     for every in ours, [str(code) for code in range(len(ours))], ["false", "true"], ["-1", "1"]:
         if set(names) <= set(every):
             return values @ np.equal.outer(names, every), every
     if len(ours) == 2 and ours[0] == f"not {ours[1]}" and ours[1] not in names:
-        return np.pad(values, ((0, 0), (0, 1))), [*found, ours[1]]
-    return values, found
+        return np.pad(values, ((0, 0), (0, 1))), [*seen, ours[1]]
+    return values, seen
 
 
 def _by_name(theirs: list[str], ours: list[str]) -> list[int] | None:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError, blaming
 from tellwhy.data.readers import as_numpy
 from tellwhy.data.request import is_model
 from tellwhy.data.source import Source
 from tellwhy.data.tables import ordinals
-from tellwhy.options.data import DataOptions
+from tellwhy.options import DataOptions
 from tellwhy.teachers.answers import Answers
 
 _MOST_CLASSES = 20
@@ -61,19 +61,11 @@ def in_its_form(model: Any, table: Any) -> Any:
 
 def ask(model: Any, batches: Iterable[Any]) -> Answers:
     replies, sizes = [], []
-    try:
+    with blaming("The model to explain failed on this data", "Pass the data as it expects, or wrap it in a function."):
         call = _caller(model)
         for batch in batches:
             sizes.append(len(batch))
             replies.append(call(batch))
-    except InputError:
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise InputError(
-            f"The model to explain failed on this data: {type(error).__name__}: {reason}. "
-            "Pass the data as that model expects it, or wrap the model in a function."
-        ) from error
     values = np.concatenate([_rows(reply, size) for reply, size in zip(replies, sizes, strict=True)])
     classes = replies[0].columns if isinstance(replies[0], pd.DataFrame) else getattr(model, "classes_", None)
     return _answers(values, classes, task_of(model) == "regression")._replace(asked=True)
@@ -138,12 +130,12 @@ def _answers(values: np.ndarray, classes: Any, is_value: bool) -> Answers:
         return Answers((values == np.array(names)).astype(np.float64), names)
     if is_value or values.dtype.kind == "f":
         return Answers(values.astype(np.float64), None, is_value)
-    codes, found = pd.factorize(values[:, 0], sort=True)
+    codes, labels = pd.factorize(values[:, 0], sort=True)
     if (codes < 0).any():
         raise InputError(f"The model to explain gives no label for row {codes.argmin()}. Mend that row, or the model.")
-    if numeric and len(found) > max(_MOST_CLASSES, len(values) ** 0.5):
+    if numeric and len(labels) > max(_MOST_CLASSES, len(values) ** 0.5):
         return Answers(values.astype(np.float64))
-    return Answers((codes[:, None] == np.arange(len(found))).astype(np.float64), found.tolist(), partial=True)
+    return Answers((codes[:, None] == np.arange(len(labels))).astype(np.float64), labels.tolist(), partial=True)
 
 
 def from_columns(source: Source, options: DataOptions) -> Answers:

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, progress
-from tellwhy.core.rows import cut
+from tellwhy.core import InputError, cut, notice, progress
 from tellwhy.data.huggingface import loading, longest_input, read_model, read_tokenizer
 
 _WINDOWS_AT_ONCE = 16
@@ -41,14 +39,14 @@ def classifier_probabilities(
     with progress("teacher", len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = [text.encode(errors="replace").decode() for text in texts[start : start + _TEXTS_AT_ONCE]]
-            found = tokenizer(some, truncation=True, max_length=most, return_overflowing_tokens=True)
-            owner = np.array(found["overflow_to_sample_mapping"])
-            lengths = np.array([len(ids) for ids in found["input_ids"]])
+            encoded = tokenizer(some, truncation=True, max_length=most, return_overflowing_tokens=True)
+            owner = np.array(encoded["overflow_to_sample_mapping"])
+            lengths = np.array([len(ids) for ids in encoded["input_ids"]])
             share = lengths / np.bincount(owner, lengths)[owner].clip(1)
             first = np.diff(owner, prepend=-1) > 0
             order = np.argsort(lengths, kind="stable")[(lengths == 0).sum() :]
             for batch in cut(order, _WINDOWS_AT_ONCE if config.pad_token_id is not None else 1, None):
-                np.add.at(logits, start + owner[batch], _logits(model, found, batch) * share[batch, None])
+                np.add.at(logits, start + owner[batch], _logits(model, encoded, batch) * share[batch, None])
                 advance(int(first[batch].sum()))
             windows[start : start + len(some)] = np.bincount(owner)
     if long := int((windows > 1).sum()):
@@ -57,10 +55,12 @@ def classifier_probabilities(
     return labels, logits if len(labels) == 1 else torch.from_numpy(logits).softmax(-1).numpy()
 
 
-def _logits(model: Any, found: Any, batch: np.ndarray) -> np.ndarray:
+def _logits(model: Any, encoded: Any, batch: np.ndarray) -> np.ndarray:
     fill = {"input_ids": model.config.pad_token_id or 0, "attention_mask": 0}
     inputs = {
-        key: torch.nn.utils.rnn.pad_sequence([torch.tensor(found[key][i]) for i in batch], True, value).to(model.device)
+        key: torch.nn.utils.rnn.pad_sequence([torch.tensor(encoded[key][i]) for i in batch], True, value).to(
+            model.device
+        )
         for key, value in fill.items()
     }
     return model(**inputs).logits.double().cpu().numpy()

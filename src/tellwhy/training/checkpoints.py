@@ -16,8 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from tellwhy.core.files import PathLike, atomic
-from tellwhy.core.notices import is_main_process, warn
+from tellwhy.core import PathLike, atomic, is_main_process, warn
 
 State = dict[str, Tensor]
 _SUFFIX = ".checkpoint"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from tellwhy.core.errors import InputError, require
+from tellwhy.core import InputError, require
 
 T = TypeVar("T")
 

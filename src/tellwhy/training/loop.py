@@ -17,13 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.core import Objective, PathLike, Rows, Schedule, TrainingError, cut, frozen, notice, progress
 from tellwhy.core.container import under
-from tellwhy.core.errors import TrainingError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, progress
-from tellwhy.core.objective import Objective, Schedule, frozen
-from tellwhy.core.rows import Rows
-from tellwhy.training.batches import plan_epoch
 from tellwhy.training.checkpoints import Checkpoints, State, identify
 from tellwhy.training.devices import ProcessGroup, choose_device, precision
 
@@ -251,3 +246,20 @@ class _Stage:
 
 def _moves(module: torch.nn.Module) -> bool:
     return getattr(module, "track_running_stats", False) or getattr(module, "moving_buffers", False)
+
+
+def plan_epoch(rows: Rows, schedule: Schedule, seed: int) -> list[np.ndarray]:
+    """Shuffled batches of positions. Rows of like length go together, so that little is padding."""
+    rng = np.random.default_rng(seed)
+    lengths = rows.lengths
+    if schedule.whole_groups and rows.groups is not None:
+        _, group = np.unique(rows.groups, return_inverse=True)
+        rank = rng.permutation(group.max() + 1)[group]
+        order = np.argsort(rank, kind="stable")
+        first_of_group = np.searchsorted(rank[order], rank[order])
+        return np.split(order, np.flatnonzero(np.diff(first_of_group // schedule.batch)) + 1)
+    if lengths is None:
+        return np.array_split(rng.permutation(len(rows)), -(-len(rows) // schedule.batch))
+    order = np.argsort((lengths + 1) * rng.uniform(0.9, 1.1, len(rows)))
+    batches = cut(order, schedule.batch, lengths)
+    return [batches[i] for i in rng.permutation(len(batches))]

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Batch, Rows
+from tellwhy.core import Batch, Rows, Schedule
 from tellwhy.training.loop import Trainer
 
 Estimator = Literal["pathwise", "score", "relaxed", "rebar"]

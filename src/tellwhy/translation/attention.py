@@ -44,7 +44,7 @@ def _shares(weights: np.ndarray, program: Program) -> np.ndarray:
 
 def name_heads(translations: Sequence[Translation]) -> dict[str, dict[str, float]] | None:
     """The heads that best follow the read head and look ahead of it, counted from 1, beside evenly spread attention."""
-    seen = [(found.attention, found.program) for found in translations if found.attention is not None and found.program]
+    seen = [(one.attention, one.program) for one in translations if one.attention is not None and one.program]
     if not seen:
         return None
     shares = np.mean([_shares(weights, program) for weights, program in seen], 0)

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tellwhy.core.errors import require
-from tellwhy.core.intervals import Figure, Resampler, figure
+from tellwhy.core import Figure, Resampler, figure, require
 from tellwhy.translation.operations import Link, Translation
 
 MARGIN = 0.1
@@ -43,10 +42,10 @@ def quality(outputs: list[str], references: list[str], tokenizer: str, resampler
 
 
 def alignment_errors(
-    found: Sequence[Collection[Link]], wanted: Sequence[tuple[set[Link], set[Link]]], resampler: Resampler
+    links_made: Sequence[Collection[Link]], wanted: Sequence[tuple[set[Link], set[Link]]], resampler: Resampler
 ) -> np.ndarray:
     """Draws of AER = 1 − (|A∩S| + |A∩P|) / (|A| + |S|), pooled, for (sure, possible) links. Lower is better."""
-    pairs = list(zip(found, wanted, strict=True))
+    pairs = list(zip(links_made, wanted, strict=True))
     hits = [len(sure.intersection(links)) + len(possible.intersection(links)) for links, (sure, possible) in pairs]
     return 1 - resampler.ratios(hits, [len(links) + len(sure) for links, (sure, _) in pairs])
 
@@ -78,7 +77,7 @@ def link_test(
     """
     rng = np.random.default_rng(seed)
     probed = np.sort(rng.permutation(len(translations))[:_MOST_PROBED])
-    stock = [word for found in translations for word in found.source]
+    stock = [word for one in translations for word in one.source]
     probes, sentences = [], []
     for place, row in enumerate(probed):
         source = translations[row].source
@@ -88,9 +87,9 @@ def link_test(
                 sentences.append([*source[:at], other, *source[at + 1 :]])
     counts = np.zeros((2, 2, 2, len(probed)))  # (own, diagonal) × (linked, other) × (changed, all) × sentence
     for (place, at), again in zip(probes, translate(sentences), strict=True):
-        found = translations[probed[place]]
-        gone = changed(found.words, again.words)
-        for tally, links in zip(counts, (found.links, diagonal(len(found.source), len(found.words))), strict=True):
+        one = translations[probed[place]]
+        gone = changed(one.words, again.words)
+        for tally, links in zip(counts, (one.links, diagonal(len(one.source), len(one.words))), strict=True):
             linked = np.isin(np.arange(len(gone)), [target for source, target in links if source == at])
             tally[..., place] += [[gone[among].sum(), among.sum()] for among in (linked, ~linked)]
     part = resampler.take(probed)

@@ -8,8 +8,7 @@ from itertools import product
 import numpy as np
 from torch import Tensor
 
-from tellwhy.core.notices import progress
-from tellwhy.core.rows import cut
+from tellwhy.core import cut, progress
 from tellwhy.translation.attention import attention_links, word_attention
 from tellwhy.translation.learning import SLACK, Sentences
 from tellwhy.translation.machine import SOURCE, Step, Words, from_steps, plain_steps, tabulate
@@ -55,7 +54,7 @@ class Decoder:
 
     def translate(self, sentences: Sentences, beam: int = 1, attention: bool = False) -> list[Translation]:
         """Each sentence has at least one word."""
-        encoded, found = self.pieces.split(sentences), {}
+        encoded, done = self.pieces.split(sentences), {}
         writable = self.pieces.spellings[: self.pieces.writable]
         for rows in self._batches("translating", encoded, _HYPOTHESES // beam):
             sources = [encoded[row] for row in rows]
@@ -70,33 +69,33 @@ class Decoder:
                 if not self.operations:
                     program, links = [], attention_links(maps[i], self.link_layer, self.link_heads)
                 cut_short = len(steps[i]) > budgets[i]
-                found[row] = Translation(
+                done[row] = Translation(
                     sentences[row], words, links, program, cut_short, maps[i] if attention else None
                 )
-        return [found[row] for row in range(len(sentences))]
+        return [done[row] for row in range(len(sentences))]
 
     def force(self, sentences: Sentences, references: Sentences) -> list[list[Link]]:
         """The links that the model gives when it must write each reference."""
         if not self.operations:
             maps = self._reference_attention(sentences, references)
             return [attention_links(weights, self.link_layer, self.link_heads) for weights in maps]
-        encoded, wanted, found = self.pieces.split(sentences), self.pieces.split(references), {}
+        encoded, wanted, links = self.pieces.split(sentences), self.pieces.split(references), {}
         for rows in self._batches("aligning", encoded, _HYPOTHESES // _FORCED_BEAM):
             source = self._tables([encoded[row] for row in rows])[..., SOURCE]
             rules = Forced([wanted[row] for row in rows], [len(encoded[row]) for row in rows])
             search(self.network, source, rules, _FORCED_BEAM // 2)
             rules.settle()
             for row, best in zip(rows, search(self.network, source, rules, _FORCED_BEAM), strict=True):
-                found[row] = interpret(from_steps(best.steps, self.pieces.spellings), len(encoded[row]))[1]
-        return [found[row] for row in range(len(sentences))]
+                links[row] = interpret(from_steps(best.steps, self.pieces.spellings), len(encoded[row]))[1]
+        return [links[row] for row in range(len(sentences))]
 
     def _reference_attention(self, sentences: Sentences, references: Sentences) -> list[np.ndarray]:
         encoded, wanted = self.pieces.split(sentences), self.pieces.split(references)
-        found: dict[int, np.ndarray] = {}
+        by_row: dict[int, np.ndarray] = {}
         for rows in self._batches("aligning", encoded, 64):
             maps = self._attention([encoded[row] for row in rows], [plain_steps(wanted[row]) for row in rows])
-            found.update(zip(rows, maps, strict=True))
-        return [found[row] for row in range(len(sentences))]
+            by_row.update(zip(rows, maps, strict=True))
+        return [by_row[row] for row in range(len(sentences))]
 
     def choose_link_heads(self, sentences: Sentences, references: Sentences, links: Sequence[set[Link]]) -> None:
         """Give the control its best chance: of every layer's mean and every single head, the closest to ``links``."""

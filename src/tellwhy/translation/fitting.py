@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, PathLike, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.request import Request
 from tellwhy.data.tables.cells import counted
-from tellwhy.options import Settings
-from tellwhy.options.data import FileOptions
-from tellwhy.options.group import flag
-from tellwhy.options.translation import TranslationOptions
+from tellwhy.options import FileOptions, Settings, TranslationOptions, flag
 from tellwhy.training.loop import Trainer
-from tellwhy.translation.aligner import ENOUGH_PAIRS, align
 from tellwhy.translation.decoder import Decoder
 from tellwhy.translation.learning import DESIGNS, as_rows, growth, train
-from tellwhy.translation.links import read_links
+from tellwhy.translation.links import ENOUGH_PAIRS, align, read_links
 from tellwhy.translation.operations import Link
 from tellwhy.translation.pairs import Pairs
 from tellwhy.translation.pieces import Pieces

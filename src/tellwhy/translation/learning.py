@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Rows
+from tellwhy.core import Rows, Schedule
 from tellwhy.training.loop import Trainer
 from tellwhy.translation.machine import KIND, SOURCE, plain_steps, tabulate, to_steps
 from tellwhy.translation.network import Shape, Transformer

@@ -5,8 +5,6 @@ word has one source. And the decoder is told the machine's state, where the pape
 Plain text is the special case of one source word and no markers: INSERTs, then a POP_SRC that ends the sentence.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -37,7 +35,7 @@ class Machine(NamedTuple):
     segments: tuple[Segment, ...] = (Segment(),)
     previous: int = START
 
-    def after(self, kind: int, piece: int) -> Machine:
+    def after(self, kind: int, piece: int) -> "Machine":
         read, write, segments, _ = self
         if kind == Op.POP_SRC:
             return Machine(read + 1, write, segments, kind)

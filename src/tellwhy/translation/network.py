@@ -1,7 +1,5 @@
 """A small pre-norm Transformer for translation, with one embedding table for both languages and the output."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +36,7 @@ class Context:
     source: list[KeysValues]
     past: list[KeysValues]
 
-    def take(self, rows: Tensor) -> Context:
+    def take(self, rows: Tensor) -> "Context":
         source, past = ([(k[rows], v[rows]) for k, v in layers] for layers in (self.source, self.past))
         return Context(self.padding[rows], None if self.at_word is None else self.at_word[rows], source, past)
 

@@ -1,7 +1,5 @@
 """Encoded pairs as the training loop reads them, and cross-entropy on the next step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tellwhy.core.objective import Objective
-from tellwhy.core.rows import Batch, Inputs, digests
+from tellwhy.core import Batch, Inputs, Objective, digests
 from tellwhy.translation.machine import INSERT, KIND, PIECE, SOURCE, VIEW
 from tellwhy.translation.network import Transformer
 

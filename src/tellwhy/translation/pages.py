@@ -8,13 +8,19 @@ from tellwhy.reports.render import page, render
 from tellwhy.translation.operations import Translation, spell
 
 
-def _card(title: str, found: Translation, skipped: str | None = None) -> dict[str, Any]:
-    data: dict[str, Any] = {"words": found.words, "operations": spell(found.program)}
-    if found.attention is not None:
-        data["attention"] = (100 * found.attention).round().astype(int).tolist()
-    note = f"Not translated: {skipped}." if skipped else "This ran on, and was cut short." if found.cut_short else None
+def _card(title: str, translation: Translation, skipped: str | None = None) -> dict[str, Any]:
+    data: dict[str, Any] = {"words": translation.words, "operations": spell(translation.program)}
+    if translation.attention is not None:
+        data["attention"] = (100 * translation.attention).round().astype(int).tolist()
+    note = (
+        f"Not translated: {skipped}."
+        if skipped
+        else "This ran on, and was cut short."
+        if translation.cut_short
+        else None
+    )
     script = json.dumps(data, separators=(",", ":"))
-    return {"title": title, "note": note, "found": found, "operations": data["operations"], "data": script}
+    return {"title": title, "note": note, "translation": translation, "operations": data["operations"], "data": script}
 
 
 def translations_page(
@@ -24,7 +30,7 @@ def translations_page(
     heads: Mapping[str, Any] | None,
 ) -> str:
     """``shown`` pairs each row's record with its translation."""
-    cards = [_card(record.get("id") or f"Row {record['row']}", found, record.get("skipped")) for record, found in shown]
+    cards = [_card(record.get("id") or f"Row {record['row']}", one, record.get("skipped")) for record, one in shown]
     return page(
         "Translations",
         render("translation/templates/translations.html", cards=cards, total=total, operations=operations, heads=heads),

@@ -1,19 +1,15 @@
 """Sentences and their translations, from a table or from line-aligned files. White space divides the words."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import warn
-from tellwhy.core.rows import digests
+from tellwhy.core import InputError, PathLike, digests, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, counted, spelling
 from tellwhy.data.tables.decoding import read_lines
@@ -33,7 +29,7 @@ class Pairs:
     target_column: str | None = None
 
     @classmethod
-    def from_lines(cls, source: PathLike, target: PathLike | None, encoding: str | None) -> Pairs:
+    def from_lines(cls, source: PathLike, target: PathLike | None, encoding: str | None) -> Self:
         columns = {"source": read_lines(source, encoding)}
         count = len(columns["source"])
         if target is not None:
@@ -64,7 +60,7 @@ class Pairs:
     def targets(self) -> list[list[str]]:
         return [text.split() for text in self._cells(self.target_column)]
 
-    def take(self, rows: np.ndarray) -> Pairs:
+    def take(self, rows: np.ndarray) -> "Pairs":
         return Pairs(self.table.take(rows), self.source_column, self.target_column)
 
     def where(self, rows: Sequence[int]) -> str:

@@ -1,13 +1,11 @@
 """Sub-word pieces, shared by both languages, so that rare words can be read and written."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
-from tellwhy.core.errors import require
+from tellwhy.core import require
 
 # Words hold no white space, so these two spellings can never be a user's text.
 _RESERVED = ["\n", "\t"]
@@ -34,7 +32,7 @@ class Pieces:
         self._tokenizer = _tokenizer(vocab=ids, merges=self.merges, unk_token=spellings[UNKNOWN])
 
     @classmethod
-    def learn(cls, sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]], size: int) -> Pieces:
+    def learn(cls, sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]], size: int) -> Self:
         tokenizer = _tokenizer()
         trainers = require("tokenizers", "translation").trainers
         trainer = trainers.BpeTrainer(vocab_size=size, min_frequency=2, show_progress=False)

@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.readers import is_path, open_source
 from tellwhy.data.request import Data
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.decoding import read_lines
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 from tellwhy.translation.pairs import Pairs
 
 _TABLES = ".csv", ".tsv", ".xlsx", ".parquet", ".jsonl"

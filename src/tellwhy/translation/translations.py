@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tellwhy.core.files import PathLike
+from tellwhy.core import PathLike
 from tellwhy.reports.records import rows_on_page, write_records
 from tellwhy.translation.attention import name_heads
 from tellwhy.translation.operations import Translation, spell
@@ -32,16 +32,16 @@ class Translations:
         at = range(len(self))[row]
         if isinstance(at, range):
             return [self[i] for i in at]
-        found = self.translations[at]
+        one = self.translations[at]
         record: dict[str, Any] = {"row": at} if self.ids is None else {"row": at, "id": self.ids[at]}
-        record["prediction"], record["links"] = " ".join(found.words), [list(link) for link in found.links]
-        record["operations"] = spell(found.program)
+        record["prediction"], record["links"] = " ".join(one.words), [list(link) for link in one.links]
+        record["operations"] = spell(one.program)
         if at in self.skipped:
             record["skipped"] = self.skipped[at]
-        if found.cut_short:
+        if one.cut_short:
             record["cut_short"] = True
-        if found.attention is not None:
-            record["attention"] = found.attention.astype(float).round(3).tolist()
+        if one.attention is not None:
+            record["attention"] = one.attention.astype(float).round(3).tolist()
         return record
 
     def __repr__(self) -> str:
@@ -69,11 +69,11 @@ class Translations:
     def _table(self) -> Iterator[list[object]]:
         names = ["row", *(() if self.ids is None else ("id",)), "source", "prediction", "links", "operations", "note"]
         yield list(names)
-        for record, found in zip(self, self.translations, strict=True):
+        for record, one in zip(self, self.translations, strict=True):
             cells = record | {
-                "source": " ".join(found.source),
-                "links": " ".join(f"{source}-{target}" for source, target in found.links),
+                "source": " ".join(one.source),
+                "links": " ".join(f"{source}-{target}" for source, target in one.links),
                 "operations": " ".join(record["operations"]),
-                "note": "cut short" if found.cut_short else record.get("skipped", ""),
+                "note": "cut short" if one.cut_short else record.get("skipped", ""),
             }
             yield [cells[name] for name in names]

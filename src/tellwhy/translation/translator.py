@@ -1,23 +1,17 @@
 """A trained translator: what ``fit`` returns and ``load`` restores."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import container
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import warn
+from tellwhy.core import PathLike, container, warn
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted, objects
-from tellwhy.options import Settings
-from tellwhy.options.data import FileOptions
-from tellwhy.options.translation import TranslationExplainOptions
+from tellwhy.options import FileOptions, Settings, TranslationExplainOptions
 from tellwhy.translation.decoder import Decoder
 from tellwhy.translation.network import Shape, Transformer
 from tellwhy.translation.operations import Translation
@@ -57,10 +51,10 @@ class Translator:
         encoded = self.decoder.pieces.split(sentences)
         if strange := [row for row, words in zip(rows, encoded, strict=True) if any(UNKNOWN in w for w in words)]:
             warn(f"The model never saw some characters of {counted(len(strange), 'row')}: {pairs.where(strange)}.")
-        found = dict(zip(rows, self.decoder.translate(sentences, chosen.beam, chosen.attention), strict=True))
-        if short := [row for row in rows if found[row].cut_short]:
+        by_row = dict(zip(rows, self.decoder.translate(sentences, chosen.beam, chosen.attention), strict=True))
+        if short := [row for row in rows if by_row[row].cut_short]:
             warn(f"{counted(len(short), 'translation')} ran on and had to be cut short: {pairs.where(short)}.")
-        every = [found.get(row) or Translation(words) for row, words in enumerate(pairs.sources)]
+        every = [by_row.get(row) or Translation(words) for row, words in enumerate(pairs.sources)]
         return Translations(every, self.decoder.operations, ids, skipped)
 
     def info(self) -> dict[str, str]:
@@ -93,7 +87,7 @@ class Translator:
         container.write(path, header, tensors | (self.fingerprints.tensors() if self.fingerprints else {}))
 
     @classmethod
-    def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Translator:
+    def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Self:
         """From what ``container.read`` returns."""
         with torch.random.fork_rng([]):
             network = Transformer(Shape(**header["shape"]))

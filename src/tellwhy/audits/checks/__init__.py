@@ -16,19 +16,5 @@ from tellwhy.audits.checks.subgroups import Subgroups
 from tellwhy.audits.checks.sufficiency import Sufficiency
 from tellwhy.audits.checks.usage import Usage
 
-CHECKS: tuple[type[Check], ...] = (
-    Scores,
-    Sufficiency,
-    Differences,
-    LeakTest,
-    ConceptTests,
-    AttentionTests,
-    Examples,
-    Usage,
-    Fidelity,
-    Annotations,
-    Eraser,
-    Rates,
-    Seeds,
-    Subgroups,
-)
+CHECKS: list[type[Check]] = [Scores, Sufficiency, Differences, LeakTest, ConceptTests, AttentionTests, Examples, Usage]
+CHECKS += [Fidelity, Annotations, Eraser, Rates, Seeds, Subgroups]

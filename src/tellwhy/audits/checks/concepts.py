@@ -13,12 +13,8 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.explainer import Prototypes
-from tellwhy.core.intervals import Figure
-from tellwhy.core.notices import warn
-from tellwhy.core.rows import Batch
-from tellwhy.methods.senn.model import Parts, Senn, dead_concepts
-from tellwhy.methods.senn.prototypes import find_prototypes
+from tellwhy.core import Batch, Figure, Prototypes, warn
+from tellwhy.methods.senn.model import Parts, Senn, dead_concepts, find_prototypes
 
 CONCEPTS_SHARE = 0.5
 """With every relevance held at its average, the model must keep this share of its gain over the base rate."""
@@ -31,17 +27,15 @@ def audit_senn(senn: Senn, names: list[str], context: AuditContext, radius: floa
     """``names`` are the concepts'."""
     training, held = context.training, context.held
     activation = training.over(held, lambda batch: senn.parts(batch.x).activation)
-    by_relevance, by_contribution = training.over(held, partial(faithfulness, senn)).double().numpy().T
+    columns = training.over(held, partial(faithfulness, senn)).double().numpy().T
+    correlations = dict(zip(("relevance", "contribution"), columns, strict=True))
+    undefined = {key: int(np.isnan(r).sum()) for key, r in correlations.items()}
     alone, verdict, reason = _concepts_alone(senn, context)
     dead = dead_concepts(senn, activation)
     if dead:
         warn(f"On held-out rows these concepts hardly vary, and so explain nothing: {', '.join(dead)}.")
     figures = {
-        "faithfulness": {
-            "relevance": context.resampler.mean(by_relevance),
-            "contribution": context.resampler.mean(by_contribution),
-            "undefined": {"relevance": _missing(by_relevance), "contribution": _missing(by_contribution)},
-        },
+        "faithfulness": {key: context.resampler.mean(r) for key, r in correlations.items()} | {"undefined": undefined},
         "stability": training.loop.seeded("stability", lambda: _stability(senn, context, radius)),
         "concepts_alone": alone,
         "concepts_share": CONCEPTS_SHARE,
@@ -50,10 +44,6 @@ def audit_senn(senn: Senn, names: list[str], context: AuditContext, radius: floa
         "concepts": _each_concept(senn, names, activation, context),
     }
     return Findings({"senn": figures}, {"concepts": verdict}, {"concepts": reason})
-
-
-def _missing(values: np.ndarray) -> int:
-    return int(np.isnan(values).sum())
 
 
 def faithfulness(senn: Senn, batch: Batch) -> Tensor:
@@ -99,7 +89,7 @@ def _stability(senn: Senn, context: AuditContext, radius: float) -> dict[str, An
         activation = training.over(rows, lambda batch: senn.parts(batch.x).activation)
         estimates = tuple(stability.by_neighbours(relevance, basis, content) for basis in (activation, content))
     resampler = context.resampler.take(positions)
-    by_concepts, by_input = (stability.summarise(found, relevance, resampler) for found in estimates)
+    by_concepts, by_input = (stability.summarise(one, relevance, resampler) for one in estimates)
     search = {"search": "ascent", "radius": radius} if continuous else {"search": "neighbours", "radius": None}
     return search | {"by_concepts": by_concepts, "by_input": by_input}
 
@@ -145,12 +135,12 @@ def _concepts_alone(senn: Senn, context: AuditContext) -> tuple[Figure, str, str
         return None, "inconclusive", "There are too few held-out rows to tell whether the concepts do the predicting."
     if gain is None or share is None or gain["low"] <= 0:
         return None, "inconclusive", "The model is not shown to beat the base rate, so there is little to explain."
-    found = f"With every relevance held at its average, the model keeps {max(0.0, share['value']):.0%} of its gain"
+    told = f"With every relevance held at its average, the model keeps {max(0.0, share['value']):.0%} of its gain"
     if share["low"] >= CONCEPTS_SHARE:
-        return share, "pass", f"{found}: the concepts do most of the predicting."
+        return share, "pass", f"{told}: the concepts do most of the predicting."
     if share["high"] < CONCEPTS_SHARE:
-        return share, "fail", f"{found}: the relevances do most of the predicting, and nothing explains them."
-    return share, "inconclusive", f"{found}, which these rows cannot tell from the {CONCEPTS_SHARE:.0%} required."
+        return share, "fail", f"{told}: the relevances do most of the predicting, and nothing explains them."
+    return share, "inconclusive", f"{told}, which these rows cannot tell from the {CONCEPTS_SHARE:.0%} required."
 
 
 def _reconstruction(senn: Senn, context: AuditContext) -> dict[str, Any]:

@@ -17,10 +17,7 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.core.budget import Amount
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units, top
+from tellwhy.core import Amount, Rows, Task, Units, top
 
 AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 """The AOPC forms average over these shares of the highest scores, each rounded down to at least one unit."""
@@ -44,7 +41,7 @@ def eraser(
     """
     names = ["sufficiency", "comprehensiveness"]
     names += [] if scores is None else [f"aopc_{name}" for name in names]
-    found = torch.full((len(names), len(held)), torch.nan)
+    measures = torch.full((len(names), len(held)), torch.nan)
     for batch in held.batches(device):
         rows, present = batch.index.cpu(), units.present(batch.x)
         whole = task.mean(read(batch.x, present))
@@ -57,8 +54,8 @@ def eraser(
             for mask in kept
         )
         falls = torch.cat([given, torch.stack(curve).mean(0)]) if curve else given
-        found[:, rows] = falls.masked_fill(present.sum(-1) == 0, torch.nan).cpu()
-    return dict(zip(names, found.double().numpy(), strict=True))
+        measures[:, rows] = falls.masked_fill(present.sum(-1) == 0, torch.nan).cpu()
+    return dict(zip(names, measures.double().numpy(), strict=True))
 
 
 def _like(present: Tensor, values: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Some held-out rows as each explanation sees them. They are in the report alone."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,10 @@ import numpy as np
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.rows import Picked
+from tellwhy.core import Explanation
 from tellwhy.data.splits import strata_of
 from tellwhy.model import explaining
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.reports.cases import Case
 
 _EXAMPLES = 10
@@ -45,28 +45,23 @@ class Examples(Check):
         return chosen[np.argsort(strata[chosen], kind="stable")]
 
     def examine(self, candidate: Candidate) -> None:
-        explanation = self._explanation(candidate)
+        shown = self.context.held.index[self.rows]
+        explanation = self._explanation(candidate, shown).named({"row": self.audit.held.data.numbers[shown]})
         for row, example in enumerate(self.examples):
             example.cases[candidate.name] = Case(explanation, row)
 
-    def _explanation(self, candidate: Candidate) -> Explanation:
+    def _explanation(self, candidate: Candidate, shown: np.ndarray) -> Explanation:
         """A model's own; or somebody's masks, with the evaluator's prediction from them."""
-        audit, task, shown = self.audit, self.context.task, self.context.held.index[self.rows]
-        columns = {"row": audit.held.data.numbers[shown]}
-        if (adapter := candidate.adapter) is not None:
-            model, inputs, options = (
-                adapter.model,
-                Picked(adapter.rows.inputs, shown),
-                ExplainOptions(threshold=candidate.threshold),
-            )
-            return explaining.explain_inputs(
-                model.explainer, model.target, audit.modality.kind, inputs, columns, options
+        audit, adapter, options = self.audit, candidate.adapter, ExplainOptions(threshold=candidate.threshold)
+        if adapter is not None:
+            return explaining.explain_rows(
+                adapter.model.explainer, adapter.model.target, adapter.rows.inputs, shown, options
             )
         assert candidate.evidence is not None
-        mean = task.mean(audit.evaluated(candidate)[0][self.rows]).numpy()
-        columns["prediction"] = explaining.predictions(mean, audit.target, candidate.threshold)
-        return audit.explanation(
-            candidate.evidence, self.rows, columns | ({} if task.regression else {"probabilities": mean})
+        mean = self.context.task.mean(audit.evaluated(candidate)[0][self.rows]).numpy()
+        columns = explaining.answer_columns(mean, audit.target, candidate.threshold)
+        return replace(
+            audit.explanation(candidate.evidence, self.rows), columns=columns, labels=tuple(audit.target.labels)
         )
 
     @property

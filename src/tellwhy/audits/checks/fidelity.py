@@ -1,6 +1,7 @@
 """Fidelity: how closely the evidence reproduces the model that is being explained."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,9 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
-from tellwhy.audits.gain import Gain
+from tellwhy.audits.context import Gain
 from tellwhy.audits.scores import Scorer
-from tellwhy.core.intervals import figure
-from tellwhy.core.notices import warn
+from tellwhy.core import decide, figure, warn
 from tellwhy.reports.wording import Score, estimate
 
 _TRAILING = 0.02
@@ -30,14 +30,8 @@ class Fidelity(Check):
             return None
         readers = {"evaluated": audit.evaluated(candidate)[1], "own": audit.own(candidate)}
         scorer = audit.scorer(candidate)
-        return Findings(
-            {
-                "fidelity": {
-                    key: None if output is None else self._fidelity(output, audit.explained, scorer)
-                    for key, output in readers.items()
-                }
-            }
-        )
+        measure = partial(self._fidelity, explained=audit.explained, scorer=scorer)
+        return Findings({"fidelity": {key: None if out is None else measure(out) for key, out in readers.items()}})
 
     def overall(self) -> dict[str, Any]:
         audit, context = self.audit, self.context
@@ -62,7 +56,7 @@ class Fidelity(Check):
             return retained | {
                 "rmse": figure(scorer.scale * np.sqrt(resampler.means(2 * task.loss(output, explained))))
             }
-        agrees = scorer.decide(task.mean(output).numpy()) == scorer.decide(explained.numpy())
+        agrees = decide(task.mean(output).numpy(), scorer.threshold) == decide(explained.numpy(), scorer.threshold)
         return retained | {
             "agreement": resampler.mean(agrees),
             "kl": resampler.mean(task.divergence(output, explained)),

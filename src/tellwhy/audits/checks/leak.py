@@ -15,10 +15,10 @@ from torch import Tensor
 from tellwhy.audits import probes
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
+from tellwhy.audits.context import Gain
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.audits.gain import Gain
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.intervals import Figure
+from tellwhy.core import Figure
 
 FAIL_ABOVE = 0.025
 PASS_BELOW = 0.05
@@ -57,21 +57,23 @@ class LeakMeter:
         enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
         return context.training.over(context.held, lambda batch: batch.x) if suits and enough else None
 
-    def _views(self, masks: Tensor) -> list[probes.View]:
+    def _views(self, masks: Tensor) -> list[probes.Observed]:
         """For the labels' head, then the reference's."""
         features = masks if self.context.units.count else _places(masks, self.context.present)
         values = None if self._table is None else torch.where(masks > 0, self._table, torch.nan)[self.rows]
-        return [probes.View(output[self.rows], features[self.rows], values) for output in self.evaluator.read(masks)]
+        return [
+            probes.Observed(output[self.rows], features[self.rows], values) for output in self.evaluator.read(masks)
+        ]
 
     def measure(self, masks: Tensor) -> Leak:
         own, shuffled = self._views(masks), self._views(masks[self.lender] * self.context.present)
         on_labels = self._nats(self.context.held.y[self.rows], own[0], shuffled[0], boost=False)
         return Leak(self._nats(self.evaluator.reference[self.rows], own[1], shuffled[1], boost=True), on_labels)
 
-    def _nats(self, y: Tensor, own: probes.View, shuffled: probes.View, boost: bool) -> Figure:
+    def _nats(self, y: Tensor, own: probes.Observed, shuffled: probes.Observed, boost: bool) -> Figure:
         task = self.context.task
 
-        def losses(probe: probes.Probe, fitted_on: probes.View) -> Tensor:
+        def losses(probe: probes.Probe, fitted_on: probes.Observed) -> Tensor:
             return task.loss(probe(task, y, self.fold, fitted_on, own), y)
 
         kinds = [probes.ridge, probes.boosted] if boost and own.values is not None else [probes.ridge]

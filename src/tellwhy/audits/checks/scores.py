@@ -10,10 +10,7 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate, ModelAdapter
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.scores import difference, figures
-from tellwhy.core.budget import Amount
-from tellwhy.core.explainer import MaskSet
-from tellwhy.core.intervals import figure
-from tellwhy.core.units import top
+from tellwhy.core import Amount, MaskSet, figure, top
 from tellwhy.reports.wording import SCORES, Score
 
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75)

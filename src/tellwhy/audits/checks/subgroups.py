@@ -9,7 +9,7 @@ import pandas as pd
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.tables import keys
 from tellwhy.reports.wording import Score, value_of
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.audits.gain import Gain
-from tellwhy.core.intervals import figure
+from tellwhy.audits.context import Gain
+from tellwhy.core import figure
 
 SHARE_NEEDED = 0.8
 LEAST_ROWS = 100

@@ -17,6 +17,6 @@ class Usage(Check):
         if self.context.units.grid is not None:
             shares = list(enumerate(round(share, 4) for share in evidence.masks.mean(0).tolist()))
         else:
-            usage = self.audit.explanation(evidence, np.arange(len(evidence.masks)), {}).usage()
+            usage = self.audit.explanation(evidence, np.arange(len(evidence.masks))).usage()
             shares = list(zip(usage["unit"].tolist(), usage["share"].tolist(), strict=True))[:_MOST_USED]
         return Findings({"usage": [{"unit": unit, "share": share} for unit, share in shares]})

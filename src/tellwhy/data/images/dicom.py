@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core.errors import require
+from tellwhy.core import require
 from tellwhy.data.images.gdcm_worker import decode_in_worker
 from tellwhy.data.images.pixels import Unreadable, check_size, quantise
 

@@ -10,8 +10,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import progress
+from tellwhy.core import InputError, progress
 from tellwhy.data.images.dicom import is_dicom, read_patient
 from tellwhy.data.images.formats import decode, quiet_decoders, reasons
 from tellwhy.data.images.pixels import Unreadable
@@ -52,17 +51,17 @@ def locate(source: Source, column: str) -> list[Found]:
     """Each row's file, or the reason why it has none."""
     folder = source.folder.absolute()
     by_name: dict[str, list[Path]] | None = None
-    found: list[Found] = []
+    files: list[Found] = []
     for row, cell in enumerate(source.column(column).tolist()):
         if not isinstance(cell, str | os.PathLike | int):
             blank = pd.api.types.is_scalar(cell) and pd.isna(cell)
-            found.append(Unreadable("no file is named" if blank else "the cell is not a file name"))
+            files.append(Unreadable("no file is named" if blank else "the cell is not a file name"))
             continue
         name = str(cell).strip().replace("\\", "/")
         spellings = dict.fromkeys((str(cell), name, os.path.expanduser(name) if name.startswith("~/") else name))
         direct = next((folder / each for each in spellings if os.path.isfile(folder / each)), None)
         if direct or not name or "/" in name:
-            found.append(direct or Unreadable("no such file" if name else "no file is named"))
+            files.append(direct or Unreadable("no such file" if name else "no file is named"))
             continue
         if by_name is None:
             by_name = defaultdict(list)
@@ -72,8 +71,8 @@ def locate(source: Source, column: str) -> list[Found]:
         if len(matches) > 1 and len(distinct := {os.path.realpath(path): path for path in matches}) > 1:
             first, second, *_ = (path.relative_to(folder) for path in distinct.values())
             raise InputError(f"{source.where(row)}: {name!r} could be {first} or {second}. Write its folder as well.")
-        found.append(matches[0] if matches else Unreadable("no such file"))
-    return found
+        files.append(matches[0] if matches else Unreadable("no such file"))
+    return files
 
 
 def each_file(work: Callable[[Path], T], files: Sequence[Found], label: str) -> Iterator[T | Unreadable]:
@@ -133,5 +132,5 @@ def patient_ids(source: Source, column: str) -> np.ndarray:
         with reasons():
             return read_patient(path) if is_dicom(path) else None
 
-    found = each_file(patient, locate(source, column), "Reading patient ids")
-    return np.array([each if isinstance(each, str) else None for each in found], dtype=object)
+    ids = each_file(patient, locate(source, column), "Reading patient ids")
+    return np.array([each if isinstance(each, str) else None for each in ids], dtype=object)

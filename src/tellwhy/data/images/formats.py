@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from tellwhy.core.errors import InputError, TellwhyError
-from tellwhy.core.files import PathLike
+from tellwhy.core import InputError, PathLike, TellwhyError
 from tellwhy.data.images.dicom import is_dicom, read_dicom
 from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, check_size, plain, quantise, widen
 

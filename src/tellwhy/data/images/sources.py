@@ -9,9 +9,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, PathLike, notice, warn
 from tellwhy.data.images.dicom import is_dicom
 from tellwhy.data.images.files import walk
 from tellwhy.data.images.formats import from_pil

@@ -4,5 +4,3 @@ from tellwhy.data.tables.cells import keys
 from tellwhy.data.tables.frames import from_frame
 from tellwhy.data.tables.quantities import ordinals
 from tellwhy.data.tables.read import read_table, stream_table
-
-__all__ = ["from_frame", "keys", "ordinals", "read_table", "stream_table"]

@@ -1,22 +1,20 @@
 """Cells as text: when two spellings are one value, and which spellings mean that there is none."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.source import Source
 from tellwhy.data.tables.dialect import PLAIN, in_force
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 # Missing in any column. Words that could name a real category are missing only among numbers and dates.
 MISSING = frozenset(
@@ -87,7 +85,7 @@ class Cells:
     """The last is always "", which stands for the nulls of a typed column."""
 
     @classmethod
-    def of(cls, column: pd.Series) -> Cells:
+    def of(cls, column: pd.Series) -> Self:
         try:
             codes, items = pd.factorize(column)
         except (TypeError, NotImplementedError):

@@ -20,7 +20,7 @@ from tellwhy.data.tables.dates import iso, moments
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tables.numbers import read_number
 from tellwhy.data.tables.quantities import quantities
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 Cell = bool | int | float | str
 
@@ -170,12 +170,12 @@ class Category(BaseModel):
 
     def read(self, source: Source, dialect: FileOptions) -> CategoryCells:
         cells = Cells.of(column_named(source, self.name))
-        found = np.array([self.lookup.find(text) for text in cells.folded])
-        blank = cells.blank(in_force(source, dialect).missing) & (found < 0)
+        places = np.array([self.lookup.find(text) for text in cells.folded])
+        blank = cells.blank(in_force(source, dialect).missing) & (places < 0)
         known = self.categories + self.rare
-        shown = objects([known[at] if at >= 0 else text for at, text in zip(found, cells.spellings, strict=True)])
+        shown = objects([known[at] if at >= 0 else text for at, text in zip(places, cells.spellings, strict=True)])
         shown[blank] = None
-        if (unseen := (found < 0) & ~blank).any() and not self.open_ended:
+        if (unseen := (places < 0) & ~blank).any() and not self.open_ended:
             rows = np.flatnonzero(unseen[cells.codes])
             warn_once(
                 source,
@@ -183,7 +183,7 @@ class Category(BaseModel):
                 f"{source.where(int(rows[0]))}: column {quoted(self.name)} has {listed(list(shown[unseen]), 3)}, "
                 f"unseen in training ({counted(len(rows), 'row')}). The model reads that as an unknown category.",
             )
-        codes = np.where(blank, np.nan, np.where(found < len(self.categories), found + 1, 0))
+        codes = np.where(blank, np.nan, np.where(places < len(self.categories), places + 1, 0))
         return CategoryCells(cells.codes, codes, shown)
 
 

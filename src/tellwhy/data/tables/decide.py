@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import notice, warn
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
 from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 _MOST_CATEGORIES = 1000
 _ROWS_TO_JUDGE = 20
@@ -39,26 +39,26 @@ def kind_of(source: Source, name: str, dialect: FileOptions) -> tuple[Kind | Non
         return None, ""
     if (kind := likely_kind(column, dialect.missing)) is None:
         return None, ""
-    found = Readings.of(column, kind, dialect.missing)
-    if kind == "number" and _are_codes(found):
+    readings = Readings.of(column, kind, dialect.missing)
+    if kind == "number" and _are_codes(readings):
         return None, ""
-    if not found.stray.any() or (found.share() >= 0.9 and found.valid.any(axis=1).sum() > _ROWS_TO_JUDGE):
+    if not readings.stray.any() or (readings.share() >= 0.9 and readings.valid.any(axis=1).sum() > _ROWS_TO_JUDGE):
         return kind, ""  # A slip among many numbers is an error, which reading the column will raise.
-    row, cell = found.first(found.stray)
+    row, cell = readings.first(readings.stray)
     return None, (
         f"{source.where(row)}: {cell} is not a {kind}, so column {quoted(name)} is read as categories, though most "
         f"of it is {kind}s. If that cell means no value, pass --missing={cell}."
     )
 
 
-def _are_codes(found: Readings) -> bool:
+def _are_codes(readings: Readings) -> bool:
     """Whole numbers with zeros in front, such as 007, name things."""
     texts = (
         item.strip()
-        for item, blank in zip(found.cells.items, found.blank, strict=True)
+        for item, blank in zip(readings.cells.items, readings.blank, strict=True)
         if isinstance(item, str) and not blank
     )
-    return found.shown is None and any(ZERO_IN_FRONT.fullmatch(text) for text in texts)
+    return readings.shown is None and any(ZERO_IN_FRONT.fullmatch(text) for text in texts)
 
 
 def spread(values: np.ndarray) -> tuple[float, float]:
@@ -193,9 +193,9 @@ def announce(decisions: list[Decision]) -> None:
     for decision in decisions:
         for topic, message in decision.doubts:
             topics.setdefault(topic, []).append((decision.column.name, message))
-    for topic, found in topics.items():
+    for topic, doubts in topics.items():
         say = notice if topic == "merged" else warn
-        for _, message in found[:_WARNINGS_OF_A_KIND]:
+        for _, message in doubts[:_WARNINGS_OF_A_KIND]:
             say(message)
-        if others := [name for name, _ in found[_WARNINGS_OF_A_KIND:]]:
+        if others := [name for name, _ in doubts[_WARNINGS_OF_A_KIND:]]:
             say(f"The like holds for {listed(others, 12)}.")

@@ -12,9 +12,7 @@ from typing import IO, cast
 
 import chardet
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, PathLike, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import quoted
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, tidy
 from tellwhy.data.tables.decoding import File
 from tellwhy.data.tables.layout import Record, is_quantity
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 _SEPARATORS = "\t;,|"
 _NONE = "\x1f"  # The separator of a file with one column.

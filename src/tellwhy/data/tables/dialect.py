@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from tellwhy.core.notices import warn
+from tellwhy.core import warn
 from tellwhy.data.source import Source
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 PLAIN = FileOptions()
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
+from tellwhy.core import InputError, notice
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import listed, spelling, tidy
 from tellwhy.data.tables.limits import check_columns

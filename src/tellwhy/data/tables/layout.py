@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.tables.cells import MISSING_QUANTITY, counted, fold, listed, quoted, spelling
 from tellwhy.data.tables.dates import read_date
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.tables.limits import check_columns
 from tellwhy.data.tables.numbers import read_number
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 Record = tuple[int, list[Any]]
 """A row's line number and its cells."""
@@ -168,7 +167,7 @@ def _find(name: str, sample: list[Record], dialect: FileOptions, expect: Sequenc
     else:
         names = column_names(first[:count] if header else [""] * count, name)
         spare = {fold(spelling(wanted)): wanted for wanted in known if wanted not in names}
-        names = [found if found in known else spare.pop(fold(found), found) for found in names]
+        names = [one if one in known else spare.pop(fold(one), one) for one in names]
     if header and len(rows) > at + 2 and len(names) > 1 and _are_units(rows[at + 1], rows[at + 2 :]):
         line, units = sample[at + 1]
         shown = listed([cell for cell in units if not _empty(cell)], 3)
@@ -217,10 +216,10 @@ def _with_gaps(records: Iterator[Record], line: int) -> Iterator[Record]:
             line = at + 1 + (len(re.findall(r"\r\n?|\n", cells[0])) if isinstance(cells[0], str) else 0)
 
 
-def _ragged(name: str, line: int, found: int, width: int) -> InputError:
-    cause = "Put quotes round any cell that holds the separator" if found > width else "Complete the row or remove it"
+def _ragged(name: str, line: int, cells: int, width: int) -> InputError:
+    cause = "Put quotes round any cell that holds the separator" if cells > width else "Complete the row or remove it"
     return InputError(
-        f"{name}, line {line} has {counted(found, 'cell')}, and the table has {counted(width, 'column')}. "
+        f"{name}, line {line} has {counted(cells, 'cell')}, and the table has {counted(width, 'column')}. "
         f"{cause}, or check --separator and --skip."
     )
 

@@ -1,6 +1,6 @@
 """Limits on tables. They lie well above real use, and stop a damaged or hostile file before it fills memory."""
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 
 COLUMNS = 50_000
 CLASSES = 1_000
@@ -23,12 +23,12 @@ def check_columns(name: str, count: int) -> None:
 
 def check_unpacked(name: str, packed: int, *, size: int = 0, cells: int = 0, rows: int = 0) -> None:
     """Refuse a file of ``packed`` bytes that holds far more than any real file of that size."""
-    for found, most, unit in (
+    for count, most, unit in (
         (size, max(UNPACKED_BYTES, BYTES_PER_BYTE * packed), "bytes"),
         (cells, max(UNPACKED_CELLS, CELLS_PER_BYTE * packed), "cells"),
         (rows, max(UNPACKED_ROWS, ROWS_PER_BYTE * packed), "rows"),
     ):
-        if found > most:
+        if count > most:
             raise InputError(
                 f"{name} unpacks to more than {most:,} {unit}, the limit for a file of its size. "
                 "If it is sound, save it as a plain CSV file."

@@ -1,26 +1,24 @@
 """Columns of numbers and dates. Where a cell could be read in two ways, the rest of the file says which, or we ask."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING_QUANTITY, Cells, column_named, fold, quoted, spelling, spelt
 from tellwhy.data.tables.dates import read_date, read_iso_dates, seconds
 from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force, warn_once
 from tellwhy.data.tables.numbers import read_number, read_plain_numbers
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 Kind = Literal["number", "date"]
 
@@ -54,7 +52,7 @@ class Readings:
     """Each sign that was seen (for dates, a dot between the parts), and the first item that has it."""
 
     @classmethod
-    def of(cls, column: pd.Series, kind: Kind, missing: list[str]) -> Readings:
+    def of(cls, column: pd.Series, kind: Kind, missing: list[str]) -> Self:
         cells, extra = Cells.of(column), spelt(missing)
         texts = pa.array(
             [item if type(item) is str and item.isascii() else "" for item in cells.items], pa.large_string()
@@ -152,20 +150,20 @@ def _holds_text(column: pd.Series) -> bool:
 
 
 def _choose(
-    source: Source, name: str, kind: Kind, found: Readings, dialect: FileOptions, before: bool | None
+    source: Source, name: str, kind: Kind, readings: Readings, dialect: FileOptions, before: bool | None
 ) -> bool | None:
     """Which reading holds: the user's word, this column's cells, the other columns', then the way at ``fit``."""
     settled = source.settled if isinstance(source, FileSource) else {}
     told = dialect.day_first if kind == "date" else None if dialect.decimal is None else dialect.decimal == ","
-    doubtful = found.valid.all(axis=1) & (found.both[:, 0] != found.both[:, 1])
-    way = next((way for way in (told, settled.get((name, kind)), found.shown) if way is not None), None)
+    doubtful = readings.valid.all(axis=1) & (readings.both[:, 0] != readings.both[:, 1])
+    way = next((way for way in (told, settled.get((name, kind)), readings.shown) if way is not None), None)
     if way is None and doubtful.any():
         way = _rest_of_file(source, kind, dialect.missing)
-        row, cell = found.first(doubtful)
+        row, cell = readings.first(doubtful)
         doubt, flags = _QUESTION[kind]
         opening = f"{source.where(row)}: in {cell}, in column {quoted(name)}, {doubt}."
-        commas = kind == "number" and any("," in found.cells.items[at] for at in np.flatnonzero(doubtful))
-        usual = (None if commas else False) if kind == "number" else (True if "." in found.marks else None)
+        commas = kind == "number" and any("," in readings.cells.items[at] for at in np.flatnonzero(doubtful))
+        usual = (None if commas else False) if kind == "number" else (True if "." in readings.marks else None)
         if way is None and before is not None and before != usual:
             warn_once(source, (name, kind), f"{opening} It is read as in training; to choose, pass {flags}")
         elif way is None and before is None and usual is False:
@@ -195,31 +193,31 @@ def quantities(source: Source, name: str, kind: Kind, dialect: FileOptions, befo
 
 
 def settle(
-    source: Source, name: str, kind: Kind, found: Readings, dialect: FileOptions, before: bool | None = None
+    source: Source, name: str, kind: Kind, readings: Readings, dialect: FileOptions, before: bool | None = None
 ) -> Quantities:
     """From both readings of each cell to one."""
-    if found.stray.any():
-        row, cell = found.first(found.stray)
+    if readings.stray.any():
+        row, cell = readings.first(readings.stray)
         raise InputError(
             f"{source.where(row)}: {cell} in column {quoted(name)} is not a {kind}. Correct it, or pass "
             f"--missing={cell} if it means no value, or fit with --type {quoted(name)}=category."
         )
-    way = _choose(source, name, kind, found, dialect, before)
-    if (against := ~found.blank & ~found.valid[:, int(bool(way))]).any():
-        row, cell = found.first(against)
+    way = _choose(source, name, kind, readings, dialect, before)
+    if (against := ~readings.blank & ~readings.valid[:, int(bool(way))]).any():
+        row, cell = readings.first(against)
         ways = ("a decimal point", "a decimal comma") if kind == "number" else ("the month first", "the day first")
         raise InputError(
             f"{source.where(row)}: {cell} does not fit column {quoted(name)}, which is read with {ways[bool(way)]}. "
             f"Write the column in one way, or pass {_QUESTION[kind][1]}"
         )
-    signs = list(found.marks) if kind == "number" else []
+    signs = list(readings.marks) if kind == "number" else []
     if len(signs) > 1:
-        row, cell = found.first(np.arange(len(found.blank)) == found.marks[signs[1]])
+        row, cell = readings.first(np.arange(len(readings.blank)) == readings.marks[signs[1]])
         raise InputError(
             f"{source.where(row)}: {cell} in column {quoted(name)} is in {signs[1]}, and earlier cells are in "
             f"{signs[0]}. Convert them to one unit."
         )
-    return Quantities(found.both[found.cells.codes, int(bool(way))], way, "".join(signs))
+    return Quantities(readings.both[readings.cells.codes, int(bool(way))], way, "".join(signs))
 
 
 def _native(column: pd.Series, missing: list[str]) -> np.ndarray:

@@ -12,15 +12,14 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import PathLike
+from tellwhy.core import InputError, PathLike
 from tellwhy.data.source import Source
 from tellwhy.data.tables import delimited, workbook
 from tellwhy.data.tables.decoding import File, find_encoding
 from tellwhy.data.tables.dialect import PLAIN, FileSource
 from tellwhy.data.tables.layout import Record, table_rows
 from tellwhy.data.tables.records import json_rows, parquet_frames
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 _Chunk = tuple[pd.DataFrame, np.ndarray | None]
 
@@ -58,14 +57,10 @@ def stream_table(
     count = 0
     try:
         if not file.path.is_file():
-            found = (
-                "is a folder"
-                if file.path.is_dir()
-                else "is a pipe or a device"
-                if file.path.exists()
-                else "does not exist"
+            other = "is a folder" if file.path.is_dir() else "is a pipe or a device"
+            raise InputError(
+                f"{file.name} {other if file.path.exists() else 'does not exist'}. Give the path of a table file."
             )
-            raise InputError(f"{file.name} {found}. Give the path of a table file.")
         for frame, lines in _chunks(file, dialect, expect, rows):
             yield replace(blank, frame=frame, lines=np.arange(len(frame)) + count + 1 if lines is None else lines)
             count += len(frame)

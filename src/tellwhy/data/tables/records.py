@@ -9,8 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.decoding import File
 from tellwhy.data.tables.frames import column_names, from_arrow

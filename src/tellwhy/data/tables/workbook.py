@@ -5,12 +5,11 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, listed, quoted, spelling
 from tellwhy.data.tables.layout import Record
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 _PREFIX = rb"<(?:[\w.-]{1,40}:)?"
 _FILLED_CELL = re.compile(_PREFIX + rb"""c\s(?:[^<>]*?\s)?r\s*=\s*["']([A-Za-z]+)([0-9]+)["'][^<>]*(?<!/)>""")

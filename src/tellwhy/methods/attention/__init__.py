@@ -1,7 +1,6 @@
 """Attention classifiers, for text."""
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.tasks import Task
+from tellwhy.core import InputError, Task
 from tellwhy.methods.attention.model import Attending, Attention, schedule_for
 from tellwhy.methods.attention.networks import AttentionNetwork
 from tellwhy.modalities.text.modality import TextModality

@@ -1,7 +1,7 @@
 """The contract of a model whose attention can be tested.
 
-A batch is [B, T, fields], as in ``core.words``. Tokens that are marked as the query's are read, but are neither
-attended to nor tested. Another model's boundary tokens, such as [CLS], are marked in the same way.
+A batch is [B, T, fields], as in ``modalities.text.units``. Tokens that are marked as the query's are read, but are
+neither attended to nor tested. Another model's boundary tokens, such as [CLS], are marked in the same way.
 """
 
 from typing import Any

@@ -7,12 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.explainer import Evidence, Explainer
-from tellwhy.core.objective import Objective, Schedule, weighted_mean
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units, top
+from tellwhy.core import Amount, Batch, Evidence, Explainer, Objective, Schedule, Task, Units, top, weighted_mean
 from tellwhy.methods.attention.attender import Attender, attendable
 from tellwhy.modalities.text.units import UNIT
 from tellwhy.training.plan import TrainingContext, epochs_for

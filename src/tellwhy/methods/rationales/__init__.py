@@ -2,10 +2,7 @@
 
 from torch import Tensor
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
+from tellwhy.core import Amount, Rows, Task, notice, warn
 from tellwhy.methods.rationales.generators import FEATURES, MEMORY, PRESETS, Dependent, rates
 from tellwhy.methods.rationales.sizes import Lagrangian, Penalties
 from tellwhy.methods.selection.model import Selection

@@ -1,7 +1,6 @@
 """The rationales of Lei et al. (2016) and Bastings et al. (2019), as presets of the selection objective."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from tellwhy.core.gates import Bernoulli, Draw, Gate
 from tellwhy.methods.rationales.hardkuma import HardKuma
 from tellwhy.methods.selection.model import Preset, Selection
+from tellwhy.modalities.text.networks.rcnn import RCNNCell
 
 PRESETS = {
     "rationale": Preset(Bernoulli, "score", lr_scale=0.1),
@@ -28,11 +28,11 @@ class Dependent(Gate):
 
         z_t ~ gate(W H_t + U s_{t−1})        s_t = cell([H_t; z_t], s_{t−1})
 
-    The selector's first heads are W H_t, and the other ``FEATURES`` are H_t. ``cell`` has the interface of
-    ``nets.rcnn.RCNNCell``. A draw's ``chance`` is conditional on the decisions drawn before it.
+    The selector's first heads are W H_t, and the other ``FEATURES`` are H_t.
+    A draw's ``chance`` is conditional on the decisions drawn before it.
     """
 
-    def __init__(self, gate: Gate, cell: Any) -> None:
+    def __init__(self, gate: Gate, cell: RCNNCell) -> None:
         super().__init__()
         self.gate, self.cell, self.heads = gate, cell, gate.heads + FEATURES
         self.recall = nn.Linear(cell.hidden, gate.heads, bias=False)

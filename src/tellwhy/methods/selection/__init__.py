@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.objective import Schedule
-from tellwhy.core.tasks import Task
+from tellwhy.core import InputError, Schedule, Task
 from tellwhy.methods.selection.model import PAPER_REALX, PRESETS, Selection
 from tellwhy.methods.selection.size_control import Penalty
 from tellwhy.methods.selection.stages import fit_selection

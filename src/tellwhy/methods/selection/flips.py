@@ -13,10 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tellwhy.core import Batch, Objective, repeat, weighted_mean
 from tellwhy.core.gates import logistic_noise
-from tellwhy.core.network import repeat
-from tellwhy.core.objective import Objective, weighted_mean
-from tellwhy.core.rows import Batch
 from tellwhy.methods.selection.model import Selection
 from tellwhy.methods.selection.size_control import Penalty, Size
 from tellwhy.methods.sizing import SizeRule

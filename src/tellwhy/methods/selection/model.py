@@ -13,15 +13,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from tellwhy.core import gradients
-from tellwhy.core.budget import Amount
-from tellwhy.core.explainer import Evidence, Explainer
+from tellwhy.core import Amount, Batch, Evidence, Explainer, Network, Task, Units, gradients, repeat, top
 from tellwhy.core.gates import Bernoulli, Concrete, Gate
-from tellwhy.core.network import Network, repeat
 from tellwhy.core.objective import Objective, frozen, weighted_mean
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units, top
 from tellwhy.methods.selection.size_control import Size
 from tellwhy.methods.surrogate import SurrogateObjective
 from tellwhy.training.plan import Estimator

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.budget import Amount
+from tellwhy.core import Amount, top
 from tellwhy.core.gates import Gate, anchor
-from tellwhy.core.units import top
 
 
 class Size(nn.Module):

@@ -6,12 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tellwhy.core.budget import Amount, Budget
-from tellwhy.core.errors import TrainingError
+from tellwhy.core import Amount, Budget, Placed, Rows, TrainingError, warn
 from tellwhy.core.gates import Bernoulli
-from tellwhy.core.network import Placed
-from tellwhy.core.notices import warn
-from tellwhy.core.rows import Rows
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.selection.flips import search_by_flips, train_by_flips
 from tellwhy.methods.selection.model import Preset, Selecting, Selection, under_ceiling

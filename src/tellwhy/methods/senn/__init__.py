@@ -2,19 +2,15 @@
 
 import torch
 
-from tellwhy.core.errors import InputError, TrainingError
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.tasks import Task
+from tellwhy.core import InputError, Task, TrainingError, notice, warn
 from tellwhy.methods.senn.aggregation import Addition, OwnAggregator, probes
 from tellwhy.methods.senn.columns import ColumnConcepts
 from tellwhy.methods.senn.concepts import Concepts
-from tellwhy.methods.senn.model import Senn, SennObjective, dead_concepts, logits_of
+from tellwhy.methods.senn.model import EACH, Senn, SennObjective, dead_concepts, find_prototypes, logits_of
 from tellwhy.methods.senn.pictures import ImageConcepts
-from tellwhy.methods.senn.prototypes import EACH, find_prototypes
 from tellwhy.methods.senn.words import TextConcepts
 from tellwhy.modalities.base import Modality, Networks
-from tellwhy.options import Settings
-from tellwhy.options.group import flag
+from tellwhy.options import Settings, flag
 from tellwhy.training.plan import TrainingContext
 
 CONCEPTS = 8
@@ -60,13 +56,8 @@ def train(explainer: Senn, modality: Modality, training: TrainingContext) -> Non
     defaults = explainer.network.robustness, RECONSTRUCTION, SPARSITY
     weights = [default if given is None else given for given, default in zip(chosen, defaults, strict=True)]
     objective = SennObjective(explainer, *weights)
-    training.loop(
-        "self-explaining network",
-        objective,
-        training.train,
-        training.val,
-        explainer.network.schedule(training.plan.full, len(training.train)),
-    )
+    schedule = explainer.network.schedule(training.plan.full, len(training.train))
+    training.loop("self-explaining network", objective, training.train, training.val, schedule)
     _check_trained(explainer, training)
     if settings.prototypes:
         explainer.tuning["prototypes"] = find_prototypes(explainer, training.train)

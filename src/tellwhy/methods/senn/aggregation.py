@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 
 _MOST_VALUES = 1 << 22
 _PROBES = 96

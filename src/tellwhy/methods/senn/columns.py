@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.rows import Rows
+from tellwhy.core import Rows
 from tellwhy.methods.senn.concepts import Concepts
 from tellwhy.modalities.base import Modality
 from tellwhy.modalities.table.modality import TableModality

@@ -9,9 +9,7 @@ from typing import ClassVar, Self
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Network
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Inputs
+from tellwhy.core import Inputs, Network, Schedule
 from tellwhy.modalities.base import Modality
 from tellwhy.modalities.table.networks import perceptron
 

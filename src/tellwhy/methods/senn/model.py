@@ -11,18 +11,19 @@ since a softmax ignores what they share.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.explainer import Evidence, Explainer
-from tellwhy.core.objective import Objective, weighted_mean
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units
+from tellwhy.core import Amount, Batch, Evidence, Explainer, Objective, Prototypes, Rows, Task, Units, weighted_mean
 from tellwhy.methods.selection.model import under_ceiling
 from tellwhy.methods.senn.aggregation import Addition
 from tellwhy.methods.senn.concepts import Concepts
+from tellwhy.training.plan import over
+
+EACH = 9
+_SEARCHED = 20_000
+
 
 DEAD_SPREAD = 0.02
 """A learnt concept is dead where its activation's standard deviation is below this. Relevances are bounded, so it then
@@ -152,3 +153,19 @@ class SennObjective(Objective):
             error = (network.decode(parts.activation) - network.content(x)).square().mean(1)
             loss = loss + self.reconstruction * error + self.sparsity * parts.activation.abs().sum(1)
         return loss
+
+
+@torch.no_grad()
+def find_prototypes(senn: Senn, train: Rows) -> Prototypes:
+    """Among at most 20,000 distinct rows."""
+    distinct = np.unique(train.inputs.fingerprints()[train.index], return_index=True)[1]
+    rows = train.take(np.sort(distinct)).sample(_SEARCHED)
+    activation = over(rows, lambda batch: senn.parts(batch.x).activation, senn.intercept.device)
+    values, places = activation.T.topk(min(EACH, len(rows)))
+    return {
+        name: [
+            {"activation": round(value, 4)} | senn.network.prototype(rows.inputs, int(rows.index[place]), concept)
+            for value, place in zip(values[concept].tolist(), places[concept].tolist(), strict=True)
+        ]
+        for concept, name in enumerate(senn.concepts() or [])
+    }

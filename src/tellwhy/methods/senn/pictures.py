@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Inputs, Rows
+from tellwhy.core import Inputs, Rows, Schedule
 from tellwhy.methods.senn.concepts import LearntConcepts
 from tellwhy.modalities.base import Modality
 from tellwhy.modalities.image.modality import ImageModality

@@ -1,7 +1,6 @@
 """Stepwise selection, for tables and images."""
 
-from tellwhy.core.network import Network, adapt_networks
-from tellwhy.core.tasks import Task
+from tellwhy.core import Network, Task, adapt_networks
 from tellwhy.methods.stepwise.model import Stepwise
 from tellwhy.methods.stepwise.stages import fit_stepwise
 from tellwhy.modalities.base import Modality

@@ -11,12 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tellwhy.core.budget import Amount
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import Evidence, Explainer
-from tellwhy.core.network import Network
-from tellwhy.core.tasks import Task
-from tellwhy.core.units import Units, exporting
+from tellwhy.core import Amount, Evidence, Explainer, InputError, Network, Task, Units, exporting
 
 
 class Step(NamedTuple):

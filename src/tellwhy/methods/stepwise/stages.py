@@ -8,18 +8,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tellwhy.core.budget import Amount, Budget
+from tellwhy.core import Amount, Batch, Budget, Network, notice, warn
 from tellwhy.core.gates import Bernoulli
-from tellwhy.core.network import Network
-from tellwhy.core.notices import notice, warn
-from tellwhy.core.rows import Batch
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.selection.flips import search_by_flips
 from tellwhy.methods.selection.model import Selection
 from tellwhy.methods.sizing import SizeRule, ladder
-from tellwhy.methods.stepwise.lookahead import Imitation, Lookahead
 from tellwhy.methods.stepwise.model import Stepwise, rounds
-from tellwhy.methods.stepwise.policies import EndToEnd
+from tellwhy.methods.stepwise.policies import EndToEnd, Imitation, Lookahead
 from tellwhy.methods.surrogate import for_distillation, train_surrogate
 from tellwhy.training.plan import TrainingContext
 

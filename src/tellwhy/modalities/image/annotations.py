@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.intervals import Figure, Resampler
-from tellwhy.core.notices import notice
-from tellwhy.core.units import top
+from tellwhy.core import Figure, InputError, Resampler, notice, top
 from tellwhy.data.readers import load_numpy
 from tellwhy.data.tables import keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
@@ -20,7 +17,7 @@ from tellwhy.modalities.base import Agreement
 from tellwhy.modalities.image.attributions import pool_maps
 from tellwhy.modalities.image.grid import border
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.options.audit import FindingOptions
+from tellwhy.options import FindingOptions
 
 
 def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs) -> Agreement | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.readers import is_path
 from tellwhy.modalities.attributions import HeldOut, Numbers
 from tellwhy.modalities.image.encoder import ImageEncoder

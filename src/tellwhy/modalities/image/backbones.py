@@ -4,13 +4,11 @@ import re
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError, require
-from tellwhy.core.notices import notice
-from tellwhy.core.rows import Rows
+from tellwhy.core import InputError, Rows, blaming, notice, require
+from tellwhy.data.huggingface import model_file
 from tellwhy.modalities.image.networks import ImageNetwork, Shape
 from tellwhy.modalities.image.units import Patches
 
@@ -74,18 +72,9 @@ def _for_channels(filters: Tensor, channels: int) -> Tensor:
 
 def read_weights(source: str) -> dict[str, Tensor]:
     """From a safetensors file, a folder that holds model.safetensors, or a Hugging Face name."""
-    path = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
     remedy = "Give a Hugging Face name, a .safetensors file, or a folder that holds model.safetensors."
-    if not Path(source).exists():
-        hub = require("huggingface_hub", "vision")
-        try:
-            path = Path(hub.hf_hub_download(source, "model.safetensors"))
-        except Exception as error:  # The hub client's errors share no base class.
-            raise InputError(f"Cannot fetch the weights {source} ({type(error).__name__}). {remedy}") from None
-    try:
-        return load_file(path)
-    except (SafetensorError, OSError):
-        raise InputError(f"Cannot read weights from {path}. {remedy}") from None
+    with blaming(f"Cannot read weights from {source}", remedy):
+        return load_file(source if Path(source).is_file() else model_file(source, "model.safetensors", "vision"))
 
 
 class PaddedUNet(nn.Module):

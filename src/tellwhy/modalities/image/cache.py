@@ -14,9 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.files import atomic, cache_folder
-from tellwhy.core.notices import notice
+from tellwhy.core import InputError, atomic, cache_folder, notice
+from tellwhy.data.images.pixels import fingerprint, has_colour, is_faint
 
 FORMAT = 1
 """Raise this whenever decoding or resizing would give other values."""
@@ -48,10 +47,10 @@ def store(paths: Sequence[Path], shape: Shape, grid: tuple[int, int], rows: Deco
     entry = folder / f"{_key(paths, shape, grid)}.pixels"
     with suppress(OSError):
         os.utime(entry)  # Pruning goes by the last use.
-    found = _map(entry, shape)
+    mapped = _map(entry, shape)
     _prune(folder, entry, size)
-    if found:
-        return found
+    if mapped:
+        return mapped
     _make_room(folder, size)
     notice(f"Keeping {size / 2**30:.1f} GB of decoded images in {folder}. Delete that folder to clear them.")
     with atomic(entry) as temporary, open(temporary, "xb", opener=lambda path, how: os.open(path, how, 0o600)) as file:
@@ -60,8 +59,8 @@ def store(paths: Sequence[Path], shape: Shape, grid: tuple[int, int], rows: Deco
             working, facts[row] = decoded
             file.write(working.astype("<u2", copy=False).tobytes())
         file.write(facts.tobytes())
-    if found := _map(entry, shape):
-        return found
+    if mapped := _map(entry, shape):
+        return mapped
     raise InputError(f"{entry} was removed or cannot be mapped. Run the command again, or set TELLWHY_CACHE.")
 
 
@@ -112,3 +111,12 @@ def _prune(folder: Path, wanted: Path | None = None, size: int = 0) -> None:
             idle = now - status.st_mtime
             if idle > KEEP_DAYS * 86400 or (wanted and size > KEEP_BYTES and idle > 3600):
                 entry.unlink()
+
+
+def facts_of(values: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """[B] records, from [B, H, W, C] values as they were given and as they were scaled."""
+    facts = np.zeros(len(values), FACTS)
+    facts["fingerprint"] = np.array([fingerprint(picture) for picture in values], np.uint64)
+    facts["size"] = values.shape[2], values.shape[1]
+    facts["colour"], facts["faint"] = has_colour(pixels), is_faint(pixels)
+    return facts

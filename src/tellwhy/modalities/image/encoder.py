@@ -1,29 +1,16 @@
 """What is decided about images at ``fit``, and applying it to any later set."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.images.files import each_file, locate, refusal, unreadable
 from tellwhy.data.images.formats import decode, decode_named
-from tellwhy.data.images.pixels import (
-    Unreadable,
-    as_float,
-    fingerprint,
-    has_colour,
-    has_depth,
-    is_faint,
-    scale,
-    widen,
-    with_channels,
-)
+from tellwhy.data.images.pixels import Unreadable, as_float, has_colour, has_depth, scale, widen, with_channels
 from tellwhy.data.images.sources import FOLDER_COLUMN, MAX_CHANNELS, blocks
 from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder
@@ -52,7 +39,7 @@ class ImageEncoder(Encoder):
     look: Look | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> ImageEncoder:
+    def _consistent(self) -> Self:
         if min(self.grid) < 1 or self.height % self.grid[0] or self.width % self.grid[1]:
             raise ValueError("the working size must be a whole multiple of the grid")
         if self.value_range and self.value_range[0] >= self.value_range[1]:
@@ -69,7 +56,7 @@ class ImageEncoder(Encoder):
         size: int | None = None,
         grid: int | Pair | None = None,
         patch: int | None = None,
-    ) -> ImageEncoder:
+    ) -> Self:
         """Decide from the training ``rows``. Size, colour and look come from a fixed sample of them."""
         if len(rows) == 0:
             raise InputError(f"{source.name} has no training images. Check the split.")
@@ -122,7 +109,7 @@ class ImageEncoder(Encoder):
 
         def work(path: Path) -> tuple[np.ndarray, np.ndarray]:
             picture = decode(path)[None]
-            return widen(self._working(picture))[0], _facts(picture, picture)[0]
+            return widen(self._working(picture))[0], cache.facts_of(picture, picture)[0]
 
         def decoded() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             faults = {}
@@ -148,7 +135,7 @@ class ImageEncoder(Encoder):
                     f"The array holds {block.dtype.name} from {block.min():g} to {block.max():g}, and the model takes "
                     "uint8, uint16, or floats from 0 to 1. Scale it as the training images were."
                 )
-            facts[rows] = _facts(block, pixels)
+            facts[rows] = cache.facts_of(block, pixels)
 
         def working(rows: np.ndarray) -> np.ndarray:
             result = np.empty((len(rows), self.height, self.width, self.channels), np.float32)
@@ -207,18 +194,9 @@ class ImageEncoder(Encoder):
             rows = np.sort(np.random.default_rng(0).permutation(count)[:most])
             runs = np.array_split(rows, -(-len(rows) // inputs.read_rows))
             small = np.concatenate([thumbnails(inputs.working(run)) for run in runs])
-            how, odd = max(self.look.oddities(small).items(), key=lambda found: found[1].sum())
+            how, odd = max(self.look.oddities(small).items(), key=lambda oddity: oddity[1].sum())
             advice = "Check their scale and polarity: results for them may be wrong."
             tell(rows[odd], len(rows), f"{how} the training images. {advice}")
-
-
-def _facts(values: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """[B] records, from [B, H, W, C] values as they were given and as they were scaled."""
-    facts = np.zeros(len(values), cache.FACTS)
-    facts["fingerprint"] = np.array([fingerprint(picture) for picture in values], np.uint64)
-    facts["size"] = values.shape[2], values.shape[1]
-    facts["colour"], facts["faint"] = has_colour(pixels), is_faint(pixels)
-    return facts
 
 
 def _all_present(source: Source, column: str) -> list[Path]:

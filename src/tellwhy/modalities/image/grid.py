@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.data.images.pixels import has_depth, widen
 
 if TYPE_CHECKING:

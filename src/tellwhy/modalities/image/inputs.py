@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tellwhy.core.rows import Inputs
+from tellwhy.core import Inputs
 from tellwhy.data.images.pixels import as_float, is_faint
 from tellwhy.modalities.image.grid import Pair, boxes
 

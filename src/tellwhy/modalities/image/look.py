@@ -1,6 +1,6 @@
 """What the training pictures look like, roughly, so that very different ones can be noticed."""
 
-from __future__ import annotations
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -41,7 +41,7 @@ class Look(BaseModel):
         return pattern
 
     @classmethod
-    def of(cls, small: np.ndarray) -> Look:
+    def of(cls, small: np.ndarray) -> Self:
         """From the training pictures' ``thumbnails``."""
         means, spreads, pattern = small.mean(axis=1), small.std(axis=1), small.mean(axis=0)
         shared = len(small) >= _FEWEST_FOR_A_PATTERN and np.quantile(_likeness(small, pattern), 0.05) > 0
@@ -56,12 +56,12 @@ class Look(BaseModel):
         means, spreads = small.mean(axis=1), small.std(axis=1)
         low, high = self.brightness
         margin = max(high - low, 0.25)
-        found = {
+        odd = {
             "are far brighter than": means > high + margin,
             "are far darker than": means < low - margin,
             "have far less contrast than": spreads < self.contrast[0] / 4,
             "have far more contrast than": spreads > self.contrast[1] * 4 + 1e-3,
         }
         if self.pattern:
-            found = {"look like negatives of": _likeness(small, np.array(self.pattern)) < -0.5, **found}
-        return found
+            odd = {"look like negatives of": _likeness(small, np.array(self.pattern)) < -0.5, **odd}
+        return odd

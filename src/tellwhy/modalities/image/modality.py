@@ -9,11 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.network import Network
-from tellwhy.core.notices import warn
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Rows
+from tellwhy.core import InputError, Network, Rows, Schedule, warn
 from tellwhy.data.dataset import cell_codes, row_hashes
 from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
@@ -30,10 +26,8 @@ from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.modalities.image.units import Patches, Pixels
 from tellwhy.modalities.own_networks import own_body
-from tellwhy.options import Settings
-from tellwhy.options.audit import FindingOptions
-from tellwhy.options.data import PATIENT_ID
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options import PATIENT_ID, FindingOptions, Settings
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.training.plan import Plan, epochs_for
 
 _NETWORKS = ("conv", "dense", *BACKBONES)
@@ -166,10 +160,6 @@ class ImageModality(Modality):
             rounds=8 if dense else 3,
         )
 
-    def places_among(self, other: Self) -> None:
-        if self.encoder.grid != other.encoder.grid:
-            raise InputError("The models point at different units. Fit them with the same --grid, or audit them apart.")
-
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, self.encoder, label, given, masks)
 
@@ -179,10 +169,9 @@ class ImageModality(Modality):
 
     def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
         """Moved pixels are floats, and so have lost the scale that a whole-number type gave them."""
-        if not isinstance(data, np.ndarray):
-            raise InputError("For this model, give stability an array of images.")
-        depth = np.iinfo(data.dtype).max if self.encoder.value_range is None and has_depth(data.dtype) else 1
-        return lambda rows: rows / depth
+        if isinstance(data, np.ndarray) and self.encoder.value_range is None and has_depth(data.dtype):
+            return lambda rows: rows / np.iinfo(data.dtype).max
+        return super().for_stability(data, moved)
 
     def onnx_input(self, examples: int) -> OnnxInput:
         """The examples are blotchy, but for three plain ones, on which scores tie most often."""

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Placed
-from tellwhy.core.rows import Rows
+from tellwhy.core import Placed, Rows
 from tellwhy.modalities.image.units import Patches
 
 Shape = tuple[int, int, int]

@@ -9,9 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
-from tellwhy.core.explanation import Explanation
-from tellwhy.core.files import PathLike, atomic
-from tellwhy.modalities.image.overlay import DIMMING, TINY, WASH, YELLOW, outline, scaled_down
+from tellwhy.core import Explanation, PathLike, atomic
+from tellwhy.modalities.image.view import DIMMING, TINY, WASH, YELLOW, outline, scaled_down
 from tellwhy.reports.cases import Case
 from tellwhy.reports.charts import INK, QUIET, plain_text
 from tellwhy.reports.wording import clipped

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tellwhy.core.units import Units
+from tellwhy.core import Units
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
+from tellwhy.core import InputError, notice
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables import from_frame, keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN

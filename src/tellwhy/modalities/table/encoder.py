@@ -10,8 +10,7 @@ import pandas as pd
 import torch
 from pydantic import Field
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.rows import Inputs
+from tellwhy.core import InputError, Inputs
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
 from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
@@ -19,7 +18,7 @@ from tellwhy.data.tables.decide import announce, decide
 from tellwhy.data.tables.dialect import PLAIN, in_force
 from tellwhy.data.tables.limits import check_columns
 from tellwhy.modalities.base import Encoder
-from tellwhy.options.data import FileOptions
+from tellwhy.options import FileOptions
 
 
 class TableEncoder(Encoder):
@@ -46,9 +45,9 @@ class TableEncoder(Encoder):
         check_columns(source.name, len(columns))
         given = {}
         for name, kind in (types or {}).items():
-            if (found := column_named(source, name).name) not in columns:
+            if (column := column_named(source, name).name) not in columns:
                 raise InputError(f"--type names {quoted(name)}, which the model does not learn from. Remove it.")
-            given[found] = kind
+            given[column] = kind
         dialect, rows = in_force(source, dialect), np.arange(len(source))[rows]
         decisions = [decide(source, name, rows, given.get(name), dialect) for name in columns]
         announce(decisions)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tellwhy.core.notices import notice, warn
+from tellwhy.core import notice, warn
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
 

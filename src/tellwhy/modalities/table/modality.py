@@ -9,11 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.network import Network
-from tellwhy.core.notices import notice
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Inputs, Rows, cut
+from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, cut, notice
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
@@ -28,7 +24,7 @@ from tellwhy.modalities.table.networks import TableNetwork
 from tellwhy.modalities.table.serving import served_cells
 from tellwhy.modalities.table.units import Columns
 from tellwhy.options import Settings
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.asking import columns_of, in_its_form
 from tellwhy.training.plan import Plan, epochs_for
 

@@ -9,9 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Network
-from tellwhy.core.rows import Rows
-from tellwhy.core.units import exporting
+from tellwhy.core import Network, Rows, exporting
 
 _RAMPS = 40
 _COMMON = 127

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tellwhy.core.units import Units
+from tellwhy.core import Units
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core.rows import Inputs
-from tellwhy.reports.cases import Case
-from tellwhy.reports.views import View
+from tellwhy.core import Inputs
+from tellwhy.reports.cases import Case, View
 
 _OPEN_COLUMNS = 10
 """A table with more columns than this folds away those that no explanation kept."""
@@ -33,7 +32,7 @@ class TableView(View):
         entries = [{entry["unit"]: entry for entry in case.entries} for case in cases]
         cells = {name: value for case in cases for name, value in case.original.items()}
         places = [{name: place for place, name in enumerate(kept)} for kept in entries]
-        best = {name: min(found[name] for found in places if name in found) for kept in entries for name in kept}
+        best = {name: min(ranks[name] for ranks in places if name in ranks) for kept in entries for name in kept}
         shown = set(cells if len(cells) <= _OPEN_COLUMNS else sorted(best, key=best.__getitem__)[:_MOST_COLUMNS])
         lines = [(name, value, [kept.get(name) for kept in entries]) for name, value in cells.items() if name in shown]
         return lines, {name: value for name, value in cells.items() if name not in shown}
@@ -44,9 +43,6 @@ class TableView(View):
         return {
             "cells": [[str(name), _cell(value)] for name, value in zip(cells["unit"], cells["value"], strict=True)]
         }, None
-
-    def marks(self, inputs: Inputs, row: int, kept: np.ndarray) -> list[Any]:
-        return kept.tolist()
 
 
 def _cell(value: object) -> str:

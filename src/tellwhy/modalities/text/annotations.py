@@ -3,16 +3,13 @@
 It shows whether evidence looks right to a person. It does not show whether the model relied on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.intervals import Resampler
+from tellwhy.core import InputError, Resampler
 from tellwhy.data.source import Source
 from tellwhy.modalities.text.attributions import brief, checked_span, is_list, parsed
 
@@ -33,7 +30,7 @@ def span_agreement(
     rows first, as Lei et al. do, so long rows weigh more.
     """
     ranges = [marked_ranges(words, spans) for words, spans in zip(word_spans, gold, strict=True)]
-    scored = np.flatnonzero([len(found) for found in ranges])
+    scored = np.flatnonzero([len(own) for own in ranges])
     counts = {"rows": len(scored), "rows_without_spans": len(gold) - len(scored)}
     if not len(scored):
         return dict.fromkeys(FIGURES) | counts
@@ -99,14 +96,14 @@ def area_under_curve(marked: np.ndarray, scores: np.ndarray) -> float:
 def read_spans(source: Source, column: str, texts: Sequence[str]) -> list[np.ndarray | None]:
     """Each row's [count, 2] half-open character spans, from a column of JSON lists. A blank cell gives None."""
     cells = source.column(column)
-    found: list[np.ndarray | None] = []
+    marked: list[np.ndarray | None] = []
     for row, (cell, blank, text) in enumerate(zip(cells, cells.isna(), texts, strict=True)):
         if blank or (isinstance(cell, str) and not cell.strip()):
-            found.append(None)
+            marked.append(None)
             continue
         where = f"{source.where(row)}, column {column!r}"
         spans = parsed(cell) if isinstance(cell, str) else cell
         if not is_list(spans):
             raise InputError(f"{where} holds {brief(cell)}. Give a list of [start, end] pairs, such as [[0, 4]].")
-        found.append(np.array([checked_span(span, text, where) for span in spans], np.int64).reshape(-1, 2))
-    return found
+        marked.append(np.array([checked_span(span, text, where) for span in spans], np.int64).reshape(-1, 2))
+    return marked

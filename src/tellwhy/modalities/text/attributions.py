@@ -1,7 +1,5 @@
 """Other people's evidence about texts: marked spans, and scores or masks from any explainer, laid onto our units."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -11,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice
+from tellwhy.core import InputError, notice
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.text.inputs import TextInputs
 

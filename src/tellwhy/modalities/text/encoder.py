@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from tellwhy.core.errors import InputError, require
-from tellwhy.core.notices import warn
+from tellwhy.core import InputError, require, warn
 from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder
 from tellwhy.modalities.text import segment
@@ -112,7 +111,7 @@ class TextEncoder(Encoder):
         tokenizer = require("tokenizers", "text").Tokenizer.from_str(self.pretrained.tokenizer)
         # Each word is split alone, so that its pieces say nothing of its neighbours, which may be hidden.
         pieces = [
-            found.ids for found in tokenizer.encode_batch([" " + form for form in forms], add_special_tokens=False)
+            split.ids for split in tokenizer.encode_batch([" " + form for form in forms], add_special_tokens=False)
         ]
         if long := [form for form, own in zip(forms, pieces, strict=True) if len(own) > MOST_PIECES]:
             warn(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.rows import Inputs, digests
+from tellwhy.core import Inputs, digests
 from tellwhy.modalities.text.units import KEY, PIECES, QUERY, UNIT
 
 _WORDS_PER_READ = 1 << 17
@@ -23,7 +23,7 @@ class TextInputs(Inputs):
     words: np.ndarray
     """[words, 5] a word's unit (from 1), whether it is in the query, its row of ``forms``, its start and end."""
     forms: np.ndarray
-    """[1 + distinct words, fields] the fields of ``core.words`` from the key on. Row 0 is padding."""
+    """[1 + distinct words, fields] the fields of ``text.units`` from the key on. Row 0 is padding."""
 
     def __post_init__(self) -> None:
         self.word_counts = np.diff(self.offsets)
@@ -77,12 +77,12 @@ class TextInputs(Inputs):
         return [texts[0 if in_query else -1][start:end] for _, in_query, _, start, end in words]
 
     def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-        found = self._units[self._unit_offsets[rows] + units]
+        places = self._units[self._unit_offsets[rows] + units]
         names = list(self.texts)
-        columns = [names[0] if in_query else names[-1] for in_query in found[:, 2].tolist()]
-        entries = zip(columns, rows.tolist(), found.tolist(), strict=True)
+        columns = [names[0] if in_query else names[-1] for in_query in places[:, 2].tolist()]
+        entries = zip(columns, rows.tolist(), places.tolist(), strict=True)
         written = [self.texts[column][row][start:end] for column, row, (start, end, _) in entries]
-        described = {"unit": np.array(written, object), "span": found[:, :2]}
+        described = {"unit": np.array(written, object), "span": places[:, :2]}
         return described | ({"column": np.array(columns, object)} if len(names) > 1 else {})
 
     def original(self, row: int) -> str | dict[str, str]:

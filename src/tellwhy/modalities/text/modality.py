@@ -1,26 +1,16 @@
 """What text gives to every method and command."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.explainer import MaskSet
-from tellwhy.core.files import PathLike
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.network import Network
-from tellwhy.core.notices import notice
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Inputs, Rows, cut
-from tellwhy.core.tasks import Task
+from tellwhy.core import InputError, Inputs, MaskSet, Network, PathLike, Resampler, Rows, Schedule, Task, cut, notice
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.huggingface import location
 from tellwhy.data.readers import implied_options, is_path, stream_source, with_column
@@ -33,23 +23,18 @@ from tellwhy.modalities.text.annotations import read_spans, span_agreement
 from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import Pretrained, TextEncoder, count_words
 from tellwhy.modalities.text.inputs import TextInputs
-from tellwhy.modalities.text.networks.bi_encoder import BiEncoder, Rarity
 from tellwhy.modalities.text.networks.contexts import Context, Convolution, Recurrence
 from tellwhy.modalities.text.networks.embedding import Embedding, FrozenTable, LearntVectors, PretrainedVectors, Vectors
 from tellwhy.modalities.text.networks.lexicon import MOST_AXES, Lexicon
 from tellwhy.modalities.text.networks.readers import TextPredictor, TextSelector
 from tellwhy.modalities.text.networks.transformer import Transformer
-from tellwhy.modalities.text.retrieval import Retrieval
+from tellwhy.modalities.text.retrieval import BiEncoder, Rarity, Retrieval
 from tellwhy.modalities.text.units import Sentences, Words
-from tellwhy.options.audit import FindingOptions
-from tellwhy.options.data import TextOptions
-from tellwhy.options.explain import ExplainOptions
+from tellwhy.options import FindingOptions, Settings, TextOptions
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
 from tellwhy.teachers.huggingface import classifier_probabilities
 from tellwhy.training.plan import Plan, epochs_for
-
-if TYPE_CHECKING:
-    from tellwhy.options import Settings
 
 NETWORKS = ("conv", "lstm", "rcnn", "transformer")
 _VOCABULARY = 10_000
@@ -179,10 +164,6 @@ class TextModality(Modality):
         classes, values = classifier_probabilities(self.settings.teacher, list(map(inputs.original, range(len(data)))))
         return Answers(values, classes)
 
-    def places_among(self, other: Self) -> None:
-        if self.units != other.units:
-            raise InputError("The models point at different units. Fit them with the same --unit, or audit them apart.")
-
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, label, given, masks)
 
@@ -199,11 +180,6 @@ class TextModality(Modality):
             return figures["rows"], figures
 
         return agreement
-
-    def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
-        if not isinstance(data, list):
-            raise InputError("For this model, give stability a list of texts.")
-        return lambda rows: rows
 
 
 def _lines_or_table(path: PathLike, column: str, encoding: str | None) -> PathLike | list[str]:

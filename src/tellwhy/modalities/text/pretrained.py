@@ -7,16 +7,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError, require
-from tellwhy.data.huggingface import (
-    configuration,
-    loading,
-    location,
-    model_file,
-    read_config,
-    read_model,
-    read_tokenizer,
-)
+from tellwhy.core import InputError, require
+from tellwhy.data import huggingface
 from tellwhy.modalities.text.encoder import Pretrained
 
 _TABLES = ("word_embeddings.weight", "tok_embeddings.weight", "embed_tokens.weight", "wte.weight", "shared.weight")
@@ -24,8 +16,8 @@ _STATIC_TABLES = ("embeddings", "embedding.weight")
 
 
 def describe_encoder(name: str) -> Pretrained:
-    with loading(name):
-        config, tokenizer = read_config(name), read_tokenizer(name)
+    with huggingface.loading(name):
+        config, tokenizer = huggingface.read_config(name), huggingface.read_tokenizer(name)
         marks = [
             next((mark for role in roles if (mark := getattr(tokenizer, f"{role}_token_id")) is not None), None)
             for roles in (("cls", "bos", "eos"), ("sep", "eos"), ("mask", "unk"))
@@ -33,7 +25,7 @@ def describe_encoder(name: str) -> Pretrained:
         if config.is_encoder_decoder or None in marks:
             raise InputError(f"{name} is not a text encoder such as BERT. Name another, or use it with --vectors.")
         return Pretrained(
-            name=location(name),
+            name=huggingface.location(name),
             rows=config.vocab_size,
             dim=getattr(config, "embedding_size", config.hidden_size),
             tokenizer=_plain_json(tokenizer.backend_tokenizer),
@@ -44,34 +36,36 @@ def describe_encoder(name: str) -> Pretrained:
 
 def empty_encoder(pretrained: Pretrained) -> nn.Module:
     """The architecture, with random weights."""
-    with loading(pretrained.name):
-        config = configuration(pretrained.config or {})
+    with huggingface.loading(pretrained.name):
+        config = huggingface.configuration(pretrained.config or {})
         return require("transformers", "text").AutoModel.from_config(config, trust_remote_code=False).float()
 
 
 def encoder_weights(name: str) -> dict[str, Tensor]:
-    with loading(name):
-        model, missing = read_model(name)
+    with huggingface.loading(name):
+        model, missing = huggingface.read_model(name)
     if lacking := [key for key in missing if "pooler" not in key]:
         raise InputError(f"{name} lacks {len(lacking)} of its weights, such as {lacking[0]}. Save or fetch it again.")
     return dict(model.state_dict())
 
 
 def describe_table(name: str) -> Pretrained:
-    with loading(name):
+    with huggingface.loading(name):
         rows, dim = embedding_table(name).shape
         try:
-            tokenizer = require("tokenizers", "text").Tokenizer.from_file(str(model_file(name, "tokenizer.json")))
+            tokenizer = require("tokenizers", "text").Tokenizer.from_file(
+                str(huggingface.model_file(name, "tokenizer.json"))
+            )
         except Exception:  # Older models have only the files from which transformers builds a tokenizer.
-            tokenizer = read_tokenizer(name).backend_tokenizer
+            tokenizer = huggingface.read_tokenizer(name).backend_tokenizer
     if tokenizer.get_vocab_size() > rows:
         raise InputError(f"{name} has {rows:,} vectors for {tokenizer.get_vocab_size():,} tokens. Name another model.")
-    return Pretrained(name=location(name), rows=rows, dim=dim, tokenizer=_plain_json(tokenizer))
+    return Pretrained(name=huggingface.location(name), rows=rows, dim=dim, tokenizer=_plain_json(tokenizer))
 
 
 def embedding_table(name: str) -> Tensor:
     """[tokens, dim] a model's input embeddings, read without building it."""
-    with loading(name), safe_open(model_file(name, "model.safetensors"), "pt") as file:
+    with huggingface.loading(name), safe_open(huggingface.model_file(name, "model.safetensors"), "pt") as file:
         for key in file.keys():  # noqa: SIM118
             if key.endswith(_TABLES) or key in _STATIC_TABLES:
                 return file.get_tensor(key).to(torch.float32)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tellwhy.core.units import Units
+from tellwhy.core import Units
 
 UNIT = 0
 """The unit that the word belongs to, from 1. Zero marks padding."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.errors import InputError
+from tellwhy.core import InputError
 from tellwhy.modalities.text.encoder import normal
 
 COMMONEST = 50_000

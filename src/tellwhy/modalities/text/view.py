@@ -2,13 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from rich.text import Text
 
-from tellwhy.core.rows import Inputs
-from tellwhy.reports.cases import Case, effect_of
+from tellwhy.core import Inputs
+from tellwhy.reports.cases import Case, View, effect_of
 from tellwhy.reports.terminal import as_text
-from tellwhy.reports.views import View
 
 _MOST_CHARACTERS = 600
 _LONGEST_GAP = 600
@@ -77,9 +75,6 @@ class TextView(View):
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], None]:
         return {"text": inputs.original(row)}, None
-
-    def marks(self, inputs: Inputs, row: int, kept: np.ndarray) -> list[Any]:
-        return inputs.describe(np.full(len(kept), row), kept)["span"].tolist()
 
 
 VIEW = TextView()

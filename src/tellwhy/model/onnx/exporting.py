@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tellwhy.core.errors import InputError, require
-from tellwhy.core.files import PathLike, atomic, check_output
-from tellwhy.core.notices import is_main_process, notice, warn
+from tellwhy.core import InputError, PathLike, atomic, blaming, check_output, is_main_process, notice, require, warn
 from tellwhy.data.readers import is_path
 from tellwhy.model.explaining import IN_TARGET_UNITS
 from tellwhy.model.loading import as_model
@@ -68,17 +66,14 @@ def _check(content: bytes, rows: np.ndarray, expected: dict[str, np.ndarray], mo
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
-    try:
+    with blaming("onnxruntime cannot run this model, so nothing is written", "Upgrade it."):
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         batches = [session.run(list(expected), {"x": part}) for part in np.split(rows, [1, 8])]
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"onnxruntime cannot run this model, so nothing is written: {reason}. Upgrade it.") from error
     chose_otherwise, differs = np.zeros((2, len(rows)), bool)
-    found = {name: np.concatenate(parts) for name, *parts in zip(expected, *batches, strict=True)}
+    served = {name: np.concatenate(parts) for name, *parts in zip(expected, *batches, strict=True)}
     for number, head in enumerate(model.heads):
         for role, name in outputs_of(list(expected), number).items():
-            ours, theirs = (outputs[name].reshape(len(rows), -1) for outputs in (expected, found))
+            ours, theirs = (outputs[name].reshape(len(rows), -1) for outputs in (expected, served))
             if ours.dtype.kind != "f":
                 chose_otherwise |= (theirs != ours).any(1)
             else:

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import at_least
+from tellwhy.core import InputError, at_least
 
 _OPSET = 18
 

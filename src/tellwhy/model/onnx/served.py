@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.explainer import Explainer
+from tellwhy.core import Explainer
 from tellwhy.data.targets import Target
 from tellwhy.modalities.base import OnnxInput
 from tellwhy.model.explaining import IN_TARGET_UNITS

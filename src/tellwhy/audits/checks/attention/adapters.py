@@ -1,14 +1,13 @@
 """Other people's models as ``Attender``s. Neither is changed: each adapter works on a copy."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core.errors import InputError, TellwhyError
+from tellwhy.core import InputError, blaming
 from tellwhy.methods.attention.attender import Attender, attendable
 from tellwhy.modalities.text.units import KEY, UNIT
 
@@ -104,16 +103,14 @@ class LastLayer(Outside):
             if self.swappable and (parts := _last_layer(self.model)):
                 hooks.enter_context(parts[0].register_forward_pre_hook(lambda _, given: caught.update(state=given[0])))
                 hooks.enter_context(parts[1].register_forward_hook(lambda _, given, made: caught.update(values=made)))
-            if (
-                self.from_last_token
-            ):  # Given vectors and no ids, such a model would read the last column, padding or not.
+            if self.from_last_token:  # Given vectors and no ids, it would read the last column, padding or not.
                 hooks.enter_context(
                     self.model.score.register_forward_pre_hook(lambda _, given: given[0][rows, place, None])
                 )
-            found = self.model(inputs_embeds=embedded, attention_mask=real.long(), output_attentions=True)
-            weights = found.attentions[-1][rows, :, place]
+            outputs = self.model(inputs_embeds=embedded, attention_mask=real.long(), output_attentions=True)
+            weights = outputs.attentions[-1][rows, :, place]
         inner = (caught["state"][rows, place], caught["values"]) if self.swappable else None
-        return Seen((inner, found.logits), weights * real[:, None], attendable(x))
+        return Seen((inner, outputs.logits), weights * real[:, None], attendable(x))
 
     def logits(self, states: Seen, weights: Tensor) -> Tensor:
         inner, logits = states.inner
@@ -154,22 +151,12 @@ def _last_layer(model: Any) -> tuple[nn.Module, nn.Module] | None:
     return None
 
 
-@contextmanager
-def blamed(step: str) -> Iterator[None]:
-    """Word a failure in the user's model for them."""
-    try:
-        yield
-    except TellwhyError:
-        raise
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise InputError(
-            f"The model's {step} failed: {type(error).__name__}: {reason}. See docs/attention.md for what it is given."
-        ) from error
+def blamed(step: str) -> AbstractContextManager[None]:
+    return blaming(f"The model's {step} failed", "See docs/attention.md for what it is given.")
 
 
 def _shaped(value: Any, step: str, axes: str, leading: torch.Size) -> Tensor:
     if not isinstance(value, Tensor) or value.dim() != axes.count(",") + 1 or value.shape[: len(leading)] != leading:
-        found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-        raise InputError(f"The model's {step} gave {found}. It must give a tensor of [{axes}].")
+        gave = f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise InputError(f"The model's {step} gave {gave}. It must give a tensor of [{axes}].")
     return value

@@ -6,7 +6,7 @@ lies on one side.
 
 from typing import Any
 
-from tellwhy.audits.checks.attention.distances import MOST_JSD
+from tellwhy.audits.checks.attention.algorithms import MOST_JSD
 
 FAR = MOST_JSD / 2
 THRESHOLDS = {"tau": 0.5, "same_top": 0.8, "permuted_share": 0.5, "jsd": FAR, "least_rows": 30}
@@ -19,16 +19,16 @@ def checks(figures: dict[str, Any]) -> dict[str, str]:
     """A check that could not be run is absent."""
     ranks = [_above(figures["tau_loo"], THRESHOLDS["tau"])]
     ranks += [_above(figures["same_top"], THRESHOLDS["same_top"])] if figures["same_top"] else []
-    found = {"ranking": PASS if PASS in ranks else OPEN if OPEN in ranks else FAIL}
+    verdicts = {"ranking": PASS if PASS in ranks else OPEN if OPEN in ranks else FAIL}
     if figures["swappable"]:
-        found["permutation"] = _above(figures["permuted_share"], THRESHOLDS["permuted_share"])
-        found["adversary"] = _below(figures["adversarial_jsd"], FAR)
+        verdicts["permutation"] = _above(figures["permuted_share"], THRESHOLDS["permuted_share"])
+        verdicts["adversary"] = _below(figures["adversarial_jsd"], FAR)
     if retrained := figures["retrained"]:
-        found["uniform"] = _above(retrained["uniform"]["lead"], 0)
-        found["trained_adversary"] = _trained_adversary(retrained, figures["epsilon"])
+        verdicts["uniform"] = _above(retrained["uniform"]["lead"], 0)
+        verdicts["trained_adversary"] = _trained_adversary(retrained, figures["epsilon"])
         guided = [_above(retrained["guides"][name]["lead"], 0) for name in ("uniform", "adversary")]
-        found["guide"] = FAIL if FAIL in guided else OPEN if OPEN in guided else PASS
-    return found
+        verdicts["guide"] = FAIL if FAIL in guided else OPEN if OPEN in guided else PASS
+    return verdicts
 
 
 def _trained_adversary(retrained: dict[str, Any], epsilon: float) -> str:
@@ -53,25 +53,25 @@ def answer(figures: dict[str, Any]) -> tuple[str, str]:
     Other attention with the same prediction, found text by text, is no failure by itself: no trained model need be able
     to produce it. It withholds a pass until the trained adversary has settled the matter.
     """
-    found = figures["checks"]
+    verdicts = figures["checks"]
     if figures["rows"] < THRESHOLDS["least_rows"]:
         return OPEN, f"Cannot tell: {figures['rows']} texts are too few, and {THRESHOLDS['least_rows']} are needed."
     if _above(figures["spread"], figures["epsilon"]) != PASS:
         return OPEN, "Cannot tell: the model predicts almost the same for every text."
-    faults = [_FAULTS[name](figures) for name in _FAULTS if found.get(name) == FAIL]
+    faults = [_FAULTS[name](figures) for name in _FAULTS if verdicts.get(name) == FAIL]
     if faults:
         return FAIL, f"No: {', and '.join(faults)}."
-    if found["ranking"] != PASS or found.get("permutation") == OPEN:
+    if verdicts["ranking"] != PASS or verdicts.get("permutation") == OPEN:
         return OPEN, "Cannot tell: the tests neither show nor rule out that the attended words drive the prediction."
     partly = "Partly: the attended words are those that matter most, but "
-    if "permutation" not in found:
+    if "permutation" not in verdicts:
         return OPEN, partly + "this model's attention cannot be swapped, so nothing shows that it is what decides."
-    if found["adversary"] != PASS and found.get("trained_adversary") != PASS:
+    if verdicts["adversary"] != PASS and verdicts.get("trained_adversary") != PASS:
         return OPEN, partly + "quite different attention may give the same predictions."
     rival = "no quite different attention was found"
-    if found["adversary"] != PASS:
+    if verdicts["adversary"] != PASS:
         rival = "training found no model that attends elsewhere"
-    caveat = "" if found.get("uniform", PASS) == PASS else ", though the task is not shown to need attention at all"
+    caveat = "" if verdicts.get("uniform", PASS) == PASS else ", though the task is not shown to need attention at all"
     return PASS, (
         "Yes, as far as these tests go: the attended words are those that matter most, shuffling the attention changes "
         f"the predictions, and {rival} with the same predictions{caveat}."

@@ -1,7 +1,7 @@
 """Running the attention tests, and summing them up."""
 
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from markupsafe import Markup
@@ -12,21 +12,19 @@ from tellwhy.audits.checks.attention.subject import Subject, token_counts
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.notices import notice
+from tellwhy.core import Resampler, notice
 from tellwhy.methods.attention.attender import Attender
 from tellwhy.methods.attention.model import Attention, schedule_for
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.model.model import Model, build_explainer
-from tellwhy.options.methods import AttentionAuditOptions
+from tellwhy.options import AttentionAuditOptions
 
 _ENCODERS = {"bilstm": "a BiLSTM", "conv": "a convolutional encoder", "tokenwise": "a token-wise encoder"}
 _LEAST_TEXTS = 40
 _TAUS = ("tau_gradient", "tau_loo", "tau_gradient_loo")
 
 
-@dataclass(frozen=True)
-class Exhibits:
+class Exhibits(NamedTuple):
     """What the report needs beyond the figures."""
 
     columns: dict[str, np.ndarray]
@@ -133,14 +131,7 @@ def _of_our_own(model: Model, explainer: Attention, context: AuditContext) -> Su
     scoring = "Additive" if settings.scoring == "additive" else "Dot-product"
     about = f"{scoring} attention over {_ENCODERS[settings.encoder]}."
     schedule = replace(schedule_for(training), **settings.overrides())
-    return Subject(
-        explainer.network,
-        explainer.task,
-        about,
-        context.held,
-        list(model.target.labels),
-        inputs.spell,
-        training,
-        fresh,
-        schedule,
+    subject = Subject(
+        explainer.network, explainer.task, about, context.held, model.target.labels, inputs.spell, training
     )
+    return replace(subject, fresh=fresh, schedule=schedule)

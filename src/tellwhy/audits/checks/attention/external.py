@@ -15,14 +15,12 @@ from tellwhy.audits.checks.attention.adapters import LastLayer, Outside, OwnMode
 from tellwhy.audits.checks.attention.subject import Effort, Subject
 from tellwhy.audits.checks.attention.tokens import TokenInputs
 from tellwhy.audits.context import AuditContext
-from tellwhy.core.errors import InputError
-from tellwhy.core.notices import notice, progress, warn
-from tellwhy.core.rows import Rows
+from tellwhy.core import InputError, Rows, notice, progress, warn
 from tellwhy.data import huggingface
 from tellwhy.data.huggingface import longest_input
 from tellwhy.methods.attention.model import schedule_for
 from tellwhy.modalities.text.inputs import TextInputs
-from tellwhy.options.methods import AttentionAuditOptions
+from tellwhy.options import AttentionAuditOptions
 
 _PROTOCOL = ("tokenize", "embed", "encode", "attend", "decode")
 _TRANSFORMER = Effort(tokens=2000, at_once=1024, deletions=40, steps=50)
@@ -92,9 +90,9 @@ def _hugging_face(given: Any, context: AuditContext, options: AttentionAuditOpti
 
     def tokenize(text: str) -> list[tuple[int, int, int]]:
         readable = text.encode(errors="replace").decode()
-        found = tokenizer(readable, truncation=True, max_length=most, return_offsets_mapping=True)
-        cut.append(bool(found.encodings[0].overflowing))
-        return [(token, *span) for token, span in zip(found["input_ids"], found["offset_mapping"], strict=True)]
+        encoded = tokenizer(readable, truncation=True, max_length=most, return_offsets_mapping=True)
+        cut.append(bool(encoded.encodings[0].overflowing))
+        return [(token, *span) for token, span in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)]
 
     network, config = LastLayer(model).eval().to(context.training.loop.device), model.config
     about = (
@@ -172,9 +170,9 @@ def _tokenised(rows: Rows, tokenize: Tokenizer) -> Rows:
 
 def _tokens(tokenize: Tokenizer, text: str) -> np.ndarray:
     with blamed("tokenize"):
-        found = list(tokenize(text))
+        given = list(tokenize(text))
     try:
-        tokens = np.array(found, np.int64).reshape(len(found), 3)
+        tokens = np.array(given, np.int64).reshape(len(given), 3)
         if ((tokens[:, 1] >= 0) & (tokens[:, 1] <= tokens[:, 2]) & (tokens[:, 2] <= len(text))).all():
             return tokens
     except (TypeError, ValueError):

@@ -7,19 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.audits.checks.attention.counterfactuals import adversarial, permuted
-from tellwhy.audits.checks.attention.distances import jsd, tvd
-from tellwhy.audits.checks.attention.importance import (
-    gradient_importance,
-    kendall,
-    leave_one_out,
-    precise_mean,
-    same_top,
-)
+from tellwhy.audits.checks.attention import algorithms
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
-from tellwhy.core.notices import progress
-from tellwhy.core.objective import frozen
-from tellwhy.core.rows import Rows
+from tellwhy.core import Rows, frozen, progress
 from tellwhy.methods.attention.attender import attendable
 
 _READABLE = (6, 40)
@@ -39,12 +29,12 @@ class Text:
 
 
 def observe(subject: Subject, rows: Rows, epsilon: float) -> list[Text]:
-    found: dict[int, Text] = {}
+    texts: dict[int, Text] = {}
     with frozen(subject.network), progress("attention tests", int(token_counts(rows).sum())) as advance:
         for batch in subject.batches(rows):
-            found |= zip(batch.index.tolist(), _observe(subject, batch.x, epsilon), strict=True)
+            texts |= zip(batch.index.tolist(), _observe(subject, batch.x, epsilon), strict=True)
             advance(int(token_counts(rows)[batch.index.cpu().numpy()].sum()))
-    return [found[row] for row in range(len(rows))]
+    return [texts[row] for row in range(len(rows))]
 
 
 @torch.no_grad()
@@ -54,16 +44,16 @@ def _observe(subject: Subject, x: Tensor, epsilon: float) -> list[Text]:
     attention = rival = network.attend(states)
 
     def predict(attentions: Tensor) -> Tensor:
-        return precise_mean(task, network.decode(states, attentions))
+        return algorithms.precise_mean(task, network.decode(states, attentions))
 
     shuffled = apart = torch.full((len(x),), torch.nan, device=x.device)
     if network.swappable:
         movable = allowed.sum(1) > 1
-        rival = adversarial(predict, attention, allowed, epsilon, effort.steps)
-        shuffled = permuted(predict, attention, allowed).where(movable, torch.nan)
-        apart = jsd(rival.sum(1), attention.sum(1)).where(movable, torch.nan)
-    gradient = gradient_importance(network, task, x).where(allowed, torch.nan)
-    change = leave_one_out(network, task, x, effort.deletions, effort.at_once)
+        rival = algorithms.adversarial(predict, attention, allowed, epsilon, effort.steps)
+        shuffled = algorithms.permuted(predict, attention, allowed).where(movable, torch.nan)
+        apart = algorithms.jsd(rival.sum(1), attention.sum(1)).where(movable, torch.nan)
+    gradient = algorithms.gradient_importance(network, task, x).where(allowed, torch.nan)
+    change = algorithms.leave_one_out(network, task, x, effort.deletions, effort.at_once)
     means = predict(torch.stack([attention, rival], 1))
     columns = allowed, attention.sum(1), rival.sum(1), means, gradient, change, shuffled, apart
     return [_text(*row) for row in zip(*(column.cpu().numpy() for column in columns), strict=True)]
@@ -72,13 +62,13 @@ def _observe(subject: Subject, x: Tensor, epsilon: float) -> list[Text]:
 def _text(*row: np.ndarray) -> Text:
     allowed, attention, rival, means, gradient, change, shuffled, apart = row
     figures = {
-        "tau_gradient": kendall(attention, gradient),
-        "tau_loo": kendall(attention, change),
-        "tau_gradient_loo": kendall(gradient, change),
-        "same_top": same_top(attention[allowed], change[allowed]),
+        "tau_gradient": algorithms.kendall(attention, gradient),
+        "tau_loo": algorithms.kendall(attention, change),
+        "tau_gradient_loo": algorithms.kendall(gradient, change),
+        "same_top": algorithms.same_top(attention[allowed], change[allowed]),
         "permuted_tvd": float(shuffled),
         "adversarial_jsd": float(apart),
-        "adversarial_tvd": np.nan if np.isnan(apart) else float(tvd(*torch.from_numpy(means))),
+        "adversarial_tvd": np.nan if np.isnan(apart) else float(algorithms.tvd(*torch.from_numpy(means))),
         "max_attention": float(attention.max()) if allowed.any() else np.nan,
     }
     return Text(allowed, attention, means[0], rival, means[1], figures)
@@ -87,18 +77,18 @@ def _text(*row: np.ndarray) -> Text:
 def spread(texts: list[Text]) -> np.ndarray:
     """[n] the TVD of each prediction from the average one: what reading the text changes."""
     predictions = torch.from_numpy(np.stack([text.prediction for text in texts]))
-    return tvd(predictions, predictions.mean(0)).numpy()
+    return algorithms.tvd(predictions, predictions.mean(0)).numpy()
 
 
 def example(subject: Subject, rows: Rows, texts: list[Text]) -> dict[str, Any] | None:
     """Two attentions with one prediction. Of the texts that are short enough to read, it is the one of median JSD."""
     apart = np.array([text.figures["adversarial_jsd"] for text in texts])
     sizes = np.array([text.allowed.sum() for text in texts])
-    if not len(found := np.flatnonzero(apart > 1e-3)):
+    if not len(moved := np.flatnonzero(apart > 1e-3)):
         return None
-    misfit = np.abs(sizes[found] - sizes[found].clip(*_READABLE))
-    found = found[misfit == misfit.min()]
-    row = found[np.argsort(apart[found], kind="stable")[len(found) // 2]]
+    misfit = np.abs(sizes[moved] - sizes[moved].clip(*_READABLE))
+    moved = moved[misfit == misfit.min()]
+    row = moved[np.argsort(apart[moved], kind="stable")[len(moved) // 2]]
     text, tokens = texts[row], np.array(subject.spell(int(rows.index[row])), object)
     allowed, chosen = text.allowed[: len(tokens)], int(text.prediction.argmax())
     return {

@@ -6,7 +6,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from tellwhy.audits.checks.attention.distances import MOST_JSD
+from tellwhy.audits.checks.attention.algorithms import MOST_JSD
 from tellwhy.reports.charts import COLOURS, QUIET, chart, svg
 
 _SIZE = (3.6, 2.8)
@@ -27,7 +27,7 @@ def _ranking(columns: dict[str, np.ndarray]) -> Markup:
         ("tau_gradient", "attention, gradient", COLOURS[1], "--"),
         ("tau_gradient_loo", "gradient, deletion", QUIET, ":"),
     ]:
-        counts, edges = np.histogram(_known(columns[key]).clip(-1, 1), 20, (-1, 1))
+        counts, edges = np.histogram(columns[key].clip(-1, 1), 20, (-1, 1))
         axes.stairs(counts, edges, label=label, color=colour, linestyle=style, linewidth=1.5)
     axes.set(xlabel="Kendall τ", ylabel="Texts")
     axes.legend(loc="upper left", fontsize=8, frameon=False)
@@ -49,7 +49,7 @@ def _permutation(columns: dict[str, np.ndarray], figures: dict[str, Any]) -> Mar
 
 def _adversary(columns: dict[str, np.ndarray], figures: dict[str, Any]) -> Markup:
     figure, axes = chart(*_SIZE)
-    counts, edges = np.histogram(_known(columns["adversarial_jsd"]).clip(0, MOST_JSD), 20, (0, MOST_JSD))
+    counts, edges = np.histogram(columns["adversarial_jsd"].clip(0, MOST_JSD), 20, (0, MOST_JSD))
     axes.stairs(counts, edges, fill=True, color=COLOURS[0])
     axes.axvline(figures["thresholds"]["jsd"], color=QUIET, linestyle="--", linewidth=1)
     axes.set(xlabel="JSD of the other attention", ylabel="Texts")
@@ -82,7 +82,3 @@ def _points(
         across, up = zip(*(point for _, point in drawn), strict=True)
         axes.plot(across, up, style, color=colour, label=label, linewidth=1, clip_on=False)
     return drawn
-
-
-def _known(values: np.ndarray) -> np.ndarray:
-    return values[~np.isnan(values)]

@@ -9,17 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tellwhy.audits.checks.attention.algorithms import jsd, kl, tvd
 from tellwhy.audits.checks.attention.answer import FAR
-from tellwhy.audits.checks.attention.distances import jsd, kl, tvd
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
-from tellwhy.core.intervals import Resampler
-from tellwhy.core.objective import frozen, weighted_mean
-from tellwhy.core.rows import Batch, Rows
-from tellwhy.core.tasks import Task
+from tellwhy.core import Batch, Resampler, Rows, Task, frozen, weighted_mean
 from tellwhy.methods.attention.attender import Attender, attendable, uniform
 from tellwhy.methods.attention.model import Attending
 from tellwhy.methods.attention.networks import AttentionNetwork
-from tellwhy.options.methods import AttentionAuditOptions
+from tellwhy.options import AttentionAuditOptions
 from tellwhy.training.plan import over
 
 _MLPS = 4

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Batch, Rows
-from tellwhy.core.tasks import Task
+from tellwhy.core import Batch, Rows, Schedule, Task
 from tellwhy.methods.attention.attender import Attender
 from tellwhy.training.plan import TrainingContext
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core.rows import Inputs, digests
+from tellwhy.core import Inputs, digests
 from tellwhy.modalities.text.units import KEY, QUERY, UNIT
 
 
 @dataclass(eq=False, repr=False)
 class TokenInputs(Inputs):
-    """A batch has the first three fields of ``core.words``, with a token's id as its key.
+    """A batch has the first three fields of ``modalities.text.units``, with a token's id as its key.
 
     A token with no characters, such as [CLS], is a boundary, and is marked as a query's word is.
     """

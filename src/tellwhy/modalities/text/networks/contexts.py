@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tellwhy.modalities.text.networks.embedding import Vectors
 from tellwhy.modalities.text.networks.lexicon import first_axes
+from tellwhy.modalities.text.networks.rcnn import RCNN
 
 _AXES = 2
 
@@ -76,8 +77,6 @@ class Recurrence(_OnVectors):
     def _cell(self, cell: str) -> nn.Module:
         if cell == "lstm":
             return nn.LSTM(self.inputs, self.dim // 2, batch_first=True)
-        from tellwhy.modalities.text.networks.rcnn import RCNN
-
         return RCNN(self.inputs, self.dim // 2)
 
     def mix(self, words: Tensor, mask: Tensor, real: Tensor) -> Tensor:

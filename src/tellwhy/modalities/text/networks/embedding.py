@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Network
-from tellwhy.core.rows import Rows
+from tellwhy.core import Network, Rows
 from tellwhy.modalities.text.networks.lexicon import Facts, by_axis, first_axes
 from tellwhy.modalities.text.units import PIECES, UNIT
 
@@ -39,7 +38,7 @@ class LearntVectors(Vectors):
 
 
 class FrozenTable(nn.Module):
-    """Pretrained vectors, centred and scaled. A kit's networks share one, so a loaded model never fetches it again."""
+    """Pretrained vectors, centred and scaled. A model's networks share one, and a loaded model never fetches it."""
 
     def __init__(self, rows: int, dim: int, source: Callable[[], Tensor]) -> None:
         super().__init__()
@@ -96,5 +95,4 @@ class Embedding(Network):
         return torch.cat([self.vectors(x).float(), facts[..., :1], by_axis(facts)[..., :2].flatten(2)], -1)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """``mask`` is [B, W]."""
         return self.prepare(x) if mask is None else self.prepare(x) * mask[..., None]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.rows import Rows
+from tellwhy.core import Rows
 from tellwhy.modalities.text.units import GRAMS, KEY, UNIT, signatures
 
 FOLDS = 5
@@ -164,15 +164,15 @@ class _Bags:
     def __init__(self, rows: Rows, most: int) -> None:
         from scipy import sparse
 
-        found = []
+        parts = []
         for batch in rows.batches():
             x, real = batch.x, batch.x[..., UNIT] > 0
             counts = damped(real.float(), slots(x[..., KEY]))
             counts = counts / (1 + counts.sum(1, keepdim=True)).sqrt()
             row = batch.index[:, None].expand_as(real)
             distinct = distinct_words(x)[0][:, KEY : GRAMS.stop]
-            found.append((row[real], x[..., KEY][real], pair_keys(x)[real], counts[real], distinct, signatures(x)))
-        owner, key, pair, share, words, self.signatures = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+            parts.append((row[real], x[..., KEY][real], pair_keys(x)[real], counts[real], distinct, signatures(x)))
+        owner, key, pair, share, words, self.signatures = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
         words = words[np.unique(words[:, 0], return_index=True)[1]]
         keys, column = np.unique(np.concatenate([words.ravel(), pair]), return_inverse=True)
         of_words, of_pairs = column[: words.size], column[words.size :]

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core.network import Network
-from tellwhy.core.rows import Rows
+from tellwhy.core import Network, Rows
 from tellwhy.modalities.text.networks.contexts import Context
 from tellwhy.modalities.text.networks.lexicon import MOST_AXES, Facts, Lexicon, by_axis, damped, slots
 from tellwhy.modalities.text.units import KEY, QUERY, UNIT, Sentences, Words, pack, unpack

@@ -1,0 +1,100 @@
+"""Every option of ``fit``, as one flat set of names shared by Python, the command line and the model file."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tellwhy.core import Amount, Budget, InputError
+from tellwhy.options.data import DataOptions, TextOptions
+from tellwhy.options.group import Options, flag
+from tellwhy.options.methods import AttentionOptions, RationaleOptions, SennOptions
+from tellwhy.options.translation import TranslationOptions
+
+
+def as_amount(value: Any, info: Any) -> str | None:
+    return None if value is None else str(Amount.parse(value, flag(info.field_name)))
+
+
+class TrainingOptions(Options):
+    network: str | None = None
+    """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Text: see the guide."""
+    pretrained: str | None = None
+    """Weights to start from: a Hugging Face name, or a folder or file."""
+    augment: bool = True
+    """Images: shift and scale them a little in training. Turn it off where exact position or size is the signal."""
+    recipe: Literal["paper"] | None = None
+    """paper: train as Jethani et al. do, in place of the defaults that measured best."""
+    epochs: int | None = Field(None, ge=1)
+    """The most epochs for each stage."""
+    batch_size: int | None = Field(None, ge=2)
+    """Rows in each update."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate for each stage."""
+    device: str | None = None
+    """Such as cpu or cuda:1. The default is a GPU when there is one."""
+
+    def overrides(self) -> dict[str, Any]:
+        """The fields of every schedule that the user has set."""
+        chosen = {"epochs": self.epochs, "batch": self.batch_size, "lr": self.learning_rate}
+        return {name: value for name, value in chosen.items() if value is not None}
+
+
+class MethodOptions(Options):
+    method: str | None = None
+    """The default is stepwise for tables and images, and realx for text."""
+    keep: str | None = None
+    """The most evidence for any row: a number of units, or a share such as 10%."""
+    keep_mean: str | None = None
+    """The evidence to keep on average over rows."""
+    tolerance: str | None = None
+    """Choose the smallest selection whose validation accuracy is within this share, such as 5%, of the full input's."""
+    penalty: float | None = Field(None, ge=0)
+    """λ on the share of units kept, in place of a budget."""
+    remember_rows: bool = True
+    """Store salted digests of the training rows, so that an audit can leave them out."""
+
+    _amounts = field_validator("keep", "keep_mean", "tolerance", mode="before")(as_amount)
+
+    def budget(self) -> Budget:
+        keep, mean, tolerance = (
+            None if a is None else Amount.parse(a) for a in (self.keep, self.keep_mean, self.tolerance)
+        )
+        return Budget(keep, mean, None if tolerance is None else tolerance.value)
+
+
+class Settings(
+    TranslationOptions,
+    AttentionOptions,
+    SennOptions,
+    RationaleOptions,
+    TextOptions,
+    TrainingOptions,
+    MethodOptions,
+    DataOptions,
+):
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        for first, second in [
+            ("image", "text"),
+            ("split", "time"),
+            ("grid", "patch"),
+            ("tolerance", "keep"),
+            ("tolerance", "keep_mean"),
+            ("penalty", "keep_mean"),
+            ("penalty", "tolerance"),
+        ]:
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise InputError(f"{flag(first)} and {flag(second)} decide the same thing. Give only one of them.")
+        if self.tolerance is not None and not self.tolerance.endswith("%"):
+            raise InputError(f"--tolerance is {self.tolerance}. Give a share, such as 5%.")
+        if self.negative is not None and self.positive is None:
+            raise InputError("--negative needs --positive: name both classes.")
+        return self
+
+    def size_in_words(self) -> str:
+        """How the size was set: the last column of the paper's Table 1."""
+        parts = [("λ = ", self.penalty), ("k = ", self.keep), ("on average ", self.keep_mean)]
+        return (
+            ", ".join(f"{words}{value}".removesuffix(".0") for words, value in parts if value is not None)
+            or "chosen on validation rows"
+        )
