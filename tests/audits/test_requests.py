@@ -131,3 +131,11 @@ def test_a_split_is_recovered_on_the_same_rows_and_missed_on_others(given, said)
 def test_a_senseless_option_is_an_input_error_that_names_it(option):
     with pytest.raises(tellwhy.InputError, match=next(iter(option))):
         tellwhy.fit(FRAME, "churn", **option)
+
+
+def test_stored_predictions_are_never_laid_on_rows_held_out_apart(said):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    y, chances = x[:, 0] > 0, 1 / (1 + np.exp(-3 * x[:100, 0]))
+    found = tellwhy.compare(x[:100], y[:100], teacher=chances, test=(x[100:], y[100:]), methods="l2x", keep=1, epochs=1)
+    assert "fidelity" not in found["explanations"]["l2x"]
+    assert any("fidelity is not measured" in message for message in said)
