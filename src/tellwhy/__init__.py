@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tellwhy.audits.run import audit
     from tellwhy.audits.stability import stability
     from tellwhy.cli.demo import demo
+    from tellwhy.direct.explaining import explain
     from tellwhy.model.estimators import EvidenceClassifier, EvidenceRegressor
     from tellwhy.model.explanations import Explanations
     from tellwhy.model.fitting import fit
@@ -31,6 +32,7 @@ _HOMES = {
     "audit": "audits.run",
     "compare": "audits.comparing",
     "demo": "cli.demo",
+    "explain": "direct.explaining",
     "export": "model.onnx.exporting",
     "fit": "model.fitting",
     "info": "model.loading",

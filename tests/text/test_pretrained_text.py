@@ -9,9 +9,15 @@ import torch
 
 from tellwhy.core.errors import InputError
 from tellwhy.modalities.text import vector_files
-from tellwhy.teachers.huggingface import classifier_probabilities
+from tellwhy.options import TeacherOptions
+from tellwhy.teachers.families import from_hub
 
 LINES = "Film 1 2\nfilm 9 9\n. . . 0 1\nunseen 3 4\nplot 5 6 \n"
+
+
+def classifier_probabilities(name, texts):
+    answers = from_hub(name, TeacherOptions()).ask([texts])
+    return answers.classes, answers.values
 
 
 def as_transformers_runs_it(folder, kind, text):
@@ -41,7 +47,7 @@ def test_a_classifier_is_run_unchanged_and_long_texts_in_windows(berts, said):
     assert labels == ["bad", "good"]
     expected = torch.stack([short, (14 * full + 7 * short) / 21, empty, full]).softmax(-1)
     np.testing.assert_allclose(probabilities, expected, atol=1e-5)
-    assert "1 texts are longer" in said[-1]
+    assert "14 tokens are read whole, in windows" in said[-1]
 
 
 def test_an_untuned_encoder_is_no_teacher(berts):

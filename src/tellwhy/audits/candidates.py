@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
+from tellwhy.audits.reasons import direct_records, masks_from
 from tellwhy.core import Amount, Batch, Claim, InputError, MaskSet, Rows, check_fits, notice, top, warn
 from tellwhy.data.readers import is_path
 from tellwhy.modalities.attributions import HeldOut
@@ -127,6 +128,10 @@ def candidates_of(
     check_fits(keep, "--keep", modality.units)
     threshold, others = lineup.threshold(options), []
     for name, given in lineup.masks.items():
+        if (records := direct_records(given)) is not None:
+            masks = torch.from_numpy(masks_from(records, _label("masks", name, given), held, present.numpy()))
+            others.append(Candidate(name, "reasons", "decision", MaskSet(masks), threshold=threshold))
+            continue
         masks = _read_masks(modality, _label("masks", name, given), given, held)
         others.append(Candidate(name, "masks", "subset", MaskSet(masks * present), threshold=threshold))
     for name, given in lineup.scores.items():

@@ -12,7 +12,7 @@ from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
 from tellwhy.core import InputError, PathLike, TrainingError, notice, warn
-from tellwhy.data.request import Request, is_model
+from tellwhy.data.request import Request
 from tellwhy.methods import METHODS, MethodSpec, spec_of
 from tellwhy.methods.selection.model import Selection
 from tellwhy.methods.sizing import SizeRule
@@ -64,7 +64,7 @@ def compare(
             "No rows are held out, so nothing could be judged. Raise --holdout, or give --split or --test."
         )
     # Stored predictions are for the data's own rows, and say nothing of rows that are held out apart.
-    teacher = request.teacher if request.test is None or is_model(request.teacher) else None
+    teacher = prepared.teacher or (request.teacher if request.test is None else None)
     refuse_early(chosen, prepared.data.source, prepared.modality.kind)
     passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
     with ExitStack() as stack:
@@ -74,7 +74,9 @@ def compare(
         models = {spec.name: model for spec in specs if (model := tuner.fit(spec)) is not None}
         if not models:
             raise TrainingError("Every method collapsed, so there is nothing to compare. Give a budget with --keep.")
-        (report,) = audit_targets(Request(request.data, request.test, teacher, passed), Lineup(models), folder)
+        (report,) = audit_targets(
+            Request(request.data, request.test, teacher, passed, request.asking), Lineup(models), folder
+        )
     context = report.audit.context
     whole = context.scorer.figures(context.training.over(context.held, lambda batch: tuner.whole.full(batch.x)))
     report.content.update(all_features=whole, tuning=tuner.trials, not_fitted=tuner.failures)

@@ -9,9 +9,12 @@ import numpy as np
 from tellwhy.audits.holdout import Holdout, Part
 from tellwhy.core import InputError, warn
 from tellwhy.data.readers import as_numpy
-from tellwhy.data.request import is_model
+from tellwhy.data.request import Request
 from tellwhy.model.model import Model
-from tellwhy.teachers.answers import Answers, TeacherReading, as_targets, target_from
+from tellwhy.options import AuditOptions
+from tellwhy.teachers.answers import Answers, TeacherReading, as_targets, own_threshold, target_from
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.families import teacher_of
 
 
 class Explained(NamedTuple):
@@ -19,23 +22,30 @@ class Explained(NamedTuple):
 
     main: np.ndarray
     holder: np.ndarray
-    order: list[int] | None
-    """Which of that model's own outputs is for each class."""
+    reading: TeacherReading
+    threshold: float | None
+    """Its own, for the positive class."""
+    teacher: Teacher | None
+    """The model itself, where it can be called."""
 
 
-def ask_explained(holdout: Holdout, teacher: Any, models: Collection[Model]) -> tuple[Holdout, Explained | None]:
+def ask_explained(
+    holdout: Holdout, request: Request[AuditOptions], models: Collection[Model]
+) -> tuple[Holdout, Explained | None]:
     """With no labels, the holdout gains its target here."""
     modality, main, holder = holdout.modality, holdout.main, holdout.holder
-    if teacher is None:
-        teacher = next((model.teacher for model in models if model.teacher is not None), None)
-    stand_in = next((model for model in models if model.facts.explains_a_model), None)
+    stand_ins = [model for model in models if model.facts.explains_a_model]
+    stand_in = max(stand_ins, key=lambda model: model.teacher is not None, default=None)
+    find = teacher_of if stand_in is None else stand_in.teacher_for
+    settings = modality.settings.present_in(holder.data.source.names)
+    teacher: Any = find(request.teacher, settings, request.asking, request.options.device)
 
     def ask(part: Part, given: object) -> Answers | None:
         return modality.ask_teacher(given, part.data, part.inputs(modality))
 
     given_main = given_holder = teacher
     alone = False
-    if teacher is not None and not is_model(teacher):
+    if teacher is not None and not isinstance(teacher, Teacher):
         teacher = teacher if hasattr(teacher, "iloc") else as_numpy(teacher)
         by_row = getattr(teacher, "iloc", teacher)
         if holder is not main and len(teacher) == main.data.total + holder.data.total:
@@ -61,6 +71,7 @@ def ask_explained(holdout: Holdout, teacher: Any, models: Collection[Model]) -> 
     if alone and labels is not None:
         labels = np.where(holdout.held[:, None], labels, np.nan)
     on_holder, reading = as_targets(answers, target, labels, stand_in.facts.reading if stand_in else TeacherReading())
+    threshold = own_threshold(answers, reading)
     if holder is main and not alone:
         on_main = on_holder
     elif not alone and (answers := ask(main, given_main)) is not None:
@@ -69,4 +80,4 @@ def ask_explained(holdout: Holdout, teacher: Any, models: Collection[Model]) -> 
         on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
     else:
         raise InputError("With no labels, the explained model's predictions must cover the training rows too.")
-    return holdout, Explained(on_main, on_holder, reading.order)
+    return holdout, Explained(on_main, on_holder, reading, threshold, teacher if isinstance(teacher, Teacher) else None)

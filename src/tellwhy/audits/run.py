@@ -72,7 +72,7 @@ def audit_targets(
             "The held-out rows are those that our model left out. "
             "Make sure the other explained models never saw them either."
         )
-    holdout, explained = ask_explained(with_training_rows(holdout), request.teacher, models)
+    holdout, explained = ask_explained(with_training_rows(holdout), request, models)
     loop = Trainer(settings.seed, options.device, checkpoints, options.overrides())
     for number, target in enumerate(holdout.targets):
         if len(holdout.targets) == 1 or target.name in settings.target:

@@ -38,19 +38,30 @@ class TargetAudit:
         self.holdout, self.target, self.options, self.loop = holdout, holdout.targets[number], options, loop
         self.modality, self.notes = holdout.modality, list(holdout.notes)
         self.labelled = bool(holdout.main.data.labels)
+        if explained is not None and explained.threshold is not None and lineup.threshold(options) is None:
+            options = self.options = options.model_copy(update={"threshold": explained.threshold})
         self.context = context = self._context(number, explained, lineup.threshold(options))
         self.explained: Tensor | None = None
         """[n, K] the explained model's predictions for the held-out rows."""
         self.explained_train: Tensor | None = None
-        predicted = None
+        self.asked, predicted = explained, None
         if explained is not None:
             self.explained, on_train = (
                 torch.from_numpy(explained.holder[context.held.index]),
                 explained.main[context.training.train.index],
             )
             self.explained_train = None if np.isnan(on_train).any() else torch.from_numpy(on_train)
-            predicted = None if explained.order is None else np.take(explained.order, self.explained.argmax(1))
-        self.held = holdout.for_files(context.held, self.target, options, predicted)
+            predicted = (
+                None if explained.reading.order is None else np.take(explained.reading.order, self.explained.argmax(1))
+            )
+        if explained is not None and self.explained_train is None:
+            self.notes.append(
+                "The verdicts are about the labels, since the explained model's predictions cover only the held-out "
+                "rows. For verdicts about that model, give them for the training rows too."
+            )
+            warn(self.notes[-1])
+        codes = None if explained is None or explained.teacher is None else explained.teacher.codes()
+        self.held = replace(holdout.for_files(context.held, self.target, options, predicted), codes=codes)
         models = {name: model.for_target(number) for name, model in lineup.models.items()}
         for model in models.values():
             model.explainer.to(loop.device)
@@ -102,6 +113,7 @@ class TargetAudit:
             "target": self.target.name,
             "labels": self.target.labels,
             "against": "labels" if self.labelled else "the explained model's predictions",
+            "verdicts_about": "labels" if self.explained_train is None else "the explained model's predictions",
             "headline": context.scorer.headline,
             "unit": units.noun,
             "units": units.plural,
@@ -119,18 +131,27 @@ class TargetAudit:
     def evaluator(self) -> Evaluator:
         assert self.size is not None
         share = round(self.size / max(float(self.context.present.sum(1).mean()), 1), 4)
-        explained = (
-            None if self.explained_train is None or self.explained is None else (self.explained_train, self.explained)
-        )
+        explained = None
+        if self.asked is not None and self.explained is not None and self.explained_train is not None:
+            on_val = torch.from_numpy(self.asked.main[self.context.training.val.index])
+            explained = self.explained_train, on_val, self.explained
         return Evaluator(self.context, self.modality.predictor, share, explained, self.options.recipe == "paper")
 
     @cached_property
     def controls(self) -> Controls:
         return Controls(self.evaluator, round(self.size or 0))
 
+    @property
+    def judges_the_model(self) -> bool:
+        """Whether there are labels, and yet the verdicts are about the explained model's predictions."""
+        return self.labelled and self.explained_train is not None
+
     @cached_property
     def gain(self) -> Gain:
-        return Gain(self.context, self.evaluator.full, self.context.held.y)
+        """About what the verdicts are about."""
+        if not self.judges_the_model:
+            return Gain(self.context, self.evaluator.full, self.context.held.y)
+        return Gain(self.context, self.evaluator.read(self.context.present)[1], self.evaluator.reference)
 
     def scorer(self, candidate: Candidate) -> Scorer:
         return replace(self.context.scorer, threshold=candidate.threshold)

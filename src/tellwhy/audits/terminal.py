@@ -30,6 +30,10 @@ def print_audit(content: Mapping[str, Any]) -> None:
     for part in content["targets"].values() if "targets" in content else [content]:
         subject = f" of {part['target']}" if "target" in part else ""
         show(console, as_text(f"Audit{subject} on {part['rows']:,} held-out rows", "bold"))
+        for name, caveat in part.get("stand_ins", {}).items():
+            show(console, as_text(f"{name}: {caveat}", "yellow"))
+        if "verdicts_about" in part and part["verdicts_about"] != part["against"]:
+            show(console, as_text(f"Scores are against the labels. The verdicts are about {part['verdicts_about']}."))
         show(console, _scores(part) if "headline" in part else _translations(part))
         for name, entry in part["explanations"].items():
             show(console, "", *_verdict(name, entry, part.get("units", "words")))

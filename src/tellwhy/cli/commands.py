@@ -15,7 +15,16 @@ import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
 from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, notice, printable
 from tellwhy.modalities import view_of
-from tellwhy.options import AuditOptions, CompareOptions, DataOptions, OutsideOptions, Settings
+from tellwhy.options import (
+    AuditOptions,
+    CompareOptions,
+    DataOptions,
+    DirectOptions,
+    OutsideOptions,
+    Settings,
+    TeacherOptions,
+    flag,
+)
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import TextOptions
 from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
@@ -24,6 +33,7 @@ Several = Annotated[list[str] | None, REPEATED]
 Switch = Annotated[bool, REPEATED]
 _STRICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _AUDIT_FILES = ("audit.json", "report.html")
+_WITH_A_MODEL = {*ExplainOptions.model_fields, *TeacherOptions.model_fields, *TranslationExplainOptions.model_fields}
 
 app = App(
     name="tellwhy",
@@ -62,7 +72,7 @@ def demo(*, out: Path = Path("tellwhy-demo")) -> None:
 
 
 @app.command(sort_key=2)
-@flags_of(Settings)
+@flags_of(Settings, TeacherOptions)
 def fit(data: Path, /, *, out: Path, **options: Any) -> None:
     """Train a model that shows its evidence. If it is stopped, the same command resumes.
 
@@ -82,32 +92,52 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
 
 
 @app.command(sort_key=3)
-@flags_of(ExplainOptions, TranslationExplainOptions)
-def explain(data: Path, /, *, model: Path, out: Path, device: str | None = None, **options: Any) -> None:
-    """Write each row's prediction and its evidence.
+@flags_of(ExplainOptions, DirectOptions, TranslationExplainOptions)
+def explain(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    teacher: str | None = None,
+    background: Path | None = None,
+    model: Path | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> None:
+    """Write each row's prediction and its evidence: your own model's with --teacher, or a fitted one's with --model.
 
     Args:
         data: The rows to explain. They need no labels.
-        model: A model file.
         out: The file to write: .jsonl, .csv or .html.
+        teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
+        background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
+        model: A model file. With --teacher, its evidence is only tried first.
         device: Such as cpu or cuda:1. The default is a GPU when there is one.
     """
-    check_output(out, _named_files(data, model))
+    check_output(out, _named_files(data, model, background))
+    from tellwhy.direct.explaining import explain_in_pieces
     from tellwhy.model.explanations import write
     from tellwhy.reports.records import check_format
     from tellwhy.reports.terminal import print_explanations
 
     check_format(out)
-    loaded = tellwhy.load(model, device=device)
     if not is_main_process():
         return
-    if isinstance(loaded, tellwhy.Model):
-        pieces = loaded.explain_in_pieces(data, **options)
-        first = next(pieces)
-        write(itertools.chain([first], pieces), out)
-        print_explanations(first.targets, view_of(loaded.modality.kind), 3)
+    if teacher is not None and not options.get("full"):
+        pieces = explain_in_pieces(data, teacher, background, model, device, options)
+    elif model is None:
+        raise InputError("Name your own model with --teacher, or a fitted one with --model. --full needs --model.")
     else:
-        loaded.explain(data, **options).save(out)
+        given = [*options, *(["background"] if background else [])]
+        if direct := next((name for name in given if name not in _WITH_A_MODEL), None):
+            raise InputError(f"{flag(direct)} applies only to reasons from --teacher, without --full. Leave it out.")
+        if not isinstance(loaded := tellwhy.load(model, device=device), tellwhy.Model):
+            loaded.explain(data, **options).save(out)
+            return notice(f"Wrote {out}.")
+        pieces = loaded.explain_in_pieces(data, teacher=teacher, **options)
+    first = next(pieces)
+    write(itertools.chain([first], pieces), out)
+    print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
     notice(f"Wrote {out}.")
 
 
@@ -124,7 +154,7 @@ def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> i
 
 
 @app.command(sort_key=4)
-@flags_of(AuditOptions)
+@flags_of(AuditOptions, TeacherOptions)
 def audit(
     data: Path,
     /,
@@ -157,7 +187,7 @@ def audit(
 
 
 @app.command(sort_key=5)
-@flags_of(CompareOptions, Settings, without=("method", *TranslationOptions.model_fields))
+@flags_of(CompareOptions, Settings, TeacherOptions, without=("method", *TranslationOptions.model_fields))
 def compare(data: Path, /, *, out: Path, strict: Switch = False, **options: Any) -> int:
     """Fit several methods, and judge them all with one evaluator. If it is stopped, the same command resumes.
 

@@ -17,7 +17,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _TITLES = {
     "DataOptions": "Data",
     "MethodOptions": "Method and size",
-    "ExplainOptions": "Explanations",
+    "RowOptions": "Explanations",
+    "DirectOptions": "Reasons from --teacher",
+    "ChangeOptions": "Changes",
+    "TeacherOptions": "Asking the teacher",
+    "ExplainOptions": "Explanations from --model",
     "CompareOptions": "Comparison",
     "OutsideOptions": "Other people's explanations",
     "FindingOptions": "Further findings",

@@ -8,7 +8,7 @@ from tellwhy.core.budget import Amount
 from tellwhy.core.tasks import Task
 from tellwhy.core.units import Units
 
-Claim = Literal["subset", "additive", "attention", "alignment"]
+Claim = Literal["subset", "additive", "attention", "alignment", "decision"]
 """What an explanation asserts, which decides the audits that apply to it."""
 
 

@@ -89,13 +89,16 @@ class Explanation:
     def usage(self) -> dict[str, np.ndarray]:
         """For each unit that is ever kept, most used first: the ``share`` of rows that keep it.
 
-        Where effects are signed, also its ``mean_effect``, and how often it ``raises`` and ``lowers`` the prediction.
+        Where effects are signed, also its ``mean_effect``, and how often it ``raises`` and ``lowers`` the prediction:
+        with two classes, the positive one's.
         """
         import pandas as pd
 
         entries = pd.DataFrame({"unit": self.evidence["unit"], "owner": self.owners})
         table = (entries.groupby("unit")["owner"].nunique() / max(len(self), 1)).to_frame("share")
         if (effect := self.evidence.get("effect", self.evidence.get("contribution"))) is not None:
+            if self.claim == "decision" and len(self.labels) == 2 and "effects_on" in self.columns:
+                effect = np.where(self.columns["effects_on"][self.owners] == self.labels[1], effect, -effect)
             signs = pd.DataFrame({"mean_effect": effect, "raises": effect > 0, "lowers": effect < 0})
             table = table.join(signs.groupby(entries["unit"]).mean())
         table = table.sort_values("share", ascending=False, kind="stable").reset_index()

@@ -88,6 +88,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Some of the rows, without their roles."""
+        return Dataset(self.source.take(rows), self.numbers[rows], self.total, [], None, None)
+
     def groups(self, copies: np.ndarray | None = None) -> np.ndarray:
         """[N] group numbers. Rows with the same number in ``copies`` are one group too."""
         return splits.number_groups(self.group_names, np.arange(len(self)) if copies is None else copies)

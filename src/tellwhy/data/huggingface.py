@@ -2,7 +2,9 @@
 
 import json
 import os
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,20 @@ def location(name: str) -> str:
     return os.path.abspath(name) if os.path.exists(name) else name
 
 
-def loading(name: str) -> AbstractContextManager[None]:
+@contextmanager
+def loading(name: str) -> Iterator[None]:
     remedy = "Give a Hugging Face name, or a folder with config.json, the tokenizer and safetensors weights."
-    return blaming(f"Cannot load {name}", f"{remedy} Models that bring code of their own are not run.")
+    with blaming(f"Cannot load {name}", f"{remedy} Models that bring code of their own are not run."):
+        try:
+            yield
+        except OSError as error:
+            replies = (getattr(one, "response", None) for one in (error, error.__cause__))
+            if not any(getattr(reply, "status_code", None) in (401, 403) for reply in replies):
+                raise
+            raise InputError(
+                f"{name} is gated or private, or there is no such model. Check the name. If it is right, accept its "
+                "terms on the hub, and log in with `hf auth login` or set HF_TOKEN."
+            ) from error
 
 
 def configuration(values: dict[str, Any]) -> Any:
@@ -29,7 +42,13 @@ def configuration(values: dict[str, Any]) -> Any:
 
 
 def read_config(name: str) -> Any:
-    return configuration(json.loads(model_file(name, "config.json").read_text(encoding="utf-8")))
+    values = json.loads(model_file(name, "config.json").read_text(encoding="utf-8"))
+    if values.get("quantization_config"):
+        raise InputError(
+            f"{name} is quantised, and would load as wrong weights. Give the model that it was made from; "
+            "or, for a teacher, load it yourself and pass its pipeline."
+        )
+    return configuration(values)
 
 
 def read_tokenizer(name: str) -> Any:
@@ -62,7 +81,8 @@ def model_file(name: str, file: str, extra: str = "text") -> Path:
 
 
 def longest_input(model: Any) -> int:
-    """The longest input. RoBERTa and its kin count positions from after their padding index."""
+    """The longest input. RoBERTa and its kin count positions from after their padding index. XLNet has no limit."""
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     skipped = getattr(table, "padding_idx", None)
-    return int(getattr(model.config, "max_position_embeddings", 512)) - (0 if skipped is None else skipped + 1)
+    positions = int(getattr(model.config, "max_position_embeddings", 512))
+    return sys.maxsize if positions < 0 else positions - (0 if skipped is None else skipped + 1)

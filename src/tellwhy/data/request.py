@@ -1,8 +1,9 @@
 """A command's arguments, read in one way by ``fit``, ``audit``, ``compare`` and ``study new``."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,16 @@ from tellwhy.core import InputError, warn
 from tellwhy.data.readers import implied_options, is_path, open_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
-from tellwhy.options import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions, Settings, TextOptions, flag
+from tellwhy.options import (
+    COLUMN_OPTIONS,
+    PATIENT_ID,
+    DataOptions,
+    FileOptions,
+    Settings,
+    TeacherOptions,
+    TextOptions,
+    flag,
+)
 
 Schema = TypeVar("Schema", bound=DataOptions)
 
@@ -22,6 +32,11 @@ _SETTLED_AT_FIT = ("size", "grid", "patch", "unit", "task", "positive", "negativ
 def is_model(thing: object) -> bool:
     """A DataFrame's columns are attributes too, and one may be called predict."""
     return callable(thing) or any(callable(getattr(thing, name, None)) for name in ("predict", "predict_proba"))
+
+
+def is_reference(thing: object) -> TypeGuard[str]:
+    """``FILE.py:NAME`` or ``module:NAME``."""
+    return isinstance(thing, str) and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", thing) is not None
 
 
 def _holds_predictions(given: Any) -> bool:
@@ -69,8 +84,9 @@ class Request(Generic[Schema]):
     test: Data | None
     """The held-out rows, where they are given apart. If they are a file, ``options.test`` names it too."""
     teacher: object
-    """A model to explain, or its predictions. One that is named, and columns of predictions, are in ``options``."""
+    """A model, a reference to one, or its predictions. A Hugging Face name and columns are in ``options``."""
     options: Schema
+    asking: TeacherOptions = field(default_factory=TeacherOptions)
 
     @classmethod
     def parse(cls, schema: type[Schema], data: object, y: object, teacher: object, given: Mapping[str, Any]) -> Self:
@@ -84,7 +100,7 @@ class Request(Generic[Schema]):
             teacher, y = y, None
         if _holds_predictions(options.get("probabilities")):
             teacher = options.pop("probabilities")
-        if is_path(teacher):
+        if is_path(teacher) and not is_reference(teacher):
             options["teacher"], teacher = teacher, None
         test = options.get("test") if is_path(options.get("test")) else options.pop("test", None)
         if isinstance(test, tuple) and len(test) != 2:
@@ -94,7 +110,8 @@ class Request(Generic[Schema]):
             if np.ndim(options.get(option, "")) > 0:
                 columns[array_column(option)], options[option] = options[option], array_column(option)
         held_out = None if test is None else Data(*test) if isinstance(test, tuple) else Data(test)
-        return cls(Data(data, y, columns), held_out, teacher, schema.of(options))
+        asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}
+        return cls(Data(data, y, columns), held_out, teacher, schema.of(options), TeacherOptions.of(asking))
 
     @property
     def test_in_memory(self) -> bool:

@@ -91,7 +91,8 @@ def train_whole(
         return
 
     def losses(batch: Batch) -> Tensor:
-        return task.loss(network(batch.x, units.present(batch.x))[:, : task.outputs], batch.y) * batch.weight
+        outputs = network(batch.x, units.present(batch.x)).split(task.outputs, 1)
+        return torch.stack(list(map(task.loss, outputs, batch.y.split(task.outputs, 1)))).sum(0) * batch.weight
 
     loose, before = copy.deepcopy(network.state_dict()), training.over(training.val, losses)
     network.tighten()

@@ -60,6 +60,17 @@ class HeldOut:
     column_map: str | Mapping[Any, Any] | None = None
     predicted: np.ndarray | None = None
     """For each scored row, which of its own outputs the explained model predicts."""
+    codes: list[str] | None = None
+    """That model's own names for the columns that it makes of a table's."""
+
+    def by_class(self, given: Any) -> Any:
+        """SHAP's list with an array for each class, as one array with the classes last. Anything else as it is."""
+        listed = isinstance(given, list) and len(given) in (1, self.target.outputs) and len(given) != len(self.offered)
+        return (
+            np.stack(given, -1)
+            if listed and len({np.shape(one) for one in given}) == 1 and np.ndim(given[0]) > 1
+            else given
+        )
 
     def rows(self, label: str, count: int) -> np.ndarray:
         """Where the scored rows are in a file of ``count`` rows, which covers every row or the held-out rows alone."""

@@ -7,17 +7,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor, nn
+from torch import nn
 
 from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.request import is_model
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.options import FindingOptions, Settings
+from tellwhy.modalities.fill_ins import FillIns
+from tellwhy.options import DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
-from tellwhy.teachers.asking import ask, from_columns, from_predictions
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.stored import from_columns, from_predictions
 from tellwhy.training.plan import Plan
 
 Networks = Mapping[str, Callable[..., Any]]
@@ -61,6 +62,8 @@ class Modality(ABC):
     encoder_type: ClassVar[type[Encoder]]
     options: ClassVar[tuple[str, ...]] = ()
     """Those that are refused for other kinds."""
+    background_rows: ClassVar[tuple[int, int]] = 1, 32
+    """The fewest and the most rows of a background for fill-ins."""
 
     units: Units
 
@@ -128,23 +131,28 @@ class Modality(ABC):
     # Teachers.
 
     @classmethod
-    def suit_teacher(cls, settings: Settings, source: Source, teacher: object) -> Settings:
+    def suit_teacher(cls, settings: Settings, source: Source, teacher: Teacher) -> Settings:
         """The settings under which the evidence points only at what the teacher reads."""
         return settings
 
-    def teacher_batches(self, teacher: object, data: Dataset, inputs: Inputs) -> Iterator[object]:
+    def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
         """The rows in the caller's own form where there is one, so that a model sees the types that it knows."""
-        given = data.source.given
-        for rows in cut(np.arange(len(data)), min(256, inputs.read_rows), None):
-            yield given[data.numbers[rows]] if isinstance(given, np.ndarray | Tensor) else inputs.read(rows)
+        return map(inputs.read, cut(np.arange(len(data)), inputs.read_rows, None))
+
+    @classmethod
+    def fill_ins(
+        cls, teacher: Teacher, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
+    ) -> Callable[[Dataset], FillIns]:
+        """The way to hide units from a teacher, in any rows. ``like`` is a fitted modality whose units to use."""
+        raise InputError(f"Units of {cls.plural} cannot be hidden from a teacher. Fit a stand-in on its predictions.")
 
     def ask_teacher(self, teacher: object, data: Dataset, inputs: Inputs) -> Answers | None:
         """An existing model's predictions for these rows: from the model itself, from an array, or from columns."""
         if teacher is None:
             settings = self.settings.present_in(data.source.names)
             return from_columns(data.source, settings) if settings.probabilities else None
-        if is_model(teacher):
-            return ask(teacher, self.teacher_batches(teacher, data, inputs))
+        if isinstance(teacher, Teacher):
+            return teacher.ask(self.teacher_batches(teacher, data, inputs))
         return from_predictions(teacher, data.numbers, data.total)
 
     # Audits.

@@ -1,15 +1,20 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from tellwhy.core import Amount, Evidence, Explainer, Explanation, InputError, Inputs, cut, decide
+from tellwhy.data.source import Source
+from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
 from tellwhy.options.commands import ExplainOptions
+from tellwhy.training.plan import join
 
 IN_TARGET_UNITS = ("effect", "contribution", "relevance")
 _DISAGREEING_SPREAD = 0.5
@@ -20,13 +25,15 @@ def device_of(explainer: Explainer) -> torch.device:
     return next(explainer.parameters()).device
 
 
-def predictions(mean: np.ndarray, target: Target, threshold: float | None) -> np.ndarray:
+def predictions(
+    mean: np.ndarray, target: Target, threshold: float | None, decided: np.ndarray | None = None
+) -> np.ndarray:
     if target.task == "regression":
         return mean[:, 0].astype(np.float64) * target.scale + target.centre
     values = np.array(target.values, dtype=object)
     if all(type(value) is type(values[0]) and not isinstance(value, str) for value in values):
         values = np.array(target.values)
-    return values[decide(mean, threshold)]
+    return values[decide(mean, threshold) if decided is None else decided]
 
 
 @torch.no_grad()
@@ -81,8 +88,12 @@ def explain_rows(
     rows: np.ndarray,
     options: ExplainOptions,
     other: np.ndarray | None = None,
+    decided: np.ndarray | None = None,
 ) -> Explanation:
-    """``other`` is the explained model's [N, K] prediction. With ``full``, ``rows`` are all of the inputs."""
+    """``other`` is the explained model's [N, K] prediction, and ``decided`` its classes by a rule of its own.
+
+    With ``full``, ``rows`` are all of the inputs.
+    """
     details = _evidence(explainer, inputs, rows, options)
     mean, counts, positions = details.pop("mean"), details.pop("count"), details.pop("position")
     regression, columns = target.task == "regression", answer_columns(mean, target, options.threshold)
@@ -94,7 +105,8 @@ def explain_rows(
     if options.full:
         prefix, other = ("full_", means(explainer, inputs, full=True)) if other is None else ("model_", other)
         columns |= answer_columns(other, target, options.threshold, prefix)
-        differs = decide(other, options.threshold) != decide(mean, options.threshold)
+        columns[f"{prefix}prediction"] = predictions(other, target, options.threshold, decided)
+        differs = columns[f"{prefix}prediction"] != columns["prediction"]
         columns["disagrees"] = np.abs(other - mean)[:, 0] > _DISAGREEING_SPREAD if regression else differs
     concepts = explainer.concepts()
     listed = Explanation.of(inputs, rows, explainer.units, counts, positions, concepts)
@@ -102,3 +114,24 @@ def explain_rows(
     listed = replace(listed, columns=columns, evidence={**listed.evidence, **details}, labels=tuple(target.labels))
     most, order_free = len(concepts or []) or explainer.most(), options.effects == "shapley"
     return replace(listed, claim=explainer.claim, most=most, prototypes=explainer.prototypes(), order_free=order_free)
+
+
+@torch.no_grad()
+def masks_of(explainer: Explainer, inputs: Inputs) -> np.ndarray:
+    """[N, most units] booleans: what it keeps."""
+    runs = cut(np.arange(len(inputs)), inputs.read_rows, inputs.lengths)
+    return join(explainer(inputs.read(rows).to(device_of(explainer))).mask.cpu() for rows in runs).numpy() > 0
+
+
+def readable_rows(
+    source: Source, first: int, id_column: str | None, faults: Mapping[int, str]
+) -> tuple[np.ndarray, dict[str, np.ndarray], list[dict[str, Any]]]:
+    """The rows without a fault, the columns that say which is which, and a record for each of the others."""
+    names = {"row": first + np.arange(len(source))} | ({"id": keys(source, id_column)} if id_column else {})
+    skipped: list[dict[str, Any]] = [
+        {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
+        | {"prediction": None, "error": reason, "evidence": []}
+        for row, reason in sorted(faults.items())
+    ]
+    readable = np.delete(np.arange(len(source)), list(faults))
+    return readable, {name: column[readable] for name, column in names.items()}, skipped

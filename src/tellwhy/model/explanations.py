@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import Explanation, PathLike
+from tellwhy.core import Explanation, InputError, PathLike
 from tellwhy.modalities import view_of
 from tellwhy.reports.records import rows_on_page, write_records
 
@@ -29,6 +29,8 @@ class Explanations:
     """The rows whose image could not be read."""
     skipping: bool = False
     """Whether rows may be skipped, here or in a later piece."""
+    caveat: str | None = None
+    """Says that the predictions are a stand-in's, where they are."""
 
     @property
     def _first(self) -> Explanation:
@@ -67,6 +69,17 @@ class Explanations:
             frames.append(pd.DataFrame(columns | ({"target": name} if len(self.targets) > 1 else {})))
         return pd.concat(frames, ignore_index=True)
 
+    def masks(self) -> np.ndarray:
+        """[rows, units] booleans: each row's evidence. Texts are padded to the longest. A skipped row keeps nothing."""
+        part = self._first
+        if len(self.targets) > 1 or part.of_concepts:
+            raise InputError("Masks are of one target's evidence, in the input's own units. Use to_frame().")
+        lengths = part.inputs.lengths
+        masks = np.zeros((len(self), part.units.count or (0 if lengths is None else lengths.max(initial=0))), bool)
+        rows = np.sort([*part.columns["row"], *(record["row"] for record in self.skipped)])
+        masks[np.searchsorted(rows, part.columns["row"])[part.owners], part.positions] = True
+        return masks
+
     def summary(self) -> pd.DataFrame:
         """Which units are used, in what share of the rows, and in which direction. A unit not kept may still matter."""
         summaries = {name: pd.DataFrame(part.usage()).set_index("unit") for name, part in self.targets.items()}
@@ -82,7 +95,7 @@ class Explanations:
     def _repr_html_(self) -> str:
         from tellwhy.reports.explanations import explanations_page
 
-        return explanations_page(self.targets, view_of(self.kind), 10, len(self), notebook=True)
+        return explanations_page(self.targets, view_of(self.kind), 10, len(self), self.caveat, notebook=True)
 
 
 def write(pieces: Iterable[Explanations], path: PathLike) -> None:
@@ -95,7 +108,7 @@ def _page(pieces: Iterator[Explanations]) -> str:
 
     first = next(pieces)
     total = len(first) + sum(map(len, pieces))
-    return explanations_page(first.targets, view_of(first.kind), rows_on_page(total), total)
+    return explanations_page(first.targets, view_of(first.kind), rows_on_page(total), total, first.caveat)
 
 
 def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:
@@ -133,5 +146,5 @@ def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
                 cells |= {f"{name}_{place}": item for name, item in entry.items()}
             cells[key] = json.dumps(value, ensure_ascii=False)
         elif key not in _ROW_KEYS:
-            cells[key] = value
+            cells[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
     return {prefix + key: value for key, value in cells.items()}

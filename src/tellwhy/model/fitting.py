@@ -12,16 +12,17 @@ from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, check_f
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
-from tellwhy.data.request import Request, is_model
+from tellwhy.data.request import Request
 from tellwhy.data.targets import Target
 from tellwhy.methods import MethodSpec, spec_of
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model.model import FitFacts, Head, Model, train_explainer
-from tellwhy.options import Settings
-from tellwhy.teachers.answers import TeacherReading, as_targets, target_from
-from tellwhy.teachers.asking import task_of
+from tellwhy.options import Settings, flag
+from tellwhy.teachers.answers import TeacherReading, as_targets, own_threshold, target_from
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.families import teacher_of
 from tellwhy.training.loop import Trainer
 from tellwhy.training.plan import TrainingContext
 from tellwhy.translation.fitting import fit_translator
@@ -74,16 +75,22 @@ class TrainingData:
     training_targets: list[np.ndarray]
     """For each target, what to learn: the labels, or the explained model's predictions."""
     parts: np.ndarray
-    teacher: object
+    teacher: Teacher | None
     facts: FitFacts
 
 
 def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> TrainingData:
     """``methods`` are those of a comparison, each of which takes only the options that apply to it."""
-    (source, settings), teacher = request.open(), request.teacher
+    source, settings = request.open()
     kind = recognise(source, settings)
-    settings = kind.suit_teacher(_with_method(settings, kind, teacher, methods), source, teacher)
-    explaining = teacher is not None or bool(settings.probabilities or settings.teacher)
+    refuse_options_of_others(kind.kind, [*settings.given(), *request.asking.given()])
+    teacher = teacher_of(request.teacher, settings, request.asking, settings.device)
+    settings = _with_method(settings, kind, teacher, methods)
+    if isinstance(teacher, Teacher):
+        settings = kind.suit_teacher(settings, source, teacher)
+    elif given := next(iter(request.asking.given()), None):
+        raise InputError(f"{flag(given)} applies only to a teacher that can be called. Leave it out.")
+    explaining = teacher is not None or bool(settings.probabilities)
     if not settings.target and not explaining:
         raise InputError("Name the column to predict with --target, or give an existing model's --probabilities.")
     if explaining and len(settings.target) > 1:
@@ -100,11 +107,16 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     check_fits(settings.budget().mean, "--keep-mean", modality.units)
     inputs = modality.encoder.encode(data.source)
 
-    training_targets, reading = data.labels, TeacherReading()
+    training_targets, reading, threshold = data.labels, TeacherReading(), None
     if (answers := modality.ask_teacher(teacher, data, inputs)) is not None:
         targets = targets or [target_from(answers, settings)]
         y, reading = as_targets(answers, targets[0], data.labels[0] if data.labels else None, reading)
-        training_targets = [y]
+        training_targets, threshold = [y], own_threshold(answers, reading)
+    if threshold is not None and settings.threshold is None:
+        notice(
+            f"The model to explain predicts {targets[0].labels[1]!r} from {threshold:g} up, and so does the stand-in."
+        )
+        modality = modality.with_settings(modality.settings.model_copy(update={"threshold": threshold}), {})
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
         raise InputError("--threshold applies only to two classes. Leave it out.")
     for labels in data.labels:
@@ -121,10 +133,11 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
 
     counts = _report_split(data, parts, modality.copies(inputs))
     digest, packed = digest_of(inputs.fingerprints()), pack_parts(parts)
-    facts = FitFacts(explaining, *reading, *counts, digest, packed, request.test_in_memory or None)
-    return TrainingData(
-        modality, data, inputs, targets, training_targets, parts, teacher if is_model(teacher) else None, facts
+    facts = FitFacts(
+        explaining, *reading, *counts, digest, packed, request.test_in_memory or None, request.asking.output, threshold
     )
+    kept = teacher if isinstance(teacher, Teacher) and request.teacher is not None else None
+    return TrainingData(modality, data, inputs, targets, training_targets, parts, kept, facts)
 
 
 def _with_method(settings: Settings, kind: type[Modality], teacher: object, methods: Sequence[MethodSpec]) -> Settings:
@@ -134,8 +147,7 @@ def _with_method(settings: Settings, kind: type[Modality], teacher: object, meth
         spec.check_kind(kind.kind)
     if not methods:
         chosen.check_options(settings)
-    refuse_options_of_others(kind.kind, settings.given())
-    task = settings.task or (task_of(teacher) if settings.positive is None else None)
+    task = settings.task or (teacher.task if isinstance(teacher, Teacher) and settings.positive is None else None)
     return settings.model_copy(update={"method": chosen.name, "task": task})
 
 
@@ -182,7 +194,10 @@ def train_model(prepared: TrainingData, settings: Settings, networks: Networks, 
     fingerprints = TrainingFingerprints.of(
         prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
     )
-    return Model(modality, heads, fingerprints, prepared.facts, prepared.teacher)
+    model = Model(modality, heads, fingerprints, prepared.facts, prepared.teacher)
+    if model.caveat:
+        notice(model.caveat)
+    return model
 
 
 def _check_learnable(target: Target, y: torch.Tensor) -> None:

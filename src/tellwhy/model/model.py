@@ -15,16 +15,17 @@ from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import holds_pictures
 from tellwhy.data.source import Source
-from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
 from tellwhy.methods import METHODS, spec_of
 from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
 from tellwhy.model.explanations import Explanations
-from tellwhy.options import Settings
+from tellwhy.options import Settings, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.teachers.answers import TeacherReading, as_targets
+from tellwhy.teachers.answers import TeacherReading, as_targets, own_decisions
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.families import adapted, teacher_of
 from tellwhy.training.plan import TrainingContext
 
 
@@ -52,6 +53,8 @@ class FitFacts:
     parts: str = ""
     """Each row's split, packed."""
     test_in_memory: bool | None = None
+    teacher_output: str | None = None
+    teacher_threshold: float | None = None
 
     @property
     def reading(self) -> TeacherReading:
@@ -84,7 +87,7 @@ class Model:
     heads: list[Head]
     fingerprints: TrainingFingerprints | None
     facts: FitFacts
-    teacher: object = None
+    teacher: Teacher | None = None
     """The model being explained. It is not saved."""
 
     @property
@@ -103,6 +106,29 @@ class Model:
     def classes(self) -> list[Any]:
         """The order of ``predict_proba``'s columns. With two classes, the positive one is last."""
         return list(self.target.values)
+
+    @property
+    def caveat(self) -> str | None:
+        """For the top of whatever shows a stand-in's predictions."""
+        if not self.facts.explains_a_model:
+            return None
+        score, regression = self.heads[0].validation["score"], self.target.task == "regression"
+        agrees = (
+            f"its R² against your model's values is {score:.2f}"
+            if regression
+            else f"it agrees with your model in {score:.1%}"
+        )
+        return (
+            f"These predictions are a stand-in's, not your model's: on validation rows, {agrees}. For reasons that "
+            "are checked on your model itself, use tellwhy explain --teacher, or tellwhy.explain(data, model)."
+        )
+
+    def teacher_for(self, given: object, settings: Settings, options: TeacherOptions, device: str | None) -> object:
+        """The teacher that was passed, or else its own. What the caller leaves out is as at ``fit``."""
+        known = TeacherOptions(output=self.facts.teacher_output) if self.teacher is None else self.teacher.options
+        if given is None and self.teacher is not None:
+            given = self.teacher.model
+        return teacher_of(given, settings, known.model_copy(update=options.given()), device)
 
     def predict(self, data: Any, *, full: bool = False) -> np.ndarray:
         """[N] labels or values, or [N, targets]. With ``full``, from the whole input in place of the evidence."""
@@ -129,6 +155,7 @@ class Model:
         self, data: Any, *, rows: int | None = 20_000, teacher: Any = None, **options: Any
     ) -> Iterator[Explanations]:
         """``explain`` for a file of any length, ``rows`` at a time."""
+        asking = TeacherOptions.of({name: options.pop(name) for name in TeacherOptions.model_fields if name in options})
         chosen = ExplainOptions.of({"threshold": self.settings.threshold, **options})
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
             raise InputError("--threshold applies only to two classes. Leave it out.")
@@ -136,8 +163,10 @@ class Model:
             check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
         if chosen.id is None and holds_pictures(data):
             chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
-        teacher, first = self.teacher if teacher is None else teacher, 0
+        first, device = 0, str(explaining.device_of(self.explainer)) if self.settings.device else None
         for source in self.modality.sources(data, chosen, rows):
+            if chosen.full and not first:
+                teacher = self.teacher_for(teacher, self.settings.present_in(source.names), asking, device)
             yield self._explain(source, first, chosen, teacher)
             first += len(source)
 
@@ -180,11 +209,12 @@ class Model:
         """A pickle holds what a model file does, and so names no class of ours but this one."""
         (header, tensors), device = self._stored(with_rows=True), explaining.device_of(self.explainer)
         stored = {"format": container.FORMAT} | header, tensors, self.modality.networks, device
-        return {"stored": stored, "teacher": self.teacher}
+        asking = {} if self.teacher is None else self.teacher.options.given()
+        return {"stored": stored, "teacher": self.teacher and self.teacher.model, "asking": asking}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         model = Model.restore(*state["stored"]) if "stored" in state else _as_first_released(state)
-        vars(self).update(vars(model), teacher=state["teacher"])
+        vars(self).update(vars(model), teacher=adapted(state["teacher"], TeacherOptions(**state.get("asking", {}))))
 
     def __repr__(self) -> str:
         targets = ", ".join(head.target.name for head in self.heads)
@@ -199,32 +229,33 @@ class Model:
 
     def _explain(self, source: Source, first: int, options: ExplainOptions, teacher: object) -> Explanations:
         settings, total = self.settings, len(source)
-        names = {"row": first + np.arange(total)}
-        if id_column := options.id or (settings.id if settings.id and source.has(settings.id) else None):
-            names["id"] = keys(source, id_column)
         faults = self.modality.unreadable(source, settings) if options.skip_unreadable else {}
-        skipped: list[dict[str, Any]] = [
-            {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
-            | {"prediction": None, "error": reason, "evidence": []}
-            for row, reason in sorted(faults.items())
-        ]
-        readable = np.delete(np.arange(total), list(faults))
+        id_column = options.id or settings.present_in(source.names).id
+        readable, names, skipped = explaining.readable_rows(source, first, id_column, faults)
         source = source.take(readable) if faults else source
         inputs = self.modality.encoder.encode(source)
         data = Dataset(source, readable, total, [], None, None)
         answers = self.modality.ask_teacher(teacher, data, inputs) if options.full else None
-        other = None if answers is None else as_targets(answers, self.target, None, self.facts.reading)[0]
+        other = decided = None
+        if answers is not None:
+            other, reading = as_targets(answers, self.target, None, self.facts.reading)
+            if options.threshold in (None, self.facts.teacher_threshold):
+                decided = own_decisions(answers, reading)
         if options.full and other is None and self.facts.explains_a_model and not first:
             warn(
                 "The explained model's predictions are not at hand, so --full compares with tellwhy's own from the "
                 "whole input. Add their columns to the data, or from Python pass teacher=."
             )
-        names = {name: column[readable] for name, column in names.items()}
         explain = partial(
-            explaining.explain_rows, inputs=inputs, rows=np.arange(len(inputs)), options=options, other=other
+            explaining.explain_rows,
+            inputs=inputs,
+            rows=np.arange(len(inputs)),
+            options=options,
+            other=other,
+            decided=decided,
         )
         targets = {head.target.name: explain(head.explainer, head.target).named(names) for head in self.heads}
-        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable)
+        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat)
 
 
 def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:

@@ -12,21 +12,19 @@ from tellwhy.options.settings import TrainingOptions, as_amount
 from tellwhy.options.translation import TranslationAuditOptions
 
 
-class ExplainOptions(FileOptions):
+class RowOptions(FileOptions):
+    """What ``explain`` takes, with a fitted model or with a teacher."""
+
     keep: str | None = None
-    """A smaller ceiling than the model was fitted with: a number of units, or a share such as 10%."""
-    effects: Literal["steps", "shapley"] = "steps"
-    """steps: the change at each unit's step, where the method has steps. shapley: order-free, and slower."""
-    full: bool = False
-    """Add the prediction from the whole input, or the explained model's, and flag the rows where it disagrees."""
+    """The most evidence for a row: a number of units, or a share such as 10%. A fitted model's own is its ceiling."""
     threshold: float | None = Field(None, gt=0, lt=1)
     """Predict the positive class from this probability up, in place of the model's own threshold."""
     id: str | None = None
     """A column to carry into the output."""
     image: str | None = None
-    """The column of image paths, where it has another name than at fit."""
+    """The column of image paths. A fitted model remembers its own."""
     text: str | None = None
-    """The column of text, where it has another name than at fit."""
+    """The column of text. A fitted model remembers its own."""
     skip_unreadable: bool = False
     """Give an unreadable image a line with an error, and go on."""
 
@@ -35,6 +33,13 @@ class ExplainOptions(FileOptions):
         return self.image or self.text
 
     _amount = field_validator("keep", mode="before")(as_amount)
+
+
+class ExplainOptions(RowOptions):
+    effects: Literal["steps", "shapley"] = "steps"
+    """steps: the change at each unit's step, where the method has steps. shapley: order-free, and slower."""
+    full: bool = False
+    """Add the prediction from the whole input, or the explained model's, and flag the rows where it disagrees."""
 
 
 class OutsideOptions(Options):

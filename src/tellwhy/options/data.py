@@ -1,7 +1,7 @@
 """Options that say how to read the data. A model remembers them."""
 
 import io
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
@@ -192,4 +192,15 @@ class TextOptions(Options):
     vectors: str | None = None
     """Text: pretrained word vectors: a Hugging Face model's name or folder, or a GloVe or word2vec text file."""
     teacher: str | None = None
-    """Text: a fine-tuned Hugging Face classifier, by name or folder, whose predictions are to be explained."""
+    """The model to explain: FILE.py:NAME, module:NAME, or a Hugging Face classifier by name or folder."""
+
+
+class TeacherOptions(Options):
+    """How a model that the user already has is asked."""
+
+    preprocess: str | Callable[..., Any] | None = None
+    """Images: FILE.py:NAME of a function from one PIL picture, at its original size, to the teacher's input."""
+    output: str | None = Field(None, coerce_numbers_to_str=True)
+    """Which of the teacher's independent outputs to explain: its name, or its number from 0."""
+    logits: bool = False
+    """The teacher's outputs are logits, even where they look like probabilities."""

@@ -9,7 +9,7 @@ import numpy as np
 from rich.console import RenderableType
 from scipy.special import expit
 
-from tellwhy.core import Explanation, Inputs
+from tellwhy.core import Explanation, Inputs, Units
 from tellwhy.reports.wording import chance, number
 
 
@@ -29,7 +29,7 @@ class Case:
     def __init__(self, explanation: Explanation, row: int) -> None:
         self.explanation, self.row, self.record = explanation, row, explanation[row]
         self.entries: list[dict[str, Any]] = self.record["evidence"]
-        self.regression = "probabilities" not in self.record
+        self.regression = not explanation.labels
         self.effect_style = "+auto" if self.regression else "+.2f"
         fields = explanation.evidence
         self.signed = "effect" in fields or "contribution" in fields
@@ -51,10 +51,11 @@ class Case:
         return self.label(self.record[f"{prefix}prediction"])
 
     def confidence(self, prefix: str = "") -> str:
-        """The predicted class's probability; with two classes always the positive one's, as effects are."""
-        if self.regression:
+        """The probability of the class that the effects are on: the predicted one, or a fitted model's positive one."""
+        if (chances := self.record.get(f"{prefix}probabilities")) is None:
             return ""
-        chances = self.record[f"{prefix}probabilities"]
+        if self.explanation.claim == "decision":
+            return chance(chances[self.record["effects_on"]])
         *others, positive = chances
         return f"{chance(chances[positive])} {positive}" if len(others) == 1 else chance(max(chances.values()))
 
@@ -98,6 +99,14 @@ class View(ABC):
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         """A piece of evidence's name, and a detail."""
         return str(entry["unit"]), ""
+
+    @staticmethod
+    def cell(value: Any) -> str:
+        return "(blank)" if value is None else str(value)
+
+    def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
+        """Some evidence, as part of a sentence."""
+        return f"{len(entries)} {units.noun if len(entries) == 1 else units.plural}"
 
     @abstractmethod
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes | None]:

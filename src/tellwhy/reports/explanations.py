@@ -17,14 +17,22 @@ _MOST_UNITS = 15
 
 
 def explanations_page(
-    targets: Mapping[str, Explanation], view: View, most_rows: int, total: int, notebook: bool = False
+    targets: Mapping[str, Explanation],
+    view: View,
+    most_rows: int,
+    total: int,
+    caveat: str | None = None,
+    notebook: bool = False,
 ) -> str:
     """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
     parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
-    body = render("reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view)
+    body = render(
+        "reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view, caveat=caveat
+    )
     if notebook:
         return str(render("reports/templates/fragment.html", body=body))
-    return page("Explanations for " + ", ".join(targets), body)
+    direct = any(explanation.claim == "decision" for explanation in targets.values())
+    return page("Reasons for your model's predictions" if direct else "Explanations for " + ", ".join(targets), body)
 
 
 class _Part:
@@ -34,6 +42,7 @@ class _Part:
         self.concepts, units = explanation.of_concepts, explanation.units
         self.noun, self.plural = ("concept", "concepts") if self.concepts else (units.noun, units.plural)
         self.mean_kept = len(explanation.positions) / max(len(explanation), 1)
+        self.not_held = int(np.sum(np.logical_not(explanation.columns.get("held", True))))
         self.disagreeing = int(np.sum(explanation.columns.get("disagrees", 0)))
 
     @cached_property

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tellwhy.core import Explanation, printable
 from tellwhy.reports.cases import Case, View, effect_of
-from tellwhy.reports.wording import clipped, number
+from tellwhy.reports.wording import clipped, number, share
 
 _MOST_ENTRIES = 8
 
@@ -28,20 +28,28 @@ def show(console: Console, *parts: Any) -> None:
     console.file.write(lines.encode(console.encoding, "replace").decode(console.encoding))
 
 
-def print_explanations(targets: Mapping[str, Explanation], view: View, most_rows: int) -> None:
+def print_explanations(
+    targets: Mapping[str, Explanation], view: View, most_rows: int, caveat: str | None = None
+) -> None:
     """The first rows, on standard error: highlighted text, or the kept units with their effects."""
     console = Console(stderr=True, force_jupyter=False)
+    if caveat:
+        show(console, as_text(caveat, "yellow"), "")
     for name, explanation in targets.items():
         for row in range(min(most_rows, len(explanation))):
             case = Case(explanation, row)
             coloured = console.color_system is not None and not console.no_color
             drawn = None if explanation.of_concepts else view.in_terminal(case, coloured)
-            show(console, _heading(name, case), Padding(_listed(case, view) if drawn is None else drawn, (0, 0, 1, 2)))
+            parts = [_listed(case, view) if drawn is None else drawn]
+            if "sentence" in case.record:
+                checked = f"holds {share(case.record['holds'])}, flips {share(case.record['flips'])}"
+                parts += [Text(checked, "green" if case.record["held"] else "red"), as_text(case.record["sentence"])]
+            show(console, _heading(name, case), *(Padding(part, (0, 0, 0, 2)) for part in parts), "")
 
 
 def _heading(target: str, case: Case) -> Text:
     heading = as_text(f"{case.title}: {target} = {case.prediction()}", "bold")
-    if not case.regression:
+    if case.confidence():
         heading = Text.assemble(heading, as_text(f" ({case.confidence()})"))
     if case.record.get("disagrees") and case.other:
         source, prefix = case.other
@@ -63,6 +71,6 @@ def _listed(case: Case, view: View) -> Table | Text:
     if (more := len(case.entries) - _MOST_ENTRIES) > 0:
         table.add_row(Text(f"and {more:,} more", "dim"))
     if "base" in case.record:
-        scale = "" if case.regression else clipped(f"log-odds of {case.record['effects_on']}", 32)
+        scale = "" if "effects_on" not in case.record else clipped(f"log-odds of {case.record['effects_on']}", 32)
         table.add_row(Text("base", "dim"), as_text(scale, "dim"), number(case.record["base"], case.effect_style))
     return table

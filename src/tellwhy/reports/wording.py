@@ -1,7 +1,7 @@
 """Figures and verdicts in words, the same on a page and in a terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 ABSENT = "–"
@@ -50,6 +50,15 @@ def chance(probability: float) -> str:
     return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else f"{probability:.0%}"
 
 
+def share(value: float) -> str:
+    """Of trials. It is rounded down, so that a figure which misses a line never seems to meet it."""
+    return f"{math.floor(100 * value + 1e-9)}%"
+
+
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 def ends(figure: Mapping[str, Any], style: str = ".3f") -> str:
     """The interval alone, or nothing where there is none."""
     low, high = figure.get("low"), figure.get("high")
@@ -93,6 +102,11 @@ def overall(*entries: Mapping[str, Any]) -> str:
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
 
 
+_HOLDS = {
+    "pass": "The explained model's own decisions hold on the kept {units}",
+    "fail": "The explained model's own decisions often do not hold on the kept {units}",
+    "inconclusive": "This audit cannot tell whether the explained model's own decisions hold on the kept {units}",
+}
 _ENOUGH = {
     "pass": "The kept {units} carry most of what the whole input tells",
     "fail": "The kept {units} leave out too much of what the whole input tells",
@@ -103,6 +117,10 @@ _ENOUGH = {
 def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, str], str]) -> str:
     """All of an explanation's verdicts in one sentence. ``claims`` word those on a method's own claim."""
     verdicts = entry["verdicts"]
+    if (holds := verdicts.get("holds")) is not None:
+        others = {test: verdict for test, verdict in verdicts.items() if test != "holds"}
+        rest = f" {conclusion({**entry, 'verdicts': others}, units, claims)}" if others else ""
+        return f"{_HOLDS[holds]}.".format(units=units) + rest
     enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
     own = next((claims[pair] for pair in verdicts.items() if pair in claims), None)
     if not (enough and leak):

@@ -1,6 +1,6 @@
 """From what a model answered to the target's own classes, order and scale."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -12,19 +12,42 @@ from tellwhy.options import DataOptions
 
 _ROWS_TO_TELL = 100
 """Fewer rows cannot show that numbers between 0 and 1 are not logits."""
+ONE_OUTPUT = (
+    "The model's one output may be a class's logit or a value. Give --task classification or --task regression."
+)
+
+
+Form = Literal["probabilities", "logits", "values", "labels", "scores"]
+"""What a model says that its outputs are. Scores are logits or values: only the task tells which."""
 
 
 class Answers(NamedTuple):
     """An existing model's output, before it is matched to the target."""
 
     values: np.ndarray
-    """[N, K] probabilities or logits, or [N, 1] a probability, a logit or a value."""
+    """[N, K] probabilities, logits or one-hot labels, or [N, 1] a probability, a logit or a value."""
     classes: list[Any] | None = None
-    is_value: bool = False
+    form: Form | None = None
     partial: bool = False
     """``classes`` are only those that were predicted for these rows."""
     asked: bool = False
     """The model itself gave them. Stored predictions may have another form."""
+    decided: np.ndarray | None = None
+    """[N] places in ``classes``, where the model has a rule of its own for choosing one."""
+    named: str | None = None
+    """The name of the one output that was picked from several."""
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability of the second of two classes from which the model chooses it, where that is no half."""
+        if self.decided is None or self.values.shape[1] != 2 or (self.decided == self.values.argmax(1)).all():
+            return None
+        below, above = (
+            self.values[self.decided == 0, 1].max(initial=0),
+            self.values[self.decided == 1, 1].min(initial=1),
+        )
+        shortest = (round((below + above) / 2, digits) for digits in range(1, 16))
+        return next((float(line) for line in shortest if below < line <= above and line < 1), None)
 
 
 class TeacherReading(NamedTuple):
@@ -37,16 +60,19 @@ class TeacherReading(NamedTuple):
 
 def target_from(answers: Answers, options: DataOptions) -> Target:
     """The target, where there are no labels beside the model's predictions."""
-    if options.task == "regression" or (answers.is_value and options.task is None):
+    if options.task == "regression" or (answers.form == "values" and options.task is None):
         return _value_target(answers)
-    values, positive = _finite(answers.values), options.positive
+    values, positive = finite(answers.values), options.positive
     single = values.shape[1] == 1 and answers.classes is None
-    if single and options.task is None:
-        if positive is None and not _are_shares(values):
+    if single and options.task is None and answers.form not in ("probabilities", "logits"):
+        if positive is None and answers.form == "scores":
+            raise InputError(ONE_OUTPUT)
+        if positive is None and not are_shares(values):
             notice("The model's one output is taken as a value. If it is a class's logit, pass --task classification.")
             return _value_target(answers)
         notice("The model's one output is taken as class 1's. If it is a value, pass --task regression.")
     classes = answers.classes or list(range(max(2, values.shape[1])))
+    positive = answers.named if positive is None and single else positive
     if len(classes) < 2:
         raise InputError(f"The model to explain predicts {classes[0]!r} for every row, so there is nothing to explain.")
     if positive is not None:
@@ -59,20 +85,20 @@ def target_from(answers: Answers, options: DataOptions) -> Target:
 
 
 def _value_target(answers: Answers) -> Target:
-    values = _as_values(answers, "the target")
+    values = as_values(answers, "the target")
     return Target(name="prediction", task="regression", centre=values.mean(), scale=values.std() or 1.0)
 
 
-def _as_values(answers: Answers, name: str) -> np.ndarray:
+def as_values(answers: Answers, name: str) -> np.ndarray:
     """[N, 1]. Whole numbers that looked like labels are values after all."""
     if answers.partial and all(isinstance(one, int) for one in answers.classes or ()):
         return answers.values @ np.array(answers.classes, np.float64)[:, None]
     if answers.values.shape[1] != 1 or answers.partial:
         raise InputError(f"The model gives classes or several outputs, and {name} is one number. Check --task.")
-    return _finite(answers.values)
+    return finite(answers.values)
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
+def finite(values: np.ndarray) -> np.ndarray:
     if len(wrong := np.argwhere(~np.isfinite(values))):
         raise InputError(
             f"The model to explain gives NaN or infinity for row {wrong[0, 0]}. Mend that row, or the model."
@@ -80,9 +106,51 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _are_shares(values: np.ndarray) -> bool:
+def are_shares(values: np.ndarray) -> bool:
     sums_to_one = values.shape[1] == 1 or abs(values.sum(1) - 1).max() <= 0.02
     return bool(sums_to_one and values.min() >= 0 and values.max() <= 1 + 1e-6)
+
+
+def are_logits(answers: Answers) -> bool:
+    """Of a classifier's outputs. Those that can be neither logits nor probabilities of one choice are refused."""
+    values = answers.values
+    if answers.form in ("logits", "scores", "values") or are_shares(values):
+        return answers.form in ("logits", "scores")
+    if values.min() >= 0 and values.max() <= 1:
+        raise InputError(
+            f"The model's {values.shape[1]} outputs lie between 0 and 1 and do not sum to 1, as independent "
+            "probabilities do. Pick one with --output, or if they are logits, pass --logits."
+        )
+    if values.min() >= 0 and (values.shape[1] == 1 or are_shares(values / 100)):
+        raise InputError(
+            f"The model's outputs run from {values.min():.4g} to {values.max():.4g}, so they are neither "
+            "probabilities nor logits. Divide percentages by 100, or for a value give --task regression."
+        )
+    several = " If each is for a finding of its own, pick one with --output." * (values.shape[1] > 1)
+    notice(f"The model's outputs are not probabilities, so they are taken as logits.{several}")
+    return True
+
+
+def _warn_if_contrary(values: np.ndarray, labels: np.ndarray | None, target: Target) -> None:
+    if labels is None or not (counts := np.nansum(labels, 0)).all():
+        return
+    negative, positive = (np.nan_to_num(labels) / counts).T @ values[:, 1]
+    if positive < negative:
+        warn(
+            f"The model's probability is taken as that of {target.labels[1]!r}, and is lower on average in those rows. "
+            "If it is the other class's, say so with --probabilities LABEL=COLUMN or --positive."
+        )
+
+
+def own_threshold(answers: Answers, reading: TeacherReading) -> float | None:
+    """For the target's positive class."""
+    line = answers.threshold
+    return None if line is None or reading.order is None else line if reading.order[1] else round(1 - line, 15)
+
+
+def own_decisions(answers: Answers, reading: TeacherReading) -> np.ndarray | None:
+    """[N] places among the target's classes."""
+    return None if answers.decided is None or reading.order is None else np.argsort(reading.order)[answers.decided]
 
 
 def _key(name: Any) -> str:
@@ -94,26 +162,24 @@ def as_targets(
 ) -> tuple[np.ndarray, TeacherReading]:
     """[N, K] in the target's own order and scale, and how the outputs were read."""
     if target.task == "regression":
-        return ((_as_values(answers, repr(target.name)) - target.centre) / target.scale).astype(
+        return ((as_values(answers, repr(target.name)) - target.centre) / target.scale).astype(
             np.float32
         ), TeacherReading()
-    values, classes = _finite(answers.values), answers.classes
+    values, classes = finite(answers.values), answers.classes
     ours = [_key(label) for label in target.labels]
-    logits = not answers.is_value and not _are_shares(values)
-    if logits and not earlier.logits:
-        if values.min() >= 0 and (values.shape[1] == 1 or _are_shares(values / 100)):
-            raise InputError(
-                f"The model's outputs run from {values.min():.4g} to {values.max():.4g}, so they are neither "
-                "probabilities nor logits. Divide percentages by 100, or for a value give --task regression."
-            )
-        notice("The model's outputs are not probabilities, so they are taken as logits.")
-    logits |= answers.asked and len(values) < _ROWS_TO_TELL and bool(earlier.logits)
+    remembered = bool(earlier.logits) and (not are_shares(values) or (answers.asked and len(values) < _ROWS_TO_TELL))
+    logits = remembered or are_logits(answers)
     if answers.partial:
         values, classes = _with_every_class(values, classes or [], ours)
     elif values.shape[1] == 1:
         positive = expit(values) if logits else values.clip(0, 1)
         values = np.concatenate([1 - positive, positive], 1)
-        classes = [0, 1] if labels is None and earlier.order is None else None
+        # One number is the positive class's. Only a model that was asked may have its own idea of which that is.
+        if answers.asked and not answers.named and ours not in (["0", "1"], ["false", "true"]):
+            classes = [0, 1] if labels is None and earlier.order is None else None
+        elif len(ours) == 2:
+            classes = list(target.labels)
+            _warn_if_contrary(values, labels, target)
     else:
         values, classes = softmax(values, 1) if logits else values, classes or list(range(values.shape[1]))
     theirs = [_key(name) for name in classes or []]

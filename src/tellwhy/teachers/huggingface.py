@@ -1,66 +1,173 @@
-"""Running a user's fine-tuned Hugging Face classifier as it is, on whole texts."""
+"""Hugging Face classifiers of texts and pictures: by name, as a model, or as a pipeline."""
 
-from collections.abc import Sequence
+import copy
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from PIL import Image
+from scipy.special import expit, softmax
 
-from tellwhy.core import InputError, cut, notice, progress
-from tellwhy.data.huggingface import loading, longest_input, read_model, read_tokenizer
+from tellwhy.core import InputError, cut, notice, require
+from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer
+from tellwhy.options import TeacherOptions
+from tellwhy.teachers.base import Teacher
+from tellwhy.training.devices import choose_device
 
-_WINDOWS_AT_ONCE = 16
-_TEXTS_AT_ONCE = 2048
+_AT_ONCE = 32
+Window = dict[str, list[int]]
 
 
-@torch.no_grad()
-def classifier_probabilities(
-    name: str, texts: Sequence[str], device: str | None = None
-) -> tuple[list[str], np.ndarray]:
-    """The model's labels, and [N, K] probabilities. A model with one output gives [N, 1] of that output, unchanged.
-
-    A text that is too long for the model is read in windows, whose logits are averaged in proportion to their length.
-    """
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError("--teacher reads one column of text, so it does not go with --query. Use --probabilities.")
-    with loading(name):
-        model, missing = read_model(name, "AutoModelForSequenceClassification")
-        tokenizer = read_tokenizer(name)
-    if missing:
+def _check_input(batch: Any) -> None:
+    if not isinstance(batch, list) or not isinstance(batch[0], str | Image.Image):
         raise InputError(
-            f"{name} is not a fine-tuned classifier: it lacks {missing[0]}. To train from it, use --pretrained."
+            "A Hugging Face classifier reads one text or picture for each row. Name its column with --text or --image."
         )
-    config = model.config
-    if config.problem_type == "multi_label_classification":
-        raise InputError(f"{name} gives several labels at once. Save one's probability, and give --probabilities.")
-    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    most = min(tokenizer.model_max_length, longest_input(model))
-    logits, windows = np.zeros((len(texts), config.num_labels)), np.zeros(len(texts), np.int64)
-    with progress("teacher", len(texts)) as advance:
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = [text.encode(errors="replace").decode() for text in texts[start : start + _TEXTS_AT_ONCE]]
-            encoded = tokenizer(some, truncation=True, max_length=most, return_overflowing_tokens=True)
-            owner = np.array(encoded["overflow_to_sample_mapping"])
-            lengths = np.array([len(ids) for ids in encoded["input_ids"]])
-            share = lengths / np.bincount(owner, lengths)[owner].clip(1)
-            first = np.diff(owner, prepend=-1) > 0
-            order = np.argsort(lengths, kind="stable")[(lengths == 0).sum() :]
-            for batch in cut(order, _WINDOWS_AT_ONCE if config.pad_token_id is not None else 1, None):
-                np.add.at(logits, start + owner[batch], _logits(model, encoded, batch) * share[batch, None])
-                advance(int(first[batch].sum()))
-            windows[start : start + len(some)] = np.bincount(owner)
-    if long := int((windows > 1).sum()):
-        notice(f"{long:,} texts are longer than {name}'s {most} tokens. It read them whole, in windows, and averaged.")
-    labels = [str(config.id2label[i]) for i in range(config.num_labels)]
-    return labels, logits if len(labels) == 1 else torch.from_numpy(logits).softmax(-1).numpy()
 
 
-def _logits(model: Any, encoded: Any, batch: np.ndarray) -> np.ndarray:
-    fill = {"input_ids": model.config.pad_token_id or 0, "attention_mask": 0}
-    inputs = {
-        key: torch.nn.utils.rnn.pad_sequence([torch.tensor(encoded[key][i]) for i in batch], True, value).to(
-            model.device
-        )
-        for key, value in fill.items()
-    }
-    return model(**inputs).logits.double().cpu().numpy()
+class Classifier(Teacher):
+    """``model`` is a name, a folder, or a loaded model, whose tokenizer or processor is found by its own name."""
+
+    has_processor = True
+
+    def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
+        super().__init__(model, options, device)
+        self.name = model if isinstance(model, str) else model.name_or_path
+        with loading(self.name):
+            self.config = config = read_config(model) if isinstance(model, str) else model.config
+        self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
+        self.independent = config.problem_type == "multi_label_classification"
+        if config.problem_type == "regression":
+            self.task, self.form = "regression", "values"
+        elif config.num_labels > 1 or self.independent:
+            self.task, self.form = "classification", "probabilities"
+        else:
+            self.form = "scores"
+        if config.num_labels > 1 and (self.independent or self.task == "regression") and options.output is None:
+            raise InputError(f"{self.name} has independent outputs: {', '.join(self.classes)}. Pick one with --output.")
+        self._said_long = False
+
+    @cached_property
+    def _reads_pictures(self) -> bool:
+        return type(self.config) in require("transformers", "text").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+    @cached_property
+    def _network(self) -> Any:
+        if not isinstance(self.model, str):
+            twin = copy.deepcopy(self.model).eval()
+            return twin if self.device is None else twin.to(choose_device(self.device))
+        with loading(self.name):
+            kind = "Image" if self._reads_pictures else "Sequence"
+            network, missing = read_model(self.name, f"AutoModelFor{kind}Classification")
+        if missing:
+            raise InputError(
+                f"{self.name} is not a fine-tuned classifier: it lacks {missing[0]}. "
+                "To train from it, use --pretrained."
+            )
+        return network.to(choose_device(self.device))
+
+    @cached_property
+    def _reader(self) -> Any:
+        if not self.name:
+            raise InputError("The model does not say where its tokenizer or processor is. Give it as a pipeline.")
+        with loading(self.name):
+            if not self._reads_pictures:
+                return read_tokenizer(self.name)
+            return require("transformers", "text").AutoImageProcessor.from_pretrained(
+                self.name, trust_remote_code=False
+            )
+
+    @torch.no_grad()
+    def call(self, batch: Any) -> np.ndarray:
+        if self._reads_pictures and isinstance(batch, torch.Tensor | np.ndarray):
+            logits = self._logits({"pixel_values": torch.as_tensor(batch)})
+        else:
+            _check_input(batch)
+            if isinstance(batch[0], str) == self._reads_pictures:
+                raise InputError(
+                    f"{self.name} reads {'pictures' if self._reads_pictures else 'text'}. Check --teacher."
+                )
+            logits = self._of_pictures(batch) if self._reads_pictures else self._of_texts(batch)
+        if self.form != "probabilities":
+            return logits
+        return expit(logits) if self.independent else softmax(logits, 1)
+
+    def _logits(self, inputs: Any) -> np.ndarray:
+        network = self._network
+        moved = {
+            key: x.to(network.device, network.dtype if x.is_floating_point() else None) for key, x in inputs.items()
+        }
+        return network(**moved).logits.cpu().double().numpy()
+
+    def _of_pictures(self, pictures: list[Image.Image]) -> np.ndarray:
+        runs = ([pictures[at].convert("RGB") for at in run] for run in cut(np.arange(len(pictures)), _AT_ONCE, None))
+        return np.concatenate([self._logits(self._reader(run, return_tensors="pt")) for run in runs])
+
+    def _of_texts(self, texts: list[str]) -> np.ndarray:
+        """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
+        most, tokenizer = min(longest_input(self._network), self._reader.model_max_length), self._reader
+        plain = [text.encode(errors="replace").decode() for text in texts]
+        encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
+        windows = [
+            (row, window)
+            for row in range(len(texts))
+            for window in _windows({key: lines[row] for key, lines in encoded.items()}, most)
+        ]
+        if len(windows) > len(texts) and not self._said_long:
+            self._said_long = True
+            notice(f"Texts longer than {self.name}'s {most} tokens are read whole, in windows, and averaged.")
+        owners = np.array([row for row, _ in windows])
+        lengths = np.array([len(window["input_ids"]) for _, window in windows])
+        shares = lengths / np.bincount(owners, lengths)[owners].clip(1)
+        # Padding on the left would move the words, and so is avoided. Otherwise, like lengths share a batch.
+        pads = None not in (self.config.pad_token_id, tokenizer.pad_token_id) and tokenizer.padding_side == "right"
+        bands = np.floor(3 * np.log2(lengths + 4)) if pads else lengths
+        logits, order = np.zeros((len(texts), self.config.num_labels)), np.argsort(lengths, kind="stable")
+        for _, band in groupby(order[lengths[order] > 0], key=bands.__getitem__):
+            for run in cut(np.array(list(band)), 1 if self.config.pad_token_id is None else _AT_ONCE, None):
+                some = [windows[at][1] for at in run]
+                inputs = tokenizer.pad(some, padding=pads, return_tensors="pt", verbose=False)
+                np.add.at(logits, owners[run], self._logits(inputs) * shares[run, None])
+        return logits
+
+
+def _windows(tokens: Window, most: int) -> list[Window]:
+    """Each has the marks with which the tokenizer opens and closes a text."""
+    words = np.flatnonzero(np.array(tokens.pop("special_tokens_mask")) == 0)
+    if len(tokens["input_ids"]) <= most:
+        return [tokens]
+    first, end = int(words[0]), int(words[-1]) + 1
+    room = most - (len(tokens["input_ids"]) - (end - first))
+    return [
+        {key: line[:first] + line[start : min(start + room, end)] + line[end:] for key, line in tokens.items()}
+        for start in range(first, end, room)
+    ]
+
+
+class Pipeline(Teacher):
+    """It is called as it is, so that its own settings hold."""
+
+    has_processor = True
+
+    def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
+        super().__init__(model, options, device)
+        if type(model).__name__ not in ("TextClassificationPipeline", "ImageClassificationPipeline"):
+            raise InputError(f"A {type(model).__name__} is no classifier of texts or pictures. Wrap it in a function.")
+        config = model.model.config
+        self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
+        if config.problem_type == "regression":
+            self.task, self.form = "regression", "values"
+        if config.problem_type == "multi_label_classification" and config.num_labels > 1 and options.output is None:
+            raise InputError(
+                f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with --output."
+            )
+
+    def call(self, batch: Any) -> pd.DataFrame:
+        _check_input(batch)
+        classes, tokenizer = self.classes or [], getattr(self.model, "tokenizer", None)
+        pads = tokenizer is None or (tokenizer.pad_token_id is not None and tokenizer.padding_side == "right")
+        replies = self.model(batch, top_k=len(classes), batch_size=_AT_ONCE if pads else 1)
+        return pd.DataFrame([{entry["label"]: entry["score"] for entry in reply} for reply in replies])[classes]

@@ -8,6 +8,7 @@ from tellwhy.audits.checks.differences import Differences
 from tellwhy.audits.checks.eraser import Eraser
 from tellwhy.audits.checks.examples import Examples
 from tellwhy.audits.checks.fidelity import Fidelity
+from tellwhy.audits.checks.holding import Holding
 from tellwhy.audits.checks.leak import LeakTest
 from tellwhy.audits.checks.rates import Rates
 from tellwhy.audits.checks.scores import Scores
@@ -16,5 +17,5 @@ from tellwhy.audits.checks.subgroups import Subgroups
 from tellwhy.audits.checks.sufficiency import Sufficiency
 from tellwhy.audits.checks.usage import Usage
 
-CHECKS: list[type[Check]] = [Scores, Sufficiency, Differences, LeakTest, ConceptTests, AttentionTests, Examples, Usage]
-CHECKS += [Fidelity, Annotations, Eraser, Rates, Seeds, Subgroups]
+CHECKS: list[type[Check]] = [Holding, Scores, Sufficiency, Differences, LeakTest, ConceptTests, AttentionTests]
+CHECKS += [Examples, Usage, Fidelity, Annotations, Eraser, Rates, Seeds, Subgroups]

@@ -35,9 +35,13 @@ class Fidelity(Check):
 
     def overall(self) -> dict[str, Any]:
         audit, context = self.audit, self.context
+        caveats = {
+            one.name: one.adapter.model.caveat for one in audit.candidates if one.adapter and one.adapter.model.caveat
+        }
+        stand_ins = {"stand_ins": caveats} if caveats else {}
         if audit.explained is None or not audit.labelled:
-            return {}
-        return {"explained_model": context.scorer.figures(context.task.output(audit.explained))}
+            return stand_ins
+        return stand_ins | {"explained_model": context.scorer.figures(context.task.output(audit.explained))}
 
     def _warn_if_trailing(self, own: Tensor | None, explained: Tensor) -> None:
         scorer = self.context.scorer

@@ -97,7 +97,7 @@ def _places(masks: Tensor, present: Tensor) -> Tensor:
     return torch.cat([*counts, size.log1p(), size % 2, 4 * size / length, 2 * runs / size.clamp_min(1)], 1)
 
 
-def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool) -> Findings:
+def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool, labels_count: bool) -> Findings:
     """A fail must clear the tolerance and twice the control's reading. A pass needs the control to be quiet too."""
     fail_above, pass_below = FAIL_ABOVE * gain.nats, PASS_BELOW * gain.nats
     figures = {
@@ -123,6 +123,7 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
         return findings("inconclusive", doubt)
     assert leak.reference and leak.labels and control.reference and control.labels
     readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
+    readings = readings[: 1 + labels_count]
     for reading, floor, slack, what in readings:
         if reading["low"] > max(slack * fail_above + 2 * max(floor["value"], 0), floor["high"]):
             return findings(
@@ -159,13 +160,19 @@ class LeakTest(Check):
         return LeakMeter(self.audit.evaluator)
 
     def examine(self, candidate: Candidate) -> Findings | None:
-        if candidate.evidence is None:
+        """Evidence that claims to hold a decision lists what favours it, so its choice tells the answer by design."""
+        if candidate.evidence is None or candidate.claim == "decision":
             return None
         audit, masks, replayed = self.audit, candidate.evidence.masks, self.audit.replayed(candidate)
         if (size := round(float(masks.sum(1).mean()))) not in self._controls:
             self._controls[size] = self._meter.measure(audit.controls.adaptive(masks.sum(1)))
         findings = judge(
-            self._meter.measure(masks), self._controls[size], audit.gain, len(masks), audit.is_leak_free(candidate)
+            self._meter.measure(masks),
+            self._controls[size],
+            audit.gain,
+            len(masks),
+            audit.is_leak_free(candidate),
+            not audit.judges_the_model,
         )
         findings.figures["replay"] = None if replayed is None else self.resampler.mean(replayed)
         return findings

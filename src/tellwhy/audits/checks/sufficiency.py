@@ -13,7 +13,7 @@ SHARE_NEEDED = 0.8
 LEAST_ROWS = 100
 
 
-def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None) -> Findings:
+def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None, about: str = "") -> Findings:
     """``honest`` is the model's own output, where its masks cannot leak. It can cast doubt on a fail, and no more."""
     retained = figure(gain.retained(evaluated))
     margin = figure(gain.of(evaluated) - SHARE_NEEDED * gain.draws)
@@ -26,7 +26,7 @@ def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None) -> Findin
         ]
         reason = (
             f"The evidence keeps {retained['value']:.0%} ({retained['low']:.0%} to {retained['high']:.0%}) of "
-            f"what the whole input tells, {relation} the {SHARE_NEEDED:.0%} asked for."
+            f"what the whole input tells{about}, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
         if verdict == "fail" and honest is not None and (own := gain.retained(honest)[0]) >= SHARE_NEEDED:
             verdict = "inconclusive"
@@ -43,10 +43,14 @@ class Sufficiency(Check):
     def examine(self, candidate: Candidate) -> Findings | None:
         if candidate.evidence is None:
             return None
-        audit = self.audit
-        return judge(
-            audit.gain, audit.evaluated(candidate)[0], audit.own(candidate) if audit.is_leak_free(candidate) else None
-        )
+        audit, (on_labels, on_model) = self.audit, self.audit.evaluated(candidate)
+        honest = audit.own(candidate) if audit.is_leak_free(candidate) else None
+        about = " of the explained model's predictions" * audit.judges_the_model
+        findings = judge(audit.gain, on_model if audit.judges_the_model else on_labels, honest, about)
+        if audit.judges_the_model:
+            gain = Gain(self.context, audit.evaluator.full, self.context.held.y)
+            findings.figures["retained_on_labels"] = figure(gain.retained(on_labels))
+        return Findings(findings.figures) if candidate.claim == "decision" else findings
 
     def overall(self) -> dict[str, Any]:
         return {} if self.audit.size is None else {"gain": self.audit.gain.figure}

@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, objects, quoted, spelling
-from tellwhy.data.tables.dates import iso, moments
+from tellwhy.data.tables.dates import iso
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tables.numbers import read_number
 from tellwhy.data.tables.quantities import quantities
@@ -126,11 +125,6 @@ class QuantityCells:
         shown[known & ~whole] = rest.astype(np.float32).astype(str).astype(np.float64) if self.single else rest
         return shown
 
-    def typed(self) -> np.ndarray:
-        if self.column.type == "date":
-            return moments(self.values)
-        return self.values.astype(np.int64 if _whole(self.values).all() else np.float64)
-
     def digests(self) -> np.ndarray:
         """Formats differ in the last digits, so fractions count to single precision unless the column needs more."""
         values = self.values
@@ -199,9 +193,6 @@ class CategoryCells:
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
         return self.cells[self.items[rows]]
-
-    def typed(self) -> Any:
-        return pd.Series(self.cells[self.items], dtype=object).infer_objects()
 
     def digests(self) -> np.ndarray:
         digests = [0 if cell is None else digest(fold(spelling(cell))) for cell in self.cells]

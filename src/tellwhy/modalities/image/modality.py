@@ -1,5 +1,6 @@
 """What images give to every method and command."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -9,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from tellwhy.core import InputError, Network, Rows, Schedule, warn
-from tellwhy.data.dataset import cell_codes, row_hashes
+from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
+from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -18,19 +19,25 @@ from tellwhy.data.readers import stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput
+from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.image.annotations import read_annotations
 from tellwhy.modalities.image.attributions import read_attributions
 from tellwhy.modalities.image.backbones import BACKBONES, Backbone, PaddedUNet
 from tellwhy.modalities.image.encoder import ImageEncoder
+from tellwhy.modalities.image.fill_ins import ImageFillIns
+from tellwhy.modalities.image.forms import Arrays, form_of
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.modalities.image.units import Patches, Pixels
 from tellwhy.modalities.own_networks import own_body
-from tellwhy.options import PATIENT_ID, FindingOptions, Settings
+from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
+from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
 
 _NETWORKS = ("conv", "dense", *BACKBONES)
+_LEAST_BACKGROUND = 10
+"""With fewer pictures, hidden patches are only blurred."""
 
 
 def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
@@ -43,7 +50,8 @@ def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> st
 
 class ImageModality(Modality):
     kind, plural, default_method, encoder_type = "image", "images", "stepwise", ImageEncoder
-    options = "size", "grid", "patch", "skip_unreadable", "augment", "boxes", "regions"
+    options = "size", "grid", "patch", "skip_unreadable", "augment", "boxes", "regions", "teacher", "preprocess"
+    background_rows = 1, 256
 
     encoder: ImageEncoder
     units: Patches
@@ -160,8 +168,32 @@ class ImageModality(Modality):
             rounds=8 if dense else 3,
         )
 
+    def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
+        assert isinstance(inputs, ImageInputs)
+        return form_of(data, teacher, as_at_fit=True)(data, inputs, teacher).whole()
+
+    @classmethod
+    def fill_ins(
+        cls, teacher: Teacher, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
+    ) -> Callable[[Dataset], FillIns]:
+        # What an encoder says is about tellwhy's own networks, which take no part here.
+        with at_least(logging.ERROR):
+            modality = like or cls.fit(background.source, np.arange(len(background)), settings)
+            others = modality.encoder.encode(background.source)
+
+        def of(data: Dataset) -> FillIns:
+            form = form_of(data, teacher, as_at_fit=like is not None)
+            if form is Arrays and form_of(background, teacher, as_at_fit=like is not None) is not Arrays:
+                raise InputError("The data is an array, and the background is not. Give both in one form.")
+            with at_least(logging.ERROR):
+                own = form(data, modality.encoder.encode(data.source), teacher)
+            enough = len(background) >= _LEAST_BACKGROUND
+            return ImageFillIns(own, form(background, others, teacher) if enough else None, modality.units)
+
+        return of
+
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
-        return read_attributions(held, self.encoder, label, given, masks)
+        return read_attributions(held, self.encoder, label, held.by_class(given), masks)
 
     def annotations(self, options: FindingOptions, held: HeldOut) -> Agreement | None:
         assert isinstance(held.inputs, ImageInputs)

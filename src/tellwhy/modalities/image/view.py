@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from tellwhy.core import Inputs
+from tellwhy.core import Inputs, Units
 from tellwhy.reports.cases import Case, View
 
 YELLOW = "#ffd23f"
@@ -70,6 +70,18 @@ class ImageView(View):
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return f"{case.explanation.units.noun} {entry['unit']}", "x {}, y {}, {} by {}".format(*entry["box"])
+
+    def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
+        """Places are the viewer's left and right."""
+        assert units.grid is not None
+        cells = np.stack(np.divmod([entry["unit"] for entry in entries], units.grid[1]), 1)
+        thirds = Counter(map(tuple, ((cells + 0.5) * 3 // units.grid).astype(int).tolist()))
+        (down, across), count = thirds.most_common(1)[0]
+        where = f"{('upper', 'middle', 'lower')[down]} {('left', 'centre', 'right')[across]}".replace(
+            "middle centre", "centre"
+        )
+        part = "" if count == len(entries) else f"{count} of them "
+        return f"{super().in_words(entries, units)}, {part}in the {where} of the picture"
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, notice
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables import from_frame, keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
@@ -18,9 +18,42 @@ from tellwhy.modalities.attributions import HeldOut, Numbers
 def read_attributions(
     held: HeldOut, features: list[str], label: str, given: Any, id_column: str | None, masks: bool
 ) -> np.ndarray:
-    is_table = Path(given).suffix.lower() != ".npy" if is_path(given) else isinstance(given, pd.DataFrame)
-    numbers = _table(held, features, label, given, id_column) if is_table else Numbers.read(label, given)
+    named = isinstance(given, pd.DataFrame) or hasattr(given, "__arrow_c_stream__")
+    if Path(given).suffix.lower() != ".npy" if is_path(given) else named:
+        numbers = _table(held, features, label, given, id_column)
+    else:
+        numbers = _as_contributed(held, features, label, Numbers.read(label, held.by_class(given)))
     return _columns(held, features, label, held.select(label, numbers, masks=masks, axes=2), numbers.names)
+
+
+def _as_contributed(held: HeldOut, features: list[str], label: str, numbers: Numbers) -> Numbers:
+    """Boosters put the classes before the columns, and a base value after them. A pipeline names its own codes."""
+    values, widths = numbers.values, {len(features), len(held.codes or features)}
+    if numbers.names is not None or values.ndim < 2:
+        return numbers
+    if values.ndim == 3 and values.shape[1] == held.target.outputs and values.shape[1] not in widths:
+        values = values.swapaxes(1, 2)
+    if values.shape[1] not in widths and values.shape[1] - 1 in widths and np.allclose(values[:, -1], values[:1, -1]):
+        notice(f"{label} end with one more column, the same in every row. It is taken for the base value.")
+        values = values[:, :-1]
+    codes = held.codes or []
+    if values.shape[1] == len(codes) != len(features):
+        return numbers._replace(values=values, names=codes)
+    if values.shape[1] == len(codes) and [_column_of(code, held, features) for code in codes] != features:
+        warn(f"{label} have no names, and are taken in the data's order, which is not the pipeline's. Name them.")
+    return numbers._replace(values=values)
+
+
+def _column_of(code: str, held: HeldOut, features: list[str]) -> str:
+    """scikit-learn writes STEP__COLUMN, or STEP__COLUMN_VALUE for a one-hot code."""
+    parts = code.split("__")
+    for name in ("__".join(parts[start:]).removeprefix("missingindicator_") for start in range(len(parts))):
+        columns = sorted((one for one in features if f"{name}_".startswith(f"{one}_")), key=len, reverse=True)
+        if len(columns) > 1 and name not in columns:
+            columns.sort(key=lambda one: name[len(one) + 1 :] not in keys(held.data.source, one))
+        if columns:
+            return columns[0]
+    return code
 
 
 def _table(held: HeldOut, features: list[str], label: str, given: Any, id_column: str | None) -> Numbers:
@@ -50,15 +83,15 @@ def _owners(held: HeldOut, features: list[str], label: str, names: list[str]) ->
         table = read_table(mapping)
         if table.frame.shape[1] != 2:
             raise InputError(f"{mapping} must have two columns: a code's name, and the column that it belongs to.")
-        codes, columns = ([name, *table.frame[name]] for name in table.frame.columns)
-        mapping = dict(zip(codes, columns, strict=True))
-    owners = [mapping.get(name, name) for name in names]
+        mapping = dict(zip(*([name, *table.frame[name]] for name in table.frame.columns), strict=True))
+    codes = {code: _column_of(code, held, features) for code in held.codes or () if code not in features}
+    owners = [mapping.get(name, codes.get(name, name)) for name in names]
     if unknown := [name for name, owner in zip(names, owners, strict=True) if owner not in features]:
         raise InputError(
             f"{label} has the column {unknown[0]!r}, which is no feature of the data. Remove it, "
             "or if it is a one-hot code, say whose with --column-map."
         )
-    if absent := [name for name in features if name not in owners]:
+    if names != held.codes and (absent := [name for name in features if name not in owners]):
         raise InputError(f"{label} lacks the column {absent[0]!r}. Add it, or leave it out of the audit with --ignore.")
     return [features.index(owner) for owner in owners]
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field
 
@@ -64,10 +63,6 @@ class TableEncoder(Encoder):
 
     def encode(self, source: Source) -> TableInputs:
         return TableInputs(self.names, self._read(source))
-
-    def typed(self, source: Source) -> pd.DataFrame:
-        """The model's columns as numbers, datetimes and categories, neither scaled nor coded."""
-        return pd.DataFrame({name: cells.typed() for name, cells in zip(self.names, self._read(source), strict=True)})
 
     def _read(self, source: Source) -> list[QuantityCells | CategoryCells]:
         if absent := [name for name in self.names if not source.has(name)]:

@@ -13,19 +13,21 @@ from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, cut, notic
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
-from tellwhy.data.tables.frames import column_names
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality, Networks, OnnxInput
+from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.own_networks import own_body
 from tellwhy.modalities.table.attributions import read_attributions
 from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
+from tellwhy.modalities.table.fill_ins import TableFillIns
+from tellwhy.modalities.table.frames import columns_read, kinds_in, labelled, table_of
 from tellwhy.modalities.table.giveaway import warn_of_giveaways
 from tellwhy.modalities.table.networks import TableNetwork
 from tellwhy.modalities.table.serving import served_cells
 from tellwhy.modalities.table.units import Columns
-from tellwhy.options import Settings
+from tellwhy.options import DirectOptions, Settings
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.teachers.asking import columns_of, in_its_form
+from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
 
 _COARSE = 0.005
@@ -33,6 +35,7 @@ _COARSE = 0.005
 
 class TableModality(Modality):
     kind, plural, default_method, encoder_type = "table", "tables", "stepwise", TableEncoder
+    options, background_rows = ("change", "freeze", "bound", "tie", "display_names"), (20, 4000)
 
     encoder: TableEncoder
     units: Columns
@@ -123,21 +126,42 @@ class TableModality(Modality):
         )
 
     @classmethod
-    def suit_teacher(cls, settings: Settings, source: Source, teacher: object) -> Settings:
-        theirs = column_names(columns_of(teacher) or [], "The model")
-        if not theirs or (source.has("x0") and not source.has(theirs[0])):
-            return settings
-        used = {source.column(name).name for name in theirs}
-        if unused := [name for name in _features(source, settings) if name not in used]:
+    def suit_teacher(cls, settings: Settings, source: Source, teacher: Teacher) -> Settings:
+        features = _features(source, settings)
+        used = columns_read(teacher, source, features)
+        if unused := [name for name in features if name not in used]:
             notice(
                 f"The model to explain does not use {', '.join(map(repr, unused[:8]))}, so neither does the evidence."
             )
         return settings.model_copy(update={"ignore": [*settings.ignore, *unused]})
 
-    def teacher_batches(self, teacher: object, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        table = _table_for(teacher, data, self.encoder)
+    def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
+        source, dialect = data.source, self.settings.dialect()
+        names = columns_read(teacher, source, self.encoder.names)
+        kinds = kinds_in(source, [name for name in names if name not in self._kinds], dialect) | self._kinds
+        table = labelled(table_of(data, names, kinds, dialect), teacher, source)
         for rows in cut(np.arange(len(data)), 50_000, None):
-            yield in_its_form(teacher, table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows])
+            yield table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+    @property
+    def _kinds(self) -> dict[str, str]:
+        return {column.name: column.type for column in self.encoder.columns}
+
+    @classmethod
+    def fill_ins(
+        cls, teacher: Teacher, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
+    ) -> Callable[[Dataset], FillIns]:
+        def of(data: Dataset) -> FillIns:
+            features = _features(data.source, settings) if like is None else like.encoder.names
+            if not (names := columns_read(teacher, data.source, features)):
+                raise InputError(
+                    f"{data.source.name} has no column left for the model. Check --ignore and --separator."
+                )
+            return TableFillIns(
+                data, background, teacher, names, settings, options, None if like is None else like._kinds
+            )
+
+        return of
 
     def places_among(self, other: Self) -> list[int] | None:
         ours, theirs = self.encoder.names, other.encoder.names
@@ -177,21 +201,6 @@ def _alike_by_chance(cells: np.ndarray) -> bool:
     rng = np.random.default_rng(0)
     cells = cells[rng.permutation(len(cells))[:50_000]]
     return bool(pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean() > _COARSE)
-
-
-def _table_for(teacher: object, data: Dataset, encoder: TableEncoder) -> pd.DataFrame | np.ndarray | Tensor:
-    theirs, source, given = columns_of(teacher), data.source, data.source.given
-    if isinstance(given, np.ndarray | torch.Tensor) and not (theirs and all(map(source.has, theirs))):
-        return given[data.numbers]
-    names = column_names(theirs, "The model") if theirs else encoder.names
-    if isinstance(given, pd.DataFrame):
-        return given.iloc[data.numbers, [source.frame.columns.get_loc(source.column(name).name) for name in names]]
-    typed = encoder.typed(source)
-    if unread := [name for name in names if name not in typed]:
-        raise InputError(
-            f"The model to explain needs the column {unread[0]!r}. Keep it a feature, or pass a DataFrame."
-        )
-    return typed[names].set_axis(theirs or names, axis=1)
 
 
 MODALITY = TableModality

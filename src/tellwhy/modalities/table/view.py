@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import Inputs
+from tellwhy.core import Inputs, Units
 from tellwhy.reports.cases import Case, View
+from tellwhy.reports.wording import joined
 
 _OPEN_COLUMNS = 10
 """A table with more columns than this folds away those that no explanation kept."""
@@ -16,12 +17,18 @@ _MOST_COLUMNS = 20
 class TableView(View):
     template, abreast = "modalities/table/evidence.html", 2
 
-    @staticmethod
-    def cell(value: Any) -> str:
-        return "(blank)" if value is None else str(value)
-
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
-        return str(entry["unit"]), self.cell(entry["value"])
+        return str(entry.get("name", entry["unit"])), self.cell(entry["value"])
+
+    def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
+        return joined(
+            [
+                "{} ({})".format(
+                    entry.get("name", entry["unit"]), "blank" if entry["value"] is None else entry["value"]
+                )
+                for entry in entries
+            ]
+        )
 
     def unkept(self, case: Case) -> dict[str, Any]:
         kept = {entry["unit"] for entry in case.entries}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +18,12 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables.decoding import read_lines
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks
+from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.text import pretrained, vector_files
 from tellwhy.modalities.text.annotations import read_spans, span_agreement
 from tellwhy.modalities.text.attributions import read_attributions
-from tellwhy.modalities.text.encoder import Pretrained, TextEncoder, count_words
+from tellwhy.modalities.text.encoder import Pretrained, TextEncoder, count_words, strings
+from tellwhy.modalities.text.fill_ins import TextFillIns
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.modalities.text.networks.contexts import Context, Convolution, Recurrence
 from tellwhy.modalities.text.networks.embedding import Embedding, FrozenTable, LearntVectors, PretrainedVectors, Vectors
@@ -30,10 +32,9 @@ from tellwhy.modalities.text.networks.readers import TextPredictor, TextSelector
 from tellwhy.modalities.text.networks.transformer import Transformer
 from tellwhy.modalities.text.retrieval import BiEncoder, Rarity, Retrieval
 from tellwhy.modalities.text.units import Sentences, Words
-from tellwhy.options import FindingOptions, Settings, TextOptions
+from tellwhy.options import DirectOptions, FindingOptions, Settings, TextOptions
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.teachers.answers import Answers
-from tellwhy.teachers.huggingface import classifier_probabilities
+from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
 
 NETWORKS = ("conv", "lstm", "rcnn", "transformer")
@@ -152,17 +153,18 @@ class TextModality(Modality):
             return Plan(schedule(400, 4e-3), schedule(400, 3e-3), schedule(250, 3e-3), schedule(400, 2e-3), "score")
         return Plan(schedule(250, 3e-3), schedule(400, 3e-3), schedule(400, 5e-3), schedule(800, 3e-3), "score")
 
-    def teacher_batches(self, teacher: object, data: Dataset, inputs: Inputs) -> Iterator[object]:
+    def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
         for rows in cut(np.arange(len(data)), min(256, inputs.read_rows), None):
             yield [inputs.original(row) for row in rows.tolist()]
 
-    def ask_teacher(self, teacher: object, data: Dataset, inputs: Inputs) -> Answers | None:
-        """Failing the other ways, from the Hugging Face classifier that the settings name."""
-        answers = super().ask_teacher(teacher, data, inputs)
-        if answers is not None or not self.settings.teacher:
-            return answers
-        classes, values = classifier_probabilities(self.settings.teacher, list(map(inputs.original, range(len(data)))))
-        return Answers(values, classes)
+    @classmethod
+    def fill_ins(
+        cls, teacher: Teacher, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
+    ) -> Callable[[Dataset], FillIns]:
+        encoder = TextEncoder(column=str(settings.text), query=settings.query, unit=settings.unit)
+        units = Sentences() if encoder.unit == "sentences" else Words()
+        others = strings(background.source, encoder.column)
+        return lambda data: TextFillIns(encoder.encode(data.source), units, others)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, label, given, masks)

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from tellwhy.core import Inputs
+from tellwhy.core import Inputs, Units
 from tellwhy.reports.cases import Case, View, effect_of
 from tellwhy.reports.terminal import as_text
+from tellwhy.reports.wording import clipped, joined
 
 _MOST_CHARACTERS = 600
+_MOST_QUOTED = 8
 _LONGEST_GAP = 600
 """Characters of unkept text that are shown in one run."""
 
@@ -72,6 +74,11 @@ class TextView(View):
                 line = line[:_MOST_CHARACTERS] + Text(f" … {more:,} more characters", "dim")
             lines.append(line)
         return Text("\n").join(lines)
+
+    def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
+        quoted = [f"“{clipped(entry['unit'], 80)}”" for entry in entries[:_MOST_QUOTED]]
+        more = len(entries) - len(quoted)
+        return joined([*quoted, *([f"{more} more"] if more else [])])
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], None]:
         return {"text": inputs.original(row)}, None

@@ -1,0 +1,47 @@
+"""What ``explain`` with a teacher wrote, read back as masks. Its claim is only that the model's decision holds."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core import InputError
+from tellwhy.data.readers import is_path
+from tellwhy.modalities.attributions import HeldOut
+from tellwhy.model.explanations import Explanations
+
+_PLACES = ("span", "box", "unit")
+
+
+def direct_records(given: object) -> Sequence[dict[str, Any]] | None:
+    """None for anything else."""
+    records: Any = list(given) if isinstance(given, Explanations) else given
+    if is_path(given) and Path(given).suffix.lower() == ".jsonl":
+        try:
+            records = [json.loads(line) for line in Path(given).read_bytes().splitlines()]
+        except (OSError, ValueError):
+            return None  # The modality's own reader says what is wrong with it.
+    direct = isinstance(records, list) and any(
+        isinstance(one, dict) and {"holds", "evidence"} <= one.keys() for one in records
+    )
+    return records if direct else None
+
+
+def masks_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut, present: np.ndarray) -> np.ndarray:
+    masks = np.zeros_like(present)
+    for mask, count, row, at in zip(
+        masks, present.sum(1).astype(int), held.positions, held.rows(label, len(records)), strict=True
+    ):
+        described = held.inputs.describe(np.full(count, row), np.arange(count))
+        key = next(key for key in _PLACES if key in described)
+        units = described[key].tolist()
+        try:
+            mask[[units.index(entry[key]) for entry in records[at]["evidence"]]] = 1
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{label}, row {at}: its evidence is not among this row's units. Explain the same rows, in the same "
+                "order, with the same columns, --grid or --unit."
+            ) from None
+    return masks

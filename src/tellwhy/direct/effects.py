@@ -1,0 +1,71 @@
+"""Order-free effects on the teacher itself: Shapley values over the kept units, and the strongest units against."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from tellwhy.direct.oracle import Asking, Row
+
+_AGAINST = 3
+_LEAST_DONORS = 16
+"""Every subset is tried only where that leaves this many donors for each."""
+
+
+@cache
+def _every_subset(kept: int) -> tuple[np.ndarray, np.ndarray]:
+    """[2^kept, kept] subsets, the empty one first, and the weights that turn their values into Shapley values."""
+    subsets = (np.arange(2**kept)[:, None] >> np.arange(kept)) & 1 > 0
+    share = np.array([1 / (kept * math.comb(kept - 1, size)) for size in range(kept)] + [0.0])
+    sizes = subsets.sum(1, keepdims=True)
+    return subsets, np.where(subsets, share[sizes - 1], -share[sizes])
+
+
+def shapley(row: Row, kept: np.ndarray, donors: np.ndarray, calls: int) -> Asking[tuple[np.ndarray, float]]:
+    """The effect of each kept unit, and the base: together, the mean level with the evidence kept.
+
+    With too many subsets, it walks random orders and their reverses, each pair under a donor of its own. Where not even
+    one walk fits in ``calls``, neighbours in an order step together and share their effect.
+    """
+    units = np.flatnonzero(kept)
+    count, effects = len(units), np.zeros(row.count)
+    if 2**count * min(_LEAST_DONORS, len(donors)) <= calls or not count:
+        subsets, weights = _every_subset(count)
+        masks = np.zeros((len(subsets), row.count), bool)
+        masks[:, units] = subsets
+        values = (yield from row.ask(masks, donors[: min(64, max(1, calls >> count))])).level.mean(1)
+        effects[units] = values @ weights
+        return effects, float(values[0])
+    steps = min(count, max(1, calls // 2 - 1))
+    pairs = max(1, calls // (2 * (steps + 1)))
+    places = row.rng.permuted(np.tile(np.arange(count), (pairs, 1)), axis=1) * steps // count
+    places = np.concatenate([places, steps - 1 - places])
+    masks = np.zeros((2 * pairs, steps + 1, row.count), bool)
+    masks[..., units] = places[:, None] < np.arange(steps + 1)[:, None]
+    walkers = np.tile(np.resize(donors, pairs), 2).repeat(steps + 1)
+    values = (yield from row.pairs(masks.reshape(-1, row.count), walkers)).level.reshape(2 * pairs, -1)
+    sharing = np.take_along_axis(np.diff(masks.sum(2), axis=1), places, 1)
+    effects[units] = (np.take_along_axis(np.diff(values, axis=1), places, 1) / sharing).mean(0)
+    return effects, float(values[:, 0].mean())
+
+
+def against(
+    row: Row, kept: np.ndarray, lean: np.ndarray, donors: np.ndarray, calls: int, *, is_value: bool
+) -> Asking[dict[int, float]]:
+    """The units outside the evidence that pull hardest the other way, hardest first.
+
+    An effect here is the mean of what the unit adds to nothing, and of what it adds to everything else.
+    """
+    donors = donors[: max(1, calls // (2 * _AGAINST + 4))]
+    nothing = np.zeros(row.count, bool)
+    empty = float((yield from row.ask(nothing, donors)).level.mean())
+    whole = float((yield from row.ask(~nothing, donors[:1])).level.mean())
+    way = -1 if is_value and whole < empty else 1
+    units = np.flatnonzero(~kept & (way * lean < 0))
+    units = units[np.argsort(way * lean[units], kind="stable")[: _AGAINST + (len(donors) > 1)]]
+    alone = units[:, None] == np.arange(row.count)
+    first, last = (yield from row.ask(np.vstack([alone, ~alone]), donors)).level.mean(1).reshape(2, -1)
+    effects = (first - empty + whole - last) / 2
+    noise = 1e-3 * abs(whole - empty) + 1e-5 * abs(whole)
+    order = np.argsort(way * effects, kind="stable")[:_AGAINST]
+    return {int(units[at]): float(effects[at]) for at in order if way * effects[at] < -noise}

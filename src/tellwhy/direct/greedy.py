@@ -1,0 +1,144 @@
+"""Growing evidence one unit at a time, for cheap models of few units whose effects depend on one another.
+
+The aim is the precision of Ribeiro et al.'s anchors (2018). Candidates race on the fill-ins under which the decision is
+nearest to being lost, since the others say little about what is missing.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from tellwhy.direct.oracle import Asking
+from tellwhy.direct.search import Search
+
+_FIRST_DONORS = 48
+"""The rest are asked about only once the decision nearly holds on these."""
+_SURVEY_DONORS = 6
+_ENTRANTS, _FINALISTS = 24, 4
+_HEAT, _FINAL = 8, 24
+"""Donors on which all the entrants race, and then the finalists."""
+_SOFTNESS = 0.3
+"""As a share of the spread of margins."""
+_NOTHING = 1e-6
+
+
+class Greedy(Search):
+    margins: np.ndarray
+    """Of the evidence so far, under the first of the donors."""
+
+    def survey(self) -> Asking[None]:
+        row, eye = self.row, np.eye(self.row.count, dtype=bool)
+        first = self.donors[: min(_FIRST_DONORS, row.left // 8)]
+        empty = yield from row.ask(self.kept, first)
+        whole = yield from row.ask(~self.kept, first[:1])
+        self.margins, self.scale = empty.margin[0], max(float(np.append(empty.margin, whole.margin).std()), 1e-9)
+        few = int(np.clip(row.left // (6 * row.count), 1, _SURVEY_DONORS))
+        alone, without = (yield from row.ask(eye, first[:few])), (yield from row.ask(~eye, first[: (few + 1) // 2]))
+        self.promise = (alone.margin - empty.margin[:, :few]).mean(1) + (whole.margin - without.margin).mean(1)
+        self.lean = (alone.level - empty.level[:, :few]).mean(1) + (whole.level - without.level).mean(1)
+
+    def grow(self, aim: float) -> Asking[None]:
+        while True:
+            if self._share(self.margins) >= aim - 0.1:
+                yield from self._widen()
+            if self._share(self.margins) >= aim or self.kept.sum() >= self.most:
+                break
+            yield from self._add()
+        if self._share(self.margins) < aim:
+            yield from self._swap(aim)
+
+    def adopt(self, kept: np.ndarray) -> Asking[None]:
+        self.kept, self.margins = kept, (yield from self.row.ask(kept, self.donors[: len(self.margins)])).margin[0]
+
+    def learn(self, donors: np.ndarray, margins: np.ndarray) -> float:
+        self.donors = np.concatenate([self.donors[: len(self.margins)], donors])
+        self.margins = np.concatenate([self.margins, margins])
+        return self._share(self.margins)
+
+    @staticmethod
+    def _share(margins: np.ndarray) -> float:
+        return np.count_nonzero(margins > 0) / len(margins)
+
+    def _widen(self) -> Asking[None]:
+        more = yield from self.row.ask(self.kept, self.donors[len(self.margins) :])
+        self.margins = np.concatenate([self.margins, more.margin[0]])
+
+    def _worth(self, margins: np.ndarray, last: bool) -> np.ndarray:
+        """At the last step only crossing the line counts. Before it, so does every step towards the line."""
+        x = margins / (_SOFTNESS * self.scale)
+        return expit(2 * x) if last else -np.logaddexp(0, -x)
+
+    def _hard(self, count: int) -> np.ndarray:
+        """Places of donors, spread evenly over those that fail or nearly do."""
+        order = np.argsort(self.margins, kind="stable")
+        near = max(min(count, len(order)), int((self.margins < _SOFTNESS * self.scale / 2).sum()))
+        return order[((np.arange(min(count, near)) + 0.5) * near / min(count, near)).astype(int)]
+
+    def _gains(self, units: np.ndarray, places: np.ndarray, last: bool) -> Asking[np.ndarray]:
+        masks = self.kept | (units[:, None] == np.arange(self.row.count))
+        after = (yield from self.row.ask(masks, self.donors[places])).margin
+        return (self._worth(after, last) - self._worth(self.margins[places], last)).sum(1)
+
+    def _add(self) -> Asking[None]:
+        free, last = np.flatnonzero(~self.kept), self.kept.sum() + 1 >= self.most
+        ranked, hard = free[np.argsort(-self.promise[free], kind="stable")], self._hard(_HEAT + _FINAL)
+        heat = np.arange(len(hard)) % max(1, len(hard) // _HEAT) == len(hard) // _HEAT // 2
+        units = ranked[:_ENTRANTS]
+        gains = yield from self._gains(units, hard[heat], False)
+        if gains.max() > _NOTHING:
+            earlier = self.promise[units].clip(0)
+            self.promise[units] = (2 * gains.clip(0) / gains.max() * (earlier.max() or 1) + earlier) / 3
+            best = np.argsort(-self.promise[units], kind="stable")[:_FINALISTS]
+            units, gains = units[best], gains[best]
+            if not heat.all():
+                gains = (0 if last else gains) + (yield from self._gains(units, hard[~heat], last))
+        else:
+            units, hard = ranked, hard[:: max(1, 8 * len(ranked) * len(hard) // max(1, self.row.left))]
+            gains = yield from self._gains(units, hard, False)
+            if gains.max() <= _NOTHING:
+                # No unit helps by itself. One that the whole row cannot do without will, along with others.
+                without = yield from self.row.ask(units[:, None] != np.arange(self.row.count), self.donors[hard])
+                gains = -without.margin.sum(1)
+        yield from self.adopt(self.kept | (np.arange(self.row.count) == units[gains.argmax()]))
+
+    def _swap(self, aim: float) -> Asking[None]:
+        """At the ceiling, an early choice may be worth less than one that was passed over."""
+        count = self.row.count
+        for _ in range(2):
+            kept, free = np.flatnonzero(self.kept), np.flatnonzero(~self.kept)
+            if not len(free) or self._share(self.margins) >= aim:
+                return
+            yield from self._widen()
+            free = free[np.argsort(-self.promise[free], kind="stable")[:5]]
+            masks = (self.kept & (kept[:, None, None] != np.arange(count))) | (free[:, None] == np.arange(count))
+            masks = masks.reshape(-1, count)
+            margins = np.zeros((len(masks), 0))
+            for end, survivors in (16, 6), (64, 2), (len(self.margins), 1):
+                more = yield from self.row.ask(masks, self.donors[margins.shape[1] : min(end, len(self.margins))])
+                margins = np.concatenate([margins, more.margin], 1)
+                best = np.argsort(-self._worth(margins, True).sum(1), kind="stable")[:survivors]
+                masks, margins = masks[best], margins[best]
+            if self._worth(margins[0], True).sum() <= self._worth(self.margins, True).sum() + _NOTHING:
+                return
+            self.kept, self.margins = masks[0], margins[0]
+
+    def prune(self, aim: float) -> Asking[None]:
+        """A unit goes if the decision holds as often without it, or often enough."""
+        tested = ~self.kept
+        while (units := np.flatnonzero(self.kept & ~tested)).size:
+            allowed = max(int((self.margins <= 0).sum()), int((1 - aim) * len(self.margins) + 1e-9))
+            near = np.argsort(np.abs(self.margins), kind="stable")[:24]
+            others = np.delete(np.arange(len(self.margins)), near)
+            masks = self.kept & (units[:, None] != np.arange(self.row.count))
+            first = (yield from self.row.ask(masks, self.donors[near])).margin
+            losses = (first <= 0).sum(1) + np.count_nonzero(self.margins[others] <= 0)
+            tested[units[losses > allowed]] = True
+            for at in np.lexsort([-first.sum(1), losses])[: np.count_nonzero(losses <= allowed)]:
+                tested[units[at]] = True
+                margins = np.empty_like(self.margins)
+                margins[near], margins[others] = (
+                    first[at],
+                    (yield from self.row.ask(masks[at], self.donors[others])).margin[0],
+                )
+                if np.count_nonzero(margins <= 0) <= allowed:
+                    self.kept, self.margins = masks[at], margins
+                    break

@@ -1,0 +1,122 @@
+"""Ranking units from coarse blocks to fine, and keeping the best, for costly models of many units.
+
+Each block is weighed twice: by what it adds to the evidence so far, and by what the rest loses without it.
+"""
+
+import numpy as np
+
+from tellwhy.direct.oracle import Asking
+from tellwhy.direct.search import Search
+from tellwhy.methods.sizing import ladder
+
+_JUDGES = 12
+"""Donors by which whole sets are compared. Blocks are weighed on others."""
+_NARROWING = 2.5
+"""Each scale looks at this many times fewer units than the one before."""
+_FLIPS_WEIGHT = 0.6
+_SOFTNESS = 0.25
+"""As a share of the spread of margins."""
+_SURE = -0.1
+"""A worth from which more evidence adds nothing that counts."""
+_NOTHING = 1e-4
+
+
+def _scaled(values: np.ndarray) -> np.ndarray:
+    """To at most 1 in size, and without the last digits, which are a model's rounding."""
+    return np.round(values / (np.abs(values).max() or 1), 4)
+
+
+class Ranked(Search):
+    margins: np.ndarray
+    """[2, judges] with the evidence kept, and with the evidence hidden."""
+
+    def survey(self) -> Asking[None]:
+        row = self.row
+        self.judges, self.order = self.donors[: min(_JUDGES, max(1, row.left // 80))], np.arange(row.count)
+        self.margins = (yield from self._both(self.kept[None]))[0]
+        self.scale = max(float(self.margins.std()), float(self.margins[1, 0]) / 2, 1e-9)
+        scales = [*row.fills.blocks(row.number), np.arange(row.count)]
+        score, depth = np.zeros((2, row.count))
+        active, context = ~self.kept, self.kept
+        spare = max(row.left // 3, row.left - 2 * len(self.judges) * (len(self._sizes(0)) + 5))
+        budgets = spare * np.arange(1, len(scales) + 1) / sum(range(len(scales) + 1))
+        for level, (labels, calls) in enumerate(zip(scales, budgets.astype(int), strict=True)):
+            numbers = list(dict.fromkeys(labels[self.order[active[self.order]]].tolist()))
+            blocks = labels == np.array(numbers[: max(2, calls // 2 - 1)])[:, None]
+            donors = np.roll(self.donors[::-1], -16 * level)[: max(1, calls // (2 * len(blocks) + 2))]
+            worth, lean = yield from self._weigh(blocks, context, donors)
+            seen, per_unit = blocks.any(0), blocks / blocks.sum(1, keepdims=True)
+            now = (worth @ per_unit)[seen]
+            score[seen], depth[seen] = _scaled(now) + _scaled(score[seen]) * (now != 0) / 4, level
+            self.lean[seen] = (lean @ per_unit)[seen]
+            self.order = np.lexsort([labels, -score, -depth * (score > 0)])
+            sizes = self.within * _NARROWING ** (len(scales) - 1 - level), self.within
+            active, context = (np.isin(labels, labels[self.order[: int(size)]]) for size in sizes)
+            context &= score > 0
+
+    def _weigh(
+        self, blocks: np.ndarray, context: np.ndarray, donors: np.ndarray
+    ) -> Asking[tuple[np.ndarray, np.ndarray]]:
+        """Each block's worth, on a scale of its own, and its effect on the level."""
+        sign = np.where((blocks & context).any(1), -1, 1)
+        kept = yield from self.row.ask(np.vstack([context, context ^ blocks]), donors)
+        adds, lean = (sign * (side[1:] - side[0]).mean(1) for side in kept)
+        # The rest of a text is long, and so costly to ask about: what counts clearly against is spared that.
+        asked = adds >= np.median(adds) if len(blocks) > 8 and not self.row.fills.donors else np.ones(len(blocks), bool)
+        rest = yield from self.row.ask(~np.vstack([context, context ^ blocks[asked]]), donors)
+        loses, more = np.zeros((2, len(blocks)))
+        loses[asked], more[asked] = (sign[asked] * (side[0] - side[1:]).mean(1) for side in rest)
+        return _scaled(adds) + _FLIPS_WEIGHT * _scaled(loses), lean + more
+
+    def _both(self, masks: np.ndarray) -> Asking[np.ndarray]:
+        """[masks, 2, judges] margins."""
+        outcome = yield from self.row.ask(np.vstack([masks, ~masks]), self.judges)
+        return outcome.margin.reshape(2, len(masks), len(self.judges)).swapaxes(0, 1)
+
+    def _worth(self, margins: np.ndarray) -> np.ndarray:
+        """How nearly the decision holds, plus how nearly it flips. It rises to zero."""
+        return -np.logaddexp(0, margins * [[-1], [1]] / (_SOFTNESS * self.scale)).mean(-1) @ [1, _FLIPS_WEIGHT]
+
+    @staticmethod
+    def _shares(margins: np.ndarray) -> np.ndarray:
+        """[..., 2] how often it holds, and how often it flips."""
+        return (margins * [[1], [-1]] > 0).mean(-1)
+
+    def adopt(self, kept: np.ndarray) -> Asking[None]:
+        self.kept, self.margins = kept, (yield from self._both(kept[None]))[0]
+
+    def learn(self, donors: np.ndarray, margins: np.ndarray) -> float:
+        """The judges gain the fill-ins under which it failed worst. Their flips are taken to be like the others'."""
+        worst = np.argsort(margins, kind="stable")[:4]
+        self.judges = np.concatenate([self.judges, donors[worst]])
+        self.margins = np.hstack([self.margins, [margins[worst], np.resize(self.margins[1], len(worst))]])
+        return float((self.margins[0] > 0).mean())
+
+    def _sizes(self, start: int) -> list[list[int]]:
+        """In rounds. Up to ``within`` units are spent on flipping too. Beyond that, only on holding."""
+        small = sorted({-(-self.within // part) for part in (1, 2, 4, 8)} | {2 * self.within // 3})
+        large = ([size] for size in ladder(self.most)[::-2][::-1] if size > max(start, self.within))
+        return [[size for size in small if size > start], *large]
+
+    def grow(self, aim: float) -> Asking[None]:
+        masks, margins = self.kept[None], self.margins[None]
+        places = np.where(self.kept, -1, np.argsort(self.order)).argsort().argsort()
+        for some in self._sizes(int(self.kept.sum())):
+            more = places < np.array(some, int)[:, None]
+            masks, margins = np.vstack([masks, more]), np.vstack([margins, (yield from self._both(more))])
+            holds = self._shares(margins)[:, 0] >= aim
+            worth = np.where(holds | ~holds.any(), self._worth(margins), -np.inf)
+            best = np.flatnonzero(worth >= min(worth.max() - _NOTHING, _SURE))[0]
+            self.kept, self.margins = masks[best], margins[best]
+            if holds.any():
+                return
+
+    def prune(self, aim: float) -> Asking[None]:
+        """The weakest first. A unit goes if nothing is lost, or if the decision still both holds and flips surely."""
+        least = min(self._worth(self.margins) - _NOTHING, _SURE)
+        needed = np.minimum(self._shares(self.margins), aim)
+        for unit in self.order[self.kept[self.order]][::-1]:
+            mask = self.kept & (np.arange(self.row.count) != unit)
+            margins = (yield from self._both(mask[None]))[0]
+            if self._worth(margins) >= least and (self._shares(margins) >= needed).all():
+                self.kept, self.margins = mask, margins

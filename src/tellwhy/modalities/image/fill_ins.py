@@ -1,0 +1,53 @@
+"""Fill-ins for pictures, at their original size: hidden patches come from another picture, or from a blur."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core import Amount, cut
+from tellwhy.modalities.fill_ins import Effort, FillIns
+from tellwhy.modalities.image.forms import Form
+from tellwhy.modalities.image.units import Patches
+
+_PIXELS_REMEMBERED = 1 << 25
+
+
+class ImageFillIns(FillIns):
+    hiding, fallback = "taken from other pictures", "blurred"
+    effort = Effort(
+        calls=2000, search=64, check=40, effects=128, together=1, audited=100, flips_within=Amount(0.1, True)
+    )
+
+    units: Patches
+
+    def __init__(self, own: Form, background: Form | None, units: Patches) -> None:
+        self.own, self.background, self.inputs, self.units = own, background, own.inputs, units
+        self.donors = 0 if background is None else len(background.inputs)
+        self._picture = lru_cache(1)(own.load)
+        self._fill = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))(self._made)
+
+    def _made(self, row: int, donor: int) -> Any:
+        if donor < 0 or self.background is None:
+            return self.own.blurred(self._picture(row))
+        return self.own.like(self.background.load(donor), self._picture(row))
+
+    def count(self, row: int) -> int:
+        return self.units.count
+
+    def batches(self, rows: np.ndarray, masks: np.ndarray, donors: np.ndarray) -> Iterator[Any]:
+        def picture(row: int, mask: np.ndarray, donor: int) -> Any:
+            own = self._picture(row)
+            return self.own.mixed(own, own if mask.all() else self._fill(row, donor), mask.reshape(self.units.grid))
+
+        for run in cut(np.arange(len(rows)), self.own.at_once(), None):
+            yield self.own.batch(list(map(picture, rows[run].tolist(), masks[run], donors[run].tolist())))
+
+    def blocks(self, row: int) -> list[np.ndarray]:
+        down, across = np.divmod(np.arange(self.units.count), self.units.columns)
+        blocks = []
+        while max(down.max(), across.max()) >= 4:
+            down, across = down // 2, across // 2
+            blocks.append(down * (across.max() + 1) + across)
+        return blocks[::-1]

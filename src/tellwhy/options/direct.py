@@ -1,0 +1,110 @@
+"""The options of ``explain`` with a teacher."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from tellwhy.core import Amount, InputError
+from tellwhy.options.commands import RowOptions
+from tellwhy.options.data import DataOptions, TeacherOptions, as_names
+from tellwhy.options.group import flag
+from tellwhy.options.settings import Settings
+
+_READING = ("target", "ignore", "type", "grid", "patch", "unit", "seed", "id", "image", "text", "skip_unreadable")
+
+
+class ChangeOptions(RowOptions):
+    change: bool = False
+    """Tables: also find the fewest and smallest edits that change the decision."""
+    freeze: list[str] = []
+    """A column that --change may not edit. Repeat it for several."""
+    bound: list[str] = []
+    """COLUMN=LOW:HIGH, with either end left open, or COLUMN=up or COLUMN=down: where --change may take a number."""
+
+    _names = field_validator("freeze", mode="before")(as_names)
+
+    @field_validator("bound", mode="before")
+    @classmethod
+    def _as_entries(cls, value: Any) -> list[str]:
+        def worded(limit: Any) -> str:
+            return (
+                ":".join("" if end is None else str(end) for end in limit)
+                if isinstance(limit, tuple | list)
+                else str(limit)
+            )
+
+        return (
+            [f"{name}={worded(limit)}" for name, limit in value.items()]
+            if isinstance(value, Mapping)
+            else as_names(value)
+        )
+
+
+class DirectOptions(ChangeOptions, TeacherOptions):
+    holds: str | None = None
+    """The share of fill-ins under which the decision must hold. The default is 95%."""
+    tolerance: str | None = Field(None, coerce_numbers_to_str=True)
+    """How far a value may move and still hold: an amount, or a share of the value. The default is half its spread."""
+    calls: int | None = Field(None, ge=100)
+    """The most inputs that the teacher is asked about for one row."""
+    tie: list[str] = []
+    """Tables: columns, separated by commas, that are kept, filled and edited together. Repeat it for several sets."""
+    display_names: list[str] = []
+    """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
+    classes: list[str] = []
+    """Names for the teacher's classes, in its own order, separated by commas."""
+    task: Literal["classification", "regression"] | None = None
+    """What the teacher's one output is, where it does not say."""
+    target: list[str] = []
+    """A column of labels, which is kept from the teacher."""
+    ignore: list[str] = []
+    """Another column to keep from the teacher. Repeat it for several."""
+    type: list[str] = []
+    """COLUMN=number, COLUMN=category or COLUMN=date: how a file's column reaches the teacher."""
+    grid: str | None = None
+    """Images: patches along each side, such as 16, or rows and columns, such as 8x16."""
+    patch: int | None = Field(None, ge=1)
+    """Images: the side of a patch, in pixels."""
+    unit: Literal["words", "sentences"] = "words"
+    """Text: what a piece of evidence is."""
+    seed: int = Field(0, ge=0)
+    """The same seed gives the same fill-ins."""
+
+    _more_names = field_validator("target", "ignore", mode="before")(as_names)
+    _pairs = field_validator("type", "display_names", mode="before")(lambda value: DataOptions._as_pairs(value))
+    _grid = field_validator("grid", mode="before")(lambda value: DataOptions._as_grid(value))
+    _classes = field_validator("classes", mode="before")(lambda value: DataOptions._split_names(value))
+
+    @field_validator("holds", mode="before")
+    @classmethod
+    def _as_share(cls, value: Any) -> str | None:
+        if value is not None and not (amount := Amount.parse(value, "--holds")).is_share and amount.value != 1:
+            raise InputError(f"--holds is {value!r}. Give a share, such as 95%.")
+        return None if value is None else str(Amount(amount.value, True))
+
+    @field_validator("tie", mode="before")
+    @classmethod
+    def _as_sets(cls, value: Any) -> list[str]:
+        sets = [value] if isinstance(value, str) else list(value or ())
+        if sets and all(isinstance(one, str) and "," not in one for one in sets):
+            sets = [sets]
+        return [one if isinstance(one, str) else ",".join(map(str, one)) for one in sets]
+
+    @field_validator("tolerance")
+    @classmethod
+    def _positive(cls, value: str | None) -> str | None:
+        try:
+            if value is None or 0 <= float(value.removesuffix("%")) < float("inf"):
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"{flag('tolerance')} is {value!r}. Give an amount such as 5000, or a share such as 10%.")
+
+    @property
+    def goal(self) -> float:
+        return Amount.parse(self.holds or "95%").value
+
+    def reading(self) -> Settings:
+        """How the data is read."""
+        return Settings.of(self.layout() | {name: value for name, value in self.given().items() if name in _READING})

@@ -1,0 +1,255 @@
+"""Reasons for tables, from models whose answer is known."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import tellwhy
+from tellwhy import InputError
+from tellwhy.cli.commands import main
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(RNG.normal(size=(1500, 5)).round(3), columns=list("abcde"))
+TABLE["plan"] = RNG.choice(["monthly", "annual", "free"], len(TABLE))
+WEIGHTS = np.array([2.0, -1.0, 0.5, 0.25, 0.0])
+
+
+def rule(rows):
+    return np.where((rows["a"] > 0) & (rows["b"] < 0.3) & (rows["plan"] == "monthly"), "leaves", "stays")
+
+
+def linear(rows):
+    return expit(rows[list("abcde")].to_numpy() @ WEIGHTS)
+
+
+LEAVERS = TABLE[rule(TABLE) == "leaves"][:25]
+
+
+def units(record, key="evidence"):
+    return {entry["unit"] for entry in record[key]}
+
+
+def mixed(row, kept, background=TABLE):
+    return background.assign(**{name: row[name] for name in kept})
+
+
+@pytest.mark.parametrize("keep", [None, 5])
+@pytest.mark.parametrize("model", [rule, lambda rows: 0.1 + 0.8 * (rule(rows) == "leaves")])
+def test_a_rule_on_three_columns_gives_those_and_no_others(model, keep):
+    for record in tellwhy.explain(LEAVERS, model, background=TABLE, keep=keep):
+        assert units(record) == {"a", "b", "plan"}
+        assert (record["holds"], record["held"], record["against"]) == (1, True, [])
+        assert record["flips"] == pytest.approx((rule(TABLE) == "stays").mean(), abs=0.1)
+
+
+def test_a_rule_that_no_single_column_hints_at_is_found_among_many():
+    wide = pd.DataFrame(np.random.default_rng(1).random((2000, 60))).add_prefix("c")
+    row = wide[:1].assign(c7=0.99, c31=0.99, c58=0.99)
+    (record,) = tellwhy.explain(row, lambda x: (x[["c7", "c31", "c58"]] > 0.9).all(axis=1), background=wide)
+    assert units(record) == {"c7", "c31", "c58"}
+
+
+def test_the_printed_figures_are_those_of_a_check_on_other_rows():
+    found = tellwhy.explain(TABLE[:60], linear, background=TABLE[:900])
+    errors = []
+    for (_, row), record in zip(TABLE.iterrows(), found, strict=False):
+        assert record["probabilities"]["1"] == pytest.approx(linear(TABLE)[record["row"]])
+        assert not {"e", "plan"} & (units(record) | units(record, "against"))
+        kept, rest = (linear(mixed(row, some, TABLE[900:])) > 0.5 for some in (units(record), {*TABLE} - units(record)))
+        errors.append(
+            [
+                record["holds"] - (kept == record["prediction"]).mean(),
+                record["flips"] - (rest != record["prediction"]).mean(),
+            ]
+        )
+    assert np.abs(np.mean(errors, 0)).max() < 0.02
+    assert np.mean([record["held"] for record in found]) > 0.9
+
+
+def test_evidence_that_does_not_hold_says_so(said):
+    (record,) = tellwhy.explain(LEAVERS[:1], rule, background=TABLE, keep=2)
+    assert len(record["evidence"]) == 2 and record["holds"] < 0.8 and not record["held"]
+    assert "does not hold" in record["sentence"] and "In 1 of 1 rows" in said[-1]
+
+
+def test_a_common_decision_gets_no_invented_reason():
+    (record,) = tellwhy.explain(TABLE[TABLE["a"] < 0][:1], lambda rows: rows["a"] > 2.4, background=TABLE, keep=3)
+    assert record["evidence"] == [] and record["held"] and "No particular column" in record["sentence"]
+
+
+def test_effects_are_shapley_values_on_the_model():
+    def odds(rows):
+        return rows["a"] * rows["b"] + 2 * rows["a"] * rows["b"] * rows["c"] - rows["c"] / 4 - 1
+
+    row, flat = pd.DataFrame({"a": [1.0], "b": [2.0], "c": [1.0]}), pd.DataFrame(0.1, range(50), list("abc"))
+    (record,) = tellwhy.explain(row, lambda rows: expit(odds(rows) - 3), background=flat)
+    assert units(record) == set("abc")
+    expected = dict.fromkeys("abc", 0.0)
+    for order, step in itertools.product(itertools.permutations("abc"), range(3)):
+        before, after = (odds(mixed(row.iloc[0], order[:end], flat))[0] for end in (step, step + 1))
+        expected[order[step]] += (after - before) / math.factorial(3)
+    assert {entry["unit"]: entry["effect"] for entry in record["evidence"]} == pytest.approx(expected, rel=1e-3)
+    assert record["base"] == pytest.approx(odds(flat)[0] - 3, rel=1e-4)
+
+
+def test_many_effects_are_estimated_and_still_add_up():
+    weights = np.linspace(1, 2, 9)
+    (record,) = tellwhy.explain(np.ones((1, 9)), lambda x: x @ weights + 5, background=np.zeros((30, 9)), tolerance=0.1)
+    assert [entry["effect"] for entry in record["evidence"]] == pytest.approx(weights[::-1])
+    assert (record["base"], record["prediction"]) == pytest.approx((5, weights.sum() + 5))
+
+
+def test_what_pulls_the_other_way_is_listed_against():
+    (record,) = tellwhy.explain(TABLE[:1].assign(a=4.0, b=2.0, c=1.5, d=1.5), linear, background=TABLE)
+    assert [entry["unit"] for entry in record["against"]] == ["b"]
+    assert record["against"][0]["effect"] == pytest.approx(-2, abs=0.8)
+
+
+@pytest.mark.parametrize(("tolerance", "line"), [(300, lambda value: 300), ("10%", lambda value: abs(value) / 10)])
+def test_a_value_holds_within_its_tolerance(tolerance, line):
+    def price(rows):
+        return 5000 + 1000 * rows["a"] - 400 * rows["b"] + rows["c"]
+
+    for (_, row), record in zip(
+        TABLE.iterrows(), tellwhy.explain(TABLE[:10], price, background=TABLE, tolerance=tolerance), strict=False
+    ):
+        assert record["prediction"] == pytest.approx(price(row)) and "probabilities" not in record
+        assert record["tolerance"] == pytest.approx(line(price(row)), rel=1e-5)
+        assert units(record) == {"a", "b"}
+
+
+def test_a_record_is_the_same_alone_or_in_any_batch():
+    def records(rows, seed=0):
+        found = tellwhy.explain(rows, linear, background=TABLE, change=True, seed=seed)
+        return [record | {"row": None} for record in found]
+
+    together = records(TABLE[:12])
+    assert records(TABLE[:12][::-1]) == together[::-1]
+    assert [records(TABLE[at : at + 1])[0] for at in (0, 7)] == [together[0], together[7]]
+    assert records(TABLE[:12], seed=1) != together
+
+
+@pytest.mark.parametrize("calls", [100, 400, 1500])
+def test_the_limit_on_calls_is_kept(calls):
+    asked = []
+
+    def counting(rows):
+        asked.append(len(rows))
+        return linear(rows)
+
+    for at in range(8):
+        asked.clear()
+        (record,) = tellwhy.explain(TABLE[at : at + 1], counting, background=TABLE, calls=calls)
+        assert sum(asked[1:]) <= calls  # The first call, for all rows together, shows the form of the outputs.
+        assert record["held"] == (record["holds"] >= 0.95)
+
+
+def test_tied_columns_are_never_parted():
+    table = TABLE.assign(twice=2 * TABLE["a"])
+
+    def strict(rows):
+        assert (rows["twice"] == 2 * rows["a"]).all()
+        return linear(rows)
+
+    for record in tellwhy.explain(table[:10], strict, background=table, tie=["a", "twice"], change=True):
+        assert ("a" in units(record)) == ("twice" in units(record))
+
+
+def test_a_fitted_selector_proposes_and_the_teacher_confirms():
+    misled = tellwhy.fit(TABLE, (TABLE["e"] > 0).rename("y"), keep=1, epochs=2)
+    for record in tellwhy.explain(LEAVERS[:5], rule, background=TABLE, model=misled):
+        assert units(record) == {"a", "b", "plan"}
+
+    def either(rows):
+        return (rows["d"] > 1) | (rows["e"] > 1)
+
+    both = TABLE[:5].assign(d=2.0, e=2.0)
+    assert {frozenset(units(one)) for one in tellwhy.explain(both, either, background=TABLE)} == {frozenset("d")}
+    proposed = tellwhy.explain(both, either, background=TABLE, model=misled)
+    assert {frozenset(units(one)) for one in proposed} == {frozenset("e")}
+
+
+def test_the_command_streams_a_file_and_gives_what_python_does(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tellwhy.direct.explaining._PIECE", 40)
+    TABLE[:100].assign(customer=range(100)).to_csv("rows.csv", index=False)
+    (tmp_path / "own.py").write_text("def model(rows):\n    return (rows['a'] > 0) & (rows['plan'] == 'free')\n")
+    command = ["explain", "rows.csv", "--teacher", "own.py:model", "--id", "customer", "--change"]
+    for out in "why.jsonl", "why.csv", "why.html":
+        assert main([*command, "--display-names", "plan=<b>Your plan", "--out", out]) == 0
+    records = [json.loads(line) for line in (tmp_path / "why.jsonl").read_text().splitlines()]
+    expected = tellwhy.explain(
+        "rows.csv", "own.py:model", id="customer", change=True, display_names={"plan": "<b>Your plan"}
+    )
+    assert records == list(expected)
+    assert [json.loads(cell) for cell in pd.read_csv("why.csv")["change"]] == [one["change"] for one in records]
+    assert any("<b>Your plan (free)" in one["sentence"] for one in records)
+    page = (tmp_path / "why.html").read_text()
+    assert "&lt;b&gt;Your plan" in page and "<b>Your" not in page and "holds 100%" in capsys.readouterr().err
+    assert expected.masks().tolist() == [[name in units(one) for name in TABLE] for one in records]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"background": None}, "--background"),
+        ({"background": TABLE.drop(columns="b")}, "no column 'b'"),
+        ({"holds": 95}, "such as 95%"),
+        ({"keep": 9}, "only 6 columns"),
+        ({"freeze": "a"}, "only to --change"),
+        ({"change": True, "freeze": "z"}, "no column 'z'"),
+        ({"change": True, "bound": {"plan": "up"}}, "does not hold numbers"),
+        ({"change": True, "bound": "a=3:1"}, "COLUMN=LOW:HIGH"),
+        ({"tolerance": 1}, "only to a model of values"),
+        ({"classes": "a,b,c"}, "--classes has"),
+        ({"grid": 4}, "only to images"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        tellwhy.explain(TABLE[:3], linear, **{"background": TABLE} | options)
+
+
+def edited(row, change):
+    return pd.DataFrame([row.to_dict() | {edit["unit"]: edit["to"] for edit in change["edits"]}])
+
+
+def test_a_change_has_the_fewest_edits_and_the_smallest():
+    for (_, row), record in zip(
+        TABLE.iterrows(), tellwhy.explain(TABLE[:40], rule, background=TABLE, change=True), strict=False
+    ):
+        change, broken = record["change"], int(row["a"] <= 0) + int(row["b"] >= 0.3) + int(row["plan"] != "monthly")
+        assert len(change["edits"]) == max(1, broken)
+        assert change["prediction"] == rule(edited(row, change))[0] != record["prediction"]
+        for edit in change["edits"]:
+            assert edit["from"] == row[edit["unit"]] and edit["to"] in set(TABLE[edit["unit"]])
+            assert edit["unit"] == "plan" or edit["to"] == pytest.approx({"a": 0, "b": 0.3}[edit["unit"]], abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_limits_on_a_change_are_never_broken(seed):
+    frozen, rising, bounded = np.random.default_rng(seed).permutation(list("abc")).tolist()
+    limits = {"freeze": [frozen], "bound": {rising: "up", bounded: (-0.5, 1)}}
+    found = tellwhy.explain(TABLE[:30], linear, background=TABLE, change=True, **limits)
+    changes = [(row, one) for (_, row), one in zip(TABLE.iterrows(), found, strict=False) if one["change"]]
+    assert len(changes) > 5
+    for row, record in changes:
+        (new,) = edited(row, record["change"]).to_dict("records")
+        assert (
+            new[frozen] == row[frozen]
+            and new[rising] >= row[rising]
+            and (new["e"], new["plan"]) == (row["e"], row["plan"])
+        )
+        assert new[bounded] == row[bounded] or -0.5 <= new[bounded] <= 1
+        assert record["change"]["probabilities"]["1"] == pytest.approx(linear(edited(row, record["change"]))[0])
+        assert record["change"]["prediction"] != record["prediction"]
+
+
+def test_no_change_is_null():
+    (record,) = tellwhy.explain(LEAVERS[:1], rule, background=TABLE, change=True, freeze=["a", "b", "plan"])
+    assert record["change"] is None and "No allowed change" in record["sentence"]
