@@ -1,4 +1,4 @@
-"""Find the evidence for an XGBoost model's predictions, and audit it beside TreeSHAP's top columns.
+"""Find reasons for an XGBoost model's predictions, and audit them beside a stand-in's and TreeSHAP's top columns.
 
     python examples/xgboost_model.py [DATA.csv TARGET]
 
@@ -27,11 +27,14 @@ held = np.random.default_rng(0).random(len(x)) < 0.3
 split = np.where(held, "test", "train")
 approved = XGBClassifier(enable_categorical=True).fit(x[~held], y[~held])
 
-model = tellwhy.fit(x, y, teacher=approved, split=split, keep=4)
-print(model.explain(x[held], full=True)[0])
+reasons = tellwhy.explain(x[held], approved, background=x[~held], change=True)
+reasons.save("xgboost-reasons.html")
+print(reasons[0]["sentence"])
 
-audit = tellwhy.audit(x, model, y=y, split=split, scores={"treeshap": shap.TreeExplainer(approved)(x[held])})
+stand_in = tellwhy.fit(x, y, teacher=approved, split=split, keep=4)
+others = {"masks": {"reasons": reasons}, "scores": {"treeshap": shap.TreeExplainer(approved)(x[held])}}
+audit = tellwhy.audit(x, stand_in, y=y, split=split, **others)
 audit.save("xgboost-audit")
-print(audit)
 for name, findings in audit["explanations"].items():
-    print(f"{name} agrees with XGBoost on {findings['fidelity']['evaluated']['agreement']['value']:.1%} of the rows")
+    size, holds = findings["kept_units"]["value"], findings["holds"]["value"]
+    print(f"{name}: on {size:.1f} columns, XGBoost's own decision holds in {holds:.0%} of trials")

@@ -35,6 +35,7 @@ def test_xgboost_model(run, tmp_path):
     run("xgboost_model.py")
     for name in "stepwise", "treeshap":
         assert findings(tmp_path / "xgboost-audit")[name]["fidelity"]["evaluated"]["agreement"]["value"] > 0.85
+    assert findings(tmp_path / "xgboost-audit")["reasons"]["verdicts"] == {"holds": "pass"}
 
 
 def test_xrays(run, tmp_path):
