@@ -131,14 +131,20 @@ def change():
             def predict(self, frame):
                 return self.predict_proba(frame).argmax(1)
 
-        numbers = [column for column in rows if column not in coded]
+        numbers, as_text = [column for column in rows if column not in coded], dict.fromkeys(coded, str)
         known = dice_ml.Data(
-            dataframe=background.assign(y=trees.predict(background)), continuous_features=numbers, outcome_name="y"
+            dataframe=background.astype(as_text).assign(y=trees.predict(background)),
+            continuous_features=numbers,
+            outcome_name="y",
         )
         peer, theirs = dice_ml.Dice(known, dice_ml.Model(Numeric(), backend="sklearn"), method="random"), []
         for at in range(40):
             # Its best: the fewest edits among five valid proposals.
-            made = peer.generate_counterfactuals(rows.iloc[[at]], 5, random_seed=0).cf_examples_list[0].final_cfs_df
+            made = (
+                peer.generate_counterfactuals(rows.iloc[[at]].astype(as_text), 5, random_seed=0)
+                .cf_examples_list[0]
+                .final_cfs_df
+            )
             made = made[list(rows)].to_numpy(float)
             theirs.append((made != rows.to_numpy()[at]).sum(1)[trees.predict(made) == 0].min(initial=99))
         theirs = np.array(theirs)

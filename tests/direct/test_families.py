@@ -97,6 +97,7 @@ def test_a_models_own_threshold_decides(build):
         assert record["prediction"] == own[row.name] and (model.predict(filled) == record["prediction"]).mean() > 0.9
     stand_in = tellwhy.fit(FRAME, model, keep=1, epochs=1)
     assert [one["model_prediction"] for one in stand_in.explain(FRAME, full=True)] == own.tolist()
+    assert ((model.predict_proba(FRAME)[:, 1] >= stand_in.settings.threshold) == own).all()
 
 
 def test_a_model_that_gives_only_labels_gets_no_made_up_probabilities(tmp_path):
@@ -213,7 +214,7 @@ def test_a_model_file_never_causes_an_import(tmp_path, monkeypatch):
     ("name", "message"),
     [
         ("absent.py:model", "no such file"),
-        ("own.py:absent", "AttributeError"),
+        ("own.py:absent", "does not define"),
         ("own.py:number", "is a int"),
         ("own.py", "FILE.py:NAME"),
     ],

@@ -124,3 +124,34 @@ def test_a_hugging_face_classifier_by_folder_as_a_model_and_as_a_pipeline(tmp_pa
     for teacher in tmp_path, classify.model, classify:
         (record,) = tellwhy.explain(pictures[:1], teacher, background=pictures[:12], grid=2, calls=100)
         assert record["probabilities"] == pytest.approx(own, abs=1e-5)
+    x = torch.randn(12, 3, 16, 16)
+    (record,) = tellwhy.explain(x[:1], classify.model, background=x, grid=2, calls=100)
+    assert list(record["probabilities"].values()) == pytest.approx(
+        classify.model(x[:1]).logits[0].softmax(0).tolist(), abs=1e-5
+    )
+
+
+def test_a_list_of_files_and_one_that_cannot_be_read(tmp_path):
+    files = sorted(saved(tmp_path).glob("*.png"))
+    files[1].write_text("no picture")
+    found = tellwhy.explain(files[:2], Looks(), preprocess=preprocess, background=files, grid=8, skip_unreadable=True)
+    assert [boxes(one) for one in found] == [MARK, []] and found.masks().sum(1).tolist() == [1, 0]
+    found.save(tmp_path / "why.html")
+    assert "could not be read, and are left out" in (tmp_path / "why.html").read_text()
+
+
+def test_gradients_are_traced_back_through_a_preprocess_that_crops_and_flips():
+    def cropped(picture):
+        part = picture.crop((40, 0, 80, 24)).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return (torch.tensor(np.asarray(part)) / 255 - 0.6)[None].expand(3, -1, -1)
+
+    class Counting(nn.Module):
+        def forward(self, x):
+            differentiated.append(x.requires_grad)
+            return 20 * x[:, :, 12:18, 20:30].mean((1, 2, 3))
+
+    differentiated, pictures = [], list(map(Image.fromarray, PIXELS))
+    found = tellwhy.explain(
+        pictures[:2], Counting(), preprocess=cropped, background=pictures, grid=8, keep=1, logits=True
+    )
+    assert [boxes(one) for one in found] == [MARK, MARK] and sum(differentiated) > 20

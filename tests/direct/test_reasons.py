@@ -207,6 +207,8 @@ def test_the_command_streams_a_file_and_gives_what_python_does(tmp_path, monkeyp
         ({"change": True, "bound": "a=3:1"}, "COLUMN=LOW:HIGH"),
         ({"tolerance": 1}, "only to a model of values"),
         ({"classes": "a,b,c"}, "--classes has"),
+        ({"classes": "1,0"}, "would swap"),
+        ({"background": TABLE[:5]}, "background has 5 usable rows"),
         ({"grid": 4}, "only to images"),
     ],
 )
@@ -253,3 +255,14 @@ def test_limits_on_a_change_are_never_broken(seed):
 def test_no_change_is_null():
     (record,) = tellwhy.explain(LEAVERS[:1], rule, background=TABLE, change=True, freeze=["a", "b", "plan"])
     assert record["change"] is None and "No allowed change" in record["sentence"]
+
+
+@pytest.mark.parametrize("calls", [200, 600])
+def test_a_low_limit_still_finds_the_evidence(calls):
+    found = tellwhy.explain(TABLE[:30], lambda rows: expit(rows["a"] + rows["c"]), background=TABLE, calls=calls)
+    assert np.mean([record["holds"] for record in found]) > 0.9
+
+
+def test_a_threshold_is_named_where_it_overrules_the_likeliest_class():
+    (record,) = tellwhy.explain(TABLE[:1].assign(a=1.0), lambda rows: expit(rows["a"]), background=TABLE, threshold=0.9)
+    assert record["prediction"] == 0 and "(27%, which its threshold takes as enough)" in record["sentence"]

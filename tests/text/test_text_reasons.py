@@ -138,3 +138,14 @@ def test_a_gated_model_comes_with_the_advice_to_log_in(monkeypatch):
     monkeypatch.setattr(hub, "hf_hub_download", refuse)
     with pytest.raises(InputError, match="hf auth login"):
         tellwhy.explain(TEXTS, "someone/gated")
+
+
+def test_evidence_for_an_answer_that_the_model_gives_anyway_says_so():
+    (record,) = tellwhy.explain(["a good film"], lambda texts: [0.6 + 0.39 * ("good" in text) for text in texts])
+    assert [entry["unit"] for entry in record["evidence"]] == ["good"]
+    assert "even with every word deleted" in record["sentence"] and "rests on" not in record["sentence"]
+
+
+def test_a_function_that_returns_records_is_refused():
+    with pytest.raises(InputError, match="pipeline itself"):
+        tellwhy.explain(TEXTS, lambda texts: [{"label": "good", "score": 0.9} for _ in texts])

@@ -38,7 +38,7 @@ class TargetAudit:
         self.holdout, self.target, self.options, self.loop = holdout, holdout.targets[number], options, loop
         self.modality, self.notes = holdout.modality, list(holdout.notes)
         self.labelled = bool(holdout.main.data.labels)
-        if explained is not None and explained.threshold is not None and lineup.threshold(options) is None:
+        if explained is not None and not lineup.models and options.threshold is None:
             options = self.options = options.model_copy(update={"threshold": explained.threshold})
         self.context = context = self._context(number, explained, lineup.threshold(options))
         self.explained: Tensor | None = None

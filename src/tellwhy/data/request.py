@@ -1,5 +1,6 @@
 """A command's arguments, read in one way by ``fit``, ``audit``, ``compare`` and ``study new``."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +37,11 @@ def is_model(thing: object) -> bool:
 
 def is_reference(thing: object) -> TypeGuard[str]:
     """``FILE.py:NAME`` or ``module:NAME``."""
-    return isinstance(thing, str) and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", thing) is not None
+    return (
+        isinstance(thing, str)
+        and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", thing) is not None
+        and not os.path.exists(thing)
+    )
 
 
 def _holds_predictions(given: Any) -> bool:

@@ -1,24 +1,13 @@
 """Order-free effects on the teacher itself: Shapley values over the kept units, and the strongest units against."""
 
-import math
-from functools import cache
-
 import numpy as np
 
 from tellwhy.direct.oracle import Asking, Row
+from tellwhy.methods.shapley import EXACT_UP_TO, design
 
 _AGAINST = 3
 _LEAST_DONORS = 16
 """Every subset is tried only where that leaves this many donors for each."""
-
-
-@cache
-def _every_subset(kept: int) -> tuple[np.ndarray, np.ndarray]:
-    """[2^kept, kept] subsets, the empty one first, and the weights that turn their values into Shapley values."""
-    subsets = (np.arange(2**kept)[:, None] >> np.arange(kept)) & 1 > 0
-    share = np.array([1 / (kept * math.comb(kept - 1, size)) for size in range(kept)] + [0.0])
-    sizes = subsets.sum(1, keepdims=True)
-    return subsets, np.where(subsets, share[sizes - 1], -share[sizes])
 
 
 def shapley(row: Row, kept: np.ndarray, donors: np.ndarray, calls: int) -> Asking[tuple[np.ndarray, float]]:
@@ -29,12 +18,12 @@ def shapley(row: Row, kept: np.ndarray, donors: np.ndarray, calls: int) -> Askin
     """
     units = np.flatnonzero(kept)
     count, effects = len(units), np.zeros(row.count)
-    if 2**count * min(_LEAST_DONORS, len(donors)) <= calls or not count:
-        subsets, weights = _every_subset(count)
+    if not count or (count <= EXACT_UP_TO and 2**count * min(_LEAST_DONORS, len(donors)) <= calls):
+        subsets, weights = (part.numpy() for part in design(count))
         masks = np.zeros((len(subsets), row.count), bool)
         masks[:, units] = subsets
         values = (yield from row.ask(masks, donors[: min(64, max(1, calls >> count))])).level.mean(1)
-        effects[units] = values @ weights
+        effects[units] = (values - values[0]) @ weights
         return effects, float(values[0])
     steps = min(count, max(1, calls // 2 - 1))
     pairs = max(1, calls // (2 * (steps + 1)))

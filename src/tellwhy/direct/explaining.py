@@ -3,16 +3,18 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from tellwhy.core import Amount, InputError, at_least, check_fits, cut, notice, progress, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import holds_pictures, implied_options, is_path, stream_source
-from tellwhy.data.source import Source
+from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables.cells import column_named, counted
 from tellwhy.direct.background import sample_of, some_rows
 from tellwhy.direct.changes import Changes
@@ -67,19 +69,33 @@ def explain_in_pieces(
     proposer = None if model is None else as_model(model, device, "Pass it as the teacher.")
     if proposer is not None and (not isinstance(proposer, Model) or proposer.explainer.concepts() is not None):
         raise InputError("That model selects no units of its input, so it has none to propose. Leave out --model.")
-    data = [data] if isinstance(data, Image.Image) else data
+    if _are_picture_paths(data):
+        options = options.model_copy(update={"image": FOLDER_COLUMN, "id": FOLDER_COLUMN})
+    data, background = _as_rows(data), _as_rows(background)
     run = Run(data, background, _teacher(teacher, options, device), proposer, options)
-    first = not_held = 0
+    first = explained = not_held = 0
     with progress("explaining", run.total) as advance:
         for source in run.sources(data, rows):
             yield (piece := run.explain(source, first, advance))
-            not_held += int((~piece.targets["prediction"].columns["held"]).sum())
+            held = piece.targets["prediction"].columns["held"]
+            explained, not_held = explained + len(held), not_held + int((~held).sum())
             first += len(source)
     if not_held:
         warn(
-            f"In {not_held:,} of {first:,} rows, the evidence does not hold the decision in {options.goal:.0%} of "
-            f"fill-ins. Each record says so. {'Raise --keep' if options.keep else 'A larger --calls may help'}."
+            f"In {not_held:,} of {explained:,} rows, the evidence does not hold the decision in {options.goal:.0%} of "
+            f"fill-ins. Each record says so. A larger {'--keep or ' * bool(options.keep)}--calls may help."
         )
+
+
+def _are_picture_paths(data: Any) -> bool:
+    listed = isinstance(data, list | tuple) and bool(data)
+    return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
+
+
+def _as_rows(data: Any) -> Any:
+    if _are_picture_paths(data):
+        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
+    return [data] if isinstance(data, Image.Image) else data
 
 
 def _teacher(given: Any, options: DirectOptions, device: str | None) -> Teacher:
@@ -105,6 +121,8 @@ class Run:
             raise InputError(f"{first.name} has no rows to explain.")
         self.settings = self._settings(data, first)
         self.kind = recognise(first, self.settings) if proposer is None else type(proposer.modality)
+        if options.preprocess is not None and "preprocess" not in self.kind.options:
+            raise InputError("--preprocess is for pictures. Name their column with --image, or leave it out.")
         refuse_options_of_others(self.kind.kind, options.given())
         self.names = _display_names(options, first)
         with at_least(logging.ERROR):
@@ -113,7 +131,8 @@ class Run:
         sample = own or self._background(background, "The background")
         like = None if proposer is None else proposer.modality
         self.fills_of = self.kind.fill_ins(teacher, sample, self.settings, options, like)
-        fills = self.fills_of(sample if options.skip_unreadable else some_rows(first, np.arange(1)))
+        with at_least(logging.ERROR):
+            fills = self.fills_of(sample if options.skip_unreadable else some_rows(first, np.arange(1)))
         self.keep = None if options.keep is None else Amount.parse(options.keep)
         check_fits(self.keep, "--keep", fills.units)
         self.reading = Reading(teacher, fills.sample(), options.task, options.classes, options.threshold)
@@ -144,12 +163,15 @@ class Run:
     def _background(self, data: Any, name: str) -> Dataset:
         fewest, most = self.kind.background_rows
         sample = sample_of(self.sources(data, _PIECE), most, self.options.seed)
+        if not is_path(data):
+            sample = replace(sample, source=replace(sample.source, name=name.lower()))
         if self.options.skip_unreadable and (faults := self.kind.unreadable(sample.source, self.settings)):
             sample = sample.take(np.delete(np.arange(len(sample)), list(faults)))
         if len(sample) < fewest:
             raise InputError(
                 f"{name} has {counted(len(sample), 'usable row')}, too few to fill in from. Give at least {fewest} as "
-                "--background, and better some hundreds: the model's training data serves well."
+                "--background, and better some hundreds: the model's training data serves well. If the rows "
+                "are texts or pictures, name their column with --text or --image."
             )
         return sample
 
@@ -176,7 +198,7 @@ class Run:
         proposals, prints = self._proposals(data, fills), fills.inputs.fingerprints().tolist()
 
         def row(at: int) -> Row:
-            return Row(fills, at, (options.seed, prints[at]), self.calls)
+            return Row(oracle, at, (options.seed, prints[at]), self.calls)
 
         def reasons(at: int) -> Asking[Reasons]:
             return find_reasons(row(at), options.goal, self.keep, proposals[at], is_value=is_value)

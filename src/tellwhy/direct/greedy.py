@@ -14,8 +14,9 @@ _FIRST_DONORS = 48
 """The rest are asked about only once the decision nearly holds on these."""
 _SURVEY_DONORS = 6
 _ENTRANTS, _FINALISTS = 24, 4
-_HEAT, _FINAL = 8, 24
-"""Donors on which all the entrants race, and then the finalists."""
+_HEAT = 8
+"""Donors on which all the entrants race. The finalists race on three times as many more."""
+_USUAL_STEP = 500
 _SOFTNESS = 0.3
 """As a share of the spread of margins."""
 _NOTHING = 1e-6
@@ -27,11 +28,12 @@ class Greedy(Search):
 
     def survey(self) -> Asking[None]:
         row, eye = self.row, np.eye(self.row.count, dtype=bool)
-        first = self.donors[: min(_FIRST_DONORS, row.left // 8)]
+        self.donors = self.donors[: max(4, row.left // 12)]
+        first = self.donors[: min(_FIRST_DONORS, max(4, row.left // 24))]
         empty = yield from row.ask(self.kept, first)
         whole = yield from row.ask(~self.kept, first[:1])
         self.margins, self.scale = empty.margin[0], max(float(np.append(empty.margin, whole.margin).std()), 1e-9)
-        few = int(np.clip(row.left // (6 * row.count), 1, _SURVEY_DONORS))
+        few = int(np.clip(row.left // (12 * row.count), 1, _SURVEY_DONORS))
         alone, without = (yield from row.ask(eye, first[:few])), (yield from row.ask(~eye, first[: (few + 1) // 2]))
         self.promise = (alone.margin - empty.margin[:, :few]).mean(1) + (whole.margin - without.margin).mean(1)
         self.lean = (alone.level - empty.level[:, :few]).mean(1) + (whole.level - without.level).mean(1)
@@ -80,16 +82,17 @@ class Greedy(Search):
 
     def _add(self) -> Asking[None]:
         free, last = np.flatnonzero(~self.kept), self.kept.sum() + 1 >= self.most
-        ranked, hard = free[np.argsort(-self.promise[free], kind="stable")], self._hard(_HEAT + _FINAL)
-        heat = np.arange(len(hard)) % max(1, len(hard) // _HEAT) == len(hard) // _HEAT // 2
-        units = ranked[:_ENTRANTS]
+        # Under a low limit the race shrinks, so that a few more steps still fit.
+        effort = min(1, (self.row.left / min(4, self.most - self.kept.sum()) / _USUAL_STEP)) ** 0.5
+        ranked, hard = free[np.argsort(-self.promise[free], kind="stable")], self._hard(4 * max(1, int(effort * _HEAT)))
+        heat, units = np.arange(len(hard)) % 4 == min(2, len(hard) - 1), ranked[: max(2, int(effort * _ENTRANTS))]
         gains = yield from self._gains(units, hard[heat], False)
         if gains.max() > _NOTHING:
             earlier = self.promise[units].clip(0)
             self.promise[units] = (2 * gains.clip(0) / gains.max() * (earlier.max() or 1) + earlier) / 3
-            best = np.argsort(-self.promise[units], kind="stable")[:_FINALISTS]
+            best = np.argsort(-self.promise[units], kind="stable")[: max(2, int(effort * _FINALISTS))]
             units, gains = units[best], gains[best]
-            if not heat.all():
+            if effort > 0.3 and not heat.all():
                 gains = (0 if last else gains) + (yield from self._gains(units, hard[~heat], last))
         else:
             units, hard = ranked, hard[:: max(1, 8 * len(ranked) * len(hard) // max(1, self.row.left))]

@@ -111,8 +111,9 @@ class OutOfCalls(Exception):
 class Row:
     """One row's questions, over its sets of tied units, and within its limit of calls."""
 
-    def __init__(self, fills: FillIns, number: int, seed: tuple[int, int], calls: int) -> None:
-        self.fills, self.number, self.rng = fills, number, np.random.default_rng(seed)
+    def __init__(self, oracle: Oracle, number: int, seed: tuple[int, int], calls: int) -> None:
+        self.oracle, self.number, self.rng = oracle, number, np.random.default_rng(seed)
+        self.fills = fills = oracle.fills
         self.count = fills.count(number) if fills.ties is None else int(fills.ties.max()) + 1
         self.spent, self.limit = 1, calls
         self._known: dict[bytes, tuple[float, float]] = {}
@@ -123,6 +124,15 @@ class Row:
 
     def units(self, masks: np.ndarray) -> np.ndarray:
         return masks if self.fills.ties is None else masks[..., self.fills.ties]
+
+    def slopes(self, masks: np.ndarray, donors: np.ndarray) -> np.ndarray | None:
+        """[n, units] gradients towards the row's decision, where the teacher has any."""
+        chances, decided = (part[self.number] for part in self.oracle.own)
+        if len(chances) < 2:
+            return None
+        rivals = np.where(np.arange(len(chances)) == decided, 0, chances.clip(1e-30))
+        self.spent += len(masks)
+        return self.fills.slopes(self.number, masks, donors, np.where(rivals > 0, -rivals / rivals.sum(), 1))
 
     def pairs(self, masks: np.ndarray, donors: np.ndarray) -> Asking[Outcome]:
         """[n] outcomes, of each mask with its own donor."""

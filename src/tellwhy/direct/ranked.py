@@ -1,6 +1,7 @@
-"""Ranking units from coarse blocks to fine, and keeping the best, for costly models of many units.
+"""Ranking units and keeping the best, for costly models of many units.
 
-Each block is weighed twice: by what it adds to the evidence so far, and by what the rest loses without it.
+The teacher's gradients rank them where it has any. Otherwise blocks are weighed from coarse to fine, each twice: by
+what it adds to the evidence so far, and by what the rest loses without it.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ from tellwhy.direct.oracle import Asking
 from tellwhy.direct.search import Search
 from tellwhy.methods.sizing import ladder
 
+_STEPS = 80
 _JUDGES = 12
 """Donors by which whole sets are compared. Blocks are weighed on others."""
 _NARROWING = 2.5
@@ -35,6 +37,26 @@ class Ranked(Search):
         self.judges, self.order = self.donors[: min(_JUDGES, max(1, row.left // 80))], np.arange(row.count)
         self.margins = (yield from self._both(self.kept[None]))[0]
         self.scale = max(float(self.margins.std()), float(self.margins[1, 0]) / 2, 1e-9)
+        if not self._follow_gradients():
+            yield from self._narrow()
+
+    def _follow_gradients(self) -> bool:
+        """Keep the best units so far, and also hide them; add both gradients to the scores, as in Frank and Wolfe."""
+        row, total = self.row, np.zeros(self.row.count)
+        steps, weights = min(_STEPS, row.left // 12), np.repeat([1, _FLIPS_WEIGHT], 2)
+        for step in range(steps):
+            # The first steps take random halves, so that every unit is seen.
+            size, noise = (row.count // 2, 9.0) if step < 4 else (self.within, 0.05)
+            masks = (row.rng.normal(0, noise, (2, row.count)) - _scaled(total)).argsort(1).argsort(1) < size
+            slopes = row.slopes(np.vstack([masks, ~masks]), row.rng.choice(self.donors, 4))
+            if slopes is None or not (step or slopes.any()):
+                return False
+            total += weights @ (slopes / np.abs(slopes).sum(1, keepdims=True).clip(1e-30))
+        self.lean, self.order = total, np.argsort(-_scaled(total), kind="stable")
+        return steps > 0
+
+    def _narrow(self) -> Asking[None]:
+        row = self.row
         scales = [*row.fills.blocks(row.number), np.arange(row.count)]
         score, depth = np.zeros((2, row.count))
         active, context = ~self.kept, self.kept

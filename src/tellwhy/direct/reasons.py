@@ -24,6 +24,8 @@ class Reasons(NamedTuple):
     holds: float
     flips: float
     trials: int
+    needless: bool
+    """The decision holds with nothing kept, and mostly survives the loss of the evidence."""
     fallback: tuple[float, float] | None
     """``holds`` and ``flips`` under the second way to hide."""
 
@@ -49,7 +51,7 @@ def find_reasons(
     second_way = bool(row.fills.fallback and row.fills.donors)
     search = (Greedy if effort.flips_within is None else Ranked)(row, donors, most, within)
     effects_calls, against_calls = min(effort.effects, limit // 8), min(effort.effects // 2, limit // 10)
-    last_calls = effects_calls + against_calls + 2 * len(checks[0]) + 16
+    last_calls = effects_calls + against_calls + 2 * len(checks[0]) + against_calls // 8 + 4
     # Evidence that only just meets the goal would fail half of all checks, so with fewer of them it aims higher.
     aim = goal + 0.3 * (_CHECKS - len(checks)) * (1 - goal)
 
@@ -83,8 +85,10 @@ def find_reasons(
     if second_way:
         held, rest = (yield from row.ask(np.stack([kept, ~kept]), _NO_DONOR)).margin[:, 0]
         fallback = float(held > 0), float(rest <= 0)
+    bare = checked[: against_calls // 8]
+    needless = flips.mean() < 0.5 and bool(((yield from row.ask(kept & False, bare)).margin > 0).mean() >= goal)
     effects, base = yield from shapley(row, kept, checked, effects_calls)
     others = yield from against(row, kept, search.lean, checked, against_calls, is_value=is_value)
     return Reasons(
-        kept, effects, base, others, float((margins > 0).mean()), float(flips.mean()), len(checked), fallback
+        kept, effects, base, others, float((margins > 0).mean()), float(flips.mean()), len(checked), needless, fallback
     )

@@ -68,9 +68,8 @@ def explanation_of(
     if changes:
         columns["change"] = objects(_confirmed(oracle, changes, names))
     listed = replace(_listed(oracle, effects, names), columns=columns)
-    return replace(
-        listed, columns=columns | {"sentence": objects([sentence(one, view, oracle.fills) for one in listed])}
-    )
+    sentences = [sentence(record, view, oracle.fills, one.needless) for record, one in zip(listed, found, strict=True)]
+    return replace(listed, columns=columns | {"sentence": objects(sentences)})
 
 
 def _lists(items: list[list[Any]]) -> np.ndarray:

@@ -8,23 +8,28 @@ from tellwhy.reports.cases import View
 from tellwhy.reports.wording import chance, joined, number, share
 
 
-def sentence(record: Mapping[str, Any], view: View, fills: FillIns) -> str:
-    return " ".join(_parts(record, view, fills))
+def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool) -> str:
+    return " ".join(_parts(record, view, fills, needless))
 
 
-def _parts(record: Mapping[str, Any], view: View, fills: FillIns) -> Iterator[str]:
+def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool) -> Iterator[str]:
     def answer(of: Mapping[str, Any]) -> str:
         return number(of["prediction"], "auto") if "tolerance" in record else str(of["prediction"])
 
     likely = record.get("probabilities", {}).get(record.get("effects_on"))
-    yield f"The model predicts {answer(record)}" + ("." if likely is None else f" ({chance(likely)}).")
+    own_rule = likely is not None and likely < max(record["probabilities"].values())
+    chances = "" if likely is None else f" ({chance(likely)}{', which its threshold takes as enough' * own_rule})"
+    yield f"The model predicts {answer(record)}{chances}."
 
     stays = f"stays within {number(record['tolerance'], 'auto')}" if "tolerance" in record else "stays the same"
     often = f" in {'' if record['held'] else 'only '}{share(record['holds'])} of {record['trials']} trials"
     result = stays + often if record["trials"] > 1 else stays if record["held"] else "changes"
     hiding = fills.hiding if fills.donors or not fills.fallback else fills.fallback
     evidence = record["evidence"] and view.in_words(record["evidence"], fills.units)
-    if evidence and record["held"]:
+    if evidence and record["held"] and needless:
+        yield f"The strongest evidence for that is {evidence}: with everything else {hiding}, the answer {result}."
+        yield f"But the model gives this answer even with every {fills.units.noun} {hiding}."
+    elif evidence and record["held"]:
         yield f"That rests on {evidence}: with everything else {hiding}, the answer {result}."
     elif evidence:
         yield f"The strongest evidence found is {evidence}, but it does not hold:"
@@ -32,7 +37,7 @@ def _parts(record: Mapping[str, Any], view: View, fills: FillIns) -> Iterator[st
     elif record["held"]:
         yield f"No particular {fills.units.noun} is needed for that: with all of them {hiding}, the answer {result}."
     else:
-        yield "No evidence was found, and without any the answer does not hold."
+        yield "No evidence that holds this answer was found within the limit of calls."
     if (other := record.get(str(fills.fallback))) and bool(other["holds"]) != (record["holds"] > 0.5):
         yield f"With everything else {fills.fallback} instead, it {stays if other['holds'] else 'changes'}."
     if record["against"]:

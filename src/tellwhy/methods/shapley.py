@@ -14,7 +14,7 @@ ORDERS = 32
 
 
 @cache
-def _design(kept: int) -> tuple[Tensor, Tensor]:
+def design(kept: int) -> tuple[Tensor, Tensor]:
     """[S, kept] subsets, and the [S, kept] weights that turn their values into Shapley values. The first is empty.
 
     Up to ``EXACT_UP_TO`` units, every subset. Beyond, the prefixes of fixed random orders and their reverses, which is
@@ -38,7 +38,7 @@ def with_shapley(explainer: Explainer, x: Tensor, evidence: Evidence) -> Evidenc
     for kept in counts.unique().tolist():
         rows = (counts == kept).nonzero()[:, 0]
         units = evidence.mask[rows].nonzero()[:, 1].view(len(rows), kept)
-        subsets, weights = (part.to(x.device) for part in _design(kept))
+        subsets, weights = (part.to(x.device) for part in design(kept))
         value = _valuer(explainer, x[rows], units, evidence.output[rows])
         values = torch.stack([value(subset) for subset in subsets], 1)
         effect[rows[:, None], units], base[rows] = values @ weights, values[:, 0]

@@ -70,6 +70,10 @@ class FillIns(ABC):
         """[units] numbers that gather neighbours into blocks, for each scale from coarse to fine, short of units."""
         return []
 
+    def slopes(self, row: int, masks: np.ndarray, donors: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """[n, units] how keeping each unit moves the teacher's weighted outputs, by its gradient, if it has one."""
+        return None
+
     def places(self, masks: np.ndarray) -> np.ndarray:
         """Masks over the units of the modality that this was made to match, as masks over its own."""
         return masks

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import Explanation, InputError, PathLike
+from tellwhy.data.tables.cells import listed
 from tellwhy.modalities import view_of
 from tellwhy.reports.records import rows_on_page, write_records
 
@@ -95,7 +96,9 @@ class Explanations:
     def _repr_html_(self) -> str:
         from tellwhy.reports.explanations import explanations_page
 
-        return explanations_page(self.targets, view_of(self.kind), 10, len(self), self.caveat, notebook=True)
+        return explanations_page(
+            self.targets, view_of(self.kind), 10, len(self), _warnings(self.caveat, self.skipped), notebook=True
+        )
 
 
 def write(pieces: Iterable[Explanations], path: PathLike) -> None:
@@ -107,8 +110,21 @@ def _page(pieces: Iterator[Explanations]) -> str:
     from tellwhy.reports.explanations import explanations_page
 
     first = next(pieces)
-    total = len(first) + sum(map(len, pieces))
-    return explanations_page(first.targets, view_of(first.kind), rows_on_page(total), total, first.caveat)
+    sizes, skipped = zip(*((len(piece), piece.skipped) for piece in itertools.chain([first], pieces)), strict=True)
+    total = sum(sizes)
+    return explanations_page(
+        first.targets,
+        view_of(first.kind),
+        rows_on_page(total),
+        total,
+        _warnings(first.caveat, list(itertools.chain(*skipped))),
+    )
+
+
+def _warnings(caveat: str | None, skipped: list[dict[str, Any]]) -> list[str]:
+    names = [record.get("id") or f"row {record['row']}" for record in skipped]
+    unread = f"These could not be read, and are left out: {listed(names, 10)}." if names else None
+    return list(filter(None, [caveat, unread]))
 
 
 def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:
@@ -130,8 +146,8 @@ def _csv_header(piece: Explanations) -> list[str]:
         blank: dict[str, Any] = {
             key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
         }
-        listed = min(_LISTED_IN_CSV, part.most or int(np.diff(part.offsets).max(initial=0)))
-        blank["evidence"] = [dict.fromkeys(part.evidence)] * listed
+        most = min(_LISTED_IN_CSV, part.most or int(np.diff(part.offsets).max(initial=0)))
+        blank["evidence"] = [dict.fromkeys(part.evidence)] * most
         header += _flat(blank, f"{name}." if len(piece.targets) > 1 else "")
     return header + (["error"] if piece.skipping else [])
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 import torch
 
-from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, check_fits, notice, warn
+from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, check_fits, decide, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
@@ -189,7 +189,13 @@ def train_model(prepared: TrainingData, settings: Settings, networks: Networks, 
     heads = []
     for target, training in zip(prepared.targets, contexts, strict=True):
         explainer = train_explainer(modality, target.outputs, training)
-        heads.append(Head(target, explainer, _validate(explainer, target, training, prepared.facts.explains_a_model)))
+        heads.append(
+            Head(
+                target,
+                explainer,
+                _validate(explainer, target, training, prepared.facts.explains_a_model, settings.threshold),
+            )
+        )
     learnt = parts != splits.TEST
     fingerprints = TrainingFingerprints.of(
         prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
@@ -209,7 +215,9 @@ def _check_learnable(target: Target, y: torch.Tensor) -> None:
         warn(f"No training row has the label {', '.join(map(repr, unseen[:5]))}, so it will not be predicted.")
 
 
-def _validate(explainer: Explainer, target: Target, training: TrainingContext, explaining: bool) -> dict[str, float]:
+def _validate(
+    explainer: Explainer, target: Target, training: TrainingContext, explaining: bool, threshold: float | None
+) -> dict[str, float]:
     """Score the finished model on validation rows, and say so. These rows tuned it, so only an audit is proof."""
     val, task = training.val.sample(5000), explainer.task
     rule = SizeRule(task, val, training.over(val, lambda batch: explainer.full(batch.x)))
@@ -225,6 +233,11 @@ def _validate(explainer: Explainer, target: Target, training: TrainingContext, e
         "score_full": rule.accuracy(rule.whole),
         "kept_units": float(kept.mean()),
     }
+    if explaining and threshold is not None:
+        for key, outputs in ("score", output), ("score_full", rule.whole):
+            validation[key] = float(
+                (decide(task.mean(outputs).numpy(), threshold) == decide(val.y.numpy(), threshold)).mean()
+            )
     validation["kept"] = float((kept / units).mean())
     measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
     message = f"Validation {measure} for {target.name!r}: {validation['score']:.3f}"

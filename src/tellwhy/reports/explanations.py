@@ -1,6 +1,6 @@
 """Explanations as a page, or as part of a notebook: which units are used, and then the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,13 +21,13 @@ def explanations_page(
     view: View,
     most_rows: int,
     total: int,
-    caveat: str | None = None,
+    warnings: Sequence[str] = (),
     notebook: bool = False,
 ) -> str:
     """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
     parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
     body = render(
-        "reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view, caveat=caveat
+        "reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view, warnings=warnings
     )
     if notebook:
         return str(render("reports/templates/fragment.html", body=body))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 
 from tellwhy.core import InputError, blaming
 from tellwhy.data.readers import as_numpy
@@ -50,12 +51,20 @@ class Teacher:
             )
         return table
 
+    def processed(self, pictures: list[Image.Image]) -> Any:
+        """Its input for some pictures, where there is no ``preprocess``."""
+        return pictures
+
     def codes(self) -> list[str] | None:
         """The names of the columns that it makes of a table's, such as one-hot codes, where it says."""
         return None
 
     def call(self, batch: Any) -> Any:
         return self.model(batch)
+
+    def gradient(self, batch: Any, weights: np.ndarray) -> np.ndarray | None:
+        """[n, inputs] of its outputs' sum under [classes] ``weights``, where it has one."""
+        return None
 
     def decide(self, batch: Any) -> Any:
         """[n] labels, where the model has a rule of its own that need not pick the likeliest class."""
@@ -65,9 +74,9 @@ class Teacher:
         replies, sizes, decisions = [], [], []
         for batch in batches:
             sizes.append(len(batch))
-            with blaming(
-                "The model to explain failed on this data", "Pass the data as it expects, or wrap it in a function."
-            ):
+            pictures = isinstance(batch, list) and isinstance(batch[0], Image.Image)
+            remedy = "It was given PIL pictures: pass --preprocess" if pictures else "Pass the data as it expects"
+            with blaming("The model to explain failed on this data", f"{remedy}, or wrap it in a function."):
                 replies.append(self.call(batch))
                 decisions.append(self.decide(batch))
         output, classes = self.options.output, self.classes
@@ -137,6 +146,11 @@ def as_answers(values: np.ndarray, classes: Any, form: Form | None) -> Answers:
         return Answers((values == np.array(names)).astype(np.float64), names, "labels")
     if form == "values" or (values.dtype.kind == "f" and form != "labels"):
         return Answers(values.astype(np.float64), None, form)
+    if not pd.api.types.is_scalar(values[0, 0]):
+        raise InputError(
+            f"The model to explain gives a {type(values[0, 0]).__name__} for each row. Return labels or numbers; "
+            "or if it is a Hugging Face pipeline, pass the pipeline itself."
+        )
     codes, labels = pd.factorize(values[:, 0], sort=True)
     if (codes < 0).any():
         raise InputError(f"The model to explain gives no label for row {codes.argmin()}. Mend that row, or the model.")

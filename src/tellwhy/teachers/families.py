@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from fnmatch import fnmatchcase
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from tellwhy.core import InputError, blaming
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import is_model, is_reference
+from tellwhy.data.tables.cells import listed
 from tellwhy.options import Settings, TeacherOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.boosters import CatBoost, LightGBM, XGBoost
@@ -25,7 +27,8 @@ _FAMILIES: dict[str, type[Teacher]] = {
     "lightgbm.LGBMModel": LightGBM,
     "catboost.CatBoost": CatBoost,
     "transformers.Pipeline": Pipeline,
-    "transformers.PreTrainedModel": Classifier,
+    "transformers.*ForSequenceClassification": Classifier,
+    "transformers.*ForImageClassification*": Classifier,
     "torch.Module": Module,
 }
 """By the package and the name of a base class, so that no package is imported to find out."""
@@ -46,7 +49,8 @@ def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> A
         return given
     bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__)
     predicts = any(callable(getattr(given, name, None)) for name in ("predict", "predict_proba"))
-    family = next((_FAMILIES[base] for base in bases if base in _FAMILIES), Estimator if predicts else Teacher)
+    matches = (family for base in bases for pattern, family in _FAMILIES.items() if fnmatchcase(base, pattern))
+    family = next(matches, Estimator if predicts else Teacher)
     with blaming("The model to explain cannot be used", "Fit it first, or wrap it in a function."):
         return family(given, _with_preprocess(options), device)
 
@@ -86,6 +90,9 @@ def imported(reference: str, flag: str) -> Any:
         sys.path.append(folder)
     with blaming(f"Cannot import {flag} {reference}", "Check that Python can run it, and that it has that name."):
         module = importlib.import_module(where) if path is None else _run_once(path)
+        if not hasattr(module, name.partition(".")[0]):
+            known = [one for one, thing in vars(module).items() if is_model(thing) and not one.startswith("_")]
+            raise InputError(f"{flag} names {name!r}, which {where} does not define. It has {listed(known, 12)}.")
         return reduce(getattr, name.split("."), module)
 
 

@@ -1,6 +1,5 @@
 """Hugging Face classifiers of texts and pictures: by name, as a model, or as a pipeline."""
 
-import copy
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -15,6 +14,7 @@ from tellwhy.core import InputError, cut, notice, require
 from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer
 from tellwhy.options import TeacherOptions
 from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.modules import Module
 from tellwhy.training.devices import choose_device
 
 _AT_ONCE = 32
@@ -28,14 +28,16 @@ def _check_input(batch: Any) -> None:
         )
 
 
-class Classifier(Teacher):
-    """``model`` is a name, a folder, or a loaded model, whose tokenizer or processor is found by its own name."""
+class Classifier(Module):
+    """``model`` is a name, a folder, or a loaded model, whose tokenizer or processor is found by its own name.
 
-    has_processor = True
+    A loaded model that is given tensors is asked as any torch module is.
+    """
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         super().__init__(model, options, device)
         self.name = model if isinstance(model, str) else model.name_or_path
+        self.has_processor = bool(self.name)
         with loading(self.name):
             self.config = config = read_config(model) if isinstance(model, str) else model.config
         self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
@@ -55,10 +57,9 @@ class Classifier(Teacher):
         return type(self.config) in require("transformers", "text").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
 
     @cached_property
-    def _network(self) -> Any:
+    def _copy(self) -> Any:
         if not isinstance(self.model, str):
-            twin = copy.deepcopy(self.model).eval()
-            return twin if self.device is None else twin.to(choose_device(self.device))
+            return super()._copy
         with loading(self.name):
             kind = "Image" if self._reads_pictures else "Sequence"
             network, missing = read_model(self.name, f"AutoModelFor{kind}Classification")
@@ -82,33 +83,25 @@ class Classifier(Teacher):
 
     @torch.no_grad()
     def call(self, batch: Any) -> np.ndarray:
-        if self._reads_pictures and isinstance(batch, torch.Tensor | np.ndarray):
-            logits = self._logits({"pixel_values": torch.as_tensor(batch)})
+        if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
+            logits = super().call(batch).logits.double().numpy(force=True)
+        elif self._reads_pictures:
+            raise InputError(f"{self.name} reads pictures. Name their column with --image.")
         else:
             _check_input(batch)
-            if isinstance(batch[0], str) == self._reads_pictures:
-                raise InputError(
-                    f"{self.name} reads {'pictures' if self._reads_pictures else 'text'}. Check --teacher."
-                )
-            logits = self._of_pictures(batch) if self._reads_pictures else self._of_texts(batch)
+            logits = self._of_texts(batch)
         if self.form != "probabilities":
             return logits
         return expit(logits) if self.independent else softmax(logits, 1)
 
-    def _logits(self, inputs: Any) -> np.ndarray:
-        network = self._network
-        moved = {
-            key: x.to(network.device, network.dtype if x.is_floating_point() else None) for key, x in inputs.items()
-        }
-        return network(**moved).logits.cpu().double().numpy()
-
-    def _of_pictures(self, pictures: list[Image.Image]) -> np.ndarray:
-        runs = ([pictures[at].convert("RGB") for at in run] for run in cut(np.arange(len(pictures)), _AT_ONCE, None))
-        return np.concatenate([self._logits(self._reader(run, return_tensors="pt")) for run in runs])
+    def processed(self, pictures: list[Image.Image]) -> Any:
+        if not self._reads_pictures:
+            raise InputError(f"{self.name} reads text. Check --teacher.")
+        return self._reader([picture.convert("RGB") for picture in pictures], return_tensors="pt")["pixel_values"]
 
     def _of_texts(self, texts: list[str]) -> np.ndarray:
         """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
-        most, tokenizer = min(longest_input(self._network), self._reader.model_max_length), self._reader
+        most, tokenizer = min(longest_input(self._copy), self._reader.model_max_length), self._reader
         plain = [text.encode(errors="replace").decode() for text in texts]
         encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
         windows = [
@@ -130,7 +123,11 @@ class Classifier(Teacher):
             for run in cut(np.array(list(band)), 1 if self.config.pad_token_id is None else _AT_ONCE, None):
                 some = [windows[at][1] for at in run]
                 inputs = tokenizer.pad(some, padding=pads, return_tensors="pt", verbose=False)
-                np.add.at(logits, owners[run], self._logits(inputs) * shares[run, None])
+                np.add.at(
+                    logits,
+                    owners[run],
+                    self._copy(**inputs.to(self._copy.device)).logits.double().numpy(force=True) * shares[run, None],
+                )
         return logits
 
 

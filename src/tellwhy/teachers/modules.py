@@ -24,13 +24,27 @@ class Module(Teacher):
     def _takes_codes(self) -> bool:
         return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self.model.modules())
 
-    @torch.no_grad()
-    def call(self, batch: Any) -> Any:
-        if isinstance(batch, list):
-            return self._copy(batch)
+    def _tensor(self, batch: Any) -> torch.Tensor:
         if not isinstance(batch, torch.Tensor):
             array = np.array(batch)
             batch = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else np.float64))
         like = next(self._copy.parameters(), torch.zeros(()))
-        dtype = torch.long if self._takes_codes and not batch.is_floating_point() else like.dtype
-        return self._copy(batch.to(like.device, dtype))
+        return batch.to(like.device, torch.long if self._takes_codes and not batch.is_floating_point() else like.dtype)
+
+    @torch.no_grad()
+    def call(self, batch: Any) -> Any:
+        return self._copy(batch if isinstance(batch, list) else self._tensor(batch))
+
+    @torch.enable_grad()
+    def gradient(self, batch: Any, weights: np.ndarray) -> np.ndarray | None:
+        if isinstance(batch, list) or not (x := self._tensor(batch).detach()).is_floating_point():
+            return None
+        try:
+            outputs = self._copy(x.requires_grad_().clone())
+            outputs = getattr(outputs, "logits", outputs).reshape(len(x), -1)
+            if self.options.output is not None or outputs.shape[1] == 1:
+                outputs, weights = outputs[:, [int(self.options.output or 0)]], weights[1:]
+            (slopes,) = torch.autograd.grad((outputs * outputs.new_tensor(weights)).sum(), x)
+        except (RuntimeError, AttributeError, ValueError):  # It cannot be differentiated, or gives no one tensor.
+            return None
+        return slopes.flatten(1).float().numpy(force=True)

@@ -49,6 +49,8 @@ class Reading:
                 f"--classes has {listed(names)}, and the model has {listed(self.classes) or 'no classes'}. "
                 "Give each class a name of its own, or leave it out for a function that gives labels."
             )
+        if any(name in self.labels and name != own for name, own in zip(names, self.labels, strict=False)):
+            raise InputError(f"--classes would swap the model's own names, {listed(self.classes)}. Keep their order.")
         self.classes = list(names or self.classes)
         if threshold is not None and (len(self.classes) != 2 or self.labels_only):
             raise InputError("--threshold applies only to the probabilities of two classes. Leave it out.")

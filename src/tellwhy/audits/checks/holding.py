@@ -45,7 +45,7 @@ class Holding(Check):
         )
         fills_of = modality.fill_ins(asked.teacher, background, modality.settings, DirectOptions(), modality)
         first = fills_of(holdout.holder.data.take(context.held.index[:1]))
-        order, line = asked.reading.order, audit.options.threshold
+        order, line = asked.reading.order, context.scorer.threshold
         if line is not None:
             line = None if order is None or line == asked.threshold else line if order[1] else 1 - line
         reading = Reading(asked.teacher, first.sample(), audit.target.task, [], line, asked.reading.logits)
@@ -108,7 +108,8 @@ class Holding(Check):
         verdict = "pass" if holds["low"] >= SHARE_NEEDED else "fail" if holds["high"] < SHARE_NEEDED else "inconclusive"
         return verdict, (
             f"With the rest hidden, the model itself keeps its decision in {estimate(holds, '.0%')} of trials, where "
-            f"{SHARE_NEEDED:.0%} is asked for. With random {self.context.units.plural}, in {random['value']:.0%}."
+            f"{SHARE_NEEDED:.0%} is asked for and each decision counts equally. "
+            f"With random {self.context.units.plural}, in {random['value']:.0%}."
         )
 
     def describe(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import Amount, cut
+from tellwhy.data.readers import as_numpy
 from tellwhy.modalities.fill_ins import Effort, FillIns
 from tellwhy.modalities.image.forms import Form
 from tellwhy.modalities.image.units import Patches
@@ -25,7 +26,7 @@ class ImageFillIns(FillIns):
     def __init__(self, own: Form, background: Form | None, units: Patches) -> None:
         self.own, self.background, self.inputs, self.units = own, background, own.inputs, units
         self.donors = 0 if background is None else len(background.inputs)
-        self._picture = lru_cache(1)(own.load)
+        self._picture, self._owners = lru_cache(1)(own.load), lru_cache(1)(self._traced)
         self._fill = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))(self._made)
 
     def _made(self, row: int, donor: int) -> Any:
@@ -43,6 +44,29 @@ class ImageFillIns(FillIns):
 
         for run in cut(np.arange(len(rows)), self.own.at_once(), None):
             yield self.own.batch(list(map(picture, rows[run].tolist(), masks[run], donors[run].tolist())))
+
+    def slopes(self, row: int, masks: np.ndarray, donors: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        own, fills = self._picture(row), [self._fill(row, donor) for donor in donors.tolist()]
+        mixed = [
+            self.own.mixed(own, fill, mask.reshape(self.units.grid)) for fill, mask in zip(fills, masks, strict=True)
+        ]
+        if min(self.units.grid) < 3 or (gradient := self.own.teacher.gradient(self.own.batch(mixed), weights)) is None:
+            return None
+        ends = self._flat([own, *fills])
+        parts = np.nan_to_num(gradient * (ends[:1] - ends[1:]))
+        return np.stack([np.bincount(self._owners(row), part, self.units.count) for part in parts])
+
+    def _flat(self, pictures: list[Any]) -> np.ndarray:
+        return as_numpy(self.own.batch(pictures)).astype(np.float32).reshape(len(pictures), -1)
+
+    def _traced(self, row: int) -> np.ndarray:
+        """The patch behind each number of the teacher's input, from where ``preprocess`` puts white stripes."""
+        white, black = (self.own.plain(self._picture(row), shade) for shade in (255, 0))
+        places = []
+        for lines in np.indices(self.units.grid):
+            stripes = self._flat([self.own.mixed(white, black, lines == line) for line in range(lines.max() + 1)])
+            places.append(np.abs(stripes - np.median(stripes, 0)).argmax(0))
+        return places[0] * self.units.columns + places[1]
 
     def blocks(self, row: int) -> list[np.ndarray]:
         down, across = np.divmod(np.arange(self.units.count), self.units.columns)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from tellwhy.core import InputError, blaming, cut, warn
@@ -41,6 +41,10 @@ class Form(ABC):
 
     @abstractmethod
     def blurred(self, own: Any) -> Any: ...
+
+    @abstractmethod
+    def plain(self, own: Any, shade: int) -> Any:
+        """A picture like ``own``, all of one shade from 0 to 255."""
 
     @abstractmethod
     def mixed(self, own: Any, fill: Any, cells: np.ndarray) -> Any:
@@ -93,6 +97,11 @@ class Pictures(Form):
     def blurred(self, own: Image.Image) -> Image.Image:
         return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
 
+    def plain(self, own: Image.Image, shade: int) -> Image.Image:
+        picture = own.copy()
+        picture.paste(self.like(Image.new("L", (1, 1), shade), own))
+        return picture
+
     @staticmethod
     def _resized(picture: Image.Image, own: Image.Image, through: tuple[int, int]) -> Image.Image:
         smooth = "RGB" if own.mode == "P" else "L" if own.mode == "1" else "I" if own.mode.startswith("I") else own.mode
@@ -109,7 +118,7 @@ class Pictures(Form):
 
     def batch(self, pictures: list[Image.Image]) -> Any:
         if (preprocess := self.teacher.preprocess) is None:
-            return pictures
+            return self.teacher.processed(pictures)
         remedy = "It takes one PIL picture, and returns the model's input for it, of one shape for all."
         with blaming("--preprocess failed", remedy):
             made = list(map(preprocess, pictures))
@@ -133,6 +142,9 @@ class Arrays(Form):
 
     def blurred(self, own: np.ndarray) -> np.ndarray:
         return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
+
+    def plain(self, own: np.ndarray, shade: int) -> np.ndarray:
+        return np.full_like(own, shade)
 
     @staticmethod
     def _resized(picture: np.ndarray, own: np.ndarray, through: tuple[int, ...]) -> np.ndarray:
@@ -173,9 +185,12 @@ class WorkingTensors(Arrays):
 
 def form_of(data: Dataset, teacher: Teacher, *, as_at_fit: bool) -> type[Form]:
     given = data.source.given
-    if teacher.preprocess is not None or teacher.has_processor:
+    is_array = isinstance(given, np.ndarray | Tensor) and given.ndim > 2
+    if teacher.preprocess is not None or (
+        teacher.has_processor and not (is_array and isinstance(teacher.model, nn.Module))
+    ):
         return Pictures
-    if isinstance(given, np.ndarray | Tensor) and given.ndim > 2:
+    if is_array:
         return Arrays
     if as_at_fit:
         return WorkingTensors

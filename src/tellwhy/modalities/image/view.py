@@ -80,8 +80,8 @@ class ImageView(View):
         where = f"{('upper', 'middle', 'lower')[down]} {('left', 'centre', 'right')[across]}".replace(
             "middle centre", "centre"
         )
-        part = "" if count == len(entries) else f"{count} of them "
-        return f"{super().in_words(entries, units)}, {part}in the {where} of the picture"
+        where = f"{'mostly ' * (count < len(entries))}in the {where} of" if 2 * count > len(entries) else "across"
+        return f"{super().in_words(entries, units)} {where} the picture"
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

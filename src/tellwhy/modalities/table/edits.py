@@ -72,7 +72,7 @@ def _range(entry: str, limit: str) -> tuple[float, float]:
             return ends
     except ValueError:
         pass
-    raise InputError(f"--bound is {entry!r}. Give COLUMN=LOW:HIGH, COLUMN=up or COLUMN=down.")
+    raise InputError(f"--bound is {entry!r}. Give COLUMN=LOW:HIGH with the lower end first, COLUMN=up or COLUMN=down.")
 
 
 def _numbers(column: pd.Series, name: str) -> np.ndarray:
