@@ -14,7 +14,7 @@ from tellwhy.core.rows import cut
 from tellwhy.core.units import top
 from tellwhy.data import splits
 from tellwhy.data.fingerprints import TrainingFingerprints
-from tellwhy.methods.shapley import _design
+from tellwhy.methods.shapley import design
 from tellwhy.modalities.image.units import Patches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
@@ -97,7 +97,7 @@ def test_shapley_weights_match_the_mean_over_orders(kept):
     def value(subsets):
         return (subsets @ torch.linspace(-1, 2, kept)) ** 2
 
-    subsets, weights = _design(kept)
+    subsets, weights = design(kept)
     if kept <= 4:
         places = torch.tensor(list(permutations(range(kept))))
         gains = [
