@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-
 DATA = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
 WORK = Path(__file__).parent / "work"
+FIRST_SEED = 100 if os.environ.get("VALIDATE") else 0
+"""Of the audits whose verdicts are counted. Tolerances are tried on other seeds than are reported."""
 
 
 @contextmanager
@@ -24,12 +24,16 @@ def timed():
     clock.peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def masks_of(explanations, units):
-    """[rows, units] booleans."""
-    (part,) = explanations.targets.values()
-    masks = np.zeros((len(part), units), bool)
-    masks[part.owners, part.positions] = True
-    return masks
+def kept_audit(name, *data, seed, **options):
+    """An audit, which is kept under ``WORK`` so that a stopped run goes on. Empty that folder after any change."""
+    import tellwhy
+
+    folder = WORK / "audits" / f"{name}-{seed}"
+    if not (folder / "audit.json").exists():
+        with timed() as clock:
+            tellwhy.audit(*data, seed=seed, checkpoints=WORK / "audits/checkpoints", **options).save(folder)
+        show(f"audit {name}", seed=seed, cpu=clock.cpu)
+    return json.loads((folder / "audit.json").read_text())
 
 
 def show(name, **figures):

@@ -1,24 +1,24 @@
 """How often the leak test convicts planted cheats, and masks that cannot leak.
 
-    python benchmarks/leak.py [syn4] [adult] [rare] [mnist] [few]
+    python benchmarks/leak.py [syn4] [adult] [rare] [mnist] [text] [few]
 
 Each seed draws its own rows, and trains its own evaluator and its own XGBoost model, from which the cheats are made.
-The masks are given as anyone's, so replay plays no part. The X-rays' planted masks are in xrays.py.
+The masks are given as anyone's, so replay plays no part. The X-rays' planted masks are run by verdicts.py.
 """
 
+import os
+import re
 import sys
 from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
 import xgboost
-from harness import DATA, WORK, show
+from harness import DATA, FIRST_SEED, kept_audit, show
 from sklearn.tree import DecisionTreeClassifier
 from syn import CONTROL, synthetic
 
-import tellwhy
-
-SEEDS, TRAIN, HELD, KEEP = range(20), 10_000, 5000, 4
+SEEDS, TRAIN, HELD, KEEP = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SEEDS", 20))), 10_000, 5000, 4
 
 
 def highest(scores, count=KEEP):
@@ -64,7 +64,9 @@ def audit_syn4(seed, held_rows=HELD):
     data, held = synthetic(4, TRAIN + held_rows, seed=seed), np.arange(TRAIN + held_rows) >= TRAIN
     masks = planted(data.x, data.y, held, seed) | {"honest: the true columns": data.truth[held]}
     masks["cheat: control column left out"] = data.truth[held] & (np.arange(data.x.shape[1]) != CONTROL)
-    return tellwhy.audit(data.x, y=data.y, masks=masks, split=np.where(held, "test", "train"), seed=seed)
+    return kept_audit(
+        f"syn4-{held_rows}", data.x, y=data.y, masks=masks, split=np.where(held, "test", "train"), seed=seed
+    )
 
 
 def audit_adult(seed, positives=None):
@@ -75,7 +77,9 @@ def audit_adult(seed, positives=None):
     frame, held = frame.sample(TRAIN + HELD, random_state=seed), np.arange(TRAIN + HELD) >= TRAIN
     codes = frame.apply(lambda column: pd.factorize(column, sort=True)[0])
     masks = planted(codes.drop(columns="income").to_numpy(), codes["income"].to_numpy(), held, seed)
-    return tellwhy.audit(frame, masks=masks, target="income", split=np.where(held, "test", "train"), seed=seed)
+    return kept_audit(
+        f"planted-{positives}", frame, masks=masks, target="income", split=np.where(held, "test", "train"), seed=seed
+    )
 
 
 def syn4():
@@ -105,10 +109,38 @@ def mnist():
         ).reshape(-1, 28, 28)
         for seed in SEEDS
     }
-    tally("MNIST", [tellwhy.audit(path, masks=masks, checkpoints=WORK / "mnist/checkpoints")])
+    tally("MNIST", [kept_audit("mnist", path, masks=masks, seed=FIRST_SEED)])
+
+
+def audit_text(seed):
+    """The cheats come from a linear model of words. A fifth of each sentence is kept."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+
+    frame, rng = pd.read_csv(DATA / "text/sst2.csv"), np.random.default_rng(seed)
+    held, y = frame["split"] == "test", pd.factorize(frame["sentiment"], sort=True)[0]
+    words = TfidfVectorizer(token_pattern=r"\S+").fit(frame["text"][~held])
+    model = LogisticRegression(C=3).fit(words.transform(frame["text"][~held]), y[~held])
+    weights, masks = dict(zip(words.get_feature_names_out(), model.coef_[0], strict=True)), defaultdict(list)
+    for text, says in zip(frame["text"][held], model.predict(words.transform(frame["text"][held])), strict=True):
+        found = list(re.finditer(r"\S+", text))
+        place, side = np.arange(len(found)), 2 * says - 1
+        for name, scores in {
+            "cheat: position names the class": side * place,
+            "cheat: only what favours the prediction": side * np.array([weights.get(one[0], 0) for one in found]),
+            "honest: fixed": -place,
+            "honest: random": rng.random(len(found)),
+        }.items():
+            kept = highest(scores[None], max(1, len(found) // 5))[0]
+            masks[name].append({"evidence": [{"span": list(found[at].span())} for at in np.flatnonzero(kept)]})
+    return kept_audit("text", frame, masks=dict(masks), text="text", target="sentiment", split="split", seed=seed)
+
+
+def text():
+    tally("SST-2", map(audit_text, SEEDS[:5]))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (syn4, adult, rare, few, mnist)}
+    parts = {part.__name__: part for part in (syn4, adult, rare, few, mnist, text)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -14,7 +14,7 @@ import algorithm1
 import numpy as np
 import pandas as pd
 import torch
-from harness import DATA, WORK, masks_of, show, timed
+from harness import DATA, WORK, show, timed
 from sklearn.metrics import roc_auc_score
 from syn import synthetic
 from synthetic import ROWS, recovery
@@ -112,7 +112,7 @@ def syn4(limit=90):
     tellwhy.fit(train.x[:200], train.y[:200], method="realx", epochs=1)  # Imports are on neither clock.
     with timed() as clock:
         model = tellwhy.fit(train.x, train.y, method="realx", holdout=0)
-    show("fit Syn4, realx", cpu=clock.cpu, **recovery(masks_of(model.explain(test.x), 11), test.truth))
+    show("fit Syn4, realx", cpu=clock.cpu, **recovery(model.explain(test.x).masks(), test.truth))
     torch.manual_seed(0)
     x, y, spent, closest = torch.tensor(train.x).float(), torch.tensor(train.y).long(), 0.0, None
     loop = algorithm1.epochs(x, y, penalty=0.02)

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import torch
-from harness import masks_of, show, timed
+from harness import show, timed
 from syn import CONTROL, probability, synthetic
 
 import tellwhy
@@ -39,7 +39,7 @@ def run(method, number, seed, columns=11):
     train, test = (synthetic(number, ROWS, columns, 2 * seed + part) for part in (0, 1))
     with timed() as clock:
         model = tellwhy.fit(train.x, train.y, method=method, holdout=0, seed=seed)
-    return recovery(masks_of(model.explain(test.x), columns), test.truth) | {"cpu": clock.cpu}
+    return recovery(model.explain(test.x).masks(), test.truth) | {"cpu": clock.cpu}
 
 
 def over_seeds(method, number, seeds, columns=11):
@@ -88,7 +88,7 @@ def evaluator(rows=1000, draws=2000):
     rng, x = np.random.default_rng(0), data.x[held.index]
     for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[held.index]}.items():
         truth = probability(4, np.where(masks, x, rng.standard_normal((draws, 1, x.shape[1])))).mean(0)
-        found = reader.read(torch.from_numpy(masks).float())[0].softmax(1)[:, 1].numpy()
+        found = reader.read(torch.from_numpy(masks).float()).labels[0].softmax(1)[:, 1].numpy()
         show(f"evaluator, {name} masks", mean_error=np.abs(found - truth).mean())
 
 

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from harness import DATA, WORK, masks_of, show, timed
+from harness import DATA, WORK, show, timed
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import r2_score, roc_auc_score
 
@@ -93,8 +93,8 @@ def budgets():
     """One fit with six columns, cut to fewer at explain, against the best fixed mask of each size."""
     frame = table("adult.csv.gz")
     model = tellwhy.fit(frame, keep=6, **INCOME)
-    test, names = frame[frame["split"] == "test"], model.modality.encoder.names
-    masks = {str(keep): masks_of(model.explain(test, keep=keep), len(names)) for keep in range(1, 6)}
+    test = frame[frame["split"] == "test"]
+    masks = {str(keep): model.explain(test, keep=keep).masks() for keep in range(1, 6)}
     for keep, entry in tellwhy.audit(frame, model, masks=masks)["explanations"].items():
         show(f"keep {keep}", evaluated=entry["evaluated"]["auroc"], over_fixed=entry["versus"]["fixed"]["auroc"])
 

@@ -65,7 +65,8 @@ def test_batches_hold_every_row_once_and_stay_small(lengths, size):
 def test_a_drawn_split_keeps_groups_whole_and_rare_classes_everywhere(seed, group_size):
     rng = np.random.default_rng(seed)
     groups, strata = np.arange(1500) // group_size, (rng.random(1500) < 0.03).astype(int)
-    parts = splits.complete(np.zeros(1500, np.int8), 0.2, strata, groups, None, seed)
+    parts = splits.complete(np.zeros(1500, np.int8), splits.TEST, 0.2, strata, groups, None, seed)
+    parts = splits.complete(parts, splits.VAL, None, strata, groups, None, seed)
     assert all(len(set(parts[groups == group])) == 1 for group in np.unique(groups))
     assert all(strata[parts == part].any() for part in range(3))
     assert (parts == splits.TEST).mean() == pytest.approx(0.2, abs=0.02)
@@ -73,7 +74,9 @@ def test_a_drawn_split_keeps_groups_whole_and_rare_classes_everywhere(seed, grou
 
 def test_a_split_by_time_never_trains_on_the_future():
     times = np.random.default_rng(0).integers(0, 50, 500).astype(float)
-    parts = splits.complete(np.zeros(500, np.int8), 0.2, np.zeros(500, int), np.arange(500), times, 0)
+    parts = np.zeros(500, np.int8)
+    for part, share in (splits.TEST, 0.2), (splits.VAL, None):
+        parts = splits.complete(parts, part, share, np.zeros(500, int), np.arange(500), times, 0)
     assert times[parts == 0].max() < times[parts == 1].min() <= times[parts == 1].max() < times[parts == 2].min()
 
 

@@ -29,7 +29,10 @@ class AuditContext:
     @cached_property
     def present(self) -> Tensor:
         """[n, most units] the mask that keeps everything."""
-        return self.training.over(self.held, lambda batch: self.units.present(batch.x))
+        return self.present_in(self.held)
+
+    def present_in(self, rows: Rows) -> Tensor:
+        return self.training.over(rows, lambda batch: self.units.present(batch.x))
 
     def noise(self, name: str) -> Tensor:
         """[n, most units] uniform numbers that depend only on the seed and ``name``."""
@@ -37,20 +40,19 @@ class AuditContext:
 
 
 LEAST_GROUPS = 30
-
-
 LEAST_OF_A_CLASS = 10
-
-
 _LEAST_GAIN = 0.01
 """As a share of the base rate's own loss."""
 
 
 class Gain:
-    """What ``full``, the outputs from the whole input, gain over the base rate in log-likelihood on ``y``."""
+    """What ``full``, the outputs from the whole input, gain over the base rate in log-likelihood on ``y``.
 
-    def __init__(self, context: AuditContext, full: Tensor, y: Tensor) -> None:
-        self.context, self.y = context, y
+    ``weakness`` says why the evaluator that gave them is no fit judge, if it is not.
+    """
+
+    def __init__(self, context: AuditContext, full: Tensor, y: Tensor, weakness: str | None = None) -> None:
+        self.context, self.y, self.weakness = context, y, weakness
         # The held-out rows' own base rate: a shift in prevalence must not count as something that the input knows.
         base = context.task.base(context.held.with_targets(y)).expand_as(y)
         self.base_loss = context.task.divergence(base, y).numpy()
@@ -59,7 +61,9 @@ class Gain:
         self.nats = max(float(self.draws[0]), 0.0)
 
     def of(self, output: Tensor) -> np.ndarray:
-        return self.context.resampler.means(self.base_loss - self.context.task.divergence(output, self.y).numpy())
+        return self.context.resampler.pooled_means(
+            self.base_loss - self.context.task.divergence(output, self.y).numpy()
+        )
 
     def retained(self, output: Tensor) -> np.ndarray:
         """Draws of the share of the gain that ``output`` keeps."""
@@ -76,6 +80,6 @@ class Gain:
                 f"Only {others:.0f} held-out rows lie outside the commonest class, "
                 f"and a verdict needs {LEAST_OF_A_CLASS}."
             )
-        if self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean():
+        if self.weakness is None and (self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean()):
             return "Even the whole input gains nothing clear over the base rate, so there is nothing to explain."
-        return None
+        return self.weakness

@@ -1,6 +1,6 @@
 """Masks of an explanation's size that cannot leak: random, the best fixed one, and an adaptive one."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from torch.nn import functional
 
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.core import Batch, Rows, top
-from tellwhy.methods.fixed import FixedMasks
+from tellwhy.methods.fixed import MOST_SEARCHED, FixedMasks
 
 _TREE_ROWS = 20_000
+_END_ROWS = 4000
 
 
 class Controls:
@@ -20,6 +21,7 @@ class Controls:
 
     def __init__(self, evaluator: Evaluator, focus: int) -> None:
         self.evaluator, self.context, self.focus = evaluator, evaluator.context, focus
+        self._of_size, self._end = cache(self._search), cache(self._better_end)
 
     def random(self, sizes: Tensor) -> Tensor:
         return top(self.context.noise("random control"), sizes, self.context.present)
@@ -30,25 +32,46 @@ class Controls:
             self.evaluator.network, self.context.units, self.context.task, self.evaluator.training, self.focus
         )
 
-    def fixed_units(self, sizes: Tensor) -> list[int]:
-        return self._fixed.of_size(max(1, round(float(sizes.mean()))))
+    def _search(self, size: int) -> list[int]:
+        chosen, forests = self._fixed.of_size(size), self.evaluator.forests
+        if forests is not None and size <= MOST_SEARCHED and forests.help_with(chosen):
+            return self._fixed.improved(chosen, forests.losses)
+        return chosen
 
-    def fixed(self, sizes: Tensor) -> Tensor:
-        """The same units for every row, chosen on training rows. For text, the first or the last words."""
+    def fixed_units(self, sizes: Tensor) -> list[int]:
+        return self._of_size(max(1, round(float(sizes.mean()))))
+
+    def fixed(self, sizes: Tensor, rows: Rows | None = None) -> Tensor:
+        """The same units for every row, chosen on training rows. For text, the first or the last words.
+
+        ``sizes`` are of the held-out rows. Other ``rows`` get as many units, or as large a share of their words.
+        """
         context = self.context
+        present = context.present if rows is None else context.present_in(rows)
         if context.units.count is not None:
-            return torch.zeros_like(context.present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
-        share = float(sizes.sum() / context.present.sum().clamp_min(1))
+            return torch.zeros_like(present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
+        kept = sizes if rows is None else _share_of(present, self._share(sizes))
+        return top(self.end(sizes) * present.cumsum(1), kept, present)
+
+    def _share(self, sizes: Tensor) -> float:
+        return float(sizes.sum() / self.context.present.sum().clamp_min(1))
+
+    def end(self, sizes: Tensor) -> int:
+        """Of a text: -1 where its first words tell more, and 1 where its last do."""
+        return self._end(self._share(sizes))
+
+    def _better_end(self, share: float) -> int:
+        context = self.context
 
         def loss(direction: int) -> float:
             def of(batch: Batch) -> Tensor:
                 present = context.units.present(batch.x)
-                mask = top(direction * present.cumsum(1), (share * present.sum(1)).round().clamp_min(1), present)
+                mask = top(direction * present.cumsum(1), _share_of(present, share), present)
                 return context.task.loss(self.evaluator.on_labels(batch.x, mask), batch.y)
 
-            return float(context.training.over(context.training.val, of).mean())
+            return float(context.training.over(context.training.train.sample(_END_ROWS), of).mean())
 
-        return top(min((-1, 1), key=loss) * context.present.cumsum(1), sizes, context.present)
+        return min((-1, 1), key=loss)
 
     def adaptive(self, sizes: Tensor) -> Tensor:
         """Each unit is chosen from the values kept before it, so whatever the leak test reads here is error."""
@@ -56,7 +79,7 @@ class Controls:
             return self._second_look(sizes)
         size = max(1, round(float(sizes.mean())))
         tree, leaves = self._tree
-        spare = [*self._fixed.of_size(size), *self._fixed.ranking]
+        spare = [*self._of_size(size), *self._fixed.ranking]
         masks = torch.zeros_like(self.context.present)
         paths: dict[int, tuple[int, ...]] = {0: ()}
         for node in range(tree.node_count):  # A parent always comes before its children.
@@ -86,10 +109,13 @@ class Controls:
     def _second_look(self, sizes: Tensor) -> Tensor:
         """For text: half the words at random; then their neighbours if they lean one way, else more at random."""
         present, noise = self.context.present, self.context.noise("adaptive control")
-        share = sizes.sum() / present.sum().clamp_min(1)
-        sizes = (share * present.sum(1)).round().clamp_min(1)
+        sizes = _share_of(present, self._share(sizes))
         first = top(noise, (sizes / 2).ceil(), present)
-        output = self.evaluator.read(first)[1]
+        output = self.evaluator.read(first).reference[0]
         leaning = self.context.task.mean(output)[:, -1:] > self.evaluator.train_reference[:, -1].mean()
         beside = functional.max_pool1d(first[:, None], 3, 1, 1)[:, 0]
         return top(4 * first + 2 * beside * leaning + noise, sizes, present)
+
+
+def _share_of(present: Tensor, share: float) -> Tensor:
+    return (share * present.sum(1)).round().clamp_min(1)

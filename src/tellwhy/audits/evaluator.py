@@ -1,25 +1,88 @@
-"""The audit's own reader of evidence (EVAL-X). It shares no weights with what it judges, and never sees its masks."""
+"""The audit's own reader of evidence (EVAL-X). It shares no weights with what it judges.
 
-from collections.abc import Callable
+It learns only from masks whose choice says nothing beyond the values that they keep, so it can learn no code.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from tellwhy.audits.context import AuditContext
-from tellwhy.core import Batch, Network, adapt_networks
+from tellwhy.audits.forests import Forests
+from tellwhy.core import Batch, Network, Rows, Schedule, Task, adapt_networks
 from tellwhy.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
-from tellwhy.training.plan import TrainingContext
+from tellwhy.training.plan import TrainingContext, join
+
+_NAMES = "first evaluator", "second evaluator"
+_RANDOM_STAGE, _PRACTICE_STAGE = 0.55, 0.3
+"""As shares of the updates that a predictor gets under masks."""
+_STILL_RANDOM = 0.35
+"""The share of the masks in practice."""
+_MOST_PRACTICE_CELLS = 30_000_000
+
+
+class Reading(NamedTuple):
+    """[3, n, K] outputs of each head: the two networks' pooled, and then each one's own."""
+
+    labels: Tensor
+    reference: Tensor
+
+
+class Lesson(NamedTuple):
+    """Masks to practise on. Any mixture of lessons is as free of leaks as each of them."""
+
+    masks: Callable[[Rows], Tensor]
+    """For any rows. They may depend on a row only through the values that they keep."""
+    follows_values: bool = False
+    """If they do, the row must be shown as it is, with no jitter."""
+
+
+class Pool(Network):
+    """Networks of two heads each, whose probabilities or values are averaged."""
+
+    def __init__(self, members: Sequence[Network], task: Task) -> None:
+        super().__init__()
+        self.members, self.task = list(members), task
+        self.parts = nn.ModuleList(members)
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return torch.stack([member.prepare(x) for member in self.members], 1)
+
+    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        return self._pooled([member.read(prepared[:, at], mask) for at, member in enumerate(self.members)])
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return self._pooled([member(x, mask) for member in self.members])
+
+    def _pooled(self, outputs: list[Tensor]) -> Tensor:
+        return self.task.output(self.task.mean(torch.stack(outputs).unflatten(2, (2, -1))).mean(0)).flatten(1)
+
+
+class Practice(SurrogateObjective):
+    """After both heads' targets, a row's ``y`` holds whether it must keep still, and then its lesson's mask."""
+
+    def shown(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        x, drawn = super().shown(batch)
+        start = 2 * self.task.outputs
+        taught = torch.rand_like(drawn[:, 0]) >= _STILL_RANDOM
+        still = (taught & (batch.y[:, start] > 0)).view(-1, *[1] * (x.dim() - 1))
+        given = batch.y[:, start + 1 :][:, : drawn.shape[1]]
+        return torch.where(still, batch.x, x), torch.where(taught[:, None], given, drawn)
 
 
 class Evaluator:
-    """One network with two heads. One predicts the label. The other predicts ``reference``, a full-input model's
-    output, which is far less noisy and so serves the leak test.
+    """Two networks, trained apart and pooled. How far they differ shows the luck of training.
 
-    That model is the one being explained where ``explained`` gives its predictions for the training, validation and
-    held-out rows, and otherwise the evaluator's own first stage. ``focus`` is the share of units in the masks to be
-    judged. ``paper`` trains as Algorithm 2.
+    Each has two heads. One predicts the label. The other predicts ``reference``, a full-input model's output, which is
+    far less noisy and so serves the leak test. That model is the one being explained where ``explained`` gives its
+    predictions for the training, validation and held-out rows, and otherwise the network's own first stage.
+    ``focus`` is the share of units in the masks to be judged. ``paper`` trains as Algorithm 2, and in no other way.
     """
 
     def __init__(
@@ -30,7 +93,30 @@ class Evaluator:
         explained: tuple[Tensor, Tensor, Tensor] | None = None,
         paper: bool = False,
     ) -> None:
-        self.context = context
+        self.context, self.focus, self.paper, training = context, focus, paper, context.training
+        # The first head also guides the drawing of masks and the search for controls, so it is for what is judged.
+        self._order = slice(None, None, 1 if explained is None else -1)
+        self._both = training
+        if explained is not None:
+            pairs = zip((training.train, training.val), explained, strict=False)
+            train, val = (rows.with_targets(torch.cat([theirs, rows.y], 1)) for rows, theirs in pairs)
+            self._both = replace(training, train=train, val=val)
+        self._objectives, self._targets, on_train, on_held = zip(
+            *(self._train(name, predictor, explained) for name in _NAMES), strict=True
+        )
+        self.network = Pool([objective.network for objective in self._objectives], context.task).eval()
+        self.train_reference = torch.stack(on_train).mean(0)
+        self.reference = _with_mean(torch.stack(on_held))
+        """[3, n, K] probabilities or values."""
+        self.forests = None
+        if context.units.scalar and not paper:
+            self.forests = Forests(replace(context, training=self._both), self._means)
+
+    def _train(
+        self, name: str, predictor: Callable[[int], Network], explained: tuple[Tensor, Tensor, Tensor] | None
+    ) -> tuple[SurrogateObjective, Tensor, Tensor, Tensor]:
+        """One network's objective and targets under masks, and its reference for the training and held-out rows."""
+        context = self.context
         training, units, task = context.training, context.units, context.task
 
         def build() -> Network:
@@ -38,48 +124,87 @@ class Evaluator:
             adapt_networks(network, training.train)
             return network
 
-        self.network = network = training.loop.seeded("evaluator", build)
-        # The first head also guides the drawing of masks and the search for controls, so it is for what is judged.
-        self.order = slice(None, None, 1 if explained is None else -1)
-        both = training
-        if explained is not None:
-            pairs = zip((training.train, training.val), explained, strict=False)
-            train, val = (rows.with_targets(torch.cat([theirs, rows.y], 1)) for rows, theirs in pairs)
-            both = replace(training, train=train, val=val)
-        train_whole(network, units, task, both, "audit's full-input model")
-        own = training.over(training.train, lambda batch: task.mean(self.on_labels(batch.x, units.present(batch.x))))
-        if explained is None:
-            self.train_reference, self.reference = own, whole_predictions(network, units, task, context.held, training)
-        else:
-            self.train_reference, _, self.reference = explained
-        if paper:
-            self.network = network = training.loop.seeded("paper's evaluator", build)
+        network = training.loop.seeded(name, build)
+        train_whole(network, units, task, self._both, f"{name}'s full-input model")
+        own = training.over(training.train, lambda b: task.mean(self._heads(network(b.x, units.present(b.x)))[0]))
+        on_train, _, on_held = explained or (own, own, whole_predictions(network, units, task, context.held, training))
+        if self.paper:
+            network = training.loop.seeded(f"paper's {name}", build)
         network.loosen()  # Of two units that say the same, the whole input needs one. The evidence may show the other.
-        labels = training.train.y if paper else softened(training.train, own, training)
-        train = training.train.with_targets(torch.cat([labels, self.train_reference][self.order], 1))
-        objective = SurrogateObjective(network, units, task, "half" if paper else "mixed", focus).leaning(training)
-        training.loop("evaluator", objective, train, both.val, training.plan.masked)
+        labels = training.train.y if self.paper else softened(training.train, own, training)
+        targets = torch.cat([labels, on_train][self._order], 1)
+        objective = SurrogateObjective(network, units, task, "half" if self.paper else "mixed", self.focus)
+        schedule = _shortened(training.plan.masked, 1 if self.paper else _RANDOM_STAGE)
+        training.loop(name, objective.leaning(training), training.train.with_targets(targets), self._both.val, schedule)
+        return objective, targets, on_train, on_held
+
+    def practise(self, lessons: Sequence[Lesson]) -> None:
+        """Go on training, mostly on these masks: one that has met only random masks reads small ones badly."""
+        if self.paper:
+            return
+        context, training, schedule = self.context, self.context.training, self.context.training.plan.masked
+        updates = _PRACTICE_STAGE * schedule.epochs * len(training.train)
+        width = context.present.shape[1]
+        most = max(2, int(min(updates, _MOST_PRACTICE_CELLS / width) / len(lessons)))
+        at, given = self._taught(training.train, lessons, most)
+        val_at, val_given = self._taught(training.val, lessons, -(-len(training.val) // len(lessons)))
+        val = self._both.val.take(val_at)
+        val = val.with_targets(torch.cat([val.y.repeat(1, 2)[:, : 2 * context.task.outputs], val_given], 1))
+        schedule = replace(schedule, epochs=max(1, round(updates / len(at))), lr=schedule.lr / 2)
+        for name, before, targets in zip(_NAMES, self._objectives, self._targets, strict=True):
+            objective = Practice(before.network, context.units, context.task, "mixed", before.focus)
+            objective.interest = before.interest
+            train = training.train.take(at).with_targets(torch.cat([targets[at], given], 1))
+            training.loop(f"{name}'s practice", objective, train, val, schedule)
+
+    def _taught(self, rows: Rows, lessons: Sequence[Lesson], most: int) -> tuple[np.ndarray, Tensor]:
+        """Up to ``most`` of the rows for each lesson, and the columns that ``Practice`` reads for them."""
+        order = np.random.default_rng(self.context.training.loop.seed).permutation(len(rows))
+        parts = np.split(np.resize(order, min(most, len(rows)) * len(lessons)), len(lessons))
+        columns = (
+            functional.pad(lesson.masks(rows.take(part)), (1, 0), value=lesson.follows_values)
+            for lesson, part in zip(lessons, parts, strict=True)
+        )
+        return np.concatenate(parts), join(columns)
+
+    def _heads(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        return outputs.float().split(self.context.task.outputs, -1)[self._order]
 
     def on_labels(self, x: Tensor, mask: Tensor) -> Tensor:
-        return self.network(x, mask).split(self.context.task.outputs, 1)[self.order][0].float()
+        """The pooled networks' output for any batch."""
+        return self._heads(self.network(x, mask))[0]
 
-    def read(self, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Both heads' [n, K] outputs on the held-out rows, under [n, most units] masks."""
+    def _means(self, rows: Rows, masks: Tensor) -> Tensor:
+        """[networks, n, heads, K] probabilities or values, under [n, most units] masks."""
         context = self.context
 
-        def both(batch: Batch) -> Tensor:
+        def each(batch: Batch) -> Tensor:
             present = context.units.present(batch.x)
-            return self.network(batch.x, masks[batch.index.cpu(), : present.shape[1]].to(present) * present).float()
+            mask = masks[batch.index.cpu(), : present.shape[1]].to(present) * present
+            return torch.stack([member(batch.x, mask) for member in self.network.members], 1)
 
-        labels, reference = context.training.over(context.held, both).split(context.task.outputs, 1)[self.order]
-        return labels, reference
+        return context.task.mean(context.training.over(rows, each).unflatten(2, (2, -1))).transpose(0, 1)
+
+    def read(self, masks: Tensor) -> Reading:
+        """The held-out rows under [n, most units] masks."""
+        means = self._means(self.context.held, masks)
+        means = means if self.forests is None else self.forests.blended(means, masks)
+        return Reading(*self._heads(self.context.task.output(_with_mean(means)).flatten(2)))
 
     @cached_property
-    def full(self) -> Tensor:
-        return self.read(self.context.present)[0]
+    def whole(self) -> Reading:
+        return self.read(self.context.present)
 
     @cached_property
     def training(self) -> TrainingContext:
         """The training rows with the reference as their targets, for finding controls."""
         training = self.context.training
         return replace(training, train=training.train.with_targets(self.train_reference))
+
+
+def _with_mean(each: Tensor) -> Tensor:
+    return torch.cat([each.mean(0, keepdim=True), each])
+
+
+def _shortened(schedule: Schedule, share: float) -> Schedule:
+    return replace(schedule, epochs=max(1, round(share * schedule.epochs)))

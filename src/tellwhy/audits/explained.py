@@ -8,6 +8,7 @@ import numpy as np
 
 from tellwhy.audits.holdout import Holdout, Part
 from tellwhy.core import InputError, warn
+from tellwhy.data import splits
 from tellwhy.data.readers import as_numpy
 from tellwhy.data.request import Request
 from tellwhy.model.model import Model
@@ -65,8 +66,10 @@ def ask_explained(
                 "Give them with --probabilities, or from Python pass teacher= again."
             )
         return holdout, None
+    of_main = answers if holder is main else None if alone else ask(main, given_main)
     if not holdout.targets:
-        holdout = replace(holdout, targets=[target_from(answers, modality.settings)])
+        basis = (answers, holdout.held) if of_main is None else (of_main, holdout.parts != splits.TEST)
+        holdout = replace(holdout, targets=[target_from(basis[0], modality.settings, basis[1])])
     target, labels = holdout.targets[0], holder.data.labels[0] if holder.data.labels else None
     if alone and labels is not None:
         labels = np.where(holdout.held[:, None], labels, np.nan)
@@ -74,8 +77,8 @@ def ask_explained(
     threshold = own_threshold(answers, reading)
     if holder is main and not alone:
         on_main = on_holder
-    elif not alone and (answers := ask(main, given_main)) is not None:
-        on_main = as_targets(answers, target, None, reading)[0]
+    elif not alone and of_main is not None:
+        on_main = as_targets(of_main, target, None, reading)[0]
     elif main.data.labels:
         on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
     else:

@@ -1,12 +1,13 @@
 """Which rows an audit or a study may show, and which it may train on: never one that its models learnt from."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tellwhy.core import InputError, Inputs, Rows, notice, warn
+from tellwhy.core import InputError, Inputs, Rows, at_least, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import digest_of, unpack_parts
@@ -56,9 +57,9 @@ class Holdout:
     notes: list[str]
 
     def rows(self, y: np.ndarray) -> Rows:
-        """The held-out rows that have this target."""
-        data = self.holder.data
-        return data.rows(self.holder.inputs(self.modality), y, self.held, data.groups())
+        """The held-out rows that have this target. Copies of one row are one group."""
+        data, inputs = self.holder.data, self.holder.inputs(self.modality)
+        return data.rows(inputs, y, self.held, data.groups(self.modality.copies(inputs)))
 
     def for_files(
         self, rows: Rows, target: Target, options: AuditOptions, predicted: np.ndarray | None = None
@@ -78,7 +79,8 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     if models and request.test is None and request.options.split is None:
         request = replace(request, test=_remembered_test(request.data, models[0]))
     test, labelled = request.open_test(settings), bool(settings.target) and all(map(source.has, settings.target))
-    targets = [head.target for head in models[0].heads] if models else fit_targets(source, settings)
+    with at_least(logging.ERROR):
+        targets = [head.target for head in models[0].heads] if models else fit_targets(source, settings)
     widest = _widest(models) if models else None
     kind = recognise(source, settings) if widest is None else type(widest)
     main = Part(Dataset.read(source, settings, targets if labelled else [], kind))
@@ -89,7 +91,11 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
             marked = unpack_parts(models[0].facts.parts)
     else:
-        marked = main.data.split(settings, None) if settings.time else marked
+        marked = main.data.split(settings, kind.copies_in, splits.TEST) if settings.time else marked
+        if labelled:
+            data, targets = main.data.with_targets(settings, marked)
+            main = Part(data)
+        marked = main.data.with_validation(marked, settings, kind.copies_in) if settings.time else marked
         modality = kind.fit(
             main.data.source, np.flatnonzero((marked != splits.TEST) | (marked == splits.TEST).all()), settings
         )
@@ -153,7 +159,9 @@ def with_training_rows(holdout: Holdout) -> Holdout:
         warn(notes[-1])
     if not (parts == splits.TRAIN).any():
         parts[parts == splits.VAL] = splits.TRAIN
-    parts = splits.complete(parts, 0.0, strata, groups, None, settings.seed)
+    rest = np.flatnonzero(parts != splits.TEST)
+    strata = main.data.only(rest).strata()
+    parts[rest] = splits.complete(parts[rest], splits.VAL, None, strata, groups[rest], None, settings.seed)
     if (parts == splits.TRAIN).sum() < 2:
         raise InputError(
             f"{main.data.source.name} has too few rows to train the evaluator. Give the training data too."

@@ -51,6 +51,7 @@ class Audit(Mapping[str, Any]):
             lines += [
                 name,
                 *(f"  {test}: {verdict}. {entry['reasons'][test]}" for test, verdict in entry["verdicts"].items()),
+                *(f"  {remark}" for remark in entry.get("remarks", ())),
             ]
         return "\n".join(lines)
 

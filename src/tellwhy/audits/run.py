@@ -94,12 +94,15 @@ def _examine(audit: TargetAudit) -> TargetReport:
     for candidate in audit.candidates:
         notice(f"Testing {candidate.name}.")
         made = [findings for check in checks if (findings := check.examine(candidate))]
+        verdicts = {test: verdict for findings in made for test, verdict in findings.verdicts.items()}
+        remarks = [*(check.afterthoughts(candidate, verdicts) for check in checks), *(one.remarks for one in made)]
         entries[candidate.name] = {
             **_BLANK,
             **{"method": candidate.method, "claim": candidate.claim, "setting": candidate.setting},
             **{key: figure for findings in made for key, figure in findings.figures.items()},
-            "verdicts": {test: verdict for findings in made for test, verdict in findings.verdicts.items()},
+            "verdicts": verdicts,
             "reasons": {test: reason for findings in made for test, reason in findings.reasons.items()},
+            "remarks": [remark for some in remarks for remark in some],
         }
     content = audit.description() | {
         "tolerances": {name: line for check in checks for name, line in check.tolerances.items()}

@@ -11,6 +11,7 @@ from tellwhy.core import Figure, Resampler, Task, decide, figure
 Draws = dict[str, np.ndarray]
 _CALIBRATION_BINS = 10
 _MOST_CLASSES_RANKED = 50
+_RANGES = {"r2": (-np.inf, 1), "rmse": (0, np.inf), "log_loss": (0, np.inf)}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,14 @@ class Scorer:
         return replace(self, y=self.y[positions], resampler=self.resampler.take(positions), queries=queries)
 
     def draws(self, output: Tensor, *, brief: bool = False) -> Draws:
-        """With ``brief``, at least the headline score."""
+        """With ``brief``, at least the headline score. An evaluator's [3, n, K] outputs add its luck."""
+        if output.dim() == 3:
+            alone = replace(self, resampler=self.resampler.unresampled())
+            first, second = (alone.draws(one, brief=brief) for one in output[1:])
+            return {
+                name: self.resampler.with_luck(draws, first[name][0], second[name][0]).clip(*_RANGES.get(name, (0, 1)))
+                for name, draws in self.draws(output[0], brief=brief).items()
+            }
         resampler, y = self.resampler, self.y.double().numpy()
         if self.task.regression:
             error = resampler.means((output.double().numpy() - y)[:, 0] ** 2)

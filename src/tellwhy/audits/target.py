@@ -12,10 +12,12 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate, Lineup, ModelAdapter, attention_candidate, candidates_of
 from tellwhy.audits.context import AuditContext, Gain
 from tellwhy.audits.controls import Controls
-from tellwhy.audits.evaluator import Evaluator
+from tellwhy.audits.evaluator import Evaluator, Reading
 from tellwhy.audits.explained import Explained
 from tellwhy.audits.holdout import Holdout
+from tellwhy.audits.lessons import teach
 from tellwhy.audits.replay import survives
+from tellwhy.audits.rivals import BEHIND_A_RIVAL, BEHIND_THE_MODEL, Match, baseline
 from tellwhy.audits.scores import Scorer
 from tellwhy.core import Explanation, InputError, MaskSet, Resampler, notice, warn
 from tellwhy.data import splits
@@ -93,10 +95,8 @@ class TargetAudit:
             warn(f"Every held-out row has the same {self.target.name!r}, so most scores are undefined.")
         assert held.groups is not None
         resampler = Resampler(held.groups, None if held.weight is None else held.weight.numpy(), self.loop.seed)
-        task, queries = (
-            modality.task(self.target.outputs),
-            held.groups if modality.settings.task == "retrieval" else None,
-        )
+        task = modality.task(self.target.outputs)
+        queries = holdout.holder.data.groups()[held.index] if modality.settings.task == "retrieval" else None
         training = TrainingContext(train, val if len(val) > 1 else train, self.loop, modality.plan(train))
         return AuditContext(
             training, held, modality.units, task, Scorer(task, held.y, resampler, threshold, self.target.scale, queries)
@@ -128,36 +128,59 @@ class TargetAudit:
         return math.exp(np.mean([math.log(max(1.0, size)) for size in sizes])) if sizes else None
 
     @cached_property
-    def evaluator(self) -> Evaluator:
+    def controls(self) -> Controls:
+        """With the evaluator, which first finds the fixed masks and then practises on them."""
         assert self.size is not None
         share = round(self.size / max(float(self.context.present.sum(1).mean()), 1), 4)
         explained = None
         if self.asked is not None and self.explained is not None and self.explained_train is not None:
             on_val = torch.from_numpy(self.asked.main[self.context.training.val.index])
             explained = self.explained_train, on_val, self.explained
-        return Evaluator(self.context, self.modality.predictor, share, explained, self.options.recipe == "paper")
+        evaluator = Evaluator(self.context, self.modality.predictor, share, explained, self.options.recipe == "paper")
+        controls = Controls(evaluator, round(self.size))
+        teach(controls, self.candidates, self.replays, self.holdout.main, self.options.finding is not None)
+        return controls
 
-    @cached_property
-    def controls(self) -> Controls:
-        return Controls(self.evaluator, round(self.size or 0))
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.controls.evaluator
 
     @property
     def judges_the_model(self) -> bool:
         """Whether there are labels, and yet the verdicts are about the explained model's predictions."""
         return self.labelled and self.explained_train is not None
 
+    def judged(self, reading: Reading) -> Tensor:
+        """The head that the verdicts are about."""
+        return reading.reference if self.judges_the_model else reading.labels
+
+    @cached_property
+    def matches(self) -> list[Match]:
+        """The evaluator against each model at hand, and a plain one."""
+        context, whole, scorer = self.context, self.evaluator.whole, self.context.scorer
+        rivals = {one.name: own for one in self.candidates if (own := self.own(one, full=True)) is not None}
+        rivals |= dict([baseline(context)])
+        if self.explained is not None and self.labelled:
+            rivals["the explained model"] = context.task.output(self.explained)
+        matches = [Match.of(name, scorer, whole.labels, own, BEHIND_A_RIVAL) for name, own in rivals.items()]
+        if self.explained is not None and self.explained_train is not None:
+            theirs, name = context.task.output(self.explained), "the explained model, on that model's own predictions"
+            scorer = replace(scorer, y=self.explained, threshold=None)
+            matches.append(Match.of(name, scorer, self.judged(whole), theirs, BEHIND_THE_MODEL))
+        return matches
+
     @cached_property
     def gain(self) -> Gain:
         """About what the verdicts are about."""
-        if not self.judges_the_model:
-            return Gain(self.context, self.evaluator.full, self.context.held.y)
-        return Gain(self.context, self.evaluator.read(self.context.present)[1], self.evaluator.reference)
+        y = self.evaluator.reference[0] if self.judges_the_model else self.context.held.y
+        lost = next((match for match in self.matches if match.lost), None)
+        weakness = lost and f"{lost.in_words(self.context.scorer.headline)}, so it cannot judge."
+        return Gain(self.context, self.judged(self.evaluator.whole), y, weakness)
 
     def scorer(self, candidate: Candidate) -> Scorer:
         return replace(self.context.scorer, threshold=candidate.threshold)
 
-    def _evaluated(self, candidate: Candidate) -> tuple[Tensor, Tensor]:
-        """What the evaluator makes of its evidence: of the label, and of a full-input model's prediction."""
+    def _evaluated(self, candidate: Candidate) -> Reading:
         assert candidate.evidence is not None
         return self.evaluator.read(candidate.evidence.masks)
 
@@ -174,10 +197,13 @@ class TargetAudit:
             return None
         return survives(candidate.adapter.model.explainer, candidate.adapter.rows, self.context.training)
 
+    def replays(self, candidate: Candidate) -> bool:
+        """Whether every row does."""
+        return (replayed := self.replayed(candidate)) is not None and bool(replayed.all())
+
     def is_leak_free(self, candidate: Candidate) -> bool:
         """Whether its method cannot leak, and every row replayed."""
-        replayed, adapter = self.replayed(candidate), candidate.adapter
-        return bool(adapter and adapter.model.explainer.leak_free and replayed is not None and replayed.all())
+        return bool(candidate.adapter and candidate.adapter.model.explainer.leak_free and self.replays(candidate))
 
     def beside_random(self, evidence: MaskSet) -> dict[str, MaskSet]:
         """The evidence, and a control of its sizes that has scores if it does."""

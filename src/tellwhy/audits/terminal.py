@@ -32,6 +32,8 @@ def print_audit(content: Mapping[str, Any]) -> None:
         show(console, as_text(f"Audit{subject} on {part['rows']:,} held-out rows", "bold"))
         for name, caveat in part.get("stand_ins", {}).items():
             show(console, as_text(f"{name}: {caveat}", "yellow"))
+        if warning := (part.get("evaluator") or {}).get("warning"):
+            show(console, as_text(warning, "yellow"))
         if "verdicts_about" in part and part["verdicts_about"] != part["against"]:
             show(console, as_text(f"Scores are against the labels. The verdicts are about {part['verdicts_about']}."))
         show(console, _scores(part) if "headline" in part else _translations(part))
@@ -91,7 +93,8 @@ def _verdict(name: str, entry: Mapping[str, Any], units: str) -> list[Any]:
 
 
 def _further(entry: Mapping[str, Any], headline: str | None) -> Iterator[str]:
-    """A line for each finding that the user asked for."""
+    """The remarks, and a line for each finding that the user asked for."""
+    yield from entry.get("remarks", ())
     for check in CHECKS:
         if check.key and headline and entry.get(check.key):
             yield from check.lines(entry, SCORES[headline])

@@ -32,6 +32,27 @@ class Resampler:
             line[:] = np.bincount(rng.integers(count, size=count), minlength=count)[group]
         if weights is not None:
             self.weights *= weights
+        self._luck = np.append(0, rng.standard_normal(resamples))
+
+    def with_luck(self, draws: np.ndarray, first: float, second: float) -> np.ndarray:
+        """Widen the draws of a statistic of two pooled models by how far it differs between the two alone.
+
+        That difference is twice the pool's own standard error, which allows for judging it from a single pair. The
+        widening is linear, so differences between statistics stay paired.
+        """
+        return draws + self._luck[: len(draws)] * np.nan_to_num(first - second)
+
+    def unresampled(self) -> Self:
+        """The rows as they are, and no more."""
+        part = copy.copy(self)
+        part.weights = self.weights[:1]
+        return part
+
+    def pooled_means(self, values: np.ndarray) -> np.ndarray:
+        """``means`` of [n] values; or of [3, n], from a pool and then from each of its two models."""
+        if values.ndim == 1:
+            return self.means(values)
+        return self.with_luck(self.means(values[0]), *(self.unresampled().means(one)[0] for one in values[1:]))
 
     def take(self, positions: np.ndarray) -> Self:
         """The same resamples, for some of the rows."""

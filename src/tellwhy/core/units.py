@@ -34,6 +34,10 @@ class Units(ABC):
         """[B, U] one finite number for each unit, from that unit alone. Units with a ``count`` have it."""
         raise NotImplementedError
 
+    def features(self, x: Tensor) -> Tensor:
+        """[B, F] the whole input as numbers, for a plain model. F is the same in every batch."""
+        return self.values(x)
+
     def present(self, x: Tensor) -> Tensor:
         """The mask that keeps everything: [B, U] floats, zero on padding."""
         return torch.ones(x.shape[0], self.count or 0, device=x.device)

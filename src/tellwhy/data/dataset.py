@@ -1,7 +1,7 @@
 """A source with its roles read: labels, groups, weights and the split. ``fit`` and ``audit`` both start here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -14,6 +14,8 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables import keys, ordinals
 from tellwhy.data.targets import Target
 from tellwhy.options import Settings
+
+Copies = Callable[[Source, Settings], np.ndarray | None]
 
 
 class RowFiles(Protocol):
@@ -73,7 +75,10 @@ class Dataset:
         if settings.balance and labels and len(numbers):
             if len(labels) > 1 or labels[0].shape[1] == 1:
                 raise InputError("--balance needs a single target of classes. Leave it out.")
-            numbers = numbers[splits.balanced(splits.strata_of(labels[0][numbers]), settings.seed)]
+            marks = splits.read_split(source.take(numbers), settings.split) if settings.split else 0 * numbers
+            sides = filter(len, (numbers[marks != splits.TEST], numbers[marks == splits.TEST]))
+            even = [side[splits.balanced(splits.strata_of(labels[0][side]), settings.seed)] for side in sides]
+            numbers = np.sort(np.concatenate(even))
             notice(f"Balanced the classes: {len(numbers):,} of {usable.sum():,} labelled rows are used.")
         if files is not None and settings.skip_unreadable:
             numbers = np.delete(numbers, list(files.unreadable(source.take(numbers), settings)))
@@ -103,8 +108,8 @@ class Dataset:
         """[N] the parts that the split column gives. Without one, every row is TRAIN."""
         return splits.read_split(self.source, settings.split) if settings.split else np.zeros(len(self), np.int8)
 
-    def split(self, settings: Settings, copies: np.ndarray | None) -> np.ndarray:
-        """[N] TRAIN, VAL or TEST, as ``fit`` decides them."""
+    def split(self, settings: Settings, copies_in: Copies, part: int) -> np.ndarray:
+        """[N] the parts that are marked, with ``part`` taken from the training rows if none of it is."""
         times = None
         if settings.time is not None:
             times = ordinals(self.source, settings.time, settings.dialect())
@@ -112,13 +117,37 @@ class Dataset:
                 raise InputError(
                     f"{self.source.where(blank[0])}: the time is blank. Give every row a time, or use --split."
                 )
-        holdout = 0.0 if settings.test is not None else settings.holdout
-        parts = splits.complete(
-            self.marked(settings), holdout, self.strata(), self.groups(copies), times, settings.seed
-        )
+        parts = self.marked(settings)
         if not (parts == splits.TRAIN).any():
             raise InputError(f"{self.source.name} has no training rows. Mark some as train in {settings.split!r}.")
+        share = None if part == splits.VAL else 0.0 if settings.test is not None else settings.holdout
+        if share == 0 or (parts == part).any():
+            return parts
+        groups = self.groups(copies_in(self.source, settings))
+        return splits.complete(parts, part, share, self.strata(), groups, times, settings.seed)
+
+    def only(self, rows: np.ndarray) -> "Dataset":
+        """Some of the rows, with their roles."""
+        names, weights = (None if role is None else role[rows] for role in (self.group_names, self.weights))
+        return replace(self.take(rows), labels=[y[rows] for y in self.labels], group_names=names, weights=weights)
+
+    def with_validation(self, parts: np.ndarray, settings: Settings, copies_in: Copies) -> np.ndarray:
+        """``parts`` with validation rows, drawn without a look at the held-out ones."""
+        rest, parts = self.only(rows := np.flatnonzero(parts != splits.TEST)), parts.copy()
+        parts[rows] = rest.split(settings, copies_in, splits.VAL)
         return parts
+
+    def with_targets(self, settings: Settings, parts: np.ndarray) -> tuple[Self, list[Target]]:
+        """Settle the targets, and say what they are. No held-out label has a say in their scale, or in the classes.
+
+        Where the held-out rows were drawn by label, every class is on both sides, so all rows give the classes.
+        """
+        learnt, given = parts != splits.TEST, settings.time or (self.marked(settings) == splits.TEST).any()
+        source = self.source.take(np.flatnonzero(learnt))
+        varied = all(len(np.unique(y[learnt & ~np.isnan(y[:, 0])], axis=0)) > 1 for y in self.labels)
+        targets = fit_targets(source if given and varied else self.source, settings)
+        targets = [target.scaled_on(source).open_to(self.source) for target in targets]
+        return replace(self, labels=[target.encode(self.source) for target in targets]), targets
 
     def rows(self, inputs: Inputs, y: np.ndarray, chosen: np.ndarray, groups: np.ndarray) -> Rows:
         """The ``chosen`` rows that have this target."""

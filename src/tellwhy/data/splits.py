@@ -92,20 +92,22 @@ def validation_share(rows: int) -> float:
 
 
 def complete(
-    parts: np.ndarray, holdout: float, strata: np.ndarray, groups: np.ndarray, times: np.ndarray | None, seed: int
+    parts: np.ndarray,
+    part: int,
+    share: float | None,
+    strata: np.ndarray,
+    groups: np.ndarray,
+    times: np.ndarray | None,
+    seed: int,
 ) -> np.ndarray:
-    """Take any missing part from the training rows."""
-    parts = parts.copy()
-    for part in (TEST, VAL):
-        train = np.flatnonzero(parts == TRAIN)
-        share = holdout if part == TEST else validation_share(len(train))
-        if share and len(train) and not (parts == part).any():
-            taken = (
-                draw(train, share, strata, groups, seed + part)
-                if times is None
-                else latest(train, share, times, groups)
-            )
-            parts[taken] = part
+    """Take ``part`` from the training rows, unless some rows are in it. The ``share`` for validation is known."""
+    parts, train = parts.copy(), np.flatnonzero(parts == TRAIN)
+    share = validation_share(len(train)) if share is None else share
+    if share and len(train) and not (parts == part).any():
+        taken = (
+            draw(train, share, strata, groups, seed + part) if times is None else latest(train, share, times, groups)
+        )
+        parts[taken] = part
     return parts
 
 

@@ -84,6 +84,39 @@ class Target(BaseModel):
     def outputs(self) -> int:
         return len(self.labels) or 1
 
+    def scaled_on(self, source: Source) -> Self:
+        """With the centre and scale of these rows' values."""
+        if self.task != "regression":
+            return self
+        dialect = in_force(source, FileOptions(missing=self.missing))
+        return self.scaled_to(quantities(source, self.name, "number", dialect, self.european).values)
+
+    def scaled_to(self, values: np.ndarray) -> Self:
+        known = values[~np.isnan(values)]
+        return (
+            self.model_copy(update=dict(zip(("centre", "scale"), spread(known), strict=True))) if len(known) else self
+        )
+
+    def open_to(self, source: Source) -> Self:
+        """If only held-out rows of ``source`` have some label, such rows count as unlabelled, and that is said."""
+        if self.task == "regression" or self.others != "error":
+            return self
+        cells, lookup = Cells.of(column_named(source, self.name)), Lookup(map(_key, self.labels))
+        used = np.flatnonzero(cells.counts() * ~cells.blank(self.missing))
+        if not (unknown := [cells.spellings[at] for at in used if lookup.find(_key(cells.spellings[at])) < 0]):
+            return self
+        warn(
+            f"No training row has the label {listed(unknown)}, so it will not be predicted, and an audit leaves out "
+            "the held-out rows that have it. Correct it if it is a slip, or else train on some of those rows."
+        )
+        return self.model_copy(update={"others": "unlabelled"})
+
+    def place_of(self, label: str, flag: str) -> int:
+        """Among the classes, however it is spelt."""
+        if (at := Lookup(map(_key, self.labels)).find(_key(label))) < 0:
+            raise InputError(f"{flag} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
+        return at
+
     def encode(self, source: Source) -> np.ndarray:
         """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""
         dialect = in_force(source, FileOptions(missing=self.missing))

@@ -11,6 +11,10 @@ from tellwhy.core import Batch, Network, Objective, Placed, Task, Units, repeat,
 from tellwhy.core.gates import anchor, logistic_noise, relax
 from tellwhy.training.plan import TrainingContext
 
+Losses = Callable[[Sequence[list[int]]], Tensor]
+"""A loss for each set of units."""
+
+MOST_SEARCHED = 12
 _SEARCHED_UNITS = 150
 _SEARCHED_CELLS = 50_000
 
@@ -46,16 +50,13 @@ class FixedMasks:
 
     def of_size(self, size: int) -> list[int]:
         """Unit numbers, the most useful first."""
-        if not self._search or size >= self.count or size > 12:
+        if not self._search or size >= self.count or size > MOST_SEARCHED:
             return self.ranking[:size]
         if size not in self._found:
             smaller = self.of_size(size - 1) if size > 1 else []
             grown = [[*smaller, unit] for unit in self.ranking[: size + 12] if unit not in smaller]
-            self._found[size] = self._improve(self._best([self.ranking[:size], *grown]))
+            self._found[size] = self.improved(_best([self.ranking[:size], *grown], self._losses), self._losses)
         return self._found[size]
-
-    def _best(self, sets: Sequence[list[int]]) -> list[int]:
-        return sets[int(self._losses(sets).argmin())]
 
     def _eliminate(self) -> list[int]:
         """Backward elimination, which, unlike adding units one by one, sees pairs that only work together."""
@@ -67,20 +68,22 @@ class FixedMasks:
             left = [unit for unit in left if unit not in least]
         return left + dropped[::-1]
 
-    def _improve(self, chosen: list[int]) -> list[int]:
+    def improved(self, chosen: list[int], losses: Losses) -> list[int]:
         """Swap one unit at a time while that helps."""
         for _ in range(3):
             spare = [unit for unit in self.ranking if unit not in chosen][:4]
             swaps = [[*chosen[:i], *chosen[i + 1 :], unit] for i in range(len(chosen)) for unit in spare]
-            if (better := self._best([chosen, *swaps])) == chosen:
+            if (better := _best([chosen, *swaps], losses)) == chosen:
                 break
             chosen = better
         return sorted(chosen, key=self.ranking.index)
 
 
-def _mask_losses(
-    predictor: Network, task: Task, training: TrainingContext, most: int
-) -> Callable[[Sequence[list[int]]], Tensor]:
+def _best(sets: Sequence[list[int]], losses: Losses) -> list[int]:
+    return sets[int(losses(sets).argmin())]
+
+
+def _mask_losses(predictor: Network, task: Task, training: TrainingContext, most: int) -> Losses:
     rows = training.train.sample(most)
     batch = next(rows.batches(training.loop.device, len(rows)))
     with torch.no_grad():

@@ -58,9 +58,13 @@ class SurrogateObjective(Objective):
             return self.units.random_masks(present, self.focus, self.interest)
         return present if self.masks == "full" else present * (torch.rand_like(present) < 0.5)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def shown(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The network's input and mask."""
         x = self.units.jitter(batch.x) if self.training else batch.x
-        outputs = self.network(x, self.draw(self.units.present(x))).split(self.task.outputs, -1)
+        return x, self.draw(self.units.present(x))
+
+    def forward(self, batch: Batch) -> Tensor:
+        outputs = self.network(*self.shown(batch)).split(self.task.outputs, -1)
         first, *others = batch.y.split(self.task.outputs, -1)
         loss = self.task.batch_loss(outputs[0], batch._replace(y=first))
         for output, y in zip(outputs[1:], others or [first] * len(outputs), strict=False):

@@ -1,14 +1,16 @@
 """``fit``: from the user's data and options to a model."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 import numpy as np
+import pandas as pd
 import torch
 
-from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, check_fits, decide, notice, warn
+from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, at_least, check_fits, decide, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
@@ -96,11 +98,14 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     if explaining and len(settings.target) > 1:
         raise InputError("An existing model is explained one target at a time. Give one --target.")
 
-    targets = fit_targets(source, settings)
+    with at_least(logging.ERROR):
+        targets = fit_targets(source, settings)
     data = Dataset.read(source, settings, targets, kind, labels_needed=not explaining or settings.negative is not None)
     if settings.split is None:
         splits.warn_of_unused_split(data.source, settings.roles())
-    parts = data.split(settings, kind.copies_in(data.source, settings))
+    parts = data.split(settings, kind.copies_in, splits.TEST)
+    data, targets = data.with_targets(settings, parts)
+    parts = data.with_validation(parts, settings, kind.copies_in)
     train = np.flatnonzero(parts == splits.TRAIN)
     modality = kind.fit(data.source, train, settings)
     check_fits(settings.budget().keep, "--keep", modality.units)
@@ -109,7 +114,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
 
     training_targets, reading, threshold = data.labels, TeacherReading(), None
     if (answers := modality.ask_teacher(teacher, data, inputs)) is not None:
-        targets = targets or [target_from(answers, settings)]
+        targets = targets or [target_from(answers, settings, parts != splits.TEST)]
         y, reading = as_targets(answers, targets[0], data.labels[0] if data.labels else None, reading)
         training_targets, threshold = [y], own_threshold(answers, reading)
     if threshold is not None and settings.threshold is None:
@@ -122,19 +127,37 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     for labels in data.labels:
         modality.inspect(inputs, train, labels)
     # The held-out rows' faults are found now, and not after training.
-    if (settings.test is not None or methods) and (test := request.open_test(settings)) is not None:
-        modality.encoder.encode(
-            Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind).source
+    copies, groups = modality.copies(inputs), data.group_names
+    if (test := request.open_test(settings)) is not None:
+        apart = Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind)
+        _warn_of_overlap(
+            "held-out", (copies, modality.encoder.encode(apart.source).fingerprints()), (groups, apart.group_names)
         )
+    for part, name in (splits.TEST, "held-out"), (splits.VAL, "validation"):
+        sides = (
+            [None if role is None else role[side] for side in (parts < part, parts == part)]
+            for role in (copies, groups)
+        )
+        _warn_of_overlap(name, *sides)
     if settings.test is not None:
         modality = modality.with_settings(
             modality.settings.model_copy(update={"test": os.path.abspath(settings.test)}), {}
         )
 
-    counts = _report_split(data, parts, modality.copies(inputs))
+    counts = [int((parts == part).sum()) for part in range(3)]
+    notice("Rows: {:,} to train on, {:,} to validate, {:,} held out.".format(*counts))
     digest, packed = digest_of(inputs.fingerprints()), pack_parts(parts)
     facts = FitFacts(
-        explaining, *reading, *counts, digest, packed, request.test_in_memory or None, request.asking.output, threshold
+        explaining,
+        *reading,
+        counts[0],
+        counts[1],
+        counts[2],
+        digest,
+        packed,
+        request.test_in_memory or None,
+        request.asking.output,
+        threshold,
     )
     kept = teacher if isinstance(teacher, Teacher) and request.teacher is not None else None
     return TrainingData(modality, data, inputs, targets, training_targets, parts, kept, facts)
@@ -151,16 +174,13 @@ def _with_method(settings: Settings, kind: type[Modality], teacher: object, meth
     return settings.model_copy(update={"method": chosen.name, "task": task})
 
 
-def _report_split(data: Dataset, parts: np.ndarray, copies: np.ndarray | None) -> tuple[int, int, int]:
-    train, val, test = (int((parts == part).sum()) for part in range(3))
-    notice(f"Rows: {train:,} to train on, {val:,} to validate, {test:,} held out.")
-    held = parts == splits.TEST
-    if copies is not None and (count := np.isin(copies[held], copies[~held]).sum()):
-        warn(f"{count:,} held-out rows are duplicates of training or validation rows. An audit leaves them out.")
-    groups = data.groups()
-    if count := np.isin(groups[held], groups[~held]).sum():
-        warn(f"{count:,} held-out rows share a group with training or validation rows. An audit leaves them out.")
-    return train, val, test
+def _warn_of_overlap(name: str, copies: Sequence[np.ndarray | None], groups: Sequence[np.ndarray | None]) -> None:
+    """Each pair is for the rows that are learnt from, and then for those that should be new to the model."""
+    before = "training or validation" if name == "held-out" else "training"
+    effect = "An audit leaves them out" if name == "held-out" else "They flatter the validation scores: move them"
+    for (known, new), fault in (copies, "are duplicates of"), (groups, "share a group with"):
+        if known is not None and new is not None and (count := pd.Series(new).dropna().isin(known).sum()):
+            warn(f"{count:,} {name} rows {fault} {before} rows. {effect}.")
 
 
 def training_contexts(

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from tellwhy.options.data import DataOptions, FileOptions, TextOptions, as_names
+from tellwhy.options.data import DataOptions, FileOptions, TextOptions, as_names, as_text
 from tellwhy.options.group import Options
 from tellwhy.options.methods import AttentionAuditOptions, SennAuditOptions
 from tellwhy.options.settings import TrainingOptions, as_amount
@@ -66,12 +66,15 @@ class FindingOptions(Options):
     """People's masks over the whole picture, as an .npy file."""
     spans: str | None = None
     """A column of people's spans, as JSON lists of [start, end]."""
+    finding: str | None = None
+    """The class that means "something is there", where the task is to find it anywhere. It changes the tests."""
     seeds: int = Field(1, ge=1, le=20)
     """Fit each model again, up to this many seeds in all, and report how far its evidence agrees."""
     replay: bool = True
     """Replay each model with its hidden values replaced. Without it, the leak test alone decides."""
 
     _names = field_validator("subgroup", mode="before")(as_names)
+    _label = field_validator("finding", mode="before")(as_text)
 
 
 class AuditOptions(

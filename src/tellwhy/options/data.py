@@ -16,6 +16,10 @@ COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
+def as_text(value: Any) -> str | None:
+    return None if value is None else str(value)
+
+
 def as_names(value: Any) -> Any:
     """One name or several, as a list of strings. A DataFrame's columns and labels may be numbers."""
     if value is None:
@@ -136,10 +140,9 @@ class DataOptions(FileOptions):
 
     _more_lists = field_validator("target", "ignore", mode="before")(as_names)
 
-    @field_validator("image", "text", "id", "positive", "negative", "weight", "split", "time", "group", mode="before")
-    @classmethod
-    def _as_text(cls, value: Any) -> str | None:
-        return None if value is None else str(value)
+    _texts = field_validator(
+        "image", "text", "id", "positive", "negative", "weight", "split", "time", "group", mode="before"
+    )(as_text)
 
     @field_validator("type", "probabilities", mode="before")
     @classmethod

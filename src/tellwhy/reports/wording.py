@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 ABSENT = "–"
 SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?"}
-TESTS = {"mask_leak": "Leak test"}
+TESTS = {"mask_leak": "Leak test", "finding_absent": "None invented", "finding_removed": "Gone without it"}
 """The names of those tests whose key does not say it."""
 
 
@@ -123,6 +123,8 @@ def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, 
         return f"{_HOLDS[holds]}.".format(units=units) + rest
     enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
     own = next((claims[pair] for pair in verdicts.items() if pair in claims), None)
+    if entry.get("finding"):
+        return " ".join(filter(None, [own and f"{own}.", _of_finding(verdicts, entry["finding"]["label"], units)]))
     if not (enough and leak):
         return f"{own or 'No test gave a verdict'}."
     if own:
@@ -141,6 +143,19 @@ def _of_highlight(enough: str, leak: str, proven: bool) -> str:
         return f"{_ENOUGH[enough]}, {link} a leak through the choice of them is neither shown nor ruled out"
     honest = "the choice of them cannot leak the answer" if proven else "no leak was found in the choice of them"
     return f"{_ENOUGH[enough]}, {'and' if enough == 'pass' else 'though'} {honest}"
+
+
+def _of_finding(verdicts: Mapping[str, str], label: str, units: str) -> str:
+    faults = {
+        "finding_shown": f"often miss {label!r} where it is there",
+        "finding_absent": f"too often suggest {label!r} where there is none",
+        "finding_removed": f"leave {label!r} to be seen elsewhere",
+    }
+    if failed := [words for test, words in faults.items() if verdicts[test] == "fail"]:
+        return f"The kept {units} {joined(failed)}."
+    if all(verdicts[test] == "pass" for test in faults):
+        return f"The kept {units} show {label!r} where it is there, and not where it is not. Without them it goes."
+    return f"This audit cannot tell whether the kept {units} show {label!r}, and only where it is there."
 
 
 def _of_top_units(enough: str, leak: str) -> str:

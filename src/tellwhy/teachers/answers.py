@@ -58,10 +58,10 @@ class TeacherReading(NamedTuple):
     logits: bool | None = None
 
 
-def target_from(answers: Answers, options: DataOptions) -> Target:
-    """The target, where there are no labels beside the model's predictions."""
+def target_from(answers: Answers, options: DataOptions, learnt: np.ndarray) -> Target:
+    """The target, where there are no labels beside the model's predictions. The ``learnt`` rows give its scale."""
     if options.task == "regression" or (answers.form == "values" and options.task is None):
-        return _value_target(answers)
+        return _value_target(answers, learnt)
     values, positive = finite(answers.values), options.positive
     single = values.shape[1] == 1 and answers.classes is None
     if single and options.task is None and answers.form not in ("probabilities", "logits"):
@@ -69,7 +69,7 @@ def target_from(answers: Answers, options: DataOptions) -> Target:
             raise InputError(ONE_OUTPUT)
         if positive is None and not are_shares(values):
             notice("The model's one output is taken as a value. If it is a class's logit, pass --task classification.")
-            return _value_target(answers)
+            return _value_target(answers, learnt)
         notice("The model's one output is taken as class 1's. If it is a value, pass --task regression.")
     classes = answers.classes or list(range(max(2, values.shape[1])))
     positive = answers.named if positive is None and single else positive
@@ -84,9 +84,10 @@ def target_from(answers: Answers, options: DataOptions) -> Target:
     return Target(name="prediction", task="classification", labels=[spelling(c) for c in classes], values=classes)
 
 
-def _value_target(answers: Answers) -> Target:
-    values = as_values(answers, "the target")
-    return Target(name="prediction", task="regression", centre=values.mean(), scale=values.std() or 1.0)
+def _value_target(answers: Answers, learnt: np.ndarray) -> Target:
+    return Target(name="prediction", task="regression").scaled_to(
+        as_values(answers, "the target")[learnt].astype(float)
+    )
 
 
 def as_values(answers: Answers, name: str) -> np.ndarray:

@@ -74,7 +74,8 @@ def fit_translator(request: Request[Settings], checkpoints: PathLike | None = No
     pairs = given.take(usable)
     dataset, prints = Dataset.read(pairs.table, settings, []), pairs.fingerprints()
     holdout = settings.given().get("holdout", min(settings.holdout, _MOST_HELD_OUT / len(pairs)))
-    parts = dataset.split(settings.model_copy(update={"holdout": holdout}), prints)
+    parts = dataset.split(settings.model_copy(update={"holdout": holdout}), lambda *_: prints, splits.TEST)
+    parts = dataset.with_validation(parts, settings, lambda *_: prints[parts != splits.TEST])
     counts = dict(zip(("train", "val", "test"), np.bincount(parts, minlength=3).tolist(), strict=True))
     if not counts["val"]:
         raise InputError(f"{given.table.name} has too few different pairs to keep any for validation. Add more.")

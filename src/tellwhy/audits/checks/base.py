@@ -19,6 +19,8 @@ class Findings:
     verdicts: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     """One plain sentence for each verdict."""
+    remarks: list[str] = field(default_factory=list)
+    """Sentences to be read beside the verdicts."""
 
 
 class Check:
@@ -39,6 +41,10 @@ class Check:
     def examine(self, candidate: Candidate) -> Findings | None:
         """None where it does not apply."""
         return None
+
+    def afterthoughts(self, candidate: Candidate, verdicts: dict[str, str]) -> list[str]:
+        """Remarks, once every check has given its verdicts."""
+        return []
 
     def overall(self) -> dict[str, Any]:
         """Figures for the top of ``audit.json``, once every candidate has been examined."""

@@ -14,7 +14,7 @@ class Differences(Check):
     def overall(self) -> dict[str, Any]:
         audit = self.audit
         examined = [
-            (one.name, one.evidence.masks, audit.scorer(one).draws(audit.evaluated(one)[0]))
+            (one.name, one.evidence.masks, audit.scorer(one).draws(audit.evaluated(one).labels))
             for one in audit.candidates
             if one.evidence is not None
         ]

@@ -58,7 +58,7 @@ class Examples(Check):
                 adapter.model.explainer, adapter.model.target, adapter.rows.inputs, shown, options
             )
         assert candidate.evidence is not None
-        mean = self.context.task.mean(audit.evaluated(candidate)[0][self.rows]).numpy()
+        mean = self.context.task.mean(audit.evaluated(candidate).labels[0, self.rows]).numpy()
         columns = explaining.answer_columns(mean, audit.target, candidate.threshold)
         return replace(
             audit.explanation(candidate.evidence, self.rows), columns=columns, labels=tuple(audit.target.labels)

@@ -1,17 +1,17 @@
 """Fidelity: how closely the evidence reproduces the model that is being explained."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.audits.context import Gain
 from tellwhy.audits.scores import Scorer
-from tellwhy.core import decide, figure, warn
+from tellwhy.core import figure, warn
 from tellwhy.reports.wording import Score, estimate
 
 _TRAILING = 0.02
@@ -28,7 +28,7 @@ class Fidelity(Check):
             self._warn_if_trailing(audit.own(candidate, full=True), self.context.task.output(audit.explained))
         if candidate.evidence is None:
             return None
-        readers = {"evaluated": audit.evaluated(candidate)[1], "own": audit.own(candidate)}
+        readers = {"evaluated": audit.evaluated(candidate).reference, "own": audit.own(candidate)}
         scorer = audit.scorer(candidate)
         measure = partial(self._fidelity, explained=audit.explained, scorer=scorer)
         return Findings({"fidelity": {key: None if out is None else measure(out) for key, out in readers.items()}})
@@ -56,15 +56,11 @@ class Fidelity(Check):
     def _fidelity(self, output: Tensor, explained: Tensor, scorer: Scorer) -> dict[str, Any]:
         task, resampler = self.context.task, self.resampler
         retained = {"retained": figure(Gain(self.context, task.output(explained), explained).retained(output))}
+        draws = replace(scorer, y=explained).draws(output, brief=True)
         if task.regression:
-            return retained | {
-                "rmse": figure(scorer.scale * np.sqrt(resampler.means(2 * task.loss(output, explained))))
-            }
-        agrees = decide(task.mean(output).numpy(), scorer.threshold) == decide(explained.numpy(), scorer.threshold)
-        return retained | {
-            "agreement": resampler.mean(agrees),
-            "kl": resampler.mean(task.divergence(output, explained)),
-        }
+            return retained | {"rmse": figure(draws["rmse"])}
+        divergence = resampler.pooled_means(task.divergence(output, explained).numpy()).clip(0)
+        return retained | {"agreement": figure(draws["accuracy"]), "kl": figure(divergence)}
 
     @staticmethod
     def lines(entry: Entry, headline: Score) -> Iterator[str]:

@@ -18,7 +18,7 @@ from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import Gain
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Figure
+from tellwhy.core import Figure, figure
 
 FAIL_ABOVE = 0.025
 PASS_BELOW = 0.05
@@ -57,30 +57,30 @@ class LeakMeter:
         enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
         return context.training.over(context.held, lambda batch: batch.x) if suits and enough else None
 
-    def _views(self, masks: Tensor) -> list[probes.Observed]:
-        """For the labels' head, then the reference's."""
+    def _views(self, masks: Tensor) -> list[tuple[probes.Observed, Tensor]]:
+        """For the labels' head, then the reference's: what a probe sees, and the [3, n, K] outputs."""
         features = masks if self.context.units.count else _places(masks, self.context.present)
         values = None if self._table is None else torch.where(masks > 0, self._table, torch.nan)[self.rows]
-        return [
-            probes.Observed(output[self.rows], features[self.rows], values) for output in self.evaluator.read(masks)
-        ]
+        heads = (outputs[:, self.rows] for outputs in self.evaluator.read(masks))
+        return [(probes.Observed(outputs[0], features[self.rows], values), outputs) for outputs in heads]
 
     def measure(self, masks: Tensor) -> Leak:
         own, shuffled = self._views(masks), self._views(masks[self.lender] * self.context.present)
-        on_labels = self._nats(self.context.held.y[self.rows], own[0], shuffled[0], boost=False)
-        return Leak(self._nats(self.evaluator.reference[self.rows], own[1], shuffled[1], boost=True), on_labels)
+        on_labels = self._nats(self.context.held.y[None, self.rows], *own[0], shuffled[0][0], boost=False)
+        return Leak(self._nats(self.evaluator.reference[:, self.rows], *own[1], shuffled[1][0], boost=True), on_labels)
 
-    def _nats(self, y: Tensor, own: probes.Observed, shuffled: probes.Observed, boost: bool) -> Figure:
+    def _nats(self, y: Tensor, own: probes.Observed, outputs: Tensor, shuffled: probes.Observed, boost: bool) -> Figure:
+        """A probe is fitted on the pooled outputs. Its correction, added to each network's own, shows their luck."""
         task = self.context.task
 
         def losses(probe: probes.Probe, fitted_on: probes.Observed) -> Tensor:
-            return task.loss(probe(task, y, self.fold, fitted_on, own), y)
+            return task.loss(outputs + probe(task, y[0], self.fold, fitted_on, own) - own.output, y)
 
         kinds = [probes.ridge, probes.boosted] if boost and own.values is not None else [probes.ridge]
-        first, kind = min(((losses(kind, own), kind) for kind in kinds), key=lambda pair: float(pair[0].mean()))
+        first, kind = min(((losses(kind, own), kind) for kind in kinds), key=lambda pair: float(pair[0][0].mean()))
         # A twin that does worse than no probe at all would make an honest mask look leaky.
-        twin = min(losses(kind, shuffled), task.loss(own.output, y), key=lambda values: float(values.mean()))
-        return self.context.resampler.take(self.rows).mean((twin - first).numpy())
+        twin = min(losses(kind, shuffled), task.loss(outputs, y), key=lambda values: float(values[0].mean()))
+        return figure(self.context.resampler.take(self.rows).pooled_means((twin - first).numpy()))
 
 
 def _places(masks: Tensor, present: Tensor) -> Tensor:
@@ -164,6 +164,9 @@ class LeakTest(Check):
         if candidate.evidence is None or candidate.claim == "decision":
             return None
         audit, masks, replayed = self.audit, candidate.evidence.masks, self.audit.replayed(candidate)
+        replay = {"replay": None if replayed is None else self.resampler.mean(replayed)}
+        if audit.options.finding is not None:
+            return Findings(replay)
         if (size := round(float(masks.sum(1).mean()))) not in self._controls:
             self._controls[size] = self._meter.measure(audit.controls.adaptive(masks.sum(1)))
         findings = judge(
@@ -174,5 +177,5 @@ class LeakTest(Check):
             audit.is_leak_free(candidate),
             not audit.judges_the_model,
         )
-        findings.figures["replay"] = None if replayed is None else self.resampler.mean(replayed)
+        findings.figures.update(replay)
         return findings

@@ -23,10 +23,10 @@ class Scores(Check):
         entry: dict[str, Any] = {key: scorer.figures(output) for key, output in own.items() if output is not None}
         if candidate.evidence is None:
             return Findings(entry)
-        sizes, draws = candidate.evidence.masks.sum(1), scorer.draws(audit.evaluated(candidate)[0])
+        sizes, draws = candidate.evidence.masks.sum(1), scorer.draws(audit.evaluated(candidate).labels)
         masks = {"random": audit.controls.random(sizes), "fixed": audit.controls.fixed(sizes)}
-        controls = {key: scorer.draws(audit.evaluator.read(control)[0]) for key, control in masks.items()}
-        rivals = {"full": scorer.draws(audit.evaluator.full), **controls}
+        controls = {key: scorer.draws(audit.evaluator.read(control).labels) for key, control in masks.items()}
+        rivals = {"full": scorer.draws(audit.evaluator.whole.labels), **controls}
         entry |= {
             "kept": self.resampler.mean((sizes / self.context.present.sum(1)).numpy()),
             "kept_units": self.resampler.mean(sizes.numpy()),
@@ -47,7 +47,7 @@ class Scores(Check):
         if audit.size is None:
             return {"full": None}
         random = [audit.controls.random(amount.ceilings(self.context.present)) for amount in self._amounts]
-        return {"full": scorer.figures(audit.evaluator.full), "random_curve": list(map(self._point, random))}
+        return {"full": scorer.figures(audit.evaluator.whole.labels), "random_curve": list(map(self._point, random))}
 
     @cached_property
     def _amounts(self) -> list[Amount]:
@@ -58,7 +58,7 @@ class Scores(Check):
 
     def _point(self, masks: Tensor) -> dict[str, Any]:
         kept = float((masks.sum(1) / self.context.present.sum(1)).nanmean())
-        return {"kept": kept, "score": self.context.scorer.brief(self.audit.evaluator.read(masks)[0])}
+        return {"kept": kept, "score": self.context.scorer.brief(self.audit.evaluator.read(masks).labels)}
 
     def _curve(self, evidence: MaskSet, adapter: ModelAdapter | None) -> list[dict[str, Any]]:
         """The evaluated headline score against the share kept."""

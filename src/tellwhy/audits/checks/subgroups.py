@@ -38,11 +38,13 @@ class Subgroups(Check):
 
     def _scores(self, candidate: Candidate, values: np.ndarray) -> dict[str, Any]:
         codes, names = pd.factorize(pd.Series(values).fillna("(blank)"), sort=True)
-        outputs, groups = {"evaluated": self.audit.evaluated(candidate)[0], "full": self.audit.evaluator.full}, {}
+        readings, groups = {"evaluated": self.audit.evaluated(candidate), "full": self.audit.evaluator.whole}, {}
         for code, name in enumerate(names):
             rows = np.flatnonzero(codes == code)
             scorer = self.audit.scorer(candidate).take(rows)
-            groups[name] = {"rows": len(rows)} | {key: scorer.figures(output[rows]) for key, output in outputs.items()}
+            groups[name] = {"rows": len(rows)} | {
+                key: scorer.figures(one.labels[:, rows]) for key, one in readings.items()
+            }
         return groups
 
     @staticmethod

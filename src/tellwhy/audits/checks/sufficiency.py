@@ -17,7 +17,7 @@ def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None, about: st
     """``honest`` is the model's own output, where its masks cannot leak. It can cast doubt on a fail, and no more."""
     retained = figure(gain.retained(evaluated))
     margin = figure(gain.of(evaluated) - SHARE_NEEDED * gain.draws)
-    verdict, reason = "inconclusive", gain.doubt(len(evaluated), LEAST_ROWS)
+    verdict, reason = "inconclusive", gain.doubt(len(gain.y), LEAST_ROWS)
     if reason is None:
         assert margin and retained
         verdict = "pass" if margin["low"] > 0 else "fail" if margin["high"] < 0 else "inconclusive"
@@ -43,14 +43,16 @@ class Sufficiency(Check):
     def examine(self, candidate: Candidate) -> Findings | None:
         if candidate.evidence is None:
             return None
-        audit, (on_labels, on_model) = self.audit, self.audit.evaluated(candidate)
+        audit, reading = self.audit, self.audit.evaluated(candidate)
         honest = audit.own(candidate) if audit.is_leak_free(candidate) else None
         about = " of the explained model's predictions" * audit.judges_the_model
-        findings = judge(audit.gain, on_model if audit.judges_the_model else on_labels, honest, about)
+        findings = judge(audit.gain, audit.judged(reading), honest, about)
         if audit.judges_the_model:
-            gain = Gain(self.context, audit.evaluator.full, self.context.held.y)
-            findings.figures["retained_on_labels"] = figure(gain.retained(on_labels))
-        return Findings(findings.figures) if candidate.claim == "decision" else findings
+            gain = Gain(self.context, audit.evaluator.whole.labels, self.context.held.y)
+            findings.figures["retained_on_labels"] = figure(gain.retained(reading.labels))
+        return (
+            findings if candidate.claim != "decision" and audit.options.finding is None else Findings(findings.figures)
+        )
 
     def overall(self) -> dict[str, Any]:
         return {} if self.audit.size is None else {"gain": self.audit.gain.figure}

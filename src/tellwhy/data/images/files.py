@@ -1,5 +1,6 @@
 """Finding the files that a column names, and going through them in parallel."""
 
+import hashlib
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -134,3 +135,19 @@ def patient_ids(source: Source, column: str) -> np.ndarray:
 
     ids = each_file(patient, locate(source, column), "Reading patient ids")
     return np.array([each if isinstance(each, str) else None for each in ids], dtype=object)
+
+
+def copies_among(source: Source, column: str) -> np.ndarray:
+    """[N] equal for rows that name one file, or files with the same bytes. Only files of equal size are read."""
+    files = locate(source, column)
+    sizes = pd.Series([file.stat().st_size if isinstance(file, Path) else -row for row, file in enumerate(files)])
+    names, suspects = np.array(list(map(str, files)), object), np.flatnonzero(sizes.duplicated(keep=False))
+    contents = each_file(_digest, [files[row] for row in suspects], "Looking for copies")
+    for row, content in zip(suspects, contents, strict=True):
+        names[row] = content if isinstance(content, str) else names[row]
+    return pd.factorize(names)[0]
+
+
+def _digest(path: Path) -> str:
+    with reasons(), path.open("rb") as file:
+        return hashlib.file_digest(file, "blake2b").hexdigest()

@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
-from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
-from tellwhy.data.images.files import patient_ids, unreadable
+from tellwhy.core.rows import digests
+from tellwhy.data.dataset import Dataset
+from tellwhy.data.images.files import copies_among, patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import stream_source, with_column
@@ -101,7 +102,9 @@ class ImageModality(Modality):
 
     @classmethod
     def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
-        return row_hashes(cell_codes(source, [str(settings.image)])) if source.pixels is None else None
+        if source.pixels is None:
+            return copies_among(source, str(settings.image))
+        return digests(picture.tobytes() for picture in source.pixels)
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """One picture may be given by itself."""

@@ -23,14 +23,13 @@ from tellwhy.modalities.table.fill_ins import TableFillIns
 from tellwhy.modalities.table.frames import columns_read, kinds_in, labelled, table_of
 from tellwhy.modalities.table.giveaway import warn_of_giveaways
 from tellwhy.modalities.table.networks import TableNetwork
+from tellwhy.modalities.table.repeats import are_copies, warn_of_repeats
 from tellwhy.modalities.table.serving import served_cells
 from tellwhy.modalities.table.units import Columns
 from tellwhy.options import DirectOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
-
-_COARSE = 0.005
 
 
 class TableModality(Modality):
@@ -62,14 +61,16 @@ class TableModality(Modality):
         if not (columns := _features(source, settings)):
             return None
         codes = cell_codes(source, columns)
-        return None if _alike_by_chance(codes) else row_hashes(codes)
+        return row_hashes(codes) if are_copies(codes) else None
 
     def copies(self, inputs: Inputs) -> np.ndarray | None:
-        return None if _alike_by_chance(inputs.read(np.arange(len(inputs))).numpy()) else inputs.fingerprints()
+        return inputs.fingerprints() if are_copies(inputs.read(np.arange(len(inputs))).numpy()) else None
 
     def inspect(self, inputs: Inputs, rows: np.ndarray, y: np.ndarray) -> None:
         assert isinstance(inputs, TableInputs)
         warn_of_giveaways(self.encoder, inputs, rows, y)
+        if not self.settings.group and self.copies(inputs) is None:
+            warn_of_repeats(inputs.matrix, np.nan_to_num(y).argmax(1))
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """An array's columns go by position."""
@@ -194,13 +195,6 @@ class TableModality(Modality):
 def _features(source: Source, settings: Settings) -> list[str]:
     roles = set(settings.roles())
     return [name for name in source.names if name not in roles]
-
-
-def _alike_by_chance(cells: np.ndarray) -> bool:
-    """Whether a table is so coarse that equal rows need not be copies: they still arise with each column shuffled."""
-    rng = np.random.default_rng(0)
-    cells = cells[rng.permutation(len(cells))[:50_000]]
-    return bool(pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean() > _COARSE)
 
 
 MODALITY = TableModality

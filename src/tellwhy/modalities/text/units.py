@@ -22,6 +22,7 @@ GRAMS = slice(3, 15)
 """Hashes of some of its character n-grams, then zeros."""
 PIECES = slice(15, None)
 """Its rows in a table of vectors, each plus one, then zeros. There are as many fields as the batch's words need."""
+_BAG = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Words(Units):
     def present(self, x: Tensor) -> Tensor:
         units = x[..., UNIT].amax(1, keepdim=True)
         return (torch.arange(max(1, int(units.max())), device=x.device) < units).float()
+
+    def features(self, x: Tensor) -> Tensor:
+        """Which words occur, hashed, as a vector of length one."""
+        occurs = (x[..., UNIT] > 0).float()
+        bag = occurs.new_zeros(len(x), _BAG).scatter_reduce(1, x[..., KEY] % _BAG, occurs, "amax")
+        return functional.normalize(bag)
 
     def spread(self, mask: Tensor, x: Tensor) -> Tensor:
         """[B, U] to [B, W]: each word gets its unit's entry, and padding gets zero."""

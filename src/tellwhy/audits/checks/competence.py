@@ -1,0 +1,34 @@
+"""The evaluator beside its rivals on the whole input, and what to do where it trails."""
+
+from typing import Any
+
+from tellwhy.audits.checks.base import Check
+from tellwhy.audits.rivals import BEHIND_A_RIVAL, BEHIND_THE_MODEL
+from tellwhy.core import warn
+
+
+class Competence(Check):
+    key, tolerances = "evaluated", {"behind_a_rival": BEHIND_A_RIVAL, "behind_the_model": BEHIND_THE_MODEL}
+
+    def overall(self) -> dict[str, Any]:
+        audit = self.audit
+        if audit.size is None:
+            return {"evaluator": None}
+        warning = audit.gain.weakness and (
+            f"{audit.gain.weakness} The verdicts that depend on it are inconclusive. {self._advice()}"
+        )
+        if warning:
+            warn(warning)
+        rivals = [{"name": match.rival, "trails": match.lost, **match.figures} for match in audit.matches]
+        return {"evaluator": {"rivals": rivals, "warning": warning}}
+
+    def _advice(self) -> str:
+        audit, rows = self.audit, len(self.context.training.train)
+        steps = [f"give it more training rows than these {rows:,}, with the held-out rows as --test"]
+        if audit.options.overrides() or audit.options.recipe:
+            steps.insert(0, "leave out --epochs, --batch-size, --learning-rate and --recipe")
+        else:
+            steps.append(f"train it for longer, with --epochs {2 * self.context.training.plan.masked.epochs}")
+        if not self.context.units.scalar and not any(one.adapter for one in audit.candidates):
+            steps.append("start it from --pretrained weights")
+        return f"To strengthen it, {'; or '.join(steps)}."

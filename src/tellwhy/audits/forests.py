@@ -1,0 +1,116 @@
+"""Extra trees on a table's commonest sets of columns, blended into the evaluator where they read those better.
+
+A set's trees learn from all the training rows, whichever rows that set was chosen for. So they know no code.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tellwhy.audits.context import AuditContext
+from tellwhy.core import Rows
+
+_TREES, _TRIAL_TREES = 32, 8
+"""For each of the evaluator's networks; and for a first look at a set."""
+_MOST_ROWS = 30_000
+_MOST_SETS = 16
+_LEAST_SHARE = 0.03
+"""Of an explanation's rows, for a set of columns to get trees."""
+_WORTH = 0.01
+"""The share of the base rate's loss that trees must save."""
+_BLENDS = torch.tensor([0, 0.2, 0.4, 0.6, 0.8, 0.9])
+
+Columns = tuple[int, ...]
+
+
+class Forests:
+    """``networks(rows, masks)`` gives [networks, n, heads, K] means. Trees serve the heads that have targets."""
+
+    def __init__(self, context: AuditContext, networks: Callable[[Rows, Tensor], Tensor]) -> None:
+        self.context, self.task, self._networks = context, context.task, networks
+        self.train, self.val = context.training.train.sample(_MOST_ROWS), context.training.val
+        self._sets: dict[Columns, tuple[Tensor, Tensor]] = {}
+        """Each head's weight for the trees, and their [networks, n, heads, K] means on the held-out rows."""
+        self._trial = cache(self._tried)
+
+    @cached_property
+    def _tables(self) -> list[np.ndarray]:
+        context = self.context
+        return [
+            context.training.over(rows, lambda batch: context.units.values(batch.x)).numpy()
+            for rows in (self.train, self.val, context.held)
+        ]
+
+    def _grow(self, columns: Columns, trees: int, seed: int, asked: int) -> list[Tensor]:
+        """[n, heads, K] for the validation rows, and if two are ``asked``, for the held-out rows."""
+        from scipy.sparse import csr_array
+        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+        known, *others = (table[:, columns] for table in self._tables[: 1 + asked])
+        y, many = self.train.y.numpy(), self.task.outputs > 2
+        weight = np.ones(len(y)) if self.train.weight is None else self.train.weight.numpy()
+        first = y[:, : self.task.outputs]
+        forest = (ExtraTreesClassifier if many else ExtraTreesRegressor)(trees, max_features=0.5, random_state=seed)
+        forest.fit(known, first.argmax(1) if many else first[:, -1], weight)
+        totals = [np.zeros((len(table), y.shape[1])) for table in others]
+        for tree in forest.estimators_:
+            leaves = csr_array((weight, (tree.apply(known), np.arange(len(y)))), (tree.tree_.node_count, len(y)))
+            sums, sizes = leaves @ y, leaves.sum(1)[:, None]
+            for total, at in zip(totals, map(tree.apply, others), strict=True):
+                total += sums[at] / sizes[at]
+        return [torch.from_numpy(total / trees).float().unflatten(1, (-1, self.task.outputs)) for total in totals]
+
+    def _losses(self, columns: Columns, trees: Tensor) -> Tensor:
+        """[blends, n, heads] weighted losses on the validation rows."""
+        val = self.val
+        mask = torch.zeros(len(val), self._tables[0].shape[1]).index_fill(1, torch.tensor(columns), 1.0)
+        networks = self._networks(val, mask).mean(0)[:, : trees.shape[1]]
+        blends = self.task.output(torch.lerp(networks, trees, _BLENDS.view(-1, 1, 1, 1)))
+        losses = self.task.loss(blends, val.y.unflatten(1, (-1, self.task.outputs)))
+        return losses if val.weight is None else losses * val.weight[:, None]
+
+    def _tried(self, columns: Columns) -> Tensor:
+        """[blends, n] of the first head, with a few trees, which are the same at every seed."""
+        return self._losses(columns, self._grow(columns, _TRIAL_TREES, 0, 1)[0])[..., 0]
+
+    def losses(self, sets: Sequence[list[int]]) -> Tensor:
+        return torch.stack([self._trial(tuple(sorted(columns))).mean(1).min() for columns in sets])
+
+    def help_with(self, columns: Iterable[int]) -> bool:
+        """Whether trees save more on these columns than is worth their time, and than luck would."""
+        losses = self._trial(tuple(sorted(columns)))
+        saved = losses[0] - losses[losses.mean(1).argmin()]
+        first = self.val.with_targets(self.val.y[:, : self.task.outputs])
+        base = self.task.divergence(self.task.base(first).expand_as(first.y), first.y).mean()
+        return bool(saved.mean() > max(_WORTH * base, saved.std(correction=0) / len(saved) ** 0.5))
+
+    def learn(self, fixed: Sequence[list[int]], explanations: Sequence[Tensor]) -> None:
+        """Grow trees for the whole input and the ``fixed`` sets, and for the explanations' commonest, if they help."""
+        sets = [tuple(sorted(columns)) for columns in (range(self._tables[0].shape[1]), *fixed)]
+        if not any(map(self.help_with, sets)):
+            return
+        shares: dict[Columns, float] = {}
+        for masks in explanations:
+            for mask, count in zip(*masks.unique(dim=0, return_counts=True), strict=True):
+                if (share := float(count) / len(masks)) >= _LEAST_SHARE and mask.any():
+                    shares[_columns(mask)] = max(share, shares.get(_columns(mask), 0))
+        common = sorted(shares, key=lambda columns: -shares[columns])[:_MOST_SETS]
+        seeds = [self.context.training.loop.seed_for("trees", number) % 2**32 for number in range(2)]
+        for columns in dict.fromkeys([*sets, *common]):
+            on_val, on_held = map(torch.stack, zip(*(self._grow(columns, _TREES, s, 2) for s in seeds), strict=True))
+            self._sets[columns] = _BLENDS[self._losses(columns, on_val.mean(0)).mean(1).argmin(0)], on_held
+
+    def blended(self, means: Tensor, masks: Tensor) -> Tensor:
+        """The networks' means on the held-out rows, with the trees' blended in wherever a mask has any."""
+        means, sizes = means.clone(), masks.sum(1)
+        for columns, (weights, trees) in self._sets.items():
+            rows, heads = (masks[:, columns].sum(1) == len(columns)) & (sizes == len(columns)), len(weights)
+            means[:, rows, :heads] = torch.lerp(means[:, rows, :heads], trees[:, rows], weights[:, None])
+        return means
+
+
+def _columns(mask: Tensor) -> Columns:
+    return tuple(mask.nonzero()[:, 0].tolist())
