@@ -103,7 +103,7 @@ def rivals(name):
         best = max(([*best, column] for column in every - set(best)), key=score)
     for at in range(4):
         rest = best[:at] + best[at + 1 :]
-        best = max((rest[:at] + [column] + rest[at:] for column in every - set(rest)), key=score)
+        best = max(([*rest[:at], column, *rest[at:]] for column in every - set(rest)), key=score)
     boosting = HistGradientBoostingClassifier(random_state=0).fit(x[~held], y[~held]).score(x[held], y[held])
     show(name, boosting=boosting, extra_trees_on_four=score(best, ~held, held, 200), columns=sorted(best))
     model = tellwhy.fit(frame, target=TARGETS[name], split="split", keep=4)
