@@ -125,7 +125,8 @@ class Evaluator:
             return network
 
         network = training.loop.seeded(name, build)
-        train_whole(network, units, task, self._both, f"{name}'s full-input model")
+        if not train_whole(network, units, task, self._both, f"{name}'s full-input model"):
+            self._both = replace(self._both, plan=replace(training.plan, strict=None))  # Nor would it suit the other.
         own = training.over(training.train, lambda b: task.mean(self._heads(network(b.x, units.present(b.x)))[0]))
         on_train, _, on_held = explained or (own, own, whole_predictions(network, units, task, context.held, training))
         if self.paper:

@@ -3,6 +3,7 @@
 A set's trees learn from all the training rows, whichever rows that set was chosen for. So they know no code.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from tellwhy.audits.context import AuditContext
 from tellwhy.core import Rows
 
-_TREES, _TRIAL_TREES = 32, 8
+_TREES, _TRIAL_TREES = 24, 8
 """For each of the evaluator's networks; and for a first look at a set."""
 _MOST_ROWS = 30_000
 _MOST_SETS = 16
@@ -21,7 +22,8 @@ _LEAST_SHARE = 0.03
 """Of an explanation's rows, for a set of columns to get trees."""
 _WORTH = 0.01
 """The share of the base rate's loss that trees must save."""
-_BLENDS = torch.tensor([0, 0.2, 0.4, 0.6, 0.8, 0.9])
+_BLENDS = [(0.0, 1), *itertools.product((0.2, 0.5, 0.8, 0.95), (1, 2, 4))]
+"""The trees' weight, and a power that sharpens their probabilities, which are often too timid."""
 
 Columns = tuple[int, ...]
 
@@ -32,8 +34,8 @@ class Forests:
     def __init__(self, context: AuditContext, networks: Callable[[Rows, Tensor], Tensor]) -> None:
         self.context, self.task, self._networks = context, context.task, networks
         self.train, self.val = context.training.train.sample(_MOST_ROWS), context.training.val
-        self._sets: dict[Columns, tuple[Tensor, Tensor]] = {}
-        """Each head's weight for the trees, and their [networks, n, heads, K] means on the held-out rows."""
+        self._sets: dict[Columns, tuple[list[int], Tensor]] = {}
+        """Each head's blend, and the trees' [networks, n, heads, K] means on the held-out rows."""
         self._trial = cache(self._tried)
 
     @cached_property
@@ -63,12 +65,15 @@ class Forests:
                 total += sums[at] / sizes[at]
         return [torch.from_numpy(total / trees).float().unflatten(1, (-1, self.task.outputs)) for total in totals]
 
+    def _blend(self, networks: Tensor, trees: Tensor, weight: float, power: int) -> Tensor:
+        return torch.lerp(networks, trees if self.task.regression else (power * trees.log()).softmax(-1), weight)
+
     def _losses(self, columns: Columns, trees: Tensor) -> Tensor:
         """[blends, n, heads] weighted losses on the validation rows."""
         val = self.val
         mask = torch.zeros(len(val), self._tables[0].shape[1]).index_fill(1, torch.tensor(columns), 1.0)
         networks = self._networks(val, mask).mean(0)[:, : trees.shape[1]]
-        blends = self.task.output(torch.lerp(networks, trees, _BLENDS.view(-1, 1, 1, 1)))
+        blends = self.task.output(torch.stack([self._blend(networks, trees, *blend) for blend in _BLENDS]))
         losses = self.task.loss(blends, val.y.unflatten(1, (-1, self.task.outputs)))
         return losses if val.weight is None else losses * val.weight[:, None]
 
@@ -101,14 +106,15 @@ class Forests:
         seeds = [self.context.training.loop.seed_for("trees", number) % 2**32 for number in range(2)]
         for columns in dict.fromkeys([*sets, *common]):
             on_val, on_held = map(torch.stack, zip(*(self._grow(columns, _TREES, s, 2) for s in seeds), strict=True))
-            self._sets[columns] = _BLENDS[self._losses(columns, on_val.mean(0)).mean(1).argmin(0)], on_held
+            self._sets[columns] = self._losses(columns, on_val.mean(0)).mean(1).argmin(0).tolist(), on_held
 
     def blended(self, means: Tensor, masks: Tensor) -> Tensor:
         """The networks' means on the held-out rows, with the trees' blended in wherever a mask has any."""
         means, sizes = means.clone(), masks.sum(1)
-        for columns, (weights, trees) in self._sets.items():
-            rows, heads = (masks[:, columns].sum(1) == len(columns)) & (sizes == len(columns)), len(weights)
-            means[:, rows, :heads] = torch.lerp(means[:, rows, :heads], trees[:, rows], weights[:, None])
+        for columns, (blends, trees) in self._sets.items():
+            rows = (masks[:, columns].sum(1) == len(columns)) & (sizes == len(columns))
+            for head, blend in enumerate(blends):
+                means[:, rows, head] = self._blend(means[:, rows, head], trees[:, rows, head], *_BLENDS[blend])
         return means
 
 

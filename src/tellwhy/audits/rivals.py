@@ -68,7 +68,7 @@ def _boosted(known: np.ndarray, y: np.ndarray, asked: np.ndarray) -> np.ndarray:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     classes = y.shape[1] if y.shape[1] > 2 else 1
-    rounds = int(np.clip(min(600, _MOST_BOOSTED_CELLS / known.size) / classes, 5, 100))
+    rounds = int(np.clip(min(400, _MOST_BOOSTED_CELLS / known.size) / classes, 5, 100))
     shape = {"max_iter": rounds, "learning_rate": min(0.2, 8 / rounds), "l2_regularization": 1.0, "random_state": 0}
     if classes == 1:
         values = HistGradientBoostingRegressor(early_stopping=False, **shape).fit(known, y[:, -1]).predict(asked)

@@ -88,11 +88,12 @@ def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, tr
 
 def train_whole(
     network: Network, units: Units, task: Task, training: TrainingContext, stage: str = "full-input model"
-) -> None:
+) -> bool:
+    """Returns whether a second try, under stricter penalties, was kept."""
     reading = SurrogateObjective(network, units, task, "full")
     training.loop(stage, reading, training.train, training.val, training.plan.full)
     if training.plan.strict is None:
-        return
+        return False
 
     def losses(batch: Batch) -> Tensor:
         outputs = network(batch.x, units.present(batch.x)).split(task.outputs, 1)
@@ -105,6 +106,8 @@ def train_whole(
     worse = training.over(training.val, losses) - before
     if worse.mean() > worse.std(correction=0) / len(worse) ** 0.5:
         network.load_state_dict(loose)
+        return False
+    return True
 
 
 def softened(rows: Rows, teacher: Tensor, training: TrainingContext) -> Tensor:

@@ -129,10 +129,10 @@ def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, 
         return f"{own or 'No test gave a verdict'}."
     if own:
         return f"{own}; {_of_top_units(enough, leak)}.".format(units=units)
-    return f"{_of_highlight(enough, leak, entry['leak_test']['by_construction'])}.".format(units=units)
+    return f"{_of_highlight(enough, leak, entry['leak_test'])}.".format(units=units)
 
 
-def _of_highlight(enough: str, leak: str, proven: bool) -> str:
+def _of_highlight(enough: str, leak: str, test: Mapping[str, Any]) -> str:
     if leak == "fail":
         short = ", and their values alone are not enough" if enough == "fail" else ""
         return "The kept {units} are not the whole reason: the choice of them itself carries part of the answer" + short
@@ -140,7 +140,10 @@ def _of_highlight(enough: str, leak: str, proven: bool) -> str:
         if enough == "inconclusive":
             return _ENOUGH[enough] + ", nor whether the choice of them leaks the answer"
         link = "but" if enough == "pass" else "and"
-        return f"{_ENOUGH[enough]}, {link} a leak through the choice of them is neither shown nor ruled out"
+        return f"{_ENOUGH[enough]}, {link} a leak beyond the tolerance is neither shown nor ruled out"
+    if test["small"]:
+        return f"{_ENOUGH[enough]}, and the choice of them has a real but small leak"
+    proven = test["by_construction"]
     honest = "the choice of them cannot leak the answer" if proven else "no leak was found in the choice of them"
     return f"{_ENOUGH[enough]}, {'and' if enough == 'pass' else 'though'} {honest}"
 
@@ -164,7 +167,7 @@ def _of_top_units(enough: str, leak: str) -> str:
     if enough == "fail":
         return "its top {units} alone are not enough"
     if enough == leak == "pass":
-        return "its top {units} alone are enough, and no leak was found in the choice of them"
+        return "its top {units} alone are enough, and the choice of them passes the leak test"
     return "its top {units}, read alone, get no clear verdict"
 
 

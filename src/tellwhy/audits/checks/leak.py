@@ -6,7 +6,7 @@ log-likelihood, both on the rows' own masks. This estimator is tellwhy's own.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +19,12 @@ from tellwhy.audits.context import Gain
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Figure, figure
+from tellwhy.reports.wording import estimate
 
-FAIL_ABOVE = 0.025
-PASS_BELOW = 0.05
+FAIL_ABOVE = 0.03
+PASS_BELOW = 0.03
 """Shares of the whole input's gain. Against labels, which are noisier, both are doubled."""
+_NEGLIGIBLE = 0.002
 LEAST_ROWS = 300
 _LEAST_BOOSTED_ROWS = 1000
 _MOST_BOOSTED_COLUMNS = 200
@@ -100,7 +102,7 @@ def _places(masks: Tensor, present: Tensor) -> Tensor:
 def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool, labels_count: bool) -> Findings:
     """A fail must clear the tolerance and twice the control's reading. A pass needs the control to be quiet too."""
     fail_above, pass_below = FAIL_ABOVE * gain.nats, PASS_BELOW * gain.nats
-    figures = {
+    figures: dict[str, Any] = {
         "mask_leak": leak.reference,
         "leak_test": {
             "on_labels": leak.labels,
@@ -109,11 +111,15 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
             "fail_above": fail_above,
             "pass_below": pass_below,
             "by_construction": by_construction,
+            "small": False,
         },
     }
 
     def findings(verdict: str, reason: str) -> Findings:
         return Findings(figures, {"mask_leak": verdict}, {"mask_leak": reason})
+
+    def share_of(reading: dict[str, float]) -> dict[str, float]:
+        return {key: nats / gain.nats for key, nats in reading.items()}
 
     if by_construction:
         return findings(
@@ -137,14 +143,25 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
             f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
             "so the test cannot resolve a small leak.",
         )
-    if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
-        bound = max(leak.reference["high"], 0.0001)
-        return findings(
-            "pass", f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
-        )
-    return findings(
-        "inconclusive", "The interval neither shows a leak nor excludes one. More held-out rows would narrow it."
+    small = next(
+        (
+            f"The choice of mask has a real but small leak: {estimate(share_of(reading), '.1%')} of what the whole "
+            f"input tells about the {what}"
+            for reading, floor, slack, what in readings
+            if reading["low"] > max(2 * floor["value"], floor["high"], _NEGLIGIBLE * gain.nats)
+            and reading["high"] < 3 * slack * fail_above
+        ),
+        None,
     )
+    if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
+        figures["leak_test"]["small"] = small is not None
+        bound = max(leak.reference["high"], 0.0001)
+        none = f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
+        return findings("pass", f"{small}, which is within the tolerance." if small else none)
+    unclear = (
+        f"{small}, too near the tolerance to call." if small else "The interval neither shows a leak nor excludes one."
+    )
+    return findings("inconclusive", f"{unclear} More held-out rows would narrow it.")
 
 
 class LeakTest(Check):
