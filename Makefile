@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# The install compiles nothing, so Python must keep what it compiles, or each process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test browser
 

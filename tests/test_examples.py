@@ -1,4 +1,4 @@
-"""The scripts in examples/ run, on small data."""
+"""The scripts in examples/ run, on small data and with short training."""
 
 import json
 import runpy
@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from samples import manifest
 
+from tellwhy.options import TrainingOptions
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -15,6 +17,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def run(tmp_path, monkeypatch, capsys):
     def script(name, *arguments):
         monkeypatch.chdir(tmp_path)
+        own = TrainingOptions.overrides
+        monkeypatch.setattr(TrainingOptions, "overrides", lambda options: {"epochs": 8} | own(options))
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name))
         return capsys.readouterr().out

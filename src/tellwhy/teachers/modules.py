@@ -22,7 +22,7 @@ class Module(Teacher):
 
     @cached_property
     def _takes_codes(self) -> bool:
-        return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self.model.modules())
+        return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self._copy.modules())
 
     def _tensor(self, batch: Any) -> torch.Tensor:
         if not isinstance(batch, torch.Tensor):
