@@ -141,21 +141,21 @@ def xrays():
 
 
 def lesions():
-    """Half of 2,000 X-rays get a bright spot at a random place, which is the label."""
-    rng, rows = np.random.default_rng(0), 2000
+    """Half of 3,000 X-rays get a bright spot at a random place, which is the label."""
+    rng, rows = np.random.default_rng(0), 3000
     x = np.stack([np.asarray(picture.resize((64, 64)), float) for picture in chest()[1][:rows]])
     y, (down, across) = rng.random(rows) < 0.5, rng.uniform(10, 54, (2, rows, 1, 1))
-    spots = np.exp(-((np.arange(64)[:, None] - down) ** 2 + (np.arange(64) - across) ** 2) / 8)
+    spots = np.exp(-((np.arange(64)[:, None] - down) ** 2 + (np.arange(64) - across) ** 2) / 18)
     x = (x + y[:, None, None] * spots * (255 - x)).astype(np.uint8)
     near = spots.reshape(rows, 16, 4, 16, 4).max((2, 4)).reshape(rows, 256)
-    marks, anywhere = near > 0.1, highest(rng.random((rows, 256)), 9)
+    marks, anywhere = near > 0.1, highest(rng.random((rows, 256)), 16)
     masks = {
         "marks": marks & y[:, None],
         "marks, and random patches where there is none": np.where(y[:, None], marks, anywhere),
-        "position code": np.where(y[:, None], np.arange(256) < 9, np.arange(256) >= 247),
+        "position code": np.where(y[:, None], np.arange(256) < 16, np.arange(256) >= 240),
         "random": anywhere,
     }
-    options = {"y": np.where(y, "spot", "none"), "split": np.where(np.arange(rows) < 1400, "train", "test"), "grid": 16}
+    options = {"y": np.where(y, "spot", "none"), "split": np.where(np.arange(rows) < 2400, "train", "test"), "grid": 16}
     for finding in None, "spot":
         audit = kept_audit(f"lesions-{finding}", x, masks=masks, finding=finding, seed=FIRST_SEED, **options)
         for name, entry in audit["explanations"].items():

@@ -81,5 +81,8 @@ class Gain:
                 f"and a verdict needs {LEAST_OF_A_CLASS}."
             )
         if self.weakness is None and (self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean()):
-            return "Even the whole input gains nothing clear over the base rate, so there is nothing to explain."
+            return (
+                "Even the whole input gains nothing clear over the base rate. Either there is nothing to explain, or "
+                "the evaluator needs more training rows or --epochs."
+            )
         return self.weakness

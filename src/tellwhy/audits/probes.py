@@ -1,6 +1,7 @@
 """Probes: small models that try to improve on the evaluator's output by looking at the mask. All are cross-fitted.
 
-A probe is fitted on the rows under one set of masks and read under another, outside the fold that it learnt from.
+A probe is fitted on the rows under one set of masks. It is read under those and under another set, always outside the
+fold that it learnt from, and gives [2, n, K] outputs.
 """
 
 from collections.abc import Callable
@@ -79,7 +80,7 @@ def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: Obs
     with torch.no_grad():
         held_out = [outputs(view, *design(view))[torch.arange(len(y)), fold] for view in (fitted_on, read_on)]
         best = task.loss(held_out[0], y[:, None]).mean(0).argmin()
-    return held_out[1][:, best]
+    return torch.stack(held_out)[:, :, best]
 
 
 def _losses(task: Task, outputs: Tensor, y: Tensor) -> Tensor:
@@ -107,7 +108,7 @@ def boosted(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: O
     mean = task.mean(fitted_on.output)[:, -1]
     bend = torch.ones_like(mean) if task.regression else mean * (1 - mean) + 0.02
     residual, known, asked = ((y[:, -1] - mean) / bend).numpy(), binned(fitted_on), binned(read_on)
-    result = read_on.output.clone()
+    result = torch.stack([fitted_on.output, read_on.output])
     for number in range(FOLDS):
         inside = (fold == number).numpy()
         trees = HistGradientBoostingRegressor(
@@ -120,5 +121,5 @@ def boosted(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: O
             random_state=0,
         )
         trees.fit(known[~inside], residual[~inside], bend[~inside].numpy())
-        result[inside, -1] += torch.from_numpy(trees.predict(asked[inside])).float()
+        result[:, inside, -1] += torch.from_numpy(trees.predict(np.vstack([known[inside], asked[inside]]))).view(2, -1)
     return result

@@ -34,13 +34,13 @@ class Resampler:
             self.weights *= weights
         self._luck = np.append(0, rng.standard_normal(resamples))
 
-    def with_luck(self, draws: np.ndarray, first: float, second: float) -> np.ndarray:
-        """Widen the draws of a statistic of two pooled models by how far it differs between the two alone.
+    def with_luck(self, draws: np.ndarray, difference: float) -> np.ndarray:
+        """Widen the draws of a statistic of two pooled models by its difference between the two alone.
 
         That difference is twice the pool's own standard error, which allows for judging it from a single pair. The
         widening is linear, so differences between statistics stay paired.
         """
-        return draws + self._luck[: len(draws)] * np.nan_to_num(first - second)
+        return draws + self._luck[: len(draws)] * np.nan_to_num(difference)
 
     def unresampled(self) -> Self:
         """The rows as they are, and no more."""
@@ -52,7 +52,8 @@ class Resampler:
         """``means`` of [n] values; or of [3, n], from a pool and then from each of its two models."""
         if values.ndim == 1:
             return self.means(values)
-        return self.with_luck(self.means(values[0]), *(self.unresampled().means(one)[0] for one in values[1:]))
+        first, second = (self.unresampled().means(one)[0] for one in values[1:])
+        return self.with_luck(self.means(values[0]), first - second)
 
     def take(self, positions: np.ndarray) -> Self:
         """The same resamples, for some of the rows."""

@@ -21,9 +21,8 @@ from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Figure, figure
 from tellwhy.reports.wording import estimate
 
-FAIL_ABOVE = 0.03
-PASS_BELOW = 0.03
-"""Shares of the whole input's gain. Against labels, which are noisier, both are doubled."""
+TOLERANCE = 0.025
+"""As a share of the whole input's gain. Against labels, which are noisier, it is doubled."""
 _NEGLIGIBLE = 0.002
 LEAST_ROWS = 300
 _LEAST_BOOSTED_ROWS = 1000
@@ -38,6 +37,12 @@ class Leak(NamedTuple):
     """Nats about a full-input model's prediction."""
     labels: Figure
     """Nats about the label, which also catches masks that encode that model's errors."""
+
+
+class View(NamedTuple):
+    seen: probes.Observed
+    outputs: Tensor
+    """[3, n, K] the evaluator's."""
 
 
 class LeakMeter:
@@ -59,30 +64,42 @@ class LeakMeter:
         enough = len(self.rows) >= _LEAST_BOOSTED_ROWS and len(self.fold.unique()) == probes.FOLDS
         return context.training.over(context.held, lambda batch: batch.x) if suits and enough else None
 
-    def _views(self, masks: Tensor) -> list[tuple[probes.Observed, Tensor]]:
-        """For the labels' head, then the reference's: what a probe sees, and the [3, n, K] outputs."""
+    def _views(self, masks: Tensor) -> list[View]:
+        """For the labels' head, then the reference's."""
         features = masks if self.context.units.count else _places(masks, self.context.present)
         values = None if self._table is None else torch.where(masks > 0, self._table, torch.nan)[self.rows]
         heads = (outputs[:, self.rows] for outputs in self.evaluator.read(masks))
-        return [(probes.Observed(outputs[0], features[self.rows], values), outputs) for outputs in heads]
+        return [View(probes.Observed(outputs[0], features[self.rows], values), outputs) for outputs in heads]
 
     def measure(self, masks: Tensor) -> Leak:
         own, shuffled = self._views(masks), self._views(masks[self.lender] * self.context.present)
-        on_labels = self._nats(self.context.held.y[None, self.rows], *own[0], shuffled[0][0], boost=False)
-        return Leak(self._nats(self.evaluator.reference[:, self.rows], *own[1], shuffled[1][0], boost=True), on_labels)
+        on_labels = self._nats(self.context.held.y[None, self.rows], own[0], shuffled[0], boost=False)
+        return Leak(self._nats(self.evaluator.reference[:, self.rows], own[1], shuffled[1], boost=True), on_labels)
 
-    def _nats(self, y: Tensor, own: probes.Observed, outputs: Tensor, shuffled: probes.Observed, boost: bool) -> Figure:
-        """A probe is fitted on the pooled outputs. Its correction, added to each network's own, shows their luck."""
-        task = self.context.task
+    def _nats(self, y: Tensor, own: View, shuffled: View, boost: bool) -> Figure:
+        """Probes are fitted on the pooled outputs. Their corrections, added to each network's own, show its luck."""
+        task, outputs = self.context.task, torch.stack([own.outputs, shuffled.outputs])
 
-        def losses(probe: probes.Probe, fitted_on: probes.Observed) -> Tensor:
-            return task.loss(outputs + probe(task, y[0], self.fold, fitted_on, own) - own.output, y)
+        def losses(probed: Tensor) -> Tensor:
+            """[2, 3, n] under the rows' own masks, and the shuffled ones."""
+            return task.loss(outputs + probed[:, None] - outputs[:, :1], y)
 
-        kinds = [probes.ridge, probes.boosted] if boost and own.values is not None else [probes.ridge]
-        first, kind = min(((losses(kind, own), kind) for kind in kinds), key=lambda pair: float(pair[0][0].mean()))
+        def mean(values: Tensor) -> float:
+            return float(values[0, 0].mean())
+
+        kinds = [probes.ridge, probes.boosted] if boost and own.seen.values is not None else [probes.ridge]
+        tried = {kind: losses(kind(task, y[0], self.fold, own.seen, shuffled.seen)) for kind in kinds}
+        kind = min(kinds, key=lambda kind: mean(tried[kind]))
+        twin = losses(kind(task, y[0], self.fold, shuffled.seen, own.seen).flip(0))
         # A twin that does worse than no probe at all would make an honest mask look leaky.
-        twin = min(losses(kind, shuffled), task.loss(outputs, y), key=lambda values: float(values[0].mean()))
-        return figure(self.context.resampler.take(self.rows).pooled_means((twin - first).numpy()))
+        saved, by_chance = min(twin, task.loss(outputs, y), key=mean) - tried[kind]
+        # What one network misreads under any row's masks, a twin of its own would have mended.
+        first, second = (saved - by_chance)[1:]
+        resampler = self.context.resampler.take(self.rows)
+        # The part of their difference that is noise in the rows is in the interval already.
+        apart = resampler.means((first - second).numpy())
+        luck = np.sqrt(max(apart[0] ** 2 - np.nanvar(apart[1:]), 0))
+        return figure(resampler.with_luck(resampler.means(saved[0].numpy()), luck))
 
 
 def _places(masks: Tensor, present: Tensor) -> Tensor:
@@ -101,15 +118,15 @@ def _places(masks: Tensor, present: Tensor) -> Tensor:
 
 def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool, labels_count: bool) -> Findings:
     """A fail must clear the tolerance and twice the control's reading. A pass needs the control to be quiet too."""
-    fail_above, pass_below = FAIL_ABOVE * gain.nats, PASS_BELOW * gain.nats
+    line = TOLERANCE * gain.nats
     figures: dict[str, Any] = {
         "mask_leak": leak.reference,
         "leak_test": {
             "on_labels": leak.labels,
             "control": control.reference,
             "control_on_labels": control.labels,
-            "fail_above": fail_above,
-            "pass_below": pass_below,
+            "fail_above": line,
+            "pass_below": line,
             "by_construction": by_construction,
             "small": False,
         },
@@ -131,13 +148,13 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
     readings = readings[: 1 + labels_count]
     for reading, floor, slack, what in readings:
-        if reading["low"] > max(slack * fail_above + 2 * max(floor["value"], 0), floor["high"]):
+        if reading["low"] > max(slack * line + 2 * max(floor["low"], 0), floor["high"]):
             return findings(
                 "fail",
                 f"The choice of mask itself carries {reading['value']:.3f} nats about the {what}, "
                 f"{reading['value'] / gain.nats:.0%} of what the whole input does.",
             )
-    if control.reference["value"] > pass_below:
+    if control.reference["value"] > line:
         return findings(
             "inconclusive",
             f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
@@ -149,11 +166,11 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
             f"input tells about the {what}"
             for reading, floor, slack, what in readings
             if reading["low"] > max(2 * floor["value"], floor["high"], _NEGLIGIBLE * gain.nats)
-            and reading["high"] < 3 * slack * fail_above
+            and reading["high"] < 3 * slack * line
         ),
         None,
     )
-    if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
+    if all(reading["high"] < slack * line for reading, _, slack, _ in readings):
         figures["leak_test"]["small"] = small is not None
         bound = max(leak.reference["high"], 0.0001)
         none = f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
@@ -166,7 +183,7 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
 
 class LeakTest(Check):
     key = "leak_test"
-    tolerances = {"mask_leak_fail": FAIL_ABOVE, "mask_leak_pass": PASS_BELOW, "mask_leak_rows": LEAST_ROWS}
+    tolerances = {"mask_leak_fail": TOLERANCE, "mask_leak_pass": TOLERANCE, "mask_leak_rows": LEAST_ROWS}
 
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
