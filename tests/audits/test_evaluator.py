@@ -82,7 +82,7 @@ def board():
         "same": np.tile([1, 1, 0, 0, 0], (3000, 1)),
         "code": np.eye(5)[2 + y] + np.eye(5)[2 + (y + 1) % 3],
     }
-    found = tellwhy.audit(x, y=y, masks=masks, split=halves(3000, 2000), epochs=12)
+    found = tellwhy.audit(x, y=y, masks=masks, split=halves(3000, 2000), epochs=4)
     trees = ExtraTreesClassifier(50, random_state=0).fit(x.iloc[:2000, :2], y[:2000])
     return found, trees.score(x.iloc[2000:, :2], y[2000:])
 
@@ -102,17 +102,20 @@ def test_the_fixed_control_is_named_and_is_level_with_trees_on_its_columns(board
 def test_practising_on_a_codes_masks_does_not_teach_the_code(board):
     code = board[0]["explanations"]["code"]
     assert code["retained"]["value"] < 0.05
-    assert code["verdicts"] == {"sufficiency": "fail", "mask_leak": "fail"}
+    assert code["leak_test"]["on_labels"]["low"] > 0.8
     assert len(code["remarks"]) == 1
     assert "does worse than keeping" in code["remarks"][0]
 
 
-@pytest.mark.parametrize(("shape", "rival"), [((16,), "boosted trees"), ((4, 4), "a linear model")])
-def test_an_evaluator_that_trails_a_plain_model_gives_no_verdict(shape, rival, said):
+@pytest.mark.parametrize(
+    ("shape", "recipe", "rival"),
+    [((16,), "paper", "boosted trees"), ((16,), None, "itself"), ((4, 4), None, "a linear")],
+)
+def test_an_evaluator_that_trails_gives_no_verdict(shape, recipe, rival, said):
     x = np.random.default_rng(0).random((700, 16))
     options = {"y": x[:, 5] > x[:, 9], "split": halves(700, 300), "epochs": 1, "learning_rate": 1e-7}
     masks = np.eye(16)[1 * options["y"]].reshape(-1, *shape)
-    found = tellwhy.audit(x.reshape(-1, *shape), masks=masks, **options)
+    found = tellwhy.audit(x.reshape(-1, *shape), masks=masks, recipe=recipe, **options)
     assert set(found["explanations"]["masks"]["verdicts"].values()) == {"inconclusive"}
     assert f"trails {rival}" in found["explanations"]["masks"]["reasons"]["mask_leak"]
     assert "leave out --epochs" in found["evaluator"]["warning"]

@@ -186,10 +186,10 @@ class Evaluator:
 
         return context.task.mean(context.training.over(rows, each).unflatten(2, (2, -1))).transpose(0, 1)
 
-    def read(self, masks: Tensor) -> Reading:
+    def read(self, masks: Tensor, *, trees: bool = True) -> Reading:
         """The held-out rows under [n, most units] masks."""
         means = self._means(self.context.held, masks)
-        means = means if self.forests is None else self.forests.blended(means, masks)
+        means = self.forests.blended(means, masks) if self.forests and trees else means
         return Reading(*self._heads(self.context.task.output(_with_mean(means)).flatten(2)))
 
     @cached_property

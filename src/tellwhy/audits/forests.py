@@ -38,6 +38,10 @@ class Forests:
         """Each head's blend, and the trees' [networks, n, heads, K] means on the held-out rows."""
         self._trial = cache(self._tried)
 
+    @property
+    def used(self) -> bool:
+        return bool(self._sets)
+
     @cached_property
     def _tables(self) -> list[np.ndarray]:
         context = self.context

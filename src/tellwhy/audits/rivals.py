@@ -11,9 +11,10 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core import Rows, figure
 from tellwhy.reports.wording import SCORES, number
 
-BEHIND_A_RIVAL = 0.05
-BEHIND_THE_MODEL = 0.2
-"""Shares of a rival's lead over chance that the evaluator may lack: on labels, and on a model's own predictions."""
+BEHIND = 0.05
+FAR_BEHIND = 0.2
+"""Shares of a rival's lead over chance that the evaluator may lack. The wider one is for a rival that it cannot be
+expected to reach: a model on its own predictions, or the evaluator itself with its trees."""
 _MOST_ROWS = 20_000
 _MOST_BOOSTED_CELLS = 100_000_000
 """Rows times columns times trees."""

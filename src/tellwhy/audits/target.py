@@ -17,7 +17,7 @@ from tellwhy.audits.explained import Explained
 from tellwhy.audits.holdout import Holdout
 from tellwhy.audits.lessons import teach
 from tellwhy.audits.replay import survives
-from tellwhy.audits.rivals import BEHIND_A_RIVAL, BEHIND_THE_MODEL, Match, baseline
+from tellwhy.audits.rivals import BEHIND, FAR_BEHIND, Match, baseline
 from tellwhy.audits.scores import Scorer
 from tellwhy.core import Explanation, InputError, MaskSet, Resampler, notice, warn
 from tellwhy.data import splits
@@ -162,11 +162,16 @@ class TargetAudit:
         rivals |= dict([baseline(context)])
         if self.explained is not None and self.labelled:
             rivals["the explained model"] = context.task.output(self.explained)
-        matches = [Match.of(name, scorer, whole.labels, own, BEHIND_A_RIVAL) for name, own in rivals.items()]
+        matches = [Match.of(name, scorer, whole.labels, own, BEHIND) for name, own in rivals.items()]
         if self.explained is not None and self.explained_train is not None:
             theirs, name = context.task.output(self.explained), "the explained model, on that model's own predictions"
             scorer = replace(scorer, y=self.explained, threshold=None)
-            matches.append(Match.of(name, scorer, self.judged(whole), theirs, BEHIND_THE_MODEL))
+            matches.append(Match.of(name, scorer, self.judged(whole), theirs, FAR_BEHIND))
+        if self.evaluator.forests and self.evaluator.forests.used:  # Most masks have no trees.
+            alone = self.judged(self.evaluator.read(context.present, trees=False))
+            matches.append(
+                Match.of("itself, when it reads without its trees", scorer, alone, self.judged(whole), FAR_BEHIND)
+            )
         return matches
 
     @cached_property

@@ -3,12 +3,12 @@
 from typing import Any
 
 from tellwhy.audits.checks.base import Check
-from tellwhy.audits.rivals import BEHIND_A_RIVAL, BEHIND_THE_MODEL
+from tellwhy.audits.rivals import BEHIND, FAR_BEHIND
 from tellwhy.core import warn
 
 
 class Competence(Check):
-    key, tolerances = "evaluated", {"behind_a_rival": BEHIND_A_RIVAL, "behind_the_model": BEHIND_THE_MODEL}
+    key, tolerances = "evaluated", {"evaluator_behind": BEHIND, "evaluator_far_behind": FAR_BEHIND}
 
     def overall(self) -> dict[str, Any]:
         audit = self.audit
