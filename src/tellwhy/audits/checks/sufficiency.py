@@ -8,6 +8,7 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import Gain
 from tellwhy.core import figure
+from tellwhy.reports.wording import estimate
 
 SHARE_NEEDED = 0.8
 LEAST_ROWS = 100
@@ -25,7 +26,7 @@ def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None, about: st
             verdict
         ]
         reason = (
-            f"The evidence keeps {retained['value']:.0%} ({retained['low']:.0%} to {retained['high']:.0%}) of "
+            f"The evidence keeps {estimate(retained, '.0%')} of "
             f"what the whole input tells{about}, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
         if verdict == "fail" and honest is not None and (own := gain.retained(honest)[0]) >= SHARE_NEEDED:
