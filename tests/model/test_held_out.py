@@ -125,3 +125,8 @@ def test_fit_says_when_rows_that_should_be_new_are_not(options, words, said):
     table = TABLE.assign(day=TABLE["day"] // 2)
     tellwhy.fit(table, target="churn", group="day", ignore="part", **options, **QUICK)
     assert [message[: len(words)] for message in said if " rows share" in message or "duplicates" in message] == [words]
+
+
+def test_rows_in_memory_need_no_labels_until_the_audit():
+    x, y = TABLE[["spend", "plan"]], TABLE["churn"].to_numpy()
+    assert tellwhy.fit(x[:70], y[:70], test=x[70:], **QUICK).facts.test_in_memory

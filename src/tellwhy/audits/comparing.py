@@ -66,6 +66,8 @@ def compare(
     # Stored predictions are for the data's own rows, and say nothing of rows that are held out apart.
     teacher = prepared.teacher or (request.teacher if request.test is None else None)
     refuse_early(chosen, prepared.data.source, prepared.modality.kind)
+    if chosen.finding is not None:
+        prepared.targets[0].place_of(chosen.finding, "--finding")
     passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
     with ExitStack() as stack:
         # Stages are stored under what decides their result, so that methods which begin alike share that work.

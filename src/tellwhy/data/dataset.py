@@ -144,7 +144,7 @@ class Dataset:
         """
         learnt, given = parts != splits.TEST, settings.time or (self.marked(settings) == splits.TEST).any()
         source = self.source.take(np.flatnonzero(learnt))
-        varied = all(len(np.unique(y[learnt & ~np.isnan(y[:, 0])], axis=0)) > 1 for y in self.labels)
+        varied = all((y != y[:1]).any() for y in (y[learnt & ~np.isnan(y[:, 0])] for y in self.labels))
         targets = fit_targets(source if given and varied else self.source, settings)
         targets = [target.scaled_on(source).open_to(self.source) for target in targets]
         return replace(self, labels=[target.encode(self.source) for target in targets]), targets

@@ -113,6 +113,8 @@ class Target(BaseModel):
 
     def place_of(self, label: str, flag: str) -> int:
         """Among the classes, however it is spelt."""
+        if self.task == "regression":
+            raise InputError(f"{flag} names a class, which a regression has not. Leave it out.")
         if (at := Lookup(map(_key, self.labels)).find(_key(label))) < 0:
             raise InputError(f"{flag} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
         return at

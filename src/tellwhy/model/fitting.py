@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -126,19 +127,19 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
         raise InputError("--threshold applies only to two classes. Leave it out.")
     for labels in data.labels:
         modality.inspect(inputs, train, labels)
-    # The held-out rows' faults are found now, and not after training.
-    copies, groups = modality.copies(inputs), data.group_names
-    if (test := request.open_test(settings)) is not None:
-        apart = Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind)
-        _warn_of_overlap(
-            "held-out", (copies, modality.encoder.encode(apart.source).fingerprints()), (groups, apart.group_names)
-        )
+    prints, groups = modality.copies(inputs), data.group_names
     for part, name in (splits.TEST, "held-out"), (splits.VAL, "validation"):
-        sides = (
-            [None if role is None else role[side] for side in (parts < part, parts == part)]
-            for role in (copies, groups)
-        )
+        sides = [
+            [None if role is None else role[side] for role in (prints, groups)]
+            for side in (parts < part, parts == part)
+        ]
         _warn_of_overlap(name, *sides)
+    # The held-out rows' faults are found now, and not after training. Rows in memory may yet be mended for the audit.
+    with suppress(InputError) if request.test_in_memory and not methods else nullcontext():
+        if (test := request.open_test(settings)) is not None:
+            apart = Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind)
+            theirs = modality.encoder.encode(apart.source).fingerprints(), apart.group_names
+            _warn_of_overlap("held-out", (prints, groups), theirs)
     if settings.test is not None:
         modality = modality.with_settings(
             modality.settings.model_copy(update={"test": os.path.abspath(settings.test)}), {}
@@ -174,11 +175,11 @@ def _with_method(settings: Settings, kind: type[Modality], teacher: object, meth
     return settings.model_copy(update={"method": chosen.name, "task": task})
 
 
-def _warn_of_overlap(name: str, copies: Sequence[np.ndarray | None], groups: Sequence[np.ndarray | None]) -> None:
-    """Each pair is for the rows that are learnt from, and then for those that should be new to the model."""
+def _warn_of_overlap(name: str, learnt: Sequence[np.ndarray | None], others: Sequence[np.ndarray | None]) -> None:
+    """Each side is its rows' fingerprints, and their groups. The ``others`` should be new to the model."""
     before = "training or validation" if name == "held-out" else "training"
     effect = "An audit leaves them out" if name == "held-out" else "They flatter the validation scores: move them"
-    for (known, new), fault in (copies, "are duplicates of"), (groups, "share a group with"):
+    for known, new, fault in zip(learnt, others, ("are duplicates of", "share a group with"), strict=True):
         if known is not None and new is not None and (count := pd.Series(new).dropna().isin(known).sum()):
             warn(f"{count:,} {name} rows {fault} {before} rows. {effect}.")
 

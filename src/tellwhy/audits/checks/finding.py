@@ -14,7 +14,7 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Figure, InputError, decide, figure
+from tellwhy.core import Figure, decide, figure
 from tellwhy.reports.wording import estimate
 
 ODDS = 3
@@ -50,8 +50,6 @@ class Finding(Check):
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
         named = audit.options.finding
-        if named is not None and self.context.task.regression:
-            raise InputError("--finding names a class, which a regression has not. Leave it out.")
         self.asked = None if named is None else audit.target.place_of(named, "--finding")
 
     def _answers(self, candidate: Candidate, rest: Tensor, label: int) -> dict[str, Answer]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import warn
+from tellwhy.data.dataset import row_hashes
 
 _COARSE = 0.005
 _MOST_ROWS = 50_000
@@ -38,7 +39,8 @@ def warn_of_repeats(cells: np.ndarray, classes: np.ndarray) -> None:
 def _counts_of_unusual(cells: np.ndarray) -> np.ndarray:
     """How often each of the unlikeliest quarter of the distinct rows occurs, if independent columns would miss it."""
     codes = np.stack([pd.factorize(column, use_na_sentinel=False)[0] for column in cells.T], 1)
-    distinct, counts = np.unique(codes, axis=0, return_counts=True)
+    _, first, counts = np.unique(row_hashes(codes), return_index=True, return_counts=True)
+    distinct = codes[first]
     expected = len(distinct) * np.prod([np.bincount(column)[column] / len(column) for column in distinct.T], 0)
     unusual = np.argsort(expected, kind="stable")[: len(distinct) // 4]
     return counts[unusual[expected[unusual] < 0.5]]
