@@ -35,7 +35,7 @@ class Controls:
     def _search(self, size: int) -> list[int]:
         chosen, forests = self._fixed.of_size(size), self.evaluator.forests
         if forests is not None and size <= MOST_SEARCHED and forests.help_with(chosen):
-            return self._fixed.improved(chosen, forests.losses)
+            return self._fixed.improved(chosen, forests.costs)
         return chosen
 
     def fixed_units(self, sizes: Tensor) -> list[int]:

@@ -34,6 +34,8 @@ class Forests:
     def __init__(self, context: AuditContext, networks: Callable[[Rows, Tensor], Tensor]) -> None:
         self.context, self.task, self._networks = context, context.task, networks
         self.train, self.val = context.training.train.sample(_MOST_ROWS), context.training.val
+        self._y = self.val.y.unflatten(1, (-1, self.task.outputs))
+        self._weight = torch.ones(len(self.val)) if self.val.weight is None else self.val.weight
         self._sets: dict[Columns, tuple[list[int], Tensor]] = {}
         """Each head's blend, and the trees' [networks, n, heads, K] means on the held-out rows."""
         self._trial = cache(self._tried)
@@ -72,27 +74,35 @@ class Forests:
     def _blend(self, networks: Tensor, trees: Tensor, weight: float, power: int) -> Tensor:
         return torch.lerp(networks, trees if self.task.regression else (power * trees.log()).softmax(-1), weight)
 
-    def _losses(self, columns: Columns, trees: Tensor) -> Tensor:
-        """[blends, n, heads] weighted losses on the validation rows."""
-        val = self.val
-        mask = torch.zeros(len(val), self._tables[0].shape[1]).index_fill(1, torch.tensor(columns), 1.0)
-        networks = self._networks(val, mask).mean(0)[:, : trees.shape[1]]
-        blends = self.task.output(torch.stack([self._blend(networks, trees, *blend) for blend in _BLENDS]))
-        losses = self.task.loss(blends, val.y.unflatten(1, (-1, self.task.outputs)))
-        return losses if val.weight is None else losses * val.weight[:, None]
+    def _blends(self, columns: Columns, trees: Tensor) -> Tensor:
+        """[blends, n, heads, K] outputs on the validation rows."""
+        mask = torch.zeros(len(self.val), self._tables[0].shape[1]).index_fill(1, torch.tensor(columns), 1.0)
+        networks = self._networks(self.val, mask).mean(0)[:, : trees.shape[1]]
+        return self.task.output(torch.stack([self._blend(networks, trees, *blend) for blend in _BLENDS]))
 
-    def _tried(self, columns: Columns) -> Tensor:
-        """[blends, n] of the first head, with a few trees, which are the same at every seed."""
-        return self._losses(columns, self._grow(columns, _TRIAL_TREES, 0, 1)[0])[..., 0]
+    def _losses(self, outputs: Tensor) -> Tensor:
+        """[blends, n, heads]"""
+        return self.task.loss(outputs, self._y) * self._weight[:, None]
 
-    def losses(self, sets: Sequence[list[int]]) -> Tensor:
-        return torch.stack([self._trial(tuple(sorted(columns))).mean(1).min() for columns in sets])
+    def _tried(self, columns: Columns) -> tuple[Tensor, Tensor]:
+        """The first head's [blends, n] losses, with a few trees, which are the same at every seed; and the set's cost.
+
+        That is its best blend's loss, or with many classes its error, since it competes on accuracy there.
+        """
+        outputs = self._blends(columns, self._grow(columns, _TRIAL_TREES, 0, 1)[0])
+        losses = self._losses(outputs)[..., 0]
+        least, best = losses.mean(1).min(0)
+        right = self._y[:, 0].gather(1, outputs[best, :, 0].argmax(1, keepdim=True))[:, 0]
+        return losses, 1 - (right * self._weight).mean() if self.task.outputs > 2 else least
+
+    def costs(self, sets: Sequence[list[int]]) -> Tensor:
+        return torch.stack([self._trial(tuple(sorted(columns)))[1] for columns in sets])
 
     def help_with(self, columns: Iterable[int]) -> bool:
         """Whether trees save more on these columns than is worth their time, and than luck would."""
-        losses = self._trial(tuple(sorted(columns)))
+        losses = self._trial(tuple(sorted(columns)))[0]
         saved = losses[0] - losses[losses.mean(1).argmin()]
-        first = self.val.with_targets(self.val.y[:, : self.task.outputs])
+        first = self.val.with_targets(self._y[:, 0])
         base = self.task.divergence(self.task.base(first).expand_as(first.y), first.y).mean()
         return bool(saved.mean() > max(_WORTH * base, saved.std(correction=0) / len(saved) ** 0.5))
 
@@ -110,7 +120,10 @@ class Forests:
         seeds = [self.context.training.loop.seed_for("trees", number) % 2**32 for number in range(2)]
         for columns in dict.fromkeys([*sets, *common]):
             on_val, on_held = map(torch.stack, zip(*(self._grow(columns, _TREES, s, 2) for s in seeds), strict=True))
-            self._sets[columns] = self._losses(columns, on_val.mean(0)).mean(1).argmin(0).tolist(), on_held
+            self._sets[columns] = (
+                self._losses(self._blends(columns, on_val.mean(0))).mean(1).argmin(0).tolist(),
+                on_held,
+            )
 
     def blended(self, means: Tensor, masks: Tensor) -> Tensor:
         """The networks' means on the held-out rows, with the trees' blended in wherever a mask has any."""
