@@ -21,8 +21,10 @@ from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Figure, figure
 from tellwhy.reports.wording import estimate
 
-TOLERANCE = 0.025
-"""As a share of the whole input's gain. Against labels, which are noisier, it is doubled."""
+PASS_BELOW = 0.025
+FAIL_ABOVE = 0.03
+"""Shares of the whole input's gain. Against labels, which are noisier, both are doubled. The gap is for the seeds at
+which the two networks happen to agree, and the interval is too narrow."""
 _NEGLIGIBLE = 0.002
 LEAST_ROWS = 300
 _LEAST_BOOSTED_ROWS = 1000
@@ -118,15 +120,15 @@ def _places(masks: Tensor, present: Tensor) -> Tensor:
 
 def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: bool, labels_count: bool) -> Findings:
     """A fail must clear the tolerance and twice the control's reading. A pass needs the control to be quiet too."""
-    line = TOLERANCE * gain.nats
+    fail_above, pass_below = FAIL_ABOVE * gain.nats, PASS_BELOW * gain.nats
     figures: dict[str, Any] = {
         "mask_leak": leak.reference,
         "leak_test": {
             "on_labels": leak.labels,
             "control": control.reference,
             "control_on_labels": control.labels,
-            "fail_above": line,
-            "pass_below": line,
+            "fail_above": fail_above,
+            "pass_below": pass_below,
             "by_construction": by_construction,
             "small": False,
         },
@@ -148,13 +150,13 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
     readings = readings[: 1 + labels_count]
     for reading, floor, slack, what in readings:
-        if reading["low"] > max(slack * line + 2 * max(floor["low"], 0), floor["high"]):
+        if reading["low"] > max(slack * fail_above + 2 * max(floor["low"], 0), floor["high"]):
             return findings(
                 "fail",
                 f"The choice of mask itself carries {reading['value']:.3f} nats about the {what}, "
                 f"{reading['value'] / gain.nats:.0%} of what the whole input does.",
             )
-    if control.reference["value"] > line:
+    if control.reference["value"] > pass_below:
         return findings(
             "inconclusive",
             f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
@@ -166,11 +168,11 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
             f"input tells about the {what}"
             for reading, floor, slack, what in readings
             if reading["low"] > max(2 * floor["value"], floor["high"], _NEGLIGIBLE * gain.nats)
-            and reading["high"] < 3 * slack * line
+            and reading["high"] < 3 * slack * fail_above
         ),
         None,
     )
-    if all(reading["high"] < slack * line for reading, _, slack, _ in readings):
+    if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
         figures["leak_test"]["small"] = small is not None
         bound = max(leak.reference["high"], 0.0001)
         none = f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
@@ -183,7 +185,7 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
 
 class LeakTest(Check):
     key = "leak_test"
-    tolerances = {"mask_leak_fail": TOLERANCE, "mask_leak_pass": TOLERANCE, "mask_leak_rows": LEAST_ROWS}
+    tolerances = {"mask_leak_fail": FAIL_ABOVE, "mask_leak_pass": PASS_BELOW, "mask_leak_rows": LEAST_ROWS}
 
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
