@@ -64,9 +64,7 @@ class TargetAudit:
             warn(self.notes[-1])
         codes = None if explained is None or explained.teacher is None else explained.teacher.codes()
         self.held = replace(holdout.for_files(context.held, self.target, options, predicted), codes=codes)
-        models = {name: model.for_target(number) for name, model in lineup.models.items()}
-        for model in models.values():
-            model.explainer.to(loop.device)
+        models = {name: model.for_target(number, loop.device) for name, model in lineup.models.items()}
         self.candidates = candidates_of(
             replace(lineup, models=models), holdout, context.held, self.held, context.present, options
         )

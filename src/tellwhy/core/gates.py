@@ -44,10 +44,13 @@ class Bernoulli(Gate):
 class Concrete(Gate):
     """L2X's gate: the elementwise maximum of ``k`` Concrete samples over the units."""
 
-    def draw(self, heads: Tensor, present: Tensor, k: Tensor | None = None, temperature: float = 0.1) -> Draw:
+    def draw(
+        self, heads: Tensor, present: Tensor, k: Tensor | None = None, most: int = 1, temperature: float = 0.1
+    ) -> Draw:
+        """No ``k`` is above ``most``. Looking that up here would wait for the device."""
         logits = self.score(heads, present).masked_fill(present == 0, -1e9)
         k = torch.ones(len(logits), device=logits.device) if k is None else k
-        uniform = torch.rand(len(logits), int(k.max()), logits.shape[1], device=logits.device).clamp(1e-10, 1 - 1e-7)
+        uniform = torch.rand(len(logits), most, logits.shape[1], device=logits.device).clamp(1e-10, 1 - 1e-7)
         samples = ((logits[:, None] - (-uniform.log()).log()) / temperature).softmax(-1)
         used = torch.arange(samples.shape[1], device=logits.device) < k[:, None]
         mask = (samples * used[..., None]).amax(1) * present

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 _UNITS_PER_BATCH = 1 << 15
+_GPU_BYTES_PER_READ = 5 << 30
+"""A GPU takes ``read_rows`` rows at once for each such part of its memory."""
 
 
 class Inputs(ABC):
@@ -20,7 +22,7 @@ class Inputs(ABC):
     """[N] units in each row where that varies, as in text; None where every row has the same."""
 
     read_rows: int = 4096
-    """How many rows a pass without gradients should take at once."""
+    """How many rows a CPU should take at once, in a pass that trains nothing."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -28,6 +30,12 @@ class Inputs(ABC):
     @abstractmethod
     def read(self, rows: np.ndarray) -> Tensor:
         """The network's input for these rows, as one tensor whose first axis is the row."""
+
+    def runs(self, rows: np.ndarray, device: torch.device, size: int | None = None) -> list[np.ndarray]:
+        """Places in ``rows``, in order, cut into what the device should take at once."""
+        memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+        size = size or self.read_rows * min(16, max(1, memory // _GPU_BYTES_PER_READ))
+        return cut(np.arange(len(rows)), size, None if self.lengths is None else self.lengths[rows])
 
     @abstractmethod
     def fingerprints(self) -> np.ndarray:
@@ -77,11 +85,11 @@ class Rows:
         at = torch.from_numpy(np.ascontiguousarray(positions))
         weight = torch.ones(len(at)) if self.weight is None else self.weight[at]
         parts = self.inputs.read(self.index[positions]), self.y[at], weight, at
-        return Batch(*(part.to(device, non_blocking=True) for part in parts))
+        return Batch(*(send(part, torch.device(device)) for part in parts))
 
     def batches(self, device: torch.device | str = "cpu", size: int | None = None) -> Iterator[Batch]:
         """Every row once, in order."""
-        for positions in cut(np.arange(len(self)), size or self.inputs.read_rows, self.lengths):
+        for positions in self.inputs.runs(self.index, torch.device(device), size):
             yield self.batch(positions, device)
 
     def take(self, positions: np.ndarray) -> "Rows":
@@ -106,6 +114,11 @@ class Rows:
         weight = None if self.weight is None else self.weight.numpy()
         parts = self.inputs.fingerprints()[self.index], encoded, self.y.numpy(), weight, self.groups
         return hashlib.sha256(b"".join(part.tobytes() for part in parts if part is not None)).digest()
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the CPU to a device. A copy from pinned memory joins a GPU's queue, where another would wait for it."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def digests(rows: Iterable[bytes]) -> np.ndarray:

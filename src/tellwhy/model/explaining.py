@@ -1,14 +1,15 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from tellwhy.core import Amount, Evidence, Explainer, Explanation, InputError, Inputs, cut, decide
+from tellwhy.core import Amount, Evidence, Explainer, Explanation, InputError, Inputs, decide
+from tellwhy.core.rows import send
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
@@ -23,6 +24,11 @@ _DISAGREEING_SPREAD = 0.5
 
 def device_of(explainer: Explainer) -> torch.device:
     return next(explainer.parameters()).device
+
+
+def _batches(explainer: Explainer, inputs: Inputs, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:
+    rows, device = np.arange(len(inputs)) if rows is None else rows, device_of(explainer)
+    return (send(inputs.read(rows[run]), device) for run in inputs.runs(rows, device))
 
 
 def predictions(
@@ -40,8 +46,7 @@ def predictions(
 def means(explainer: Explainer, inputs: Inputs, *, full: bool = False) -> np.ndarray:
     """[N, K] probabilities or standardised values, from the evidence or from the whole input."""
     parts = [torch.zeros(0, explainer.task.outputs)]
-    for rows in cut(np.arange(len(inputs)), inputs.read_rows, inputs.lengths):
-        x = inputs.read(rows).to(device_of(explainer))
+    for x in _batches(explainer, inputs):
         parts.append(explainer.task.mean(explainer.full(x) if full else explainer(x).output).cpu())
     return torch.cat(parts).numpy()
 
@@ -59,8 +64,7 @@ def _evidence(explainer: Explainer, inputs: Inputs, rows: np.ndarray, options: E
     if options.effects == "shapley" and explainer.claim != "subset":
         raise InputError("--effects shapley applies only to methods that select a subset. Leave it out.")
     parts: dict[str, list[torch.Tensor]] = defaultdict(list)
-    for batch in cut(rows, inputs.read_rows, inputs.lengths):
-        x = inputs.read(batch).to(device_of(explainer))
+    for x in _batches(explainer, inputs, rows):
         evidence: Evidence = explainer(x, keep)
         if options.effects == "shapley":
             evidence = with_shapley(explainer, x, evidence)
@@ -119,8 +123,7 @@ def explain_rows(
 @torch.no_grad()
 def masks_of(explainer: Explainer, inputs: Inputs) -> np.ndarray:
     """[N, most units] booleans: what it keeps."""
-    runs = cut(np.arange(len(inputs)), inputs.read_rows, inputs.lengths)
-    return join(explainer(inputs.read(rows).to(device_of(explainer))).mask.cpu() for rows in runs).numpy() > 0
+    return join(explainer(x).mask.cpu() for x in _batches(explainer, inputs)).numpy() > 0
 
 
 def readable_rows(

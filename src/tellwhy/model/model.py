@@ -1,5 +1,6 @@
 """A fitted model: it predicts, explains, and saves itself."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -220,8 +221,12 @@ class Model:
         targets = ", ".join(head.target.name for head in self.heads)
         return f"<tellwhy model: {self.settings.method} on {self.modality.units.plural}, for {targets}>"
 
-    def for_target(self, number: int) -> Self:
-        return replace(self, heads=[self.heads[number]])
+    def for_target(self, number: int, device: torch.device | None = None) -> Self:
+        """On another ``device``, it is a copy."""
+        head = self.heads[number]
+        if device not in (None, explaining.device_of(head.explainer)):
+            head = replace(head, explainer=copy.deepcopy(head.explainer).to(device))
+        return replace(self, heads=[head])
 
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
         inputs = self.modality.encoder.encode(next(self.modality.sources(data, ExplainOptions(), None)))

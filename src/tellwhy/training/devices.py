@@ -17,13 +17,17 @@ T = TypeVar("T")
 def choose_device(name: str | None) -> torch.device:
     """The named device, else a GPU when there is one."""
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or _best_device())
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError):
         raise InputError(f"The device {name!r} cannot be used here. Leave out --device, or give cpu.") from None
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
     return device
+
+
+def _best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @cache

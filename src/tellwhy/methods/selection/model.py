@@ -145,7 +145,8 @@ class Selecting(Objective):
             extra = extra + weighted_mean(baseline, batch)
         if isinstance(model.gate, Concrete):
             # The paper gives no temperature. Held at 0.1 from the start, the selector settles on its first few units.
-            draw = model.gate.draw(heads, present, self.size.counts(present), 2 * 0.05**self.progress)
+            counts = self.size.counts(present), self.size.most(present.shape[1])
+            draw = model.gate.draw(heads, present, *counts, 2 * 0.05**self.progress)
             return weighted_mean(cost(draw.mask[None])[0], batch) + extra
         estimate = {
             "pathwise": gradients.pathwise,

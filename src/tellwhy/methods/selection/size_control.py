@@ -12,6 +12,7 @@ class Size(nn.Module):
 
     ranks = False
     """Whether it trains a ranking, which a ceiling cuts. Otherwise units are kept above a threshold."""
+    amount: Amount | None = None
 
     def constrain(self, gate: Gate, heads: Tensor, present: Tensor) -> Tensor:
         """Change the selector's output before the gate draws from it."""
@@ -19,7 +20,12 @@ class Size(nn.Module):
 
     def counts(self, present: Tensor) -> Tensor:
         """[B] how many units each row keeps, for a gate that draws an exact number."""
-        raise NotImplementedError
+        assert self.amount is not None
+        return self.amount.ceilings(present)
+
+    def most(self, units: int) -> int:
+        """The most that ``counts`` gives a row of so many units."""
+        return (self.amount or Amount(1, True)).ceiling(units)
 
     def sampled_cost(self, masks: Tensor, present: Tensor) -> Tensor | float:
         """A cost of [M, B, U] sampled masks, which goes through the gradient estimator."""
@@ -57,7 +63,7 @@ class EachRow(Size):
 
     def counts(self, present: Tensor) -> Tensor:
         if self.amount is not None:
-            return self.amount.ceilings(present)
+            return super().counts(present)
         units = present.sum(-1)
         least = (units / 50).clamp_min(1)
         return (least * (0.6 * units / least).clamp_min(1) ** torch.rand_like(units)).round()
@@ -72,12 +78,11 @@ class EachRow(Size):
 class OnAverage(Size):
     """The rows of a batch keep ``amount`` on average, and share it out as they like."""
 
+    amount: Amount
+
     def __init__(self, amount: Amount) -> None:
         super().__init__()
         self.amount = amount
-
-    def counts(self, present: Tensor) -> Tensor:
-        return self.amount.ceilings(present)
 
     def constrain(self, gate: Gate, heads: Tensor, present: Tensor) -> Tensor:
         weight, total = self.accounts(present)

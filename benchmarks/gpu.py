@@ -1,0 +1,176 @@
+"""All that needs a GPU: the tests, speed, every kind of data, and the paper's experiment with its own networks.
+
+python benchmarks/gpu.py [tests] [speed] [table] [text] [xrays] [paper]
+
+Times are on the clock. `paper` resumes if it is stopped, and EPOCHS=n shortens it.
+"""
+
+import copy
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from harness import DATA, WORK, show, timed
+from PIL import Image
+from torch import nn
+
+import tellwhy
+from tellwhy.data.request import Request
+from tellwhy.methods.surrogate import SurrogateObjective
+from tellwhy.model.fitting import prepare, training_contexts
+from tellwhy.options import Settings
+from tellwhy.training.devices import precision
+
+GPU = os.environ.get("DEVICE", "cuda")
+FOLDER = WORK / "gpu"
+MANIFEST = DATA / "cxr/labels.csv"
+XRAYS = {"image": "image", "target": "finding", "group": "patient", "split": "split"}
+
+
+def tests():
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "auto"], cwd=Path(__file__).parents[1], check=True)
+
+
+def seconds(work, repeats=3):
+    """The median, after one run to warm up."""
+    taken = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        work()
+        torch.zeros(1, device=GPU).cpu()
+        taken.append(time.perf_counter() - start)
+    return np.median(taken[1:])
+
+
+def pictures_a_second(network, size, batch, steps):
+    """The predictor's stage, beside the same network and optimiser on one batch that stays on the GPU."""
+    pixels = np.random.default_rng(0).integers(0, 256, (batch * steps + 64, size, size), np.uint8)
+    split = np.where(np.arange(len(pixels)) < 64, "val", "train")
+    options = {"network": network, "size": size, "split": split, "holdout": 0, "device": GPU}
+    prepared = prepare(Request.parse(Settings, pixels, np.arange(len(pixels)) % 2, None, options))
+    (training,), modality = training_contexts(prepared, prepared.modality, None), prepared.modality
+    predictor, schedule = modality.predictor(2).to(GPU), replace(training.plan.masked, epochs=1, batch=batch)
+    objective, body = (
+        SurrogateObjective(predictor, modality.units, modality.task(2), "mixed"),
+        copy.deepcopy(predictor.body),
+    )
+    x, y, *_ = training.train.batch(np.arange(batch), GPU)
+    x = torch.cat([x, torch.ones_like(x)], 1).contiguous(memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(body.parameters(), fused=True)
+
+    def bare():
+        for _ in range(steps):
+            with precision(training.loop.device, schedule.bf16):
+                loss = nn.functional.cross_entropy(body(x), y)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+
+    ours = seconds(lambda: training.loop("step", objective, training.train, None, schedule))
+    show(f"{network} at {size} px", batch=batch, ours=batch * steps / ours, bare=batch * steps / seconds(bare))
+
+
+def speed():
+    for setting in ("conv", 64, 64, 100), ("resnet18", 128, 32, 40), ("resnet18", 128, 128, 40):
+        pictures_a_second(*setting)
+    for batch in 32, 128:
+        pictures_a_second("densenet121", 224, batch, 12)
+
+
+def through(name, data, rows, devices, **options):
+    """Fit on each device, explain on both from the file, and audit on the GPU."""
+    for device in devices:
+        with timed() as clock:
+            tellwhy.fit(data, device=device, **options).save(FOLDER / f"{name}.tellwhy")
+        here, there = (tellwhy.load(FOLDER / f"{name}.tellwhy", device=one) for one in ("cpu", GPU))
+        pairs = list(zip(here.explain(rows), there.explain(rows), strict=True))
+        show(
+            f"{name}, fitted on {device}",
+            seconds=clock.wall,
+            validation=here.heads[0].validation["score"],
+            same_evidence=np.mean(
+                [{str(u["unit"]) for u in a["evidence"]} == {str(u["unit"]) for u in b["evidence"]} for a, b in pairs]
+            ),
+            same_prediction=np.mean([a["prediction"] == b["prediction"] for a, b in pairs]),
+            ms_to_explain={
+                key: 1000 * seconds(lambda m=m: m.explain(rows), 1) for key, m in {"cpu": here, "gpu": there}.items()
+            },
+        )
+    with timed() as clock:
+        audit = tellwhy.audit(data, there, device=GPU)
+    ((_, entry),), score = audit["explanations"].items(), audit["headline"]
+    found = {"whole": audit["full"][score], "evaluated": entry["evaluated"][score], "replay": entry["replay"]}
+    show(f"{name}, audited", seconds=clock.wall, **found, verdicts=entry["verdicts"])
+
+
+def directly(name, rows, teacher, **options):
+    for device in "cpu", GPU:
+        with timed() as clock:
+            found = tellwhy.explain(rows, teacher, device=device, **options)
+        show(f"{name}, reasons on {device}", seconds=clock.wall, holds=np.mean([one["holds"] for one in found]))
+
+
+def table():
+    frame = pd.read_csv(DATA / "tables/adult.csv.gz")
+    through("Adult", frame, frame[frame["split"] == "test"], ["cpu", GPU], target="income", split="split", keep=4)
+    numbers = frame.select_dtypes("number").apply(lambda column: (column - column.mean()) / column.std()).to_numpy()
+    network = nn.Sequential(nn.Linear(numbers.shape[1], 32), nn.ReLU(), nn.Linear(32, 2))
+    x, y = torch.tensor(numbers[:5000]).float(), torch.tensor(pd.factorize(frame["income"])[0][:5000])
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(200):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(network(x), y).backward()
+        optimiser.step()
+    directly("Adult", numbers[-200:], network, background=numbers[:5000])
+
+
+def text():
+    """TEACHER names another Hugging Face classifier than DistilBERT."""
+    from reasons import DISTILBERT
+
+    frame = pd.read_csv(DATA / "text/sst2.csv")
+    held, options = frame[frame["split"] == "test"], {"text": "text", "target": "sentiment", "split": "split"}
+    through("SST-2", frame, held, ["cpu", GPU], keep_mean="20%", **options)
+    directly("SST-2", held["text"][:20].tolist(), os.environ.get("TEACHER", DISTILBERT))
+
+
+def xrays():
+    from reasons import cnn, preprocess
+
+    frame = pd.read_csv(MANIFEST).assign(image=lambda frame: [str(MANIFEST.parent / name) for name in frame["image"]])
+    train, held = (frame[frame["split"] == part] for part in ("train", "test"))
+    through("X-rays", MANIFEST, held, [GPU], keep="10%", **XRAYS)
+    known, asked = ([Image.open(path).convert("L") for path in part["image"]] for part in (train, held[:20]))
+    network = cnn(known, (train["finding"] == "cardiomegaly").to_numpy())
+    directly("X-rays", asked, network, preprocess=preprocess, background=known[::16], keep="10%")
+
+
+def paper():
+    """At the sizes that the paper's Table 1 gives: λ = 2.5 for REAL-X, and 10 patches for L2X."""
+    epochs = {"epochs": int(os.environ["EPOCHS"])} if "EPOCHS" in os.environ else {}
+    options = XRAYS | epochs | {"network": "densenet121", "size": 224, "grid": 16, "recipe": "paper", "device": GPU}
+    sizes = {"methods": ["realx", "l2x"], "penalties": [2.5], "keeps": [10]}
+    with timed() as clock:
+        found = tellwhy.compare(MANIFEST, checkpoints=FOLDER / "checkpoints", **sizes, **options)
+    found.save(FOLDER / "paper")
+
+    def scores(figures):
+        return {key: figures[key] for key in ("accuracy", "auroc")}
+
+    show("all features", own=scores(found["all_features"]), evaluated=scores(found["full"]), seconds=clock.wall)
+    for method, entry in found["explanations"].items():
+        figures = {key: scores(entry[key]) for key in ("own", "evaluated")}
+        show(method, kept=entry["kept"], **figures, controls=entry["controls"], verdicts=entry["verdicts"])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (tests, speed, table, text, xrays, paper)}
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
