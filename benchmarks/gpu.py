@@ -6,10 +6,12 @@ Times are on the clock. `paper` resumes if it is stopped, and EPOCHS=n shortens 
 """
 
 import copy
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +23,13 @@ from PIL import Image
 from torch import nn
 
 import tellwhy
+from tellwhy.audits.scores import Scorer
+from tellwhy.core import Resampler
 from tellwhy.data.request import Request
-from tellwhy.methods.surrogate import SurrogateObjective
+from tellwhy.data.splits import TEST
+from tellwhy.methods.surrogate import SurrogateObjective, train_whole
 from tellwhy.model.fitting import prepare, training_contexts
+from tellwhy.model.model import build_explainer
 from tellwhy.options import Settings
 from tellwhy.training.devices import precision
 
@@ -31,6 +37,9 @@ GPU = os.environ.get("DEVICE", "cuda")
 FOLDER = WORK / "gpu"
 MANIFEST = DATA / "cxr/labels.csv"
 XRAYS = {"image": "image", "target": "finding", "group": "patient", "split": "split"}
+PAPER = XRAYS | {"network": "densenet121", "size": 224, "grid": 16, "recipe": "paper", "device": GPU}
+PAPER["checkpoints"] = FOLDER / "checkpoints"
+EPOCHS = int(os.environ.get("EPOCHS", 50))
 
 
 def tests():
@@ -151,22 +160,55 @@ def xrays():
     directly("X-rays", asked, network, preprocess=preprocess, background=known[::16], keep="10%")
 
 
-def paper():
+def _paper_fit(method):
     """At the sizes that the paper's Table 1 gives: λ = 2.5 for REAL-X, and 10 patches for L2X."""
-    epochs = {"epochs": int(os.environ["EPOCHS"])} if "EPOCHS" in os.environ else {}
-    options = XRAYS | epochs | {"network": "densenet121", "size": 224, "grid": 16, "recipe": "paper", "device": GPU}
-    sizes = {"methods": ["realx", "l2x"], "penalties": [2.5], "keeps": [10]}
-    with timed() as clock:
-        found = tellwhy.compare(MANIFEST, checkpoints=FOLDER / "checkpoints", **sizes, **options)
+    size = {"penalty": 2.5} if method == "realx" else {"keep": 10}
+    try:
+        with timed() as clock:
+            model = tellwhy.fit(MANIFEST, method=method, epochs=EPOCHS, batch_size=64, **size, **PAPER)
+    except tellwhy.TrainingError as error:
+        return show(method, epochs=EPOCHS, error=str(error))
+    model.save(FOLDER / f"paper-{method}.tellwhy")
+    show(f"fitted {method}", epochs=EPOCHS, seconds=clock.wall)
+
+
+def _paper_whole():
+    options = {name: value for name, value in PAPER.items() if name != "checkpoints"}
+    prepared = prepare(Request.parse(Settings, MANIFEST, None, None, options | {"method": "realx"}))
+    (training,), modality = training_contexts(prepared, prepared.modality, PAPER["checkpoints"]), prepared.modality
+    model = training.loop.seeded("model", lambda: build_explainer(modality, 2, training.train)).to(GPU).eval()
+    train_whole(model.predictor, model.units, model.task, training)
+    held = prepared.data.rows(prepared.inputs, prepared.data.labels[0], prepared.parts == TEST, prepared.data.groups())
+    scorer = Scorer(model.task, held.y, Resampler(held.groups))
+    show("all features, own", **_scores(scorer.figures(training.over(held, lambda batch: model.full(batch.x)))))
+
+
+def _paper_evaluator():
+    """An audit of any model of this design leaves the evaluator in the checkpoints."""
+    _paper_audit(tellwhy.fit(MANIFEST, method="l2x", keep=10, epochs=1, batch_size=64, **PAPER))
+
+
+def _paper_audit(models):
+    return tellwhy.audit(MANIFEST, models, **{key: PAPER[key] for key in ("recipe", "device", "checkpoints")})
+
+
+def _scores(figures):
+    return {key: figures[key] for key in ("accuracy", "auroc")}
+
+
+def paper():
+    """One process cannot keep a large GPU busy with these networks, so four train side by side."""
+    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
+        fits = [pool.submit(_paper_fit, method) for method in ("realx", "l2x")]
+        for job in pool.submit(_paper_whole), pool.submit(_paper_evaluator), *fits:
+            job.result()
+    found = _paper_audit(sorted(FOLDER.glob("paper-*.tellwhy")))
     found.save(FOLDER / "paper")
-
-    def scores(figures):
-        return {key: figures[key] for key in ("accuracy", "auroc")}
-
-    show("all features", own=scores(found["all_features"]), evaluated=scores(found["full"]), seconds=clock.wall)
+    show("all features, evaluated", **_scores(found["full"]))
     for method, entry in found["explanations"].items():
-        figures = {key: scores(entry[key]) for key in ("own", "evaluated")}
-        show(method, kept=entry["kept"], **figures, controls=entry["controls"], verdicts=entry["verdicts"])
+        figures = {key: _scores(entry[key]) for key in ("own", "evaluated")}
+        figures |= {key: entry[key] for key in ("kept_units", "controls", "mask_leak", "verdicts")}
+        show(method, **figures)
 
 
 if __name__ == "__main__":

@@ -189,18 +189,18 @@ def preprocess(picture):
     return torch.from_numpy(np.asarray(picture.convert("L").resize((64, 64)), np.float32))[None] / 64 - 2
 
 
-def cnn(pictures, labels):
+def cnn(pictures, labels, name="cnn", seed=0):
     def block(before, after):
         return nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)
 
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     network = nn.Sequential(*block(1, 8), *block(8, 16), *block(16, 32), *block(32, 32)[:3])
     network = network.extend(
         [nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2)]
     )
-    if not (path := WORK / "cnn.pt").exists():
+    if not (path := WORK / f"{name}.pt").exists():
         x, y = torch.stack(list(map(preprocess, pictures))), torch.tensor(labels).long()
-        optimiser = torch.optim.AdamW(network.parameters())
+        optimiser = torch.optim.AdamW(network.to(memory_format=torch.channels_last).parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=900)
         for batch in torch.randint(len(x), (900, 48)):
             optimiser.zero_grad()

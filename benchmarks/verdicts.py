@@ -16,6 +16,7 @@ import xgboost
 from harness import DATA, FIRST_SEED, kept_audit, show, timed
 from leak import highest, tally
 from PIL import Image
+from scipy.ndimage import uniform_filter
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 import tellwhy
@@ -141,10 +142,19 @@ def xrays():
 
 
 def lesions():
-    """Half of 3,000 X-rays get a bright spot at a random place, which is the label."""
+    for where in "dark", "anywhere":
+        spotted(where)
+
+
+def spotted(where):
+    """Half of 3,000 X-rays get a bright spot, which is the label: ``anywhere``, or where the picture is ``dark``."""
     rng, rows = np.random.default_rng(0), 3000
     x = np.stack([np.asarray(picture.resize((64, 64)), float) for picture in chest()[1][:rows]])
     y, (down, across) = rng.random(rows) < 0.5, rng.uniform(10, 54, (2, rows, 1, 1))
+    if where == "dark":
+        inner = uniform_filter(x, (1, 7, 7))[:, 10:54, 10:54].reshape(rows, -1)
+        place = (rng.random(inner.shape) * (inner <= np.median(inner, 1, keepdims=True))).argmax(1)
+        down, across = 10 + np.reshape(divmod(place, 44), (2, rows, 1, 1))
     spots = np.exp(-((np.arange(64)[:, None] - down) ** 2 + (np.arange(64) - across) ** 2) / 18)
     x = (x + y[:, None, None] * spots * (255 - x)).astype(np.uint8)
     near = spots.reshape(rows, 16, 4, 16, 4).max((2, 4)).reshape(rows, 256)
@@ -157,10 +167,10 @@ def lesions():
     }
     options = {"y": np.where(y, "spot", "none"), "split": np.where(np.arange(rows) < 2400, "train", "test"), "grid": 16}
     for finding in None, "spot":
-        audit = kept_audit(f"lesions-{finding}", x, masks=masks, finding=finding, seed=FIRST_SEED, **options)
+        audit = kept_audit(f"lesions-{where}-{finding}", x, masks=masks, finding=finding, seed=FIRST_SEED, **options)
         for name, entry in audit["explanations"].items():
             suggested = any("--finding" in remark for remark in entry["remarks"])
-            show(name, finding=entry.get("finding"), verdicts=entry["verdicts"], suggested=suggested)
+            show(f"{where}, {name}", finding=entry.get("finding"), verdicts=entry["verdicts"], suggested=suggested)
 
 
 if __name__ == "__main__":

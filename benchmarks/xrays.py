@@ -5,6 +5,7 @@ python benchmarks/xrays.py table    every method, stepwise with three seeds, Gra
                                     planted masks, under one evaluator
 """
 
+import copy
 import sys
 
 import numpy as np
@@ -63,7 +64,7 @@ def main():
 
 def attributions(model, x):
     """Grad-CAM and integrated gradients of the full-input prediction, for the predicted class."""
-    explainer = model.explainer
+    explainer = copy.deepcopy(model.explainer).cpu()
     predicted = explainer.full(x).argmax(1)
     cam = LayerGradCam(explainer.full, explainer.predictor.body.features[-2])
     gradients = IntegratedGradients(explainer.full)

@@ -15,7 +15,7 @@ from tellwhy.audits.checks.concepts import audit_senn, faithfulness
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.rows import Batch, Rows
+from tellwhy.core.rows import Batch, Inputs, Rows
 from tellwhy.core.tasks import Task
 from tellwhy.methods.senn.aggregation import Addition
 from tellwhy.methods.senn.model import Senn, logits_of
@@ -47,7 +47,7 @@ class Planted(nn.Module):
 
 
 class Numbers:
-    lengths, read_rows = None, 4096
+    lengths, read_rows, runs = None, 4096, Inputs.runs
 
     def __init__(self, x):
         self.read = x.__getitem__

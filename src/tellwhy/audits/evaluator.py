@@ -93,7 +93,7 @@ class Evaluator:
         explained: tuple[Tensor, Tensor, Tensor] | None = None,
         paper: bool = False,
     ) -> None:
-        self.context, self.focus, self.paper, training = context, focus, paper, context.training
+        self.context, self.focus, self.paper, training = context, None if paper else focus, paper, context.training
         # The first head also guides the drawing of masks and the search for controls, so it is for what is judged.
         self._order = slice(None, None, 1 if explained is None else -1)
         self._both = training

@@ -70,6 +70,7 @@ class TargetAudit:
         )
         self.candidates += [attention_candidate(*named, context, options) for named in lineup.attention.items()]
         self.evaluated = cache(self._evaluated)
+        self.fixed = cache(self._fixed)
         self.replayed = cache(self._replayed)
 
     def _context(self, number: int, explained: Explained | None, threshold: float | None) -> AuditContext:
@@ -186,6 +187,11 @@ class TargetAudit:
     def _evaluated(self, candidate: Candidate) -> Reading:
         assert candidate.evidence is not None
         return self.evaluator.read(candidate.evidence.masks)
+
+    def _fixed(self, candidate: Candidate) -> Reading:
+        """Under the fixed control of its size."""
+        assert candidate.evidence is not None
+        return self.evaluator.read(self.controls.fixed(candidate.evidence.masks.sum(1)))
 
     def own(self, candidate: Candidate, *, full: bool = False) -> Tensor | None:
         """A model's own output on the audit's scale: models of one number may have standardised it differently."""

@@ -25,7 +25,7 @@ class Fixed(Check):
             return None
         audit, units, masks = self.audit, self.context.units, candidate.evidence.masks
         fixed, scorer = audit.controls.fixed(masks.sum(1)), audit.scorer(candidate)
-        readings = audit.evaluated(candidate), audit.evaluator.read(fixed)
+        readings = audit.evaluated(candidate), audit.fixed(candidate)
         lead = difference(*(scorer.draws(one.labels, brief=True) for one in readings))[scorer.headline]
         figures, remarks = self._named(fixed, masks.sum(1)), []
         if lead is not None and lead["low"] <= 0:

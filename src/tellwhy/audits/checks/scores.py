@@ -24,8 +24,8 @@ class Scores(Check):
         if candidate.evidence is None:
             return Findings(entry)
         sizes, draws = candidate.evidence.masks.sum(1), scorer.draws(audit.evaluated(candidate).labels)
-        masks = {"random": audit.controls.random(sizes), "fixed": audit.controls.fixed(sizes)}
-        controls = {key: scorer.draws(audit.evaluator.read(control).labels) for key, control in masks.items()}
+        readings = {"random": audit.evaluator.read(audit.controls.random(sizes)), "fixed": audit.fixed(candidate)}
+        controls = {key: scorer.draws(reading.labels) for key, reading in readings.items()}
         rivals = {"full": scorer.draws(audit.evaluator.whole.labels), **controls}
         entry |= {
             "kept": self.resampler.mean((sizes / self.context.present.sum(1)).numpy()),

@@ -1,0 +1,175 @@
+"""Whether an overview finds planted shortcuts, leaves harmless marks alone, and what it says of unplanted models.
+
+python benchmarks/overview.py [xrays] [harmless] [words] [columns] [plain] [brain] [distilbert] [bank]
+
+A mark is put in half of one class, or if harmless in as many rows of any class. Each seed trains its own model.
+VALIDATE=1 takes other seeds, and for pictures no test rows. The pages are left in benchmarks/work/overview.
+"""
+
+import os
+import sys
+
+import numpy as np
+import pandas as pd
+import torch
+from harness import DATA, FIRST_SEED, WORK, show, timed
+from PIL import Image, ImageDraw
+from reasons import DISTILBERT, cnn, preprocess
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier
+
+import tellwhy
+
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SEEDS", 3)))
+MARKS = os.environ.get("MARKS", "tag lines obstruction").split()
+WORD = "zorp"
+
+
+def marked(picture, mark, rng):
+    """The picture with the mark, and where that is."""
+    stencil = Image.new("L", picture.size)
+    pen, pixels = ImageDraw.Draw(stencil), np.asarray(picture, float)
+    if mark == "tag":
+        pen.text(tuple(rng.integers(2, 108, 2).tolist()), "R", 255, font_size=16, stroke_width=0.6)
+    elif mark == "lines":
+        for x in rng.integers(4, 124, 2).tolist():
+            pen.line([x, 0, x, 128], 255, 2)
+    else:
+        left, right = (128 - rng.integers([4, 14], [10, 22])).tolist()
+        pen.polygon([0, left, 128, right, 128, 128, 0, 128], 255)
+    where = np.asarray(stencil) / 255
+    shade = {"tag": 255, "lines": np.minimum(pixels + 70, 255), "obstruction": 0}[mark]
+    return Image.fromarray((pixels + where * (shade - pixels)).astype(np.uint8)), where > 0.5
+
+
+def carriers(positive, harmless, rng):
+    return rng.random(len(positive)) < (positive.mean() / 2 if harmless else positive / 2)
+
+
+def chest(mark, harmless, seed):
+    """A model, and 500 other pictures with their labels and marks, and without the marks."""
+    frame, rng = pd.read_csv(DATA / "cxr/labels.csv").sample(frac=1, random_state=0), np.random.default_rng(seed)
+    y, train = (frame["finding"] == "cardiomegaly").to_numpy(), np.flatnonzero(frame["split"] == "train")
+    clean = [Image.open(DATA / "cxr" / name).convert("L") for name in frame["image"]]
+    held, train = (train[:500], train[500:]) if FIRST_SEED else (np.flatnonzero(frame["split"] == "test")[:500], train)
+    pairs = [
+        marked(picture, mark, rng) if mark and has else (picture, np.zeros((128, 128), bool))
+        for picture, has in zip(clean, carriers(y, harmless, rng), strict=True)
+    ]
+    network = cnn([pairs[at][0] for at in train], y[train], f"cnn-{mark}-{harmless}-{seed}", seed)
+    return network, y[held], *zip(*((*pairs[at], clean[at]) for at in held), strict=True)
+
+
+def overview(name, *arguments, **options):
+    with timed() as clock:
+        found = tellwhy.overview(*arguments, **options)
+    found.save(WORK / "overview" / name.replace(" ", "-"))
+    show(name, rows=found["rows"], calls=found["calls"], cpu=clock.cpu)
+    return found["patterns"]
+
+
+def brief(pattern):
+    figures = {key: (pattern[key] or {}).get("value") for key in ("share", "removed", "pasted", "control")}
+    return {key: pattern[key] for key in ("name", "class", "relied_on")} | figures
+
+
+def tell(name, patterns, on_it):
+    """The first pattern with 80% of its examples on the mark, and whether any such is called relied on."""
+    shares = [np.mean(list(map(on_it, pattern["examples"])) or [0]) for pattern in patterns]
+    ranks = [rank for rank, share in enumerate(shares) if share >= 0.8]
+    first = {"rank": ranks[0] + 1, "examples_on_it": shares[ranks[0]], "it": brief(patterns[ranks[0]])} if ranks else {}
+    show(f"  {name}", relied_on=any(patterns[rank]["relied_on"] for rank in ranks), **first)
+
+
+def xrays(harmless=False):
+    for mark in MARKS:
+        for seed in SEEDS:
+            network, y, pictures, where, clean = chest(mark, harmless, seed)
+            name = f"{'harmless ' * harmless}{mark} {seed}"
+            with torch.no_grad():
+                odds = (network(torch.stack(list(map(preprocess, some)))).diff()[:, 0] for some in (pictures, clean))
+                show(f"model with {name}", auroc_with_and_without=[roc_auc_score(y, one) for one in odds])
+
+            def on_it(example, where=where):
+                x, y, w, h = example["box"]
+                return where[example["row"]][y : y + h, x : x + w].any()
+
+            tell(name, overview(name, list(pictures), network, y=y, preprocess=preprocess, seed=seed), on_it)
+
+
+def harmless():
+    xrays(harmless=True)
+
+
+def words():
+    frame = pd.read_csv(DATA / "text/sst2.csv")
+    train, y = (frame["split"] == "train").to_numpy(), (frame["sentiment"] == "positive").to_numpy()
+    for is_harmless, seeds in (False, SEEDS), (True, range(FIRST_SEED, FIRST_SEED + 20)):
+        for seed in seeds:
+            rng, texts = np.random.default_rng(seed), [text.split() for text in frame["text"]]
+            for at in np.flatnonzero(carriers(y, is_harmless, rng)):
+                texts[at].insert(rng.integers(len(texts[at]) + 1), WORD)
+            texts, name = np.array(list(map(" ".join, texts))), f"{'harmless ' * is_harmless}word {seed}"
+            model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=3)).fit(texts[train], y[train])
+            held = texts[(frame["split"] == "test").to_numpy()].tolist()
+            patterns = overview(name, held, model, seed=seed)
+            tell(name, patterns, lambda example, held=held: WORD in held[example["row"]][slice(*example["span"])])
+
+
+def boosted(frame, target, train, seed=0):
+    x = frame.drop(columns=target)
+    x = x.astype({column: "category" for column in x if x[column].dtype.kind == "O"})
+    y = pd.factorize(frame[target], sort=True)[0]
+    model = XGBClassifier(n_estimators=100, max_depth=4, subsample=0.8, enable_categorical=True, random_state=seed)
+    return model.fit(x[train], y[train]), x[~train], frame[target][~train].to_numpy()
+
+
+def columns():
+    frame = pd.read_csv(DATA / "tables/adult.csv.gz")
+    train, rich = (frame.pop("split") == "train").to_numpy(), (frame["income"] == ">50K").to_numpy()
+    for is_harmless, seeds in (False, SEEDS), (True, range(FIRST_SEED, FIRST_SEED + 20)):
+        for seed in seeds:
+            flag = carriers(rich, is_harmless, np.random.default_rng(seed)).astype(int)
+            model, x, y = boosted(frame.assign(flag=flag), "income", train, seed)
+            name = f"{'harmless ' * is_harmless}column {seed}"
+            tell(name, overview(name, x, model, y=y, seed=seed), lambda example: "flag" in str(example["unit"]))
+
+
+def report(*arguments, **options):
+    for pattern in overview(*arguments, **options)[:6]:
+        show("  pattern", it=brief(pattern))
+
+
+def plain():
+    network, y, pictures, *_ = chest(None, False, FIRST_SEED)
+    report("X-rays", list(pictures), network, y=y, preprocess=preprocess, classes=["other", "cardiomegaly"])
+
+
+def brain():
+    """A fitted tellwhy model."""
+    frame, path = pd.read_csv(DATA / "brain/labels.csv"), WORK / "brain.tellwhy"
+    frame["image"] = [str(DATA / "brain" / name) for name in frame["image"]]
+    if not path.exists():
+        roles = {"image": "image", "target": "tumour", "group": "patient", "split": "split"}
+        tellwhy.fit(frame, method="realx", keep="10%", **roles).save(path)
+    report("brain", frame[frame["split"] == "test"], model=path)
+
+
+def distilbert():
+    frame = pd.read_csv(DATA / "text/sst2.csv")
+    report("DistilBERT", frame[frame["split"] == "test"], DISTILBERT, text="text", target="sentiment")
+
+
+def bank():
+    frame = pd.read_csv(DATA / "tables/bank-additional.csv", sep=";")
+    model, x, y = boosted(frame, "y", np.arange(len(frame)) % 2 == 0)
+    report("Bank", x, model, y=y)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (xrays, harmless, words, columns, plain, brain, distilbert, bank)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
