@@ -72,8 +72,13 @@ def overview(name, *arguments, **options):
 
 
 def brief(pattern):
+    boxes = [example["box"][2] * example["box"][3] for example in pattern["examples"] if "box" in example]
     figures = {key: (pattern[key] or {}).get("value") for key in ("share", "removed", "pasted", "control")}
-    return {key: pattern[key] for key in ("name", "class", "relied_on")} | figures
+    return (
+        {key: pattern[key] for key in ("name", "class", "relied_on")}
+        | figures
+        | ({"box_area": np.mean(boxes)} if boxes else {})
+    )
 
 
 def tell(name, patterns, on_it):

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+FILLER = ["the", "film", "was", "a", "plot", "and", "très", "actor", "of", "scene"]
+
 
 def customers(rows=400, seed=0):
     """``churn`` depends on ``spend`` and ``plan`` alone. There are blanks, a date and a rare category."""
@@ -44,10 +46,9 @@ def manifest(folder, rows=60, side=32):
 
 def reviews(rows=200, seed=0):
     rng = np.random.default_rng(seed)
-    filler = ["the", "film", "was", "a", "plot", "and", "très", "actor", "of", "scene"]
     labels = np.arange(rows) % 2
     texts = [
-        " ".join(rng.permutation([*rng.choice(filler, rng.integers(3, 12)), "superb" if label else "awful"]))
+        " ".join(rng.permutation([*rng.choice(FILLER, rng.integers(3, 12)), "superb" if label else "awful"]))
         for label in labels
     ]
     return pd.DataFrame({"text": texts, "mood": np.where(labels, "positive", "negative")})

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tellwhy.audits.stability import stability
     from tellwhy.cli.demo import demo
     from tellwhy.direct.explaining import explain
+    from tellwhy.direct.overviews.run import overview
     from tellwhy.model.estimators import EvidenceClassifier, EvidenceRegressor
     from tellwhy.model.explanations import Explanations
     from tellwhy.model.fitting import fit
@@ -37,6 +38,7 @@ _HOMES = {
     "fit": "model.fitting",
     "info": "model.loading",
     "load": "model.loading",
+    "overview": "direct.overviews.run",
     "stability": "audits.stability",
 }
 __all__ = sorted([*_HOMES, "InputError", "TellwhyError", "TrainingError", "study"])

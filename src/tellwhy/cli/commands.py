@@ -21,6 +21,7 @@ from tellwhy.options import (
     DataOptions,
     DirectOptions,
     OutsideOptions,
+    OverviewOptions,
     Settings,
     TeacherOptions,
     flag,
@@ -139,6 +140,38 @@ def explain(
     write(itertools.chain([first], pieces), out)
     print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
     notice(f"Wrote {out}.")
+
+
+@app.command(sort_key=3.5)
+@flags_of(OverviewOptions, DirectOptions, without=OverviewOptions.of_single_rows)
+def overview(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    teacher: str | None = None,
+    model: Path | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> None:
+    """Find the patterns that a model's decisions rest on, shortcuts among them, and test each on that model.
+
+    Args:
+        data: Rows such as the model will meet. They need no labels, but --target adds its scores and errors.
+        out: The folder for report.html and overview.json.
+        teacher: Your model: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
+        model: In its place, a model file.
+        device: Where a torch model runs, such as cpu or cuda:1.
+    """
+    _check_folder(out, ("overview.json", "report.html"), data, model, options)
+    from rich.console import Console
+
+    from tellwhy.reports.terminal import as_text, show
+
+    if is_main_process():
+        (result := tellwhy.overview(data, teacher, model=model, device=device, **options)).save(out)
+        show(Console(), as_text(repr(result)))
+        notice(f"Wrote {out / 'report.html'} and {out / 'overview.json'}.")
 
 
 def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:

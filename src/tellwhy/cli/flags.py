@@ -15,10 +15,11 @@ from tellwhy.options import Options, flag
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _TITLES = {
+    "OverviewOptions": "Overview",
     "DataOptions": "Data",
     "MethodOptions": "Method and size",
     "RowOptions": "Explanations",
-    "DirectOptions": "Reasons from --teacher",
+    "DirectOptions": "With --teacher",
     "ChangeOptions": "Changes",
     "TeacherOptions": "Asking the teacher",
     "ExplainOptions": "Explanations from --model",

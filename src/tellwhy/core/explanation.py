@@ -1,6 +1,6 @@
 """Explanations as frozen columns: no Python object for each row until somebody asks for one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -34,6 +34,8 @@ class Explanation:
     prototypes: Prototypes | None = None
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
+    shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None
+    """Where they are not, and it costs little: the way to those of the entries of some rows, in rising order."""
 
     @classmethod
     def of(
@@ -86,6 +88,13 @@ class Explanation:
         """The row that each entry belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
+    @property
+    def signs(self) -> np.ndarray:
+        """[N] -1 where a row's effects are on the first of two classes, and otherwise 1."""
+        if self.claim == "decision" and len(self.labels) == 2 and "effects_on" in self.columns:
+            return np.where(self.columns["effects_on"] == self.labels[1], 1, -1).astype(np.int8)
+        return np.ones(len(self), np.int8)
+
     def usage(self) -> dict[str, np.ndarray]:
         """For each unit that is ever kept, most used first: the ``share`` of rows that keep it.
 
@@ -97,8 +106,7 @@ class Explanation:
         entries = pd.DataFrame({"unit": self.evidence["unit"], "owner": self.owners})
         table = (entries.groupby("unit")["owner"].nunique() / max(len(self), 1)).to_frame("share")
         if (effect := self.evidence.get("effect", self.evidence.get("contribution"))) is not None:
-            if self.claim == "decision" and len(self.labels) == 2 and "effects_on" in self.columns:
-                effect = np.where(self.columns["effects_on"][self.owners] == self.labels[1], effect, -effect)
+            effect = effect * self.signs[self.owners]
             signs = pd.DataFrame({"mean_effect": effect, "raises": effect > 0, "lowers": effect < 0})
             table = table.join(signs.groupby(entries["unit"]).mean())
         table = table.sort_values("share", ascending=False, kind="stable").reset_index()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -82,3 +82,47 @@ class Resampler:
     def figure(self, statistic: Callable[[np.ndarray], float]) -> Figure:
         """Any function of the [n] row weights."""
         return figure(np.array([statistic(line) for line in self.weights], np.float64))
+
+
+class Mean(NamedTuple):
+    """Of trials that are not independent, where a bootstrap's few resamples could not show a small p-value."""
+
+    value: float
+    variance: float
+    worth: float
+    """How many independent trials they are worth."""
+    groups: int
+
+    @classmethod
+    def of(cls, values: np.ndarray, *roles: np.ndarray) -> Self:
+        """Trials with the same number in any of the [n] ``roles`` go together (Cameron, Gelbach and Miller 2011)."""
+        count, errors = len(values), (values - values.mean()) / len(values)
+        roles = tuple(np.unique(role, return_inverse=True)[1] for role in roles)
+        alone, groups = (errors**2).sum(), min((int(role.max()) + 1 for role in roles), default=count)
+        variance = alone + sum(max(0, (np.bincount(role, errors) ** 2).sum() - alone) for role in roles)
+        worth = count * alone / variance if variance > 1e-20 else groups
+        return cls(float(values.mean()), float(variance * groups / max(1, groups - 1)), worth, groups)
+
+    def _reach(self) -> float:
+        from scipy.stats import t
+
+        return float(t.ppf(0.975, max(1, self.groups - 1)))
+
+    def figure(self) -> dict[str, float]:
+        reach = self._reach() * self.variance**0.5
+        return {"value": self.value, "low": self.value - reach, "high": self.value + reach}
+
+    def share(self) -> dict[str, float]:
+        """Of trials that are 0 or 1: Wilson's interval."""
+        pull = min(self._reach(), 2.5) ** 2 / self.worth
+        middle, reach = self.value + pull / 2, (pull * self.value * (1 - self.value) + pull**2 / 4) ** 0.5
+        low, high = ((middle + sign * reach) / (1 + pull) for sign in (-1, 1))
+        return {"value": self.value, "low": min(max(low, 0.0), self.value), "high": max(min(high, 1.0), self.value)}
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's step-down correction: the i-th smallest of m is multiplied by m - i + 1, and the order is kept."""
+    order = np.argsort(p)
+    corrected = np.empty(len(p))
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1)

@@ -20,17 +20,14 @@ def sample_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
 
 def sample_of(pieces: Iterable[Source], most: int, seed: int) -> Dataset:
     """At most ``most`` rows, drawn evenly from data of any length, of which only one piece is held at a time."""
-    rng, kept, tickets = np.random.default_rng(seed), None, np.zeros(0)
+    rng, kept, tickets, numbers, total = np.random.default_rng(seed), None, np.zeros(0), np.zeros(0, np.intp), 0
     for source in pieces:
         tickets = np.concatenate([tickets, rng.random(len(source))])
+        numbers, total = np.concatenate([numbers, total + np.arange(len(source))]), total + len(source)
         if kept is not None:
-            lines = (
-                None
-                if source.lines is None or kept.source.lines is None
-                else np.concatenate([kept.source.lines, source.lines])
-            )
-            source = replace(source, frame=pd.concat([kept.source.frame, source.frame], ignore_index=True), lines=lines)
+            lines = None if source.lines is None or kept.lines is None else np.concatenate([kept.lines, source.lines])
+            source = replace(source, frame=pd.concat([kept.frame, source.frame], ignore_index=True), lines=lines)
         rows = np.sort(np.argsort(tickets, kind="stable")[:most])
-        kept, tickets = some_rows(source, rows), tickets[rows]
+        kept, tickets, numbers = some_rows(source, rows).source, tickets[rows], numbers[rows]
     assert kept is not None
-    return kept
+    return Dataset(kept, numbers, total, [], None, None)

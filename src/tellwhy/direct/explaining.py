@@ -1,39 +1,32 @@
 """``explain``: reasons for the predictions of the user's own model, with no fitting."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from PIL import Image
 
 from tellwhy.core import Amount, InputError, at_least, check_fits, cut, notice, progress, warn
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import holds_pictures, implied_options, is_path, stream_source
-from tellwhy.data.source import IMAGE_SUFFIXES, Source
-from tellwhy.data.tables.cells import column_named, counted
-from tellwhy.direct.background import sample_of, some_rows
+from tellwhy.data.readers import is_path
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import counted, display_names
+from tellwhy.direct.background import some_rows
 from tellwhy.direct.changes import Changes
+from tellwhy.direct.opening import PIECE, Opened, as_rows, callable_teacher
 from tellwhy.direct.oracle import Asking, Oracle, Row
 from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
-from tellwhy.modalities import recognise, refuse_options_of_others, view_of
+from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.model.explaining import masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
-from tellwhy.options import DirectOptions, Settings, TeacherOptions, flag
-from tellwhy.options.commands import ExplainOptions, RowOptions
+from tellwhy.options import DirectOptions, flag
 from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.families import adapted
 from tellwhy.teachers.reading import Reading
 
-_PIECE = 2000
 _CHANGES_TOGETHER = 32
 
 
@@ -61,7 +54,7 @@ def explain_in_pieces(
     model: Any,
     device: str | None,
     given: dict[str, Any],
-    rows: int | None = _PIECE,
+    rows: int | None = PIECE,
 ) -> Iterator[Explanations]:
     options = DirectOptions.of({name: value for name, value in given.items() if value is not None})
     if not options.change and (limit := next(iter(options.chosen(["freeze", "bound"])), None)):
@@ -69,13 +62,11 @@ def explain_in_pieces(
     proposer = None if model is None else as_model(model, device, "Pass it as the teacher.")
     if proposer is not None and (not isinstance(proposer, Model) or proposer.explainer.concepts() is not None):
         raise InputError("That model selects no units of its input, so it has none to propose. Leave out --model.")
-    if _are_picture_paths(data):
-        options = options.model_copy(update={"image": FOLDER_COLUMN, "id": FOLDER_COLUMN})
-    data, background = _as_rows(data), _as_rows(background)
-    run = Run(data, background, _teacher(teacher, options, device), proposer, options)
+    asked, opened = callable_teacher(teacher, options, device), Opened(data, proposer, options)
+    run = Run(opened, as_rows(background), asked)
     first = explained = not_held = 0
     with progress("explaining", run.total) as advance:
-        for source in run.sources(data, rows):
+        for source in opened.sources(opened.data, rows):
             yield (piece := run.explain(source, first, advance))
             held = piece.targets["prediction"].columns["held"]
             explained, not_held = explained + len(held), not_held + int((~held).sum())
@@ -87,49 +78,23 @@ def explain_in_pieces(
         )
 
 
-def _are_picture_paths(data: Any) -> bool:
-    listed = isinstance(data, list | tuple) and bool(data)
-    return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
-
-
-def _as_rows(data: Any) -> Any:
-    if _are_picture_paths(data):
-        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
-    return [data] if isinstance(data, Image.Image) else data
-
-
-def _teacher(given: Any, options: DirectOptions, device: str | None) -> Teacher:
-    asking = TeacherOptions(**options.chosen(TeacherOptions.model_fields))
-    if not isinstance(teacher := adapted(given, asking, device), Teacher):
-        raise InputError(
-            f"The teacher is a {type(given).__name__}, which cannot be called. Give the model itself, or a function. "
-            "To explain stored predictions, fit a stand-in on them."
-        )
-    return teacher
-
-
 class Run:
     """What the pieces of one call share: the background, and how the teacher's outputs are read."""
 
-    def __init__(
-        self, data: Any, background: Any, teacher: Teacher, proposer: Model | None, options: DirectOptions
-    ) -> None:
-        self.options, self.proposer = options, proposer
-        with at_least(logging.ERROR):  # What reading the data has to say is said once, as the rows are explained.
-            first = next(self.sources(data, _PIECE))
-        if not len(first):
-            raise InputError(f"{first.name} has no rows to explain.")
-        self.settings = self._settings(data, first)
-        self.kind = recognise(first, self.settings) if proposer is None else type(proposer.modality)
-        if options.preprocess is not None and "preprocess" not in self.kind.options:
-            raise InputError("--preprocess is for pictures. Name their column with --image, or leave it out.")
-        refuse_options_of_others(self.kind.kind, options.given())
-        self.names = _display_names(options, first)
+    def __init__(self, opened: Opened, background: Any, teacher: Teacher) -> None:
+        self.options, self.proposer, self.settings, self.kind = (
+            opened.options,
+            opened.model,
+            opened.settings,
+            opened.kind,
+        )
+        options, data, first = opened.options, opened.data, opened.first
+        self.names = display_names(options.display_names, first)
         with at_least(logging.ERROR):
-            self.total = sum(map(len, self.sources(data, _PIECE))) if is_path(data) else len(first)
-            own = self._background(data, "The data") if background is None else None
-        sample = own or self._background(background, "The background")
-        like = None if proposer is None else proposer.modality
+            self.total = sum(map(len, opened.sources(data))) if is_path(data) else len(first)
+            own = self._background(opened, data, "The data") if background is None else None
+        sample = own or self._background(opened, background, "The background")
+        like = None if self.proposer is None else self.proposer.modality
         self.fills_of = self.kind.fill_ins(teacher, sample, self.settings, options, like)
         with at_least(logging.ERROR):
             fills = self.fills_of(sample if options.skip_unreadable else some_rows(first, np.arange(1)))
@@ -141,33 +106,9 @@ class Run:
         self.calls = options.calls or fills.effort.calls
         self._announce(fills)
 
-    def sources(self, data: Any, rows: int | None) -> Iterator[Source]:
-        if self.proposer is not None:
-            shared = ExplainOptions(**self.options.chosen(RowOptions.model_fields))
-            return self.proposer.modality.sources(data, shared, rows)
-        if isinstance(data, str) and " " in data and not os.path.exists(data):
-            raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
-        return stream_source(data, [self.options.dialect()], list(filter(None, [self.options.column])), rows)
-
-    def _settings(self, data: Any, first: Source) -> Settings:
-        asked = self.options.reading()
-        for name in asked.roles():
-            first.column(name)
-        named = {"id": asked.id or FOLDER_COLUMN} if holds_pictures(data) else asked.chosen(["id"])
-        if self.proposer is None:
-            return Settings.of(implied_options(data, first) | asked.given() | named)
-        if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type"])), None):
-            raise InputError(f"{flag(settled)} was settled when the model was fitted. Leave it out.")
-        return self.proposer.settings.present_in(first.names).model_copy(update=named)
-
-    def _background(self, data: Any, name: str) -> Dataset:
+    def _background(self, opened: Opened, data: Any, name: str) -> Dataset:
         fewest, most = self.kind.background_rows
-        sample = sample_of(self.sources(data, _PIECE), most, self.options.seed)
-        if not is_path(data):
-            sample = replace(sample, source=replace(sample.source, name=name.lower()))
-        if self.options.skip_unreadable and (faults := self.kind.unreadable(sample.source, self.settings)):
-            sample = sample.take(np.delete(np.arange(len(sample)), list(faults)))
-        if len(sample) < fewest:
+        if len(sample := opened.sample(data, most, name.lower())) < fewest:
             raise InputError(
                 f"{name} has {counted(len(sample), 'usable row')}, too few to fill in from. Give at least {fewest} as "
                 "--background, and better some hundreds: the model's training data serves well. If the rows "
@@ -219,10 +160,3 @@ class Run:
         if fills.ties is not None:
             return list(masks @ (fills.ties[:, None] == np.arange(fills.ties.max() + 1)))
         return [mask[: fills.count(at)] for at, mask in enumerate(masks)]
-
-
-def _display_names(options: DirectOptions, source: Source) -> dict[str, str]:
-    pairs = [entry.partition("=") for entry in options.display_names]
-    if wrong := next((column for column, _, name in pairs if not name), None):
-        raise InputError(f"--display-names is {wrong!r}. Give COLUMN=NAME.")
-    return {str(column_named(source, column).name): name for column, _, name in pairs}

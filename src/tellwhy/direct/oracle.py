@@ -14,7 +14,7 @@ from tellwhy.core import InputError
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.teachers.reading import Reading, Reply
 
-_SURE = 1e-5
+SURE = 1e-5
 """Probabilities are kept this far from 0 and 1, so that log-odds are finite."""
 _TINY = 1e-9
 
@@ -71,13 +71,13 @@ class Oracle:
         if self.reading.labels_only:
             return Outcome(sign, (sign + 1) / 2)
         at = np.arange(len(rows)), own
-        chance = values[at].clip(_SURE, 1 - _SURE)
+        chance = values[at].clip(SURE, 1 - SURE)
         level = np.log(chance / (1 - chance))
         if values.shape[1] == 2:
             lead = level - logit(self.reading.line) * (2 * own - 1)
         else:
             values[at] = 0
-            lead = np.log(chance / values.max(1).clip(_SURE))
+            lead = np.log(chance / values.max(1).clip(SURE))
         return Outcome(sign * (np.abs(lead) + _TINY), level)
 
     def run(self, rows: list[int], start: Callable[[int], Asking[T]]) -> list[T]:

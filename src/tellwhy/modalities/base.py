@@ -14,6 +14,7 @@ from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.fill_ins import FillIns
+from tellwhy.modalities.patterns.base import Finder
 from tellwhy.options import DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
@@ -64,6 +65,8 @@ class Modality(ABC):
     """Those that are refused for other kinds."""
     background_rows: ClassVar[tuple[int, int]] = 1, 32
     """The fewest and the most rows of a background for fill-ins."""
+    finder: ClassVar[type[Finder] | None] = None
+    """It proposes the patterns of an overview."""
 
     units: Units
 

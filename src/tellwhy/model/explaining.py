@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,22 @@ def explain_rows(
     listed = Explanation.of(inputs, rows, explainer.units, counts, positions, concepts)
     details |= {name: details[name].astype(np.float64) * target.scale for name in IN_TARGET_UNITS if name in details}
     listed = replace(listed, columns=columns, evidence={**listed.evidence, **details}, labels=tuple(target.labels))
+    if explainer.claim == "subset" and explainer.units.scalar:
+        listed = replace(listed, shapley=partial(_shapley_of, explainer, target.scale))
     most, order_free = len(concepts or []) or explainer.most(), options.effects == "shapley"
     return replace(listed, claim=explainer.claim, most=most, prototypes=explainer.prototypes(), order_free=order_free)
+
+
+@torch.no_grad()
+def _shapley_of(explainer: Explainer, scale: float, explanation: Explanation, rows: np.ndarray) -> np.ndarray:
+    entries = np.isin(explanation.owners, rows)
+    cells = np.searchsorted(rows, explanation.owners[entries]), explanation.positions[entries]
+    x = torch.cat(list(_batches(explainer, explanation.inputs, explanation.rows[rows])))
+    mask = np.zeros(x.shape, np.float32)
+    mask[cells] = 1
+    kept = send(torch.from_numpy(mask), x.device)
+    effects = with_shapley(explainer, x, Evidence(explainer.read(x, kept), kept, kept, {})).details["effect"]
+    return effects.numpy(force=True)[cells].astype(np.float64) * scale
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from tellwhy.core import Explanation, InputError, PathLike
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities import view_of
 from tellwhy.reports.records import rows_on_page, write_records
+from tellwhy.reports.summary import summary_of
 
 _LISTED_IN_CSV = 20
 _ROW_KEYS = ("row", "id")
@@ -82,8 +83,10 @@ class Explanations:
         return masks
 
     def summary(self) -> pd.DataFrame:
-        """Which units are used, in what share of the rows, and in which direction. A unit not kept may still matter."""
-        summaries = {name: pd.DataFrame(part.usage()).set_index("unit") for name, part in self.targets.items()}
+        """Which units are used, their weight, and which values push which way. One not kept may still matter."""
+        summaries = {
+            name: summary_of(part, view_of(self.kind)).set_index("unit") for name, part in self.targets.items()
+        }
         return pd.concat(summaries, names=["target"]) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def save(self, path: PathLike) -> None:

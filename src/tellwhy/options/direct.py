@@ -1,14 +1,15 @@
 """The options of ``explain`` with a teacher."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from numbers import Real
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError
 from tellwhy.options.commands import RowOptions
-from tellwhy.options.data import DataOptions, TeacherOptions, as_names
-from tellwhy.options.group import flag
+from tellwhy.options.data import DataOptions, TeacherOptions, as_names, as_text
+from tellwhy.options.group import Options, flag
 from tellwhy.options.settings import Settings
 
 _READING = ("target", "ignore", "type", "grid", "patch", "unit", "seed", "id", "image", "text", "skip_unreadable")
@@ -108,3 +109,36 @@ class DirectOptions(ChangeOptions, TeacherOptions):
     def reading(self) -> Settings:
         """How the data is read."""
         return Settings.of(self.layout() | {name: value for name, value in self.given().items() if name in _READING})
+
+
+class OverviewOptions(Options):
+    """Beside these, an overview takes those ``DirectOptions`` that are not about single rows."""
+
+    of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", "freeze", "bound", "unit"
+
+    suspect: list[Any] = []
+    """Test only this: a phrase; COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH; a box X,Y,W,H, or a mask's file."""
+    subgroup: list[str] = []
+    """A column, such as the hospital, by whose values reliance is also given. Repeat it for several."""
+    group: str | None = None
+    """A column, such as the patient, whose rows are not independent. It is kept from the teacher."""
+    positive: str | None = None
+    """The class of --target to set against all its others."""
+    negative: str | None = None
+    """The class to set against --positive. Rows with neither count as unlabelled."""
+    rows: int | None = Field(None, ge=40)
+    """The most rows to use. The default is 500 pictures, 2,000 texts or 4,000 rows of a table."""
+    calls: int | None = Field(None, ge=1000)
+    """The most inputs that the model is asked about. The default is 50,000 pictures, 25,000 texts or 500,000 rows."""
+
+    _names = field_validator("subgroup", mode="before")(as_names)
+    _labels = field_validator("group", "positive", "negative", mode="before")(as_text)
+
+    @field_validator("suspect", mode="before")
+    @classmethod
+    def _several(cls, value: Any) -> list[Any]:
+        """Four numbers are one box."""
+        several = isinstance(value, list | tuple) and not (
+            len(value) == 4 and all(isinstance(one, Real) for one in value)
+        )
+        return list(value) if several else [value]

@@ -86,6 +86,7 @@ class View(ABC):
 
     Pages draw a ``Case`` with the macros of the modality's ``evidence.html``: ``evidence(case)``, ``original(case)``,
     ``beside(example)`` for several explanations of one row, and where the methods have any, ``steps(case)``.
+    An overview draws with its ``pattern(exhibit)``.
     """
 
     template: ClassVar[str]
@@ -107,6 +108,10 @@ class View(ABC):
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         """Some evidence, as part of a sentence."""
         return f"{len(entries)} {units.noun if len(entries) == 1 else units.plural}"
+
+    def directions(self, values: list[Any], effects: np.ndarray) -> tuple[str, str]:
+        """Where units have values: those of one unit whose effects are clearly above zero, and those clearly below."""
+        return "", ""
 
     @abstractmethod
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes | None]:

@@ -12,6 +12,7 @@ from tellwhy.core import Explanation
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.plots import heat_map
 from tellwhy.reports.render import page, render
+from tellwhy.reports.summary import summary_of
 
 _MOST_UNITS = 15
 
@@ -25,7 +26,7 @@ def explanations_page(
     notebook: bool = False,
 ) -> str:
     """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
-    parts = {name: _Part(explanation, most_rows) for name, explanation in targets.items()}
+    parts = {name: _Part(explanation, view, most_rows) for name, explanation in targets.items()}
     body = render(
         "reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view, warnings=warnings
     )
@@ -36,8 +37,8 @@ def explanations_page(
 
 
 class _Part:
-    def __init__(self, explanation: Explanation, most_rows: int) -> None:
-        self.explanation = explanation
+    def __init__(self, explanation: Explanation, view: View, most_rows: int) -> None:
+        self.explanation, self.view = explanation, view
         self.cases = [Case(explanation, row) for row in range(min(most_rows, len(explanation)))]
         self.concepts, units = explanation.of_concepts, explanation.units
         self.noun, self.plural = ("concept", "concepts") if self.concepts else (units.noun, units.plural)
@@ -48,7 +49,7 @@ class _Part:
     @cached_property
     def _usage(self) -> pd.DataFrame:
         """Where every unit is listed in every row, how often says nothing: weight or size of effect sets the order."""
-        explanation, usage = self.explanation, pd.DataFrame(self.explanation.usage())
+        explanation, usage = self.explanation, summary_of(self.explanation, self.view)
         for field, name in ("weight", "attention"), ("contribution", "size"):
             if field in explanation.evidence:
                 totals = pd.Series(np.abs(explanation.evidence[field])).groupby(explanation.evidence["unit"]).sum()

@@ -68,3 +68,35 @@ def heat_map(grid: Sequence[int], units: Sequence[int], values: Sequence[float],
     bar.ax.spines[:].set_visible(False)
     bar.ax.tick_params(colors=QUIET, labelsize=8, length=2)
     return svg(figure, "Mean effect at each place" if signed else "Share of rows that keep each place")
+
+
+def effect_by_value(units: Sequence[Mapping[str, Any]]) -> list[tuple[str, Markup]]:
+    """A chart for each of an overview's columns, on one scale. Each shows at most three classes: those most moved."""
+    effects = [effect for unit in units for one in unit["by_value"] for effect in one["effect"].values()]
+    reach, charts = 1.1 * max((abs(effect["value"]) for effect in effects), default=0) or 1, []
+    for unit in units:
+        bins = unit["by_value"]
+        bins = bins if unit["ordered"] else sorted(bins, key=lambda one: -next(iter(one["effect"].values()))["value"])
+        labels = sorted(
+            bins[0]["effect"], key=lambda label: -sum(one["rows"] * abs(one["effect"][label]["value"]) for one in bins)
+        )
+        figure, axes = chart(3.6, 0.5 + 0.19 * len(bins) + 0.25 * (len(labels) > 1))
+        axes.axvline(0, color=QUIET, linewidth=0.8)
+        for label, colour, marker in zip(labels[:3], COLOURS, MARKERS, strict=False):
+            value, low, high = (
+                np.array([one["effect"][label][key] for one in bins]) for key in ("value", "low", "high")
+            )
+            look: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "markersize": 4,
+                "label": f" {clipped(label, 10)}",
+            }
+            axes.errorbar(value, range(len(bins)), [value - low, high - value], linestyle="", **look)
+        axes.set_yticks(range(len(bins)), [clipped(one["value"], 22) for one in bins])
+        axes.set(xlim=(-reach, reach), ylim=(len(bins) - 0.4, -0.6))
+        axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
+        if len(labels) > 1:
+            figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8, handletextpad=0)
+        charts.append((unit["name"], svg(figure, "Mean effect for each value")))
+    return charts

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from tellwhy.core.intervals import holm
+
 _DIGITS = 9  # Thirds that are equal on paper must tie in a rank test.
 
 
@@ -50,14 +52,6 @@ def pairs(means: np.ndarray, names: list[str]) -> list[dict[str, Any]]:
         tests.append({**pair, "statistic": float(statistic), "p": float(p)})
     corrected = holm(np.array([pair["p"] for pair in tests]))
     return [{**pair, "p_holm": float(p)} for pair, p in zip(tests, corrected, strict=True)]
-
-
-def holm(p: np.ndarray) -> np.ndarray:
-    """Holm's step-down correction: the i-th smallest of m is multiplied by m - i + 1, and the order is kept."""
-    order = np.argsort(p)
-    corrected = np.empty(len(p))
-    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
-    return np.minimum(corrected, 1)
 
 
 def tau(first: np.ndarray, second: np.ndarray) -> np.ndarray:

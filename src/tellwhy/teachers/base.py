@@ -30,6 +30,8 @@ class Teacher:
     """Whether it may be given a list of PIL pictures."""
     has_processor = False
     """Whether it brings its own way from a picture to a tensor."""
+    is_ours = False
+    """Whether it is a fitted tellwhy model, which reads pictures as its encoder gives them."""
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         self.model, self.options, self.device = model, options, device

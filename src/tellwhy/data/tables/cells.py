@@ -138,3 +138,10 @@ def keys(source: Source, column: str, dialect: FileOptions = PLAIN) -> np.ndarra
     spellings = objects(cells.spellings)
     spellings[cells.blank(in_force(source, dialect).missing)] = None
     return spellings[cells.codes]
+
+
+def display_names(entries: list[str], source: Source) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in entries]
+    if wrong := next((column for column, _, name in pairs if not name), None):
+        raise InputError(f"--display-names is {wrong!r}. Give COLUMN=NAME.")
+    return {str(column_named(source, column).name): name for column, _, name in pairs}

@@ -10,6 +10,7 @@ from tellwhy.core import Amount, cut
 from tellwhy.data.readers import as_numpy
 from tellwhy.modalities.fill_ins import Effort, FillIns
 from tellwhy.modalities.image.forms import Form
+from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.units import Patches
 
 _PIXELS_REMEMBERED = 1 << 25
@@ -21,18 +22,23 @@ class ImageFillIns(FillIns):
         calls=2000, search=64, check=40, effects=128, together=1, audited=100, flips_within=Amount(0.1, True)
     )
 
+    inputs: ImageInputs
     units: Patches
 
     def __init__(self, own: Form, background: Form | None, units: Patches) -> None:
-        self.own, self.background, self.inputs, self.units = own, background, own.inputs, units
+        self.own, self.inputs, self.units = own, own.inputs, units
         self.donors = 0 if background is None else len(background.inputs)
-        self._picture, self._owners = lru_cache(1)(own.load), lru_cache(1)(self._traced)
-        self._fill = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))(self._made)
+        remember = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))
+        self._picture, self._fill = remember(own.load), remember(self._made)
+        self._donor, self._owners = (
+            None if background is None else remember(background.load),
+            lru_cache(1)(self._traced),
+        )
 
     def _made(self, row: int, donor: int) -> Any:
-        if donor < 0 or self.background is None:
+        if donor < 0 or self._donor is None:
             return self.own.blurred(self._picture(row))
-        return self.own.like(self.background.load(donor), self._picture(row))
+        return self.own.like(self._donor(donor), self._picture(row))
 
     def count(self, row: int) -> int:
         return self.units.count

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,15 +62,21 @@ class Form(ABC):
         return int(np.clip(_PIXELS_AT_ONCE // self.inputs.sizes.prod(1).max(initial=1), 1, 64))
 
 
+@lru_cache
+def _lengths(side: int, cells: int) -> np.ndarray:
+    return np.diff(border(np.arange(cells + 1), side, cells))
+
+
 def _spread(cells: np.ndarray, height: int, width: int) -> np.ndarray:
-    tall, wide = (
-        np.diff(border(np.arange(n + 1), side, n)) for n, side in zip(cells.shape, (height, width), strict=True)
-    )
-    return cells.repeat(tall, 0).repeat(wide, 1)
+    return cells.repeat(_lengths(width, cells.shape[1]), 1).repeat(_lengths(height, cells.shape[0]), 0)
+
+
+def _orientation(picture: Image.Image) -> int:
+    return picture.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _as_stored(upright: Image.Image, own: Image.Image) -> Image.Image:
-    turn = _FROM_UPRIGHT.get(own.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _FROM_UPRIGHT.get(_orientation(own))
     return upright if turn is None else upright.transpose(turn)
 
 
@@ -86,6 +93,12 @@ class Pictures(Form):
         return own.copy() if isinstance(own, Image.Image) else self.inputs.original(row)
 
     def like(self, picture: Image.Image, own: Image.Image) -> Image.Image:
+        if (picture.size, picture.mode, _orientation(picture)) == (
+            own.size,
+            own.mode,
+            _orientation(own),
+        ) and own.mode != "P":
+            return picture
         picture = _as_stored(ImageOps.exif_transpose(picture), own)
         deep = [one.mode.startswith("I") for one in (picture, own)]
         if deep == [True, False]:
@@ -110,7 +123,7 @@ class Pictures(Form):
         return picture.quantize(palette=own, dither=Image.Dither.NONE) if own.mode == "P" else picture.convert(own.mode)
 
     def mixed(self, own: Image.Image, fill: Image.Image, cells: np.ndarray) -> Image.Image:
-        sideways = own.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        sideways = _orientation(own) in (5, 6, 7, 8)
         hidden = _spread(~cells, *(own.size if sideways else own.size[::-1]))
         picture = own.copy()
         picture.paste(fill, mask=_as_stored(Image.fromarray(hidden), own))
@@ -186,6 +199,8 @@ class WorkingTensors(Arrays):
 def form_of(data: Dataset, teacher: Teacher, *, as_at_fit: bool) -> type[Form]:
     given = data.source.given
     is_array = isinstance(given, np.ndarray | Tensor) and given.ndim > 2
+    if teacher.is_ours:
+        return WorkingTensors
     if teacher.preprocess is not None or (
         teacher.has_processor and not (is_array and isinstance(teacher.model, nn.Module))
     ):

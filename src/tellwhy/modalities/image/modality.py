@@ -29,6 +29,7 @@ from tellwhy.modalities.image.fill_ins import ImageFillIns
 from tellwhy.modalities.image.forms import Arrays, form_of
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
+from tellwhy.modalities.image.patterns import ImageFinder
 from tellwhy.modalities.image.units import Patches, Pixels
 from tellwhy.modalities.own_networks import own_body
 from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
@@ -53,6 +54,7 @@ class ImageModality(Modality):
     kind, plural, default_method, encoder_type = "image", "images", "stepwise", ImageEncoder
     options = "size", "grid", "patch", "skip_unreadable", "augment", "boxes", "regions", "teacher", "preprocess"
     background_rows = 1, 256
+    finder = ImageFinder
 
     encoder: ImageEncoder
     units: Patches

@@ -19,6 +19,7 @@ WASH = 0.3
 """A faint fill, only for tiny pictures, where a kept black pixel would otherwise look like any other."""
 TINY = 48
 _LONGEST_SIDE = 384
+_AVERAGED = 50
 
 Box = Sequence[int]
 Edge = tuple[int, int, int, int]
@@ -46,22 +47,42 @@ def _address(picture: Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def overlay(picture: Image.Image, boxes: Sequence[Box] | None = None) -> Markup:
-    """The picture as SVG. ``boxes`` are x, y, w, h in its own pixels; None draws it plain."""
-    width, height = picture.size
-    tiny = max(width, height) <= TINY
-    marks = ""
-    if boxes is not None:
-        kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
-        border = "".join("M{} {}L{} {}".format(*side) for side in outline(boxes))
-        marks = f'<path d="M0 0h{width}v{height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
-        marks += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>' if tiny else ""
-        marks += f'<path class="border" d="{border}" stroke="{YELLOW}"/>'
-    label = "The picture" if boxes is None else f"The picture, with the evidence outlined: {len(boxes)} kept"
+def _border(boxes: Sequence[Box]) -> str:
+    sides = "".join("M{} {}L{} {}".format(*side) for side in outline(boxes))
+    return f'<path class="border" d="{sides}" stroke="{YELLOW}"/>'
+
+
+def _drawn(picture: Image.Image, size: tuple[int, int], marks: str, label: str) -> Markup:
+    (width, height), tiny = size, max(size) <= TINY
     return Markup(
         f'<svg class="picture{" tiny" * tiny}" viewBox="0 0 {width} {height}" role="img" aria-label="{label}">'
         f'<image width="{width}" height="{height}" preserveAspectRatio="none" href="{_address(picture)}"/>{marks}</svg>'
     )
+
+
+def overlay(picture: Image.Image, boxes: Sequence[Box] | None = None) -> Markup:
+    """The picture as SVG. ``boxes`` are x, y, w, h in its own pixels; None draws it plain."""
+    if boxes is None:
+        return _drawn(picture, picture.size, "", "The picture")
+    kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
+    marks = f'<path d="M0 0h{picture.width}v{picture.height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
+    marks += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>' if max(picture.size) <= TINY else ""
+    label = f"The picture, with the evidence outlined: {len(boxes)} kept"
+    return _drawn(picture, picture.size, marks + _border(boxes), label)
+
+
+def third_in_words(down: int, across: int) -> str:
+    """Places are the viewer's left and right."""
+    where = f"{('upper', 'middle', 'lower')[down]} {('left', 'centre', 'right')[across]}"
+    return where.replace("middle centre", "centre")
+
+
+def _as_pixels(picture: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(picture.convert("RGB").resize(size, Image.Resampling.BILINEAR))
+
+
+def _boxes(inputs: Inputs, row: int, units: np.ndarray) -> list[Box]:
+    return inputs.describe(np.full(units.sum(), row), np.flatnonzero(units))["box"].tolist()
 
 
 class ImageView(View):
@@ -72,16 +93,45 @@ class ImageView(View):
         return f"{case.explanation.units.noun} {entry['unit']}", "x {}, y {}, {} by {}".format(*entry["box"])
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
-        """Places are the viewer's left and right."""
         assert units.grid is not None
         cells = np.stack(np.divmod([entry["unit"] for entry in entries], units.grid[1]), 1)
         thirds = Counter(map(tuple, ((cells + 0.5) * 3 // units.grid).astype(int).tolist()))
         (down, across), count = thirds.most_common(1)[0]
-        where = f"{('upper', 'middle', 'lower')[down]} {('left', 'centre', 'right')[across]}".replace(
-            "middle centre", "centre"
-        )
+        where = third_in_words(down, across)
         where = f"{'mostly ' * (count < len(entries))}in the {where} of" if 2 * count > len(entries) else "across"
         return f"{super().in_words(entries, units)} {where} the picture"
+
+    def crop(self, inputs: Inputs, row: int, box: Box) -> Markup:
+        """A box, with a margin."""
+        picture, (x, y, w, h) = inputs.original(row), box
+        margin = max(1, min(w, h) // 8)
+        ends = (
+            max(0, x - margin),
+            max(0, y - margin),
+            min(picture.width, x + w + margin),
+            min(picture.height, y + h + margin),
+        )
+        return overlay(picture.crop(ends))
+
+    def where(self, inputs: Inputs, rows: np.ndarray, masks: np.ndarray) -> Markup:
+        """Over the mean of these rows, the share of their [n, units] ``masks`` that cover each patch."""
+        rows, shares = rows[:_AVERAGED], masks.mean(0)
+        size = scaled_down(first := inputs.original(rows[0])).size
+        mean = np.mean([_as_pixels(inputs.original(row), size) for row in rows.tolist()], 0).round().astype(np.uint8)
+        cells = "".join(
+            f'<path d="M{x} {y}h{w}v{h}h{-w}z" opacity="{0.6 * share / shares.max():.2f}"/>'
+            for (x, y, w, h), share in zip(_boxes(inputs, rows[0], shares > 0), shares[shares > 0], strict=True)
+        )
+        marks = f'<g fill="{YELLOW}" shape-rendering="crispEdges">{cells}</g>'
+        return _drawn(Image.fromarray(mean), first.size, marks, "The mean picture, tinted where the pattern lies")
+
+    def pasted(self, inputs: Inputs, row: int, source: int, units: np.ndarray) -> Markup:
+        """Outlined, with nothing dimmed."""
+        picture, boxes = inputs.original(row).convert("RGB"), _boxes(inputs, row, units)
+        lent = Image.fromarray(_as_pixels(inputs.original(source), picture.size))
+        for x, y, w, h in boxes:
+            picture.paste(lent.crop((x, y, x + w, y + h)), (x, y))
+        return _drawn(picture, picture.size, _border(boxes), "The picture, with the pattern pasted in and outlined")
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

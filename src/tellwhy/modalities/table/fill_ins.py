@@ -15,7 +15,7 @@ from torch import Tensor
 from tellwhy.core import InputError, Inputs, digests
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import column_named, objects, spelling
+from tellwhy.data.tables.cells import column_named, display_names, objects, spelling
 from tellwhy.modalities.fill_ins import Effort, FillIns
 from tellwhy.modalities.table.edits import Edits
 from tellwhy.modalities.table.frames import as_array, joined, kinds_in, labelled, place_of, table_of
@@ -70,6 +70,8 @@ def _shown_column(column: pd.Series) -> np.ndarray:
 class TableFillIns(FillIns):
     hiding = "taken from other rows"
 
+    inputs: TableCells
+
     def __init__(
         self,
         data: Dataset,
@@ -101,6 +103,10 @@ class TableFillIns(FillIns):
         self.table = labelled(np.asarray(table) if by_position else table, teacher, source)
         self.inputs, self.units = TableCells(names, self.frame[: self.size]), Columns(len(names))
         self.ties, self.edits = self._ties(source, options.tie), Edits(self.frame, self.size, names, source, options)
+        self.source, self.shown_names = (
+            source,
+            [display_names(options.display_names, source).get(name, name) for name in names],
+        )
         together = max(1, _CELLS_TOGETHER // len(names))
         self.effort = Effort(
             10_000 + 40 * len(names), search=256, check=200, effects=256, together=together, audited=1000
@@ -112,6 +118,9 @@ class TableFillIns(FillIns):
             places = [place_of(source, self.names, "--tie", name.strip()) for name in entry.split(",")]
             numbers[np.isin(numbers, numbers[places])] = numbers[places].min()
         return np.unique(numbers, return_inverse=True)[1] if sets else None
+
+    def place(self, flag: str, name: str) -> int:
+        return place_of(self.source, self.names, flag, name)
 
     def count(self, row: int) -> int:
         return len(self.names)

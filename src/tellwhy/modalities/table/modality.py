@@ -23,6 +23,7 @@ from tellwhy.modalities.table.fill_ins import TableFillIns
 from tellwhy.modalities.table.frames import columns_read, kinds_in, labelled, table_of
 from tellwhy.modalities.table.giveaway import warn_of_giveaways
 from tellwhy.modalities.table.networks import TableNetwork
+from tellwhy.modalities.table.patterns import TableFinder
 from tellwhy.modalities.table.repeats import are_copies, warn_of_repeats
 from tellwhy.modalities.table.serving import served_cells
 from tellwhy.modalities.table.units import Columns
@@ -35,6 +36,7 @@ from tellwhy.training.plan import Plan, epochs_for
 class TableModality(Modality):
     kind, plural, default_method, encoder_type = "table", "tables", "stepwise", TableEncoder
     options, background_rows = ("change", "freeze", "bound", "tie", "display_names"), (20, 4000)
+    finder = TableFinder
 
     encoder: TableEncoder
     units: Columns

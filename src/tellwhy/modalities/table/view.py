@@ -30,6 +30,13 @@ class TableView(View):
             ]
         )
 
+    def directions(self, values: list[Any], effects: np.ndarray) -> tuple[str, str]:
+        from tellwhy.modalities.table.values import Values
+
+        column = Values.of(values)
+        raising, lowering = (", ".join(one.value for one in column.raising(sign * effects)) for sign in (1, -1))
+        return raising, lowering
+
     def unkept(self, case: Case) -> dict[str, Any]:
         kept = {entry["unit"] for entry in case.entries}
         return {name: value for name, value in case.original.items() if name not in kept}

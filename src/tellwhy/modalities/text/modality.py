@@ -30,6 +30,7 @@ from tellwhy.modalities.text.networks.embedding import Embedding, FrozenTable, L
 from tellwhy.modalities.text.networks.lexicon import MOST_AXES, Lexicon
 from tellwhy.modalities.text.networks.readers import TextPredictor, TextSelector
 from tellwhy.modalities.text.networks.transformer import Transformer
+from tellwhy.modalities.text.patterns import TextFinder
 from tellwhy.modalities.text.retrieval import BiEncoder, Rarity, Retrieval
 from tellwhy.modalities.text.units import Sentences, Words
 from tellwhy.options import DirectOptions, FindingOptions, Settings, TextOptions
@@ -45,6 +46,7 @@ _LEAST_TEXTS = 5
 class TextModality(Modality):
     kind, plural, default_method, encoder_type = "text", "text", "realx", TextEncoder
     options = (*TextOptions.model_fields, "spans")
+    finder = TextFinder
 
     encoder: TextEncoder
     units: Words

@@ -1,0 +1,93 @@
+"""What ``explain`` and ``overview`` both begin with: the teacher, the kind of data, and a sample of its rows."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from tellwhy.core import InputError, at_least
+from tellwhy.data.dataset import Dataset
+from tellwhy.data.images.sources import FOLDER_COLUMN
+from tellwhy.data.readers import holds_pictures, implied_options, is_path, stream_source
+from tellwhy.data.source import IMAGE_SUFFIXES, Source
+from tellwhy.direct.background import sample_of
+from tellwhy.modalities import recognise, refuse_options_of_others
+from tellwhy.model.model import Model
+from tellwhy.options import DirectOptions, Settings, TeacherOptions, flag
+from tellwhy.options.commands import ExplainOptions, RowOptions
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.families import adapted
+
+PIECE = 2000
+
+
+def _are_picture_paths(data: Any) -> bool:
+    listed = isinstance(data, list | tuple) and bool(data)
+    return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
+
+
+def as_rows(data: Any) -> Any:
+    if _are_picture_paths(data):
+        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
+    return [data] if isinstance(data, Image.Image) else data
+
+
+def callable_teacher(given: Any, options: DirectOptions, device: str | None) -> Teacher:
+    asking = TeacherOptions(**options.chosen(TeacherOptions.model_fields))
+    if not isinstance(teacher := adapted(given, asking, device), Teacher):
+        raise InputError(
+            f"The teacher is a {type(given).__name__}, which cannot be called. Give the model itself, or a function. "
+            "To explain stored predictions, fit a stand-in on them."
+        )
+    return teacher
+
+
+class Opened:
+    """``data``, and whatever else is to be read like it. A fitted ``model`` brings its own way to read."""
+
+    def __init__(self, data: Any, model: Model | None, options: DirectOptions) -> None:
+        if _are_picture_paths(data):
+            options = options.model_copy(update={"image": FOLDER_COLUMN, "id": FOLDER_COLUMN})
+        self.data, self.model, self.options = as_rows(data), model, options
+        with at_least(logging.ERROR):  # What reading the data has to say is said once, as the rows are used.
+            self.first = next(self.sources(self.data))
+        if not len(self.first):
+            raise InputError(f"{self.first.name} has no rows to explain.")
+        self.settings = self._settings()
+        self.kind = recognise(self.first, self.settings) if model is None else type(model.modality)
+        if options.preprocess is not None and "preprocess" not in self.kind.options:
+            raise InputError("--preprocess is for pictures. Name their column with --image, or leave it out.")
+        refuse_options_of_others(self.kind.kind, options.given())
+
+    def sources(self, data: Any, rows: int | None = PIECE) -> Iterator[Source]:
+        if self.model is not None:
+            shared = ExplainOptions(**self.options.chosen(RowOptions.model_fields))
+            return self.model.modality.sources(data, shared, rows)
+        if isinstance(data, str) and " " in data and not os.path.exists(data):
+            raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
+        return stream_source(data, [self.options.dialect()], list(filter(None, [self.options.column])), rows)
+
+    def _settings(self) -> Settings:
+        asked = self.options.reading()
+        for name in asked.roles():
+            self.first.column(name)
+        named = {"id": asked.id or FOLDER_COLUMN} if holds_pictures(self.data) else asked.chosen(["id"])
+        if self.model is None:
+            return Settings.of(implied_options(self.data, self.first) | asked.given() | named)
+        if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type"])), None):
+            raise InputError(f"{flag(settled)} was settled when the model was fitted. Leave it out.")
+        return self.model.settings.present_in(self.first.names).model_copy(update=named)
+
+    def sample(self, data: Any, most: int, name: str) -> Dataset:
+        """Readable rows, drawn evenly. Data that is no file goes by ``name``."""
+        sample = sample_of(self.sources(data), most, self.options.seed)
+        if not is_path(data):
+            sample = replace(sample, source=replace(sample.source, name=name))
+        if self.options.skip_unreadable and (faults := self.kind.unreadable(sample.source, self.settings)):
+            sample = sample.take(np.delete(np.arange(len(sample)), list(faults)))
+        return sample

@@ -1,0 +1,82 @@
+"""A finished overview, and its page."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tellwhy.direct.overviews.records import EXAMPLES, percent
+from tellwhy.direct.overviews.subject import Subject
+from tellwhy.direct.overviews.testing import LEAST_EFFECT, Tested
+from tellwhy.modalities import view_of
+from tellwhy.modalities.patterns.base import Pattern
+from tellwhy.reports.saved import Saved
+
+CAUTION = (
+    "A person must judge which of these is a shortcut: a model also relies on what it should. "
+    "Finding no shortcut does not show that there is none."
+)
+_DRAWN_UNITS = 12
+
+
+class Overview(Saved):
+    """Reads as the dict that ``overview.json`` holds, and draws its report in a notebook."""
+
+    _json, _format = "overview.json", 1
+
+    def __repr__(self) -> str:
+        patterns = self["patterns"]
+        lines = [
+            f"{number}. {one['sentence']}"
+            for number, one in enumerate(patterns, 1)
+            if one["relied_on"] or self["suspected"]
+        ]
+        if not any(one["relied_on"] for one in patterns):
+            lines.append(f"The model is not shown to rely on any of the patterns that were tested ({len(patterns)}).")
+        return "\n".join(filter(None, [self["caveat"], *lines, *self["differences"], CAUTION]))
+
+
+class Exhibit(NamedTuple):
+    """What a kind of data's ``pattern`` macro draws. Rows are places in ``pattern.sample``."""
+
+    pattern: Pattern
+    examples: list[dict[str, Any]]
+    rows: np.ndarray
+    """The tested decisions that show it."""
+    paste: tuple[int, int, str, str] | None
+    """A row whose decision followed the pattern, and the pattern's source; and the decisions before and after."""
+
+
+def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
+    pattern, moves, labels, paste = tested.pattern, tested.pasted, subject.sample.labels, None
+    if moves and moves.trials.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
+        row, source = moves.rows[worked[0]], moves.trials.lenders[0][worked[0]]
+        paste = row, source, labels[subject.own.decided[row]], labels[pattern.label]
+    return Exhibit(pattern, pattern.examples(tested.showing)[:EXAMPLES], tested.showing, paste)
+
+
+def _mended(pattern: dict[str, Any]) -> float:
+    return sum(side["rows"] * side["mended"]["value"] for side in pattern["errors"].values() if side["mended"])
+
+
+def overview_page(content: dict[str, Any], subject: Subject, tested: list[Tested]) -> str:
+    from tellwhy.reports.plots import effect_by_value
+    from tellwhy.reports.render import page, render
+
+    numbered = list(enumerate(content["patterns"], 1))
+    relied = [(number, one) for number, one in numbered if one["relied_on"]]
+    body = render(
+        "direct/overviews/page.html",
+        **content,
+        shown=numbered if content["suspected"] else relied,
+        relied=relied,
+        others=[] if content["suspected"] else numbered[len(relied) :],
+        by_errors=sorted(relied, key=lambda pair: -_mended(pair[1])) if "accuracy" in content else [],
+        exhibit=lambda number: _exhibit(subject, tested[number - 1]),
+        charts=effect_by_value(content["units"][:_DRAWN_UNITS]),
+        view=view_of(content["kind"]),
+        numbers=subject.data.numbers,
+        percent=percent,
+        caution=CAUTION,
+        least_effect=LEAST_EFFECT,
+    )
+    return page("What the model relies on", body)

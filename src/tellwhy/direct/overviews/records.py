@@ -1,0 +1,98 @@
+"""What ``overview.json`` says of a tested pattern, with its sentence."""
+
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core import Figure
+from tellwhy.core.intervals import Mean
+from tellwhy.direct.overviews.subject import Subject
+from tellwhy.direct.overviews.testing import ALPHA, LEAST_EFFECT, Tested
+from tellwhy.reports.wording import value_of
+
+EXAMPLES = 10
+
+
+def share_among(subject: Subject, values: np.ndarray, rows: np.ndarray) -> Mean | None:
+    """Of [N] booleans."""
+    return Mean.of(values[rows] * 1.0, subject.groups[rows]) if len(rows) else None
+
+
+def as_share(mean: Mean | None) -> Figure:
+    return mean and mean.share()
+
+
+def percent(figure: Figure) -> str:
+    return "<1%" if figure and 0 < figure["value"] < 0.005 else value_of(figure, ".0%")
+
+
+def record_of(subject: Subject, tested: Tested, name: str) -> dict[str, Any]:
+    pattern, removed, pasted = tested.pattern, tested.removed, tested.pasted
+    examples = pattern.examples(tested.showing)[:EXAMPLES]
+    record = {
+        "name": name,
+        "kind": pattern.kind,
+        "class": subject.classes[pattern.label],
+        "relied_on": tested.relied_on,
+        "p": tested.p,
+        "strength": tested.strength,
+        "share": as_share(share_among(subject, pattern.shown, tested.decisions)),
+        "removed": removed and removed.share(removed.real),
+        "removed_control": removed and removed.share(removed.control),
+        "pasted": pasted and pasted.share(pasted.real),
+        "control": pasted and pasted.share(pasted.control),
+        "examples": [example | {"row": int(subject.data.numbers[example["row"]])} for example in examples],
+    }
+    record["sentence"] = _sentence(record, subject.sample.labels[pattern.label], tested)
+    return record | ({} if subject.truth is None else _against_labels(subject, subject.truth, tested))
+
+
+def _sentence(record: dict[str, Any], label: str, tested: Tested) -> str:
+    trials = []
+    if record["removed"]:
+        trials.append(f"removing it changes {percent(record['removed'])} of those")
+    if record["pasted"]:
+        trials.append(
+            f"pasting it turns {percent(record['pasted'])} of other decisions to {label}, "
+            f"against {percent(record['control'])} for ordinary content"
+        )
+    seen = f"{percent(record['share'])} of the decisions for {label}" if record["share"] else "no tested decision"
+    told = (
+        f"In {seen}, {record['name']}"
+        if record["kind"] == "values"
+        else f"{seen[0].upper()}{seen[1:]} show {record['name']}"
+    )
+    told += f"{': ' * bool(trials)}{', and '.join(trials)}."
+    if tested.relied_on:
+        return told
+    if tested.p < ALPHA:
+        return f"{told} The effect is real but small: under {LEAST_EFFECT * 100:.0f} points beyond its control's."
+    return f"{told} That does not show that the model relies on it."
+
+
+def rightness(subject: Subject, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N] whether each decision is right, and the tested rows that have a label."""
+    return truth[np.arange(len(truth)), subject.own.decided], subject.testing[truth[subject.testing].any(1)]
+
+
+def _against_labels(subject: Subject, truth: np.ndarray, tested: Tested) -> dict[str, Any]:
+    """A pattern agrees with the label where a row has both it and its class, or neither."""
+    pattern, (right, rows) = tested.pattern, rightness(subject, truth)
+    agrees, shown = pattern.shown[rows] == truth[rows, pattern.label], pattern.shown[rows]
+    sides = {"agrees": agrees, "disagrees": ~agrees}
+    accuracy = {
+        key: (as_share(share_among(subject, right, rows[side])) or {}) | {"rows": int(side.sum())}
+        for key, side in sides.items()
+    }
+    ours, wrong = subject.own.decided[rows] == pattern.label, ~right[rows]
+    errors = {}
+    for key, chosen, moves in (
+        ("with_it", wrong & ours & shown, tested.removed),
+        ("without_it", wrong & truth[rows, pattern.label] & ~shown, tested.pasted),
+    ):
+        # Those that the pattern's presence or absence decided: removing it, or pasting it, gives the right answer.
+        mended = moves and moves.share(
+            truth[moves.rows, moves.trials.real.decided.clip(max=truth.shape[1] - 1)], np.isin(moves.rows, rows[chosen])
+        )
+        errors[key] = {"rows": int(chosen.sum()), "mended": mended}
+    return {"accuracy": accuracy, "errors": errors}

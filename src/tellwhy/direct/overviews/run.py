@@ -1,0 +1,146 @@
+"""``overview``: from a model and some rows to the patterns that its decisions rest on."""
+
+from functools import partial
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core import InputError, notice, progress
+from tellwhy.data.tables.cells import listed
+from tellwhy.direct.opening import Opened, callable_teacher
+from tellwhy.direct.overviews.page import Overview, overview_page
+from tellwhy.direct.overviews.records import as_share, record_of, rightness, share_among
+from tellwhy.direct.overviews.subgroups import subgroups_of
+from tellwhy.direct.overviews.subject import LEAST_ROWS, Fitted, Subject
+from tellwhy.direct.overviews.testing import Tested, distinct, judged
+from tellwhy.modalities.patterns.base import Finder, Pattern
+from tellwhy.model.loading import as_model
+from tellwhy.model.model import Model
+from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions, flag
+
+_SHARES = 0.6, 0.15, 0.25
+"""Of the calls: to propose patterns, to screen them, and to test the best."""
+_SCREENING_TRIALS, _MOST_TRIALS = (16, 100), 400
+_TESTED = 12, 30
+"""Patterns: two for each class, within these."""
+
+
+def overview(
+    data: Any, teacher: Any = None, *, model: Any = None, y: Any = None, device: str | None = None, **options: Any
+) -> Overview:
+    """Find the patterns that a model's decisions rest on, and test each on that model.
+
+    Args:
+        data: A path (table, image manifest, folder of images), a DataFrame, an array, or a list of texts or pictures.
+        teacher: A model, a pipeline or a function; or the name or folder of a Hugging Face classifier.
+        model: In its place, a fitted tellwhy model or its path.
+        y: Labels, or the name of their column. They are optional.
+        device: Where a torch model runs.
+        options: The flags of ``tellwhy overview``, with underscores.
+    """
+    if isinstance(getattr(teacher, "model_", teacher), Model) and model is None:
+        teacher, model = None, teacher
+    if (teacher is None) == (model is None):
+        raise InputError("Name one model: your own with --teacher, or a fitted one with --model.")
+    own, asking, arrays = _sorted(options | ({"target": y} if isinstance(y, str) else {"y": y}))
+    fitted = None if model is None else _one_target(model, asking, device)
+    opened = Opened(data, fitted, asking)
+    if (finder := opened.kind.finder) is None:
+        raise InputError(f"There is no overview of {opened.kind.plural}.")
+    calls = own.calls or finder.usual_calls
+    rows = own.rows or finder.usual_rows
+    if calls < (least := finder.least_calls_a_row * (own.rows or LEAST_ROWS)):
+        raise InputError(f"--calls is {calls:,}, and so many rows need {least:,}. Raise it, or lower --rows.")
+    asked = callable_teacher(teacher, asking, device) if fitted is None else Fitted(fitted)
+    subject = Subject(opened, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
+    notice(
+        f"Patterns are sought in {len(subject.finding):,} of {subject.data.total:,} rows, and tested on "
+        f"{len(subject.testing):,} others. The model is asked about at most {calls:,} inputs (see --rows and --calls)."
+    )
+    with progress("overview", calls, subject.calls) as subject.advance:
+        tested, units = _examined(subject, finder, own.suspect, calls - subject.calls)
+    content = _content(subject, tested, opened) | {"suspected": bool(own.suspect), "units": units}
+    return Overview(content, partial(overview_page, content, subject, tested))
+
+
+def _sorted(given: dict[str, Any]) -> tuple[OverviewOptions, DirectOptions, dict[str, Any]]:
+    """The overview's own options, those for reading and asking, and the columns that came as arrays."""
+    given = {name: value for name, value in given.items() if value is not None}
+    arrays = {"y": given.pop("y")} if "y" in given else {}
+    for name in "group", "subgroup":
+        if hasattr(values := given.get(name), "shape") or (isinstance(values, list) and len(values) >= LEAST_ROWS):
+            arrays[name], given[name] = values, name
+    if wrong := next((name for name in OverviewOptions.of_single_rows if name in given), None):
+        raise InputError(f"{flag(wrong)} applies only to explain. Leave it out.")
+    own = {name: given.pop(name) for name in list(given) if name in OverviewOptions.model_fields}
+    asking = DirectOptions.of(given)
+    if len(asking.target) > 1:
+        raise InputError(
+            "An overview is of one target. Give one --target, and keep others from the model with --ignore."
+        )
+    return OverviewOptions.of(own), asking, arrays
+
+
+def _one_target(given: Any, options: DirectOptions, device: str | None) -> Model:
+    model = as_model(given, device, "Pass it as the teacher.")
+    if not isinstance(model, Model):
+        raise InputError("A translator makes no decisions among classes, so it has no overview. Use tellwhy audit.")
+    if wrong := next(iter(options.chosen([*TeacherOptions.model_fields, "task"])), None):
+        raise InputError(f"{flag(wrong)} applies only to --teacher. Leave it out.")
+    names = [head.target.name for head in model.heads]
+    if len(names) > 1 and not set(options.target) & set(names):
+        raise InputError(f"The model has several targets. Name one with --target: {listed(names, 20)}.")
+    return model.for_target(names.index(options.target[0]) if len(names) > 1 else 0)
+
+
+def _examined(
+    subject: Subject, kind: type[Finder], suspects: list[Any], calls: int
+) -> tuple[list[Tested], list[dict[str, Any]]]:
+    """Only the last step looks at the testing rows. Suspicions take the place of the search."""
+    limit, (proposing, screening, _) = subject.calls + calls, (int(share * calls) for share in _SHARES)
+    finder = kind(subject.sample, subject.finding, proposing // max(1, len(suspects)))
+
+    def screened(patterns: list[Pattern], calls: int, most: int) -> list[Pattern]:
+        patterns = patterns[: max(1, calls // (4 * _SCREENING_TRIALS[0]))]
+        trials = int(np.clip(calls // (4 * max(1, len(patterns))), 1, _SCREENING_TRIALS[1]))
+        return distinct([Tested.on(subject, one, subject.finding, trials) for one in patterns], subject.finding, most)
+
+    if suspects:
+        chosen = [one for given in suspects for one in screened(finder.suspected(given), screening // len(suspects), 1)]
+    else:
+        chosen = screened(finder.candidates(), screening, int(np.clip(2 * len(finder.classes), *_TESTED)))
+    units = finder.units()
+    trials = int(np.clip((limit - subject.calls) // (4 * max(1, len(chosen))), 1, _MOST_TRIALS))
+    return judged([Tested.on(subject, one, subject.testing, trials) for one in chosen]), units
+
+
+def _content(subject: Subject, tested: list[Tested], opened: Opened) -> dict[str, Any]:
+    letters = iter(ascii_uppercase)
+    names = [
+        f"look {next(letters)} ({one.pattern.name})" if one.pattern.lettered else one.pattern.name for one in tested
+    ]
+    subgroups, differences = subgroups_of(subject, tested, names)
+    decisions = np.bincount(subject.own.decided[subject.testing], minlength=len(subject.classes)).tolist()
+    content = {
+        "kind": opened.kind.kind,
+        "model": "teacher" if opened.model is None else "fitted",
+        "caveat": opened.model and opened.model.caveat,
+        "rows": len(subject.data),
+        "tested_rows": len(subject.testing),
+        "calls": subject.calls,
+        "seed": opened.options.seed,
+        "decisions": dict(zip(subject.sample.labels, decisions, strict=True)),
+        "effects_in": "value"
+        if subject.line is not None
+        else "decisions"
+        if subject.reading.labels_only
+        else "log-odds",
+        "patterns": [record_of(subject, *pair) for pair in zip(tested, names, strict=True)],
+        "subgroups": subgroups,
+        "differences": differences,
+    }
+    if subject.truth is not None:
+        right, rows = rightness(subject, subject.truth)
+        content |= {"accuracy": as_share(share_among(subject, right, rows)), "errors": int((~right[rows]).sum())}
+    return content

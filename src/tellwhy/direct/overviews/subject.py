@@ -1,0 +1,171 @@
+"""The model and the rows of an overview: its decisions, and the rows' labels, groups and halves."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+from torch import Tensor, no_grad
+
+from tellwhy.core import InputError, at_least, decide, notice
+from tellwhy.data.dataset import Dataset
+from tellwhy.data.readers import with_column
+from tellwhy.data.source import Source
+from tellwhy.data.tables import keys
+from tellwhy.data.tables.cells import counted, listed, spelling
+from tellwhy.data.targets import Target
+from tellwhy.direct.opening import Opened
+from tellwhy.direct.oracle import SURE
+from tellwhy.modalities.patterns.base import Judged, Sample
+from tellwhy.model.explaining import device_of, predictions
+from tellwhy.model.model import Model
+from tellwhy.options import OverviewOptions, Settings, TeacherOptions
+from tellwhy.reports.wording import number
+from tellwhy.teachers.answers import Answers, TeacherReading, as_targets
+from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.reading import Reading, Reply
+
+LEAST_ROWS = 40
+_MOST_SUBGROUPS = 20
+_LABELS = "y="
+
+
+class Fitted(Teacher):
+    """A tellwhy model of one target. Its predictions come from its evidence, as they do in use."""
+
+    is_ours = True
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, TeacherOptions())
+        self.task, self.classes = model.target.task, model.classes or None
+        self.form = "probabilities" if self.classes else "values"
+
+    @no_grad()
+    def call(self, batch: Any) -> Any:
+        model = self.model
+        if isinstance(batch, Tensor) and batch.dim() > 2:
+            mean = model.explainer.task.mean(model.explainer(batch.to(device_of(model.explainer))).output).cpu().numpy()
+            return mean if self.classes else predictions(mean, model.target, None)
+        with at_least(logging.ERROR):
+            return model.predict_proba(batch) if self.classes else model.predict(batch)
+
+
+class Subject:
+    """``arrays`` are columns that the caller gave apart from the data, and that the teacher never sees."""
+
+    def __init__(
+        self, opened: Opened, teacher: Teacher, options: OverviewOptions, arrays: dict[str, Any], rows: int
+    ) -> None:
+        asking, kind = opened.options, opened.kind
+        self.data = data = opened.sample(opened.data, rows, "the data")
+        if len(data) < LEAST_ROWS:
+            raise InputError(
+                f"An overview has {counted(len(data), 'usable row')} here, and needs {LEAST_ROWS}: some hundreds serve "
+                "better. If the rows are texts or pictures, name their column with --text or --image."
+            )
+        source = self._with(arrays)
+        group = options.group or opened.settings.group
+        settings = opened.settings.model_copy(update={"group": group})
+        like = None if opened.model is None else opened.model.modality
+        fills = kind.fill_ins(teacher, data, settings, asking, like)(data)
+        threshold = asking.threshold or (None if like is None else like.settings.threshold)
+        self.reading = Reading(teacher, fills.sample(), asking.task, asking.classes, threshold)
+        self.advance: Callable[[int], None] = lambda count: None
+        self.calls = len(data) + min(len(data), fills.effort.search if fills.donors else len(data))
+        own = self.reading.ask(fills.whole(np.arange(len(data))))
+        self.line = float(f"{np.median(own.values):.4g}") if self.reading.regression else None
+        """For a value, which has no decisions of its own: the two classes are the two sides of this."""
+        self.classes = list(self.reading.classes)
+        if self.line is not None:
+            self.classes = [f"{side} {number(self.line, 'auto')}" for side in ("up to", "above")]
+        self.own = self._judged(own)
+        self.groups = Dataset.read(source, Settings(group=group, image=settings.image), [], kind).groups(
+            kind.copies_in(data.source, settings)
+        )
+        self.subgroups = {name: _subgroups(source, name) for name in options.subgroup}
+        self.truth = self._truth(opened, source, own, options, "y" in arrays)
+        """[N, K] whether each class is the right answer. None of a row's is, where it has no label."""
+        rng = np.random.default_rng(asking.seed)
+        self.sample = Sample(fills, self._ask, self.own, tuple(map(spelling, self.classes)), rng)
+        self.finding, self.testing = self._halves(rng)
+
+    def _with(self, arrays: dict[str, Any]) -> Source:
+        source = self.data.source
+        for name, values in arrays.items():
+            whole = with_column(Source(pd.DataFrame(index=range(self.data.total))), name, values)
+            source = with_column(source, _LABELS if name == "y" else name, whole.frame[name].iloc[self.data.numbers])
+        return source
+
+    def _judged(self, reply: Reply) -> Judged:
+        if self.line is not None:
+            return Judged(reply.values * [-1, 1], (reply.values[:, 0] > self.line).astype(np.intp))
+        if self.reading.labels_only:
+            return Judged((reply.decided[:, None] == np.arange(len(self.classes))) * 1.0, reply.decided)
+        return Judged(logit(reply.values.clip(SURE, 1 - SURE)), reply.decided)
+
+    def _ask(self, batches: Iterable[Any]) -> Judged:
+        judged = self._judged(self.reading.ask(batches))
+        self.calls += len(judged.decided)
+        self.advance(len(judged.decided))
+        return judged
+
+    def _truth(
+        self, opened: Opened, source: Source, own: Reply, options: OverviewOptions, given: bool
+    ) -> np.ndarray | None:
+        """An output that has only a number takes the name of the label that it is matched to."""
+        model = opened.model
+        named = opened.options.target or (opened.settings.target if model is None else [model.target.name])
+        if not (column := _LABELS if given else next(filter(source.has, named), None)):
+            return None
+        if model is not None:
+            target = model.target.model_copy(update={"name": column})
+        else:
+            task = "classification" if self.line is None else "regression"
+            sides = {"positive": options.positive, "negative": options.negative}
+            target = Target.fit(source, column, task=task, dialect=opened.settings.dialect(), **sides)  # type: ignore[arg-type]
+        labels, count = target.encode(source), len(self.classes)
+        if self.line is not None:
+            values = labels.astype(float) * target.scale + target.centre
+            return np.hstack([values <= self.line, values > self.line])
+        if model is not None:
+            return labels == 1
+        # After the rows comes one certain answer for each class, which shows the label that it goes to.
+        bare, certain = self.reading.labels_only, np.eye(count)
+        answers = Answers(
+            np.vstack([certain[own.decided] if bare else own.values, certain]), self.classes, "probabilities", bare
+        )
+        padded = np.vstack([labels, np.full((count, target.outputs), np.nan)])
+        places = decide(as_targets(answers, target, padded, TeacherReading())[0][-count:], None)
+        if self.classes == list(range(count)) and len(set(places)) == count:
+            self.classes = [target.values[at] for at in places]
+        return labels[:, places] == 1
+
+    def _halves(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Groups are dealt out in turn, those with the rarest decisions first."""
+        decided = self.own.decided
+        rarest = np.full(self.groups.max() + 1, len(decided))
+        np.minimum.at(rarest, self.groups, np.bincount(decided)[decided])
+        second = (np.lexsort([rng.random(len(rarest)), rarest]).argsort() % 2)[self.groups] == 1
+        halves = rng.permutation(np.flatnonzero(~second)), rng.permutation(np.flatnonzero(second))
+        if min(len(set(decided[half])) for half in halves) < 2:
+            commonest = np.bincount(decided).argmax()
+            raise InputError(
+                f"The model decides {spelling(self.classes[commonest])!r} for {(decided == commonest).sum():,} of "
+                f"{len(decided):,} rows, in {counted(len(rarest), 'independent group')}, so no change of decision "
+                "can be tested. Give rows of other decisions too, raise --rows, or move --threshold."
+            )
+        if self.line is not None:
+            notice(f"The model gives values. A decision here is whether one is {self.classes[1]}, their median.")
+        return halves
+
+
+def _subgroups(source: Source, column: str) -> np.ndarray:
+    names = np.array(["(blank)" if name is None else name for name in keys(source, column)], object)
+    if len(distinct := sorted(set(names))) > _MOST_SUBGROUPS:
+        raise InputError(
+            f"--subgroup {column!r} has {len(distinct):,} values, such as {listed(distinct, 3)}, and the limit is "
+            f"{_MOST_SUBGROUPS}. Gather them into fewer."
+        )
+    return names

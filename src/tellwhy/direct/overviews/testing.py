@@ -1,0 +1,137 @@
+"""Trying a pattern on the model: removed where it is, pasted where it is not, and each beside its control."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import t
+
+from tellwhy.core import Figure
+from tellwhy.core.intervals import Mean, holm
+from tellwhy.direct.overviews.subject import Subject
+from tellwhy.modalities.patterns.base import Pattern, Trials
+
+LEAST_EFFECT = 0.1
+"""A pattern must move this much more of the decisions than its control does."""
+ALPHA = 0.05
+_MOST_REPEATS = 4
+_SAME, _OPPOSITE = 0.5, 0.75
+
+
+class Moves(NamedTuple):
+    """One kind of trial."""
+
+    rows: np.ndarray
+    trials: Trials
+    real: np.ndarray
+    """[n] whether the decision moved: away from the pattern's class on removing it, or to it on pasting."""
+    control: np.ndarray | None
+    roles: list[np.ndarray]
+    """[n] groups, for the rows and for each lender."""
+    shift: float
+    """How much further the class's level moved than under the control, on average."""
+
+    def mean(self, values: np.ndarray, chosen: np.ndarray | None = None) -> Mean | None:
+        chosen = np.ones(len(values), bool) if chosen is None else chosen
+        return Mean.of(values[chosen] * 1.0, *(role[chosen] for role in self.roles)) if chosen.any() else None
+
+    def share(self, values: np.ndarray | None, chosen: np.ndarray | None = None) -> Figure:
+        mean = None if values is None else self.mean(values, chosen)
+        return mean and mean.share()
+
+    @property
+    def effect(self) -> float:
+        return 0.0 if self.control is None else float(self.real.mean() - self.control.mean())
+
+    @property
+    def p(self) -> float:
+        """One-sided, of paired trials. The variance is at least McNemar's, so that a few that agree prove nothing."""
+        if self.control is None or self.effect <= 0:
+            return 1.0
+        mean = Mean.of(self.real * 1.0 - self.control, *self.roles)
+        variance = max(mean.variance, (self.real != self.control).mean() / mean.worth)
+        return float(t.sf(mean.value / variance**0.5, mean.groups - 1)) if mean.groups > 1 else 1.0
+
+
+@dataclass(eq=False)
+class Tested:
+    pattern: Pattern
+    decisions: np.ndarray
+    """The rows, among those that it was tried on, that the model gives its class."""
+    prevalence: float
+    removed: Moves | None
+    pasted: Moves | None
+    p: float = 1.0
+    """After the allowance for all the tests that were made."""
+    relied_on: bool = False
+
+    @classmethod
+    def on(cls, subject: Subject, pattern: Pattern, among: np.ndarray, most: int) -> "Tested":
+        """With at most ``most`` trials of each of the four kinds."""
+        ours, shown = subject.own.decided[among] == pattern.label, pattern.shown[among]
+
+        def moves(rows: np.ndarray, pasting: bool) -> Moves | None:
+            if not len(rows) or shown.all():
+                return None
+            rows = subject.sample.dealt(rows, min(most, _MOST_REPEATS * len(rows)))
+            if (trials := (pattern.pasted if pasting else pattern.removed)(rows, among)) is None:
+                return None
+            real, control = trials.real, trials.control
+            label, before = pattern.label, subject.own.levels[:, pattern.label]
+            shift = real.levels[:, label] - before[rows]
+            if control is not None:
+                shift -= control.levels[:, label] - before[rows if trials.controlled is None else trials.controlled]
+            return Moves(
+                rows,
+                trials,
+                (real.decided == label) == pasting,
+                control and (control.decided == label) == pasting,
+                [subject.groups[some] for some in (rows, *trials.lenders)],
+                float(shift.mean()) * (1 if pasting else -1),
+            )
+
+        removed, pasted = moves(among[ours & shown], pasting=False), moves(among[~ours & ~shown], pasting=True)
+        return cls(pattern, among[ours], float(shown.mean()), removed, pasted)
+
+    @property
+    def showing(self) -> np.ndarray:
+        return self.decisions[self.pattern.shown[self.decisions]]
+
+    @property
+    def shift(self) -> float:
+        return float(np.mean([moves.shift for moves in (self.removed, self.pasted) if moves] or [0]))
+
+    @property
+    def strength(self) -> float:
+        """Its shift, weighted by the decisions that show it, by the rows that do not, and by how small it is.
+
+        What all rows have says little, and any large part of a row carries its class. Changed decisions would be no
+        measure: those of a rare class lie near the line, and anything changes them.
+        """
+        reach = len(self.showing) / max(1, len(self.decisions)) * (1 - self.prevalence)
+        return self.shift * reach**0.5 / max(1.0, self.pattern.size) ** 0.25
+
+
+def distinct(tried: Sequence[Tested], rows: np.ndarray, most: int) -> list[Pattern]:
+    """The strongest, less each that lies where a stronger one does, and is much the same or is its opposite."""
+
+    def repeats(one: Pattern, other: Pattern) -> bool:
+        first, second = one.shown[rows], other.shown[rows]
+        if one.label == other.label:
+            return (first & second).sum() > _SAME * min(first.sum(), second.sum()) and one.overlap(other) > _SAME
+        return (first ^ second).mean() > _OPPOSITE and one.overlap(other) > _SAME / 2
+
+    kept: list[Pattern] = []
+    for one in sorted(tried, key=lambda one: (-one.strength, -one.shift)):
+        if len(kept) < most and not any(repeats(one.pattern, other) for other in kept):
+            kept.append(one.pattern)
+    return kept
+
+
+def judged(tested: list[Tested]) -> list[Tested]:
+    """With Holm's allowance for both tests of every pattern; those relied on first, and then by strength."""
+    kinds = [(one, moves) for one in tested for moves in (one.removed, one.pasted) if moves]
+    for (one, moves), p in zip(kinds, holm(np.array([moves.p for _, moves in kinds])).tolist(), strict=True):
+        one.p, one.relied_on = min(one.p, p), one.relied_on or (p < ALPHA and moves.effect >= LEAST_EFFECT)
+    return sorted(tested, key=lambda one: (not one.relied_on, -one.strength))

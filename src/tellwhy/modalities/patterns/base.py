@@ -1,0 +1,219 @@
+"""The contract between an overview, which tests patterns, and a kind of data, which proposes them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tellwhy.modalities.fill_ins import FillIns
+
+_MOST_CLASSES = 30
+_LEAST_ALIKE = 3
+"""Rows of a pattern's own class that lack it, for a control to come from those alone."""
+
+
+class Judged(NamedTuple):
+    levels: np.ndarray
+    """[n, K] each class's log-odds. For a value, minus it and itself; for bare labels, one where it is given."""
+    decided: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows, which are also their own background, and the teacher's answers for them."""
+
+    fills: FillIns
+    ask: Callable[[Iterable[Any]], Judged]
+    own: Judged
+    labels: tuple[str, ...]
+    rng: np.random.Generator
+
+    def mixed(self, rows: np.ndarray, taken: np.ndarray, donors: np.ndarray) -> Judged:
+        """Each row, with the ``taken`` units from its donor. ``taken`` is [n, units] or [units]."""
+        return self.ask(self.fills.batches(rows, ~np.broadcast_to(taken, (len(rows), taken.shape[-1])), donors))
+
+    def dealt(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """So many of the rows, in random order, with none repeated until all have come."""
+        return np.resize(self.rng.permutation(rows), count)
+
+
+class Trials(NamedTuple):
+    real: Judged
+    """With the pattern removed or pasted."""
+    control: Judged | None
+    """After a change of the same size and place that leaves the pattern as it was."""
+    lenders: list[np.ndarray]
+    """[n] for each role in which other rows took part."""
+    controlled: np.ndarray | None = None
+    """[n] the rows that the control changed, where they are others."""
+
+
+@dataclass(eq=False)
+class Pattern(ABC):
+    sample: Sample
+    kind: str
+    name: str
+    """For the middle of a sentence."""
+    label: int
+    shown: np.ndarray
+    """[N] whether each row shows it, whatever its decision."""
+    lettered: bool = field(default=False, kw_only=True)
+    """Only examples can say what it is. So it is called by a letter, and ``name`` says where it lies."""
+
+    @abstractmethod
+    def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
+        """From ``rows`` that show it. Any content comes from rows ``among``, of which some do not."""
+
+    @abstractmethod
+    def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
+        """Into ``rows`` that lack it. The first lender is its source. None where no row ``among`` can give it."""
+
+    @abstractmethod
+    def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        """Of rows that show it, the clearest first. Each has its ``row``."""
+
+    @property
+    @abstractmethod
+    def size(self) -> float:
+        """Its units in a row, on average."""
+
+    def overlap(self, other: "Pattern") -> float:
+        """From 0 to 1: how far the two lie on the same units, in the rows that show either or both."""
+        return 0.0
+
+
+@dataclass(eq=False)
+class Pinned(Pattern):
+    """Some content of the same units in every row. Those units are the whole of it, so any other is a fair control."""
+
+    units: np.ndarray
+
+    @property
+    def size(self) -> float:
+        return float(self.units.sum())
+
+    def where(self, rows: np.ndarray) -> np.ndarray:
+        """[n, units] in rows that show it."""
+        return np.tile(self.units, (len(rows), 1))
+
+    def _with_and_without(self, rows: np.ndarray, among: np.ndarray) -> tuple[list[Judged], list[np.ndarray]]:
+        donors = [self.sample.dealt(among[side], len(rows)) for side in (self.shown[among], ~self.shown[among])]
+        return [self.sample.mixed(rows, self.units, some) for some in donors], donors
+
+    def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
+        (with_it, without), donors = self._with_and_without(rows, among)
+        return Trials(without, with_it, donors[::-1])
+
+    def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
+        if not self.shown[among].any():
+            return None
+        (with_it, without), donors = self._with_and_without(rows, among)
+        return Trials(with_it, without, donors)
+
+    def overlap(self, other: Pattern) -> float:
+        return _shared(self, other)
+
+
+@dataclass(eq=False)
+class Roaming(Pattern):
+    """Something with a place of its own in each row.
+
+    Its units hold more than itself, such as the heart behind a tag. So its controls come from rows of its own class.
+    """
+
+    masks: np.ndarray
+
+    @property
+    def size(self) -> float:
+        return float(self.masks.sum() / max(1, self.shown.sum()))
+
+    def where(self, rows: np.ndarray) -> np.ndarray:
+        return self.masks[rows]
+
+    def _alike(self, among: np.ndarray, showing: bool) -> np.ndarray:
+        rows = among[self.shown[among] == showing]
+        alike = rows[self.sample.own.decided[rows] == self.label]
+        return alike if len(alike) >= _LEAST_ALIKE else rows
+
+    def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
+        sample, masks, others = self.sample, self.masks[rows], self._alike(among, showing=False)
+        donors = sample.dealt(among[~self.shown[among]], len(rows))
+        real = sample.mixed(rows, masks, donors)
+        if (sample.own.decided[others] != self.label).any():
+            return Trials(real, None, [donors])
+        others = sample.dealt(others, len(rows))
+        return Trials(real, sample.mixed(others, masks, donors), [donors, others], others)
+
+    def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
+        if not self.shown[among].any():
+            return None
+        donors = [self.sample.dealt(self._alike(among, showing), len(rows)) for showing in (True, False)]
+        with_it, without = (self.sample.mixed(rows, self.masks[donors[0]], some) for some in donors)
+        return Trials(with_it, without, donors)
+
+    def overlap(self, other: Pattern) -> float:
+        return _shared(self, other)
+
+
+def _shared(one: Pinned | Roaming, other: Pattern) -> float:
+    if not isinstance(other, Pinned | Roaming):
+        return 0.0
+    if isinstance(one, Pinned) and isinstance(other, Pinned):
+        first, second = one.units, other.units
+    else:
+        both = np.flatnonzero(one.shown & other.shown)
+        first, second = one.where(both), other.where(both)
+    return float((first & second).sum() / max(1, (first | second).sum()))
+
+
+class Finder(ABC):
+    """It proposes patterns from ``rows`` alone, with about ``calls`` of the teacher's inputs at most."""
+
+    usual_rows: ClassVar[int]
+    usual_calls: ClassVar[int]
+    least_calls_a_row: ClassVar[int]
+
+    def __init__(self, sample: Sample, rows: np.ndarray, calls: int) -> None:
+        self.sample, self.rows, self.calls, self.decided = sample, rows, calls, sample.own.decided
+        counts = np.bincount(self.decided[rows])
+        self.classes: list[int] = [at for at in np.argsort(-counts)[:_MOST_CLASSES].tolist() if counts[at]]
+
+    @abstractmethod
+    def candidates(self) -> list[Pattern]:
+        """The likeliest first."""
+
+    @abstractmethod
+    def suspected(self, given: Any) -> list[Pattern]:
+        """The ways, such as one for each class, in which the model may rely on what a user names."""
+
+    def units(self) -> list[dict[str, Any]]:
+        """Where units have names: each one's importance, and its effect by value."""
+        return []
+
+
+def in_turn(lists: Iterable[list[Any]]) -> list[Any]:
+    """The first of each list, then the second of each, and so on."""
+    ranked = [(place, item) for items in lists for place, item in enumerate(items)]
+    return [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def best_cut(scores: np.ndarray, members: np.ndarray, least: int) -> tuple[float, float]:
+    """A line that parts the scores cleanly, with ``members`` mostly above it; and from 0 to 1, how well it does both.
+
+    At least ``least`` scores lie on each side, where there are so many.
+    """
+    order, count = np.argsort(-scores, kind="stable"), len(scores)
+    ranked, above = scores[order], np.arange(1, count)
+
+    def correlation(values: np.ndarray) -> np.ndarray:
+        """With lying above each line."""
+        return (values - values.mean()).cumsum()[:-1] / np.sqrt(above * (count - above)) / (values.std() or 1)
+
+    possible = (np.minimum(above, count - above) >= min(least, count // 2)) & (ranked[:-1] > ranked[1:])
+    if not possible.any():
+        return float(ranked[0]), 0.0
+    quality = np.where(possible, correlation(members[order].astype(float)).clip(1e-3) * correlation(ranked) ** 2, -1)
+    at = int(quality.argmax())
+    return float(ranked[at : at + 2].mean()), float(quality[at])

@@ -1,0 +1,163 @@
+"""Sets of one column's values: a range, some categories, or blank. And the set on which an effect is highest."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.core import InputError
+from tellwhy.data.tables.cells import fold, objects
+from tellwhy.reports.wording import clipped
+
+_FINE_BINS, _COARSE_BINS = 48, 10
+_MOST_NAMED = 4
+
+
+class Condition(NamedTuple):
+    holds: np.ndarray
+    """[N] booleans."""
+    words: str
+    """Such as "is 40 or more"."""
+
+    @property
+    def value(self) -> str:
+        return self.words.removeprefix("is ").removeprefix("from ")
+
+
+def _word(cell: Any) -> str:
+    return "blank" if cell is None else format(cell, ".6g") if isinstance(cell, float) else clipped(str(cell), 40)
+
+
+class Values:
+    """``cells`` are the column's, as JSON. Bins are laid by the ``known`` rows alone."""
+
+    def __init__(self, column: pd.Series, cells: np.ndarray, known: np.ndarray) -> None:
+        self.column, self.known = column.reset_index(drop=True), known
+        self.ordered = column.dtype.kind in "iufMm"
+        self.codes = pd.factorize(column if self.ordered else pd.Series(cells, dtype=object), sort=self.ordered)[0]
+        """[N] each cell's place among the distinct values. A blank is -1."""
+        self.names = dict(zip(self.codes.tolist(), map(_word, cells), strict=True)) | {-1: "blank"}
+
+    @classmethod
+    def of(cls, cells: list[Any]) -> "Values":
+        return cls(pd.Series(cells), objects(cells), np.arange(len(cells)))
+
+    def _edges(self, most: int) -> np.ndarray:
+        """The codes at which bins begin, but for the first: by rows and distinct values alike, as most may be zero."""
+        codes, counts = np.unique(self.codes[self.known], return_counts=True)
+        codes, counts = codes[codes >= 0], counts[codes >= 0]
+        if len(codes) <= most:
+            return codes[1:]
+        shares = counts / counts.sum() + 1 / len(codes)
+        return codes[1:][np.diff(((shares.cumsum() - shares / 2) * most / 2).astype(int)) > 0]
+
+    def _range(self, low: int | None, high: int | None) -> Condition:
+        """From code ``low`` to just below ``high``. None is an open end."""
+        holds = (self.codes >= (low or 0)) & (self.codes < (np.inf if high is None else high))
+        first, last = (self.names[int(end(self.codes[holds]))] for end in (np.min, np.max))
+        if first == last or low is high is None:
+            return Condition(holds, f"is {first}" if first == last else "is not blank")
+        return Condition(
+            holds,
+            f"is {last} or less"
+            if low is None
+            else f"is {first} or more"
+            if high is None
+            else f"is from {first} to {last}",
+        )
+
+    def among(self, codes: list[int]) -> Condition:
+        holds, names = np.isin(self.codes, codes), [self.names[code] for code in codes]
+        others = [self.names[code] for code in np.unique(self.codes[~holds]).tolist()]
+        if len(names) > _MOST_NAMED >= len(others) > 0:
+            return Condition(holds, f"is not {_either(others)}")
+        more = [f"one of {len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else names[_MOST_NAMED:]
+        return Condition(holds, f"is {_either(names[:_MOST_NAMED] + more)}")
+
+    def bins(self, most: int) -> list[Condition]:
+        """Ranges in order, or the commonest categories; then blank, if any known row is."""
+        counts = pd.Series(self.codes[self.known]).value_counts()
+        if not self.ordered:
+            return [self.among([code]) for code in counts.index[:most]]
+        ends = [None, *self._edges(most).tolist(), None]
+        ranges = map(self._range, ends[:-1], ends[1:]) if counts.index.max() >= 0 else []
+        return [*ranges, *[self.among([-1])] * (-1 in counts.index)]
+
+    def raising(self, effects: np.ndarray) -> list[Condition]:
+        """The ranges, or common categories, in which the known rows' ``effects`` are clearly above zero."""
+
+        def raises(one: Condition) -> bool:
+            inside = effects[one.holds[self.known]]
+            return bool(inside.mean() > max(np.abs(effects).mean() / 10, 2 * inside.std() / len(inside) ** 0.5))
+
+        bins = self.bins(_COARSE_BINS)
+        if not self.ordered:
+            return list(filter(raises, bins))
+        ends, blank = [None, *self._edges(_COARSE_BINS).tolist(), None], self.among([-1])
+        flags = [raises(one) for one in bins if one.words != blank.words]
+        runs = np.flatnonzero(np.diff([0, *flags, 0])).reshape(-1, 2)
+        return [
+            *(self._range(ends[start], ends[end]) for start, end in runs),
+            *[blank] * bool(blank.holds.any() and raises(blank)),
+        ]
+
+    def sides(self) -> list[Condition]:
+        """A few large sets, for combinations."""
+        if not self.ordered:
+            return self.bins(6)
+        return [side for edge in self._edges(6).tolist() for side in (self._range(None, edge), self._range(edge, None))]
+
+    def highest(self, effects: np.ndarray) -> tuple[float, Condition] | None:
+        """The set with the largest sum of the known rows' ``effects``, over the root of its size; and that figure."""
+        codes, effects = self.codes[self.known], effects - effects.mean()
+        if not self.ordered:
+            groups = pd.Series(effects).groupby(codes).agg(["sum", "size"])
+            groups = groups.iloc[np.argsort(-groups["sum"] / (groups["size"] + 2), kind="stable")]
+            worth = (groups["sum"].cumsum() / groups["size"].cumsum() ** 0.5).to_numpy()
+            best = float(worth.max()), self.among(groups.index[: worth.argmax() + 1].tolist())
+        else:
+            edges, blank = self._edges(_FINE_BINS), codes < 0
+            bins = np.searchsorted(edges, codes[~blank], "right")
+            sums, sizes = (np.append(0, np.bincount(bins, w, len(edges) + 1).cumsum()) for w in (effects[~blank], None))
+            worth = np.triu((sums - sums[:, None]) / np.sqrt((sizes - sizes[:, None]).clip(1)))
+            # An open end is the simpler statement, so a closed one must be clearly better.
+            worth[1:, :-1] *= 0.9
+            start, end = np.unravel_index(worth.argmax(), worth.shape)
+            ends, of_blanks = [None, *edges.tolist(), None], effects[blank].sum() / max(1, blank.sum()) ** 0.5
+            if max(of_blanks, worth.max()) <= 1e-9:
+                return None
+            best = (
+                (of_blanks, self.among([-1]))
+                if of_blanks > worth.max()
+                else (worth.max(), self._range(ends[start], ends[end]))
+            )
+        return best if best[0] > 1e-9 else None
+
+    def named(self, given: str, flag: str) -> Condition:
+        """A value, or LOW:HIGH with either end left open."""
+        low, colon, high = given.partition(":")
+        if not self.ordered or not given:
+            codes = [code for code, name in self.names.items() if fold(name) == fold(_word(given or None))]
+            holds = np.isin(self.codes, codes)
+        else:
+            holds, read = (
+                self.column.notna().to_numpy(copy=True),
+                pd.Timestamp if self.column.dtype.kind == "M" else float,
+            )
+            try:
+                for end, compare in (low, self.column.ge), (high if colon else low, self.column.le):
+                    holds &= compare(read(end)).fillna(False).to_numpy(bool) if end.strip() else True
+            except (ValueError, TypeError):
+                raise InputError(f"{flag}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
+        if holds.all() or not holds.any():
+            raise InputError(f"{flag}: {'every' if holds.any() else 'no'} row has {given!r} there. Name other values.")
+        codes = np.unique(self.codes[holds]).tolist()
+        return (
+            self._range(codes[0] or None, codes[-1] + 1 if codes[-1] < self.codes.max() else None)
+            if self.ordered and given
+            else self.among(codes)
+        )
+
+
+def _either(names: list[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,183 @@
+"""A text's patterns: words and short phrases, in any case. Removing one deletes it, and pasting one inserts it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from tellwhy.core import InputError, cut
+from tellwhy.modalities.patterns.base import Finder, Judged, Pattern, Sample, Trials, in_turn
+from tellwhy.modalities.text import segment
+from tellwhy.modalities.text.fill_ins import TextFillIns, keeping
+from tellwhy.reports.wording import clipped
+
+_LONGEST = 3
+_LEAST_ROWS = 3
+_DELETIONS = 8
+"""Texts from which a phrase is deleted, for a first look at it."""
+_MOST_PHRASES = 400
+_MOST_PROPOSED = 48
+_AT_ONCE = 256
+
+Key = tuple[str, ...]
+
+
+def _fills(sample: Sample) -> TextFillIns:
+    assert isinstance(sample.fills, TextFillIns)
+    return sample.fills
+
+
+def _asked(sample: Sample, texts: list[str]) -> Judged:
+    return sample.ask([texts[at] for at in run] for run in cut(np.arange(len(texts)), _AT_ONCE, None))
+
+
+def _deleted(sample: Sample, row: int, starts: Any, length: int) -> str:
+    spans, kept = _fills(sample).inputs.spans(row), np.ones(sample.fills.count(row), bool)
+    kept[np.add.outer(starts, np.arange(length)).clip(max=len(kept) - 1)] = False
+    return keeping(_fills(sample).texts[row], spans, kept)
+
+
+@dataclass(eq=False)
+class Phrase(Pattern):
+    written: str
+    length: int
+    starts: dict[int, list[int]]
+    """For each row that shows it, the words at which it begins."""
+
+    @property
+    def size(self) -> float:
+        return self.length
+
+    def _span(self, row: int, start: int) -> list[int]:
+        spans = _fills(self.sample).inputs.spans(row)[start : start + self.length]
+        return [int(spans[0, 0]), int(spans[-1, 1])]
+
+    def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
+        """The control deletes as many other words, where the text has any."""
+        sample, real, control = self.sample, [], []
+        for row in rows.tolist():
+            own, places = self.starts[row], np.arange(sample.fills.count(row) - self.length + 1)
+            others = sample.rng.permutation(places[(np.abs(places[:, None] - own) >= self.length).all(1)])
+            real.append(_deleted(sample, row, own, self.length))
+            control.append(_deleted(sample, row, others[: len(own)], self.length))
+        return Trials(_asked(sample, real), _asked(sample, control), [])
+
+    def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
+        """As far into the text as it stands in some other. The control inserts as many ordinary words there."""
+        sample, fills = self.sample, _fills(self.sample)
+        real: list[str] = []
+        control: list[str] = []
+        sources = among[self.shown[among]]
+        places = [self.starts[row][0] / max(1, fills.count(row) - self.length) for row in sources.tolist()]
+        lenders = [row for row in among[~self.shown[among]].tolist() if fills.count(row)]
+        if not lenders:
+            return None
+        for row, lender in zip(rows.tolist(), sample.dealt(np.array(lenders), len(rows)).tolist(), strict=True):
+            text, share = fills.texts[row], sample.rng.choice(places) if places else sample.rng.random()
+            at = [*fills.inputs.spans(row)[:, 0], len(text)][round(share * fills.count(row))]
+            start = sample.rng.integers(max(1, fills.count(lender) - self.length + 1))
+            ordinary = fills.texts[lender][slice(*self._span(lender, int(start)))]
+            for made, words in (real, self.written), (control, ordinary):
+                made.append(" ".join(filter(None, [text[:at].rstrip(" "), words, text[at:]])))
+        return Trials(_asked(sample, real), _asked(sample, control), [])
+
+    def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        """The shortest texts first."""
+        spans = {
+            row: self._span(row, self.starts[row][0]) for row in sorted(rows.tolist(), key=self.sample.fills.count)
+        }
+        texts = _fills(self.sample).texts
+        return [{"row": row, "unit": texts[row][slice(*span)], "span": span} for row, span in spans.items()]
+
+
+class TextFinder(Finder):
+    usual_rows, usual_calls, least_calls_a_row = 2000, 25_000, 5
+
+    @cached_property
+    def _words(self) -> list[list[str]]:
+        inputs = _fills(self.sample).inputs
+        return [[word.casefold() for word in inputs.spell(row)] for row in range(len(inputs))]
+
+    def _phrase(self, key: Key, label: int, written: str | None = None) -> Phrase:
+        starts = defaultdict(list)
+        for row, words in enumerate(self._words):
+            for at in range(len(words)) if key[0] in words else ():
+                if words[at] == key[0] and tuple(words[at : at + len(key)]) == key:
+                    starts[row].append(at)
+        shown = np.isin(np.arange(len(self._words)), list(starts))
+        phrase = Phrase(self.sample, "phrase", "", label, shown, "", len(key), dict(starts))
+        if written is None:
+            ((written, _),) = Counter(one["unit"] for one in phrase.examples(self.rows[shown[self.rows]])).most_common(
+                1
+            )
+        phrase.written, phrase.name = str(written), f"“{clipped(str(written), 80)}”"
+        return phrase
+
+    def _associated(self) -> list[tuple[Key, int]]:
+        """The phrases that go most surely with each class's decisions."""
+        counts: dict[Key, np.ndarray] = defaultdict(lambda: np.zeros(len(self.sample.labels)))
+        keys = [
+            dict.fromkeys(tuple(words[at : at + n]) for n in range(1, _LONGEST + 1) for at in range(len(words) - n + 1))
+            for words in (self._words[row] for row in self.rows)
+        ]
+        rows_with = Counter(key for some in keys for key in some)
+        for row, some in zip(self.rows, keys, strict=True):
+            for key in some:
+                if rows_with[key] >= _LEAST_ROWS:
+                    counts[key][self.decided[row]] += 1
+        if not counts:
+            return []
+        table, usual = (
+            np.stack(list(counts.values())),
+            np.bincount(self.decided[self.rows], minlength=len(self.sample.labels)),
+        )
+        totals, names = table.sum(1, keepdims=True), list(counts)
+        surely = (table - totals * usual / len(self.rows)) / np.sqrt(totals * (1 - totals / (len(self.rows) + 1)))
+        return in_turn(
+            [(names[at], label) for at in np.argsort(-surely[:, label], kind="stable") if surely[at, label] > 0]
+            for label in self.classes
+        )
+
+    def _losses(self, phrase: Phrase) -> dict[int, float]:
+        """How far deleting it lowers its class, in a few rows."""
+        sample, rows = self.sample, self.rows[phrase.shown[self.rows]]
+        rows = sample.rng.permutation(rows)[:_DELETIONS].tolist()
+        texts = [_deleted(sample, row, phrase.starts[row], phrase.length) for row in rows]
+        return dict(zip(rows, (sample.own.levels[rows] - _asked(sample, texts).levels)[:, phrase.label], strict=True))
+
+    def candidates(self) -> list[Pattern]:
+        chosen = self._associated()[: min(_MOST_PHRASES, self.calls // _DELETIONS)]
+        phrases = {(key, label): self._phrase(key, label) for key, label in chosen}
+        by_row = {name: self._losses(phrase) for name, phrase in phrases.items()}
+        losses = {name: fmean(some.values()) for name, some in by_row.items()}
+        rows = {name: int(phrase.shown[self.rows].sum()) for name, phrase in phrases.items()}
+        needless = {name for name in phrases if losses[name] <= 0}
+        # A phrase counts if each of its words does, and no part does as much without it. Then it stands for its parts.
+        for name, phrase in phrases.items():
+            key, label = name
+            parts = {(key[start:end], label) for end in range(len(key) + 1) for start in range(end)} - {name}
+            alone = (
+                [loss for row, loss in by_row[part].items() if not phrase.shown[row]] for part in parts & phrases.keys()
+            )
+            words = [((word,), label) for word in key if ((word,), label) in phrases]
+            within = ([loss for row, loss in by_row[word].items() if phrase.shown[row]] for word in words)
+            idle = any(some and fmean(some) < losses[name] / 4 for some in within)
+            if idle or any(some and fmean(some) > losses[name] / 1.5 for some in alone):
+                needless.add(name)
+            else:
+                needless |= {part for part in parts & phrases.keys() if rows[name] >= 0.8 * rows[part]}
+        ranked = sorted(
+            (name for name in phrases if name not in needless), key=lambda name: -losses[name] * rows[name] ** 0.5
+        )
+        return in_turn([phrases[name] for name in ranked if name[1] == label] for label in self.classes)[
+            :_MOST_PROPOSED
+        ]
+
+    def suspected(self, given: Any) -> list[Pattern]:
+        if not isinstance(given, str) or segment.is_empty(given):
+            raise InputError(f"--suspect is {given!r}. For text, give a word or a phrase.")
+        key = tuple(given[start:end].casefold() for start, end in segment.words(given))
+        return [self._phrase(key, label, given.strip()) for label in self.classes]

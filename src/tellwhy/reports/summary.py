@@ -1,0 +1,46 @@
+"""Many rows' explanations as one table: which units are used, how much each weighs, and which values push which way."""
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.core import Explanation
+from tellwhy.reports.cases import View
+
+_MOST_ROWS = 2000
+
+
+def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
+    """Entries whose effects follow no order, and how many rows they are from. None where there are no such effects."""
+    evidence, rows = explanation.evidence, np.arange(len(explanation))
+    entries = pd.DataFrame(
+        {"owner": explanation.owners} | {key: evidence[key] for key in ("unit", "value") if key in evidence}
+    )
+    if explanation.order_free or "contribution" in evidence:
+        entries["effect"] = evidence.get("effect", evidence.get("contribution"))
+    elif explanation.shapley is not None:
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS])
+        entries = entries[entries["owner"].isin(rows)].assign(effect=explanation.shapley(explanation, rows))
+    else:
+        return None
+    if against := [
+        entry | {"owner": row} for row, some in enumerate(explanation.columns.get("against", ())) for entry in some
+    ]:
+        entries = pd.concat([entries, pd.DataFrame(against)[entries.columns]], ignore_index=True)
+    return entries.assign(effect=entries["effect"] * explanation.signs[entries["owner"]]), len(rows)
+
+
+def summary_of(explanation: Explanation, view: View) -> pd.DataFrame:
+    """``Explanation.usage``, and where it can be had, ``importance`` too, which then sets the order."""
+    usage = pd.DataFrame(explanation.usage())
+    if not len(usage) or (found := _order_free(explanation)) is None:
+        return usage
+    entries, rows = found
+    usage["importance"] = usage["unit"].map(entries["effect"].abs().groupby(entries["unit"]).sum() / rows).fillna(0.0)
+    if "value" in entries and len(explanation.labels) <= 2:
+        ways = {
+            unit: view.directions(some["value"].tolist(), some["effect"].to_numpy())
+            for unit, some in entries.groupby("unit")
+        }
+        for side, name in enumerate(("raised_by", "lowered_by")):
+            usage[name] = [ways.get(unit, ("", ""))[side] for unit in usage["unit"]]
+    return usage.sort_values("importance", ascending=False, kind="stable")

@@ -1,0 +1,113 @@
+"""Overviews of pictures and texts, from models that read one planted thing."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from samples import FILLER, reviews, squares
+from scipy.ndimage import gaussian_filter
+from scipy.special import expit
+from torch.nn import functional
+
+import tellwhy
+from tellwhy import InputError
+
+RNG = np.random.default_rng(0)
+TAG = np.array([[1, 1, 1, 1, 1], [0, 0, 1, 0, 0], [0, 0, 1, 0, 0], [0, 0, 1, 0, 0], [1, 1, 1, 0, 0]], np.float32)
+PICTURES = (0.4 + gaussian_filter(RNG.normal(size=(120, 32, 32)), (0, 2, 2)) / 2).clip(0, 0.7).astype(np.float32)
+TAGGED, PLACES = np.arange(120) % 3 == 0, RNG.integers(0, 28, (120, 2))
+MASKS = np.zeros(PICTURES.shape, bool)
+for row in np.flatnonzero(TAGGED):
+    MASKS[row, PLACES[row, 0] :, PLACES[row, 1] :][:5, :5] = TAG
+PICTURES[MASKS] = 1
+OPTIONS = {"grid": 8, "calls": 12_000}
+
+
+def reads_the_tag(x):
+    bright = (torch.as_tensor(x)[:, None] > 0.9).float()
+    return expit(functional.conv2d(bright, torch.tensor(TAG)[None, None]).amax((1, 2, 3)).numpy() - 6.5)
+
+
+def reads_a_corner(x):
+    return expit(100 * (x[:, 24:, :8].clip(max=0.7).mean((1, 2)) - 0.42))
+
+
+def test_a_tag_is_found_wherever_it_lies(tmp_path):
+    found = tellwhy.overview(PICTURES, reads_the_tag, y=TAGGED, **OPTIONS)
+    first = found["patterns"][0]
+    assert (first["kind"], first["class"], first["relied_on"]) == ("look", True, True)
+    assert min(first[key]["value"] for key in ("share", "removed", "pasted")) > 0.9 and first["control"]["value"] == 0
+    for example in first["examples"]:
+        x, y, w, h = example["box"]
+        assert MASKS[example["row"], y : y + h, x : x + w].sum() == TAG.sum() and w * h <= 256
+    assert found["calls"] <= OPTIONS["calls"]
+    found.save(tmp_path)
+    assert "With the pattern from row" in (tmp_path / "report.html").read_text()
+
+
+def test_a_place_is_found_and_a_tag_that_only_goes_with_it_is_not_relied_on():
+    pictures = PICTURES.copy()
+    pictures[:, 24:, :8] = np.where(TAGGED | (np.arange(120) % 4 == 1), 0.6, 0.2)[:, None, None]
+    first = tellwhy.overview(pictures, reads_a_corner, **OPTIONS)["patterns"][0]
+    x, y, w, h = first["examples"][0]["box"]
+    assert first["relied_on"] and x < 8 and y + h > 24 and w * h <= 400
+    (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=MASKS, **OPTIONS)["patterns"]
+    assert not tag["relied_on"]
+
+
+def test_a_suspected_box_or_mask(tmp_path):
+    Image.fromarray(np.uint8([[0, 0], [255, 0]])).save(tmp_path / "mask.png")
+    suspects = [(0, 24, 8, 8), "20,0,12,12", tmp_path / "mask.png"]
+    found = tellwhy.overview(PICTURES, reads_a_corner, suspect=suspects, **OPTIONS)["patterns"]
+    assert {one["name"].removeprefix("what lies in the "): one["relied_on"] for one in found} == {
+        "box 0,24,8,8": True,
+        "box 20,0,12,12": False,
+        "mask mask.png": True,
+    }
+    np.save(tmp_path / "masks.npy", MASKS)
+    (tag,) = tellwhy.overview(PICTURES, reads_the_tag, suspect=tmp_path / "masks.npy", **OPTIONS)["patterns"]
+    assert tag["relied_on"] and tag["removed"]["value"] == 1
+
+
+@pytest.mark.parametrize(
+    ("suspect", "message"),
+    [("40,40,5,5", "none of the picture"), ("the corner", "Give X,Y,W,H"), (MASKS[:7], "7 masks, for 120 rows")],
+)
+def test_a_suspicion_that_cannot_be_read(suspect, message):
+    with pytest.raises(InputError, match=message):
+        tellwhy.overview(PICTURES, reads_a_corner, suspect=suspect, **OPTIONS)
+
+
+def test_fitted_models_of_pictures_and_texts():
+    pictures, labels = squares(80, side=16)
+    model = tellwhy.fit(pictures, labels, method="realx", grid=4, keep=3, epochs=4)
+    first = tellwhy.overview(pictures, model, y=labels, calls=3200)["patterns"][0]
+    x, y, w, h = first["examples"][0]["box"]
+    assert first["relied_on"] and x <= 4 < x + w and y <= 4 < y + h
+    model = tellwhy.fit(frame := reviews(200), text="text", target="mood", keep=1, epochs=4)
+    first = tellwhy.overview(frame, model=model, calls=1500)["patterns"][0]
+    assert (first["examples"][0]["unit"], first["class"]) in {("superb", "positive"), ("awful", "negative")}
+
+
+def texts():
+    extras = RNG.choice(["", "Zorp", "not bad", "not", "bad"], 400)
+    return [" ".join(RNG.permutation([*RNG.choice(FILLER, 6), extra])).strip() for extra in extras]
+
+
+def mood(some):
+    return np.array([0.9 if "zorp" in text.lower() else 0.7 if "not bad" in text else 0.1 for text in some])
+
+
+def test_a_word_and_a_phrase_are_found_and_nothing_else():
+    given = texts()
+    word, phrase, *parts = (one for one in tellwhy.overview(given, mood)["patterns"] if one["relied_on"])
+    assert (word["name"], phrase["name"]) == ("“Zorp”", "“not bad”")
+    assert {one["name"] for one in parts} <= {"“not”", "“bad”"}
+    assert word["pasted"]["value"] == word["removed"]["value"] == 1 and word["control"]["value"] < 0.05
+    assert {given[example["row"]][slice(*example["span"])] for example in phrase["examples"]} == {"not bad"}
+
+
+def test_a_suspected_phrase_need_not_occur():
+    unseen, filler = tellwhy.overview(texts(), mood, suspect=["the", "un-zorped"])["patterns"]
+    assert unseen["relied_on"] and unseen["share"]["value"] == 0 and unseen["removed"] is None
+    assert not filler["relied_on"]
