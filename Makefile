@@ -4,17 +4,23 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # The install compiles nothing, so Python must keep what it compiles, or each process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test browser
+.PHONY: demo test lint pytest browser
 
 demo: .venv/.demo
 	$(BIN)/tellwhy demo
 
-test: .venv/.test browser
+# Two jobs at a time: the browser is fetched beside the packages, and the static checks run beside the tests.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+pytest: .venv/.test browser
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

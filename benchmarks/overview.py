@@ -72,13 +72,8 @@ def overview(name, *arguments, **options):
 
 
 def brief(pattern):
-    boxes = [example["box"][2] * example["box"][3] for example in pattern["examples"] if "box" in example]
     figures = {key: (pattern[key] or {}).get("value") for key in ("share", "removed", "pasted", "control")}
-    return (
-        {key: pattern[key] for key in ("name", "class", "relied_on")}
-        | figures
-        | ({"box_area": np.mean(boxes)} if boxes else {})
-    )
+    return {key: pattern[key] for key in ("name", "class", "relied_on")} | figures
 
 
 def tell(name, patterns, on_it):
@@ -99,8 +94,9 @@ def xrays(harmless=False):
                 show(f"model with {name}", auroc_with_and_without=[roc_auc_score(y, one) for one in odds])
 
             def on_it(example, where=where):
+                """A box over a third of the picture would touch a mark by chance."""
                 x, y, w, h = example["box"]
-                return where[example["row"]][y : y + h, x : x + w].any()
+                return w * h <= 128 * 128 / 3 and where[example["row"]][y : y + h, x : x + w].any()
 
             tell(name, overview(name, list(pictures), network, y=y, preprocess=preprocess, seed=seed), on_it)
 

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -7,6 +8,20 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and their networks are tiny.
 
 SHARED = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
+
+
+SLOWEST = "test_flags", "test_devices", "test_examples", "test_resume", "test_estimators", "test_fitting", "test_pages"
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: (*SLOWEST, item.path.stem).index(item.path.stem))
+
+
+def pytest_collection_finish():
+    """Torch and its kin leave millions of objects, which the collector would otherwise walk again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -51,3 +51,9 @@ def test_lemmas(run):
     printed = run("lemmas.py")
     assert "an accuracy of 100%" in printed
     assert printed.count("Leak test: fail") == 2
+
+
+def test_shortcut(run):
+    printed = run("shortcut.py")
+    assert "(in the lower right)" in printed.partition("\n")[0]
+    assert "Before: relied on is True" in printed and "After: relied on is False" in printed

@@ -1,6 +1,7 @@
 """Every method and command away from the CPU: on a GPU where there is one, and otherwise on a pretended one."""
 
 import os
+import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -113,6 +114,22 @@ def test_models_from_a_cpu_are_audited_there(kind, tmp_path):
     audit.save(tmp_path)
     assert list(audit["explanations"]) == methods[kind] and audit["rows"] == models[0].facts.test
     assert {place(model) for model in models} == {"cpu"}, "the caller's models stay where they were"
+
+
+@on_device
+@pytest.mark.parametrize(("kind", "default"), [("table", "cpu"), ("image", DEVICE)])
+def test_a_table_stays_on_the_cpu_unless_it_is_sent(kind, default, tmp_path):
+    (model := fit(kind, "senn", None)).save(tmp_path / "model")
+    assert [place(one) for one in (model, tellwhy.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)))] == [
+        default
+    ] * 3
+
+
+@on_device
+def test_an_overview_of_a_model_that_is_there():
+    model = tellwhy.fit(PICTURES, LABELS, method="l2x", grid=4, keep=3, epochs=6, device=DEVICE)
+    found = tellwhy.overview(np.tile(PICTURES, (2, 1, 1)), model, suspect="4,4,4,4", calls=3200)
+    assert found["patterns"][0]["relied_on"]
 
 
 class Sum(nn.Module):

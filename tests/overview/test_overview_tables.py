@@ -65,12 +65,12 @@ def test_importance_and_effects_are_the_shapley_values_of_the_rule(found):
 
 def test_labels_show_which_pattern_is_behind_the_errors(found):
     age, plan = relied(found)
-    assert plan["errors"]["with_it"] == {
+    assert plan["errors"] == {
         "rows": found["errors"],
         "mended": pytest.approx({"value": 1, "low": 1, "high": 1}, abs=0.1),
     }
     assert plan["accuracy"]["agrees"]["value"] == 1 and plan["accuracy"]["disagrees"]["high"] < 0.7
-    assert age["errors"]["with_it"]["rows"] <= 5
+    assert age["errors"]["rows"] <= 5
 
 
 def test_the_page_and_the_json(found, tmp_path):

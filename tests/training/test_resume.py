@@ -10,7 +10,6 @@ import sys
 import time
 
 import pytest
-import torch
 from samples import customers, squares
 
 import tellwhy
@@ -119,17 +118,3 @@ def test_a_killed_command_resumes_and_the_ranks_end_identical(tmp_path, ranks):
     assert "already done" in Processes(tmp_path, command, ranks).finish()[0]
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
     assert not (tmp_path / "resumed.checkpoints").exists()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("method", ["stepwise", "realx", "l2x", "invase", "basex", "senn"])
-@pytest.mark.parametrize("kind", ["table", "image"])
-def test_a_model_fitted_on_a_gpu_audits_there_and_predicts_on_a_cpu(tmp_path, kind, method):
-    frame = customers(300)
-    data, y = (frame.drop(columns="churn"), frame["churn"]) if kind == "table" else squares(200)
-    model = tellwhy.fit(data, y, method=method, keep=2, epochs=3)
-    assert next(model.explainer.parameters()).is_cuda
-    assert tellwhy.audit(data, model, y=y, epochs=2)["rows"] == model.facts.test
-    model.save(tmp_path / "model")
-    on_cpu = tellwhy.load(tmp_path / "model", device="cpu").predict_proba(data, full=True)
-    assert on_cpu == pytest.approx(model.predict_proba(data, full=True), abs=0.02)

@@ -73,7 +73,7 @@ def audit_targets(
             "Make sure the other explained models never saw them either."
         )
     holdout, explained = ask_explained(with_training_rows(holdout), request, models)
-    loop = Trainer(settings.seed, options.device, checkpoints, options.overrides())
+    loop = Trainer(settings.seed, holdout.modality.device(options.device), checkpoints, options.overrides())
     for number, target in enumerate(holdout.targets):
         if len(holdout.targets) == 1 or target.name in settings.target:
             yield _examine(TargetAudit(holdout, number, lineup, explained, loop, options))

@@ -76,6 +76,10 @@ class Modality(ABC):
     def with_settings(self, settings: Settings, networks: Networks) -> Self:
         return type(self)(self.encoder, settings, networks)
 
+    def device(self, named: str | None) -> str | None:
+        """Where its networks run. None is a GPU, when there is one."""
+        return named
+
     # Reading rows.
 
     @classmethod

@@ -189,7 +189,7 @@ def training_contexts(
 ) -> list[TrainingContext]:
     """For each target, its training and validation rows."""
     settings = modality.settings
-    loop = Trainer(settings.seed, settings.device, checkpoints, settings.overrides())
+    loop = Trainer(settings.seed, modality.device(settings.device), checkpoints, settings.overrides())
     data, parts, groups, contexts = prepared.data, prepared.parts, prepared.data.groups(), []
     for target, y in zip(prepared.targets, prepared.training_targets, strict=True):
         train, val = (data.rows(prepared.inputs, y, parts == part, groups) for part in (splits.TRAIN, splits.VAL))

@@ -19,16 +19,16 @@ _UPGRADE = "Upgrade tellwhy, or refit."
 
 def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str | None = None) -> Model | Translator:
     """Open a model file. ``networks`` are your own modules, where ``fit`` was given some: a file holds no code."""
-    (header, tensors), place = container.read(path), choose_device(device)
+    header, tensors = container.read(path)
     with _making_sense_of(path, "Pass the same networks as at fit." if networks else _UPGRADE):
         if header["family"] == "translation":
-            return Translator.restore(header, tensors, place)
+            return Translator.restore(header, tensors, choose_device(device))
         if absent := [role for role in header["own_networks"] if role not in (networks or {})]:
             raise InputError(
                 f"{path} was fitted with your own {absent[0]}, whose code a model file does not hold. "
                 f"From Python, call tellwhy.load(path, networks={{{absent[0]!r}: ...}})."
             )
-        return Model.restore(header, tensors, networks or {}, place)
+        return Model.restore(header, tensors, networks or {}, device)
 
 
 def as_model(given: object, device: str | None, remedy: str) -> Model | Translator:

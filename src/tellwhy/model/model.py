@@ -27,6 +27,7 @@ from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import TeacherReading, as_targets, own_decisions
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.families import adapted, teacher_of
+from tellwhy.training.devices import choose_device
 from tellwhy.training.plan import TrainingContext
 
 
@@ -192,24 +193,24 @@ class Model:
         return header, tensors
 
     @classmethod
-    def restore(
-        cls, header: dict[str, Any], tensors: dict[str, Tensor], networks: Networks, device: torch.device
-    ) -> Self:
+    def restore(cls, header: dict[str, Any], tensors: dict[str, Tensor], networks: Networks, device: object) -> Self:
         """From what ``container.read`` returns."""
         modality, heads = stored_modality(header, networks), []
+        place = choose_device(modality.device(None if device is None else str(device)))
         for number, stored in enumerate(header["heads"]):
             target = Target.model_validate(stored["target"])
             with torch.random.fork_rng([]):
                 explainer = build_explainer(modality, target.outputs)
             explainer.tuning = stored["tuning"]
             explainer.load_state_dict(container.under(f"{number}/", tensors))
-            heads.append(Head(target, explainer.to(device).eval(), stored["validation"]))
+            heads.append(Head(target, explainer.to(place).eval(), stored["validation"]))
         return cls(modality, heads, TrainingFingerprints.restore(tensors), FitFacts(**header["facts"]))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file does, and so names no class of ours but this one."""
-        (header, tensors), device = self._stored(with_rows=True), explaining.device_of(self.explainer)
-        stored = {"format": container.FORMAT} | header, tensors, self.modality.networks, device
+        header, tensors = self._stored(with_rows=True)
+        tensors = {name: tensor.cpu() for name, tensor in tensors.items()}  # So that it opens where there is no GPU.
+        stored = {"format": container.FORMAT} | header, tensors, self.modality.networks, None
         asking = {} if self.teacher is None else self.teacher.options.given()
         return {"stored": stored, "teacher": self.teacher and self.teacher.model, "asking": asking}
 

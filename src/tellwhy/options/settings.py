@@ -31,7 +31,7 @@ class TrainingOptions(Options):
     learning_rate: float | None = Field(None, gt=0)
     """The peak rate for each stage."""
     device: str | None = None
-    """Such as cpu or cuda:1. The default is a GPU when there is one."""
+    """Such as cpu or cuda:1. The default is a GPU when there is one, but for tables."""
 
     def overrides(self) -> dict[str, Any]:
         """The fields of every schedule that the user has set."""

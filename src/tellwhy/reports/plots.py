@@ -92,7 +92,7 @@ def effect_by_value(units: Sequence[Mapping[str, Any]]) -> list[tuple[str, Marku
                 "markersize": 4,
                 "label": f" {clipped(label, 10)}",
             }
-            axes.errorbar(value, range(len(bins)), [value - low, high - value], linestyle="", **look)
+            axes.errorbar(value, range(len(bins)), xerr=[value - low, high - value], linestyle="", **look)
         axes.set_yticks(range(len(bins)), [clipped(one["value"], 22) for one in bins])
         axes.set(xlim=(-reach, reach), ylim=(len(bins) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))

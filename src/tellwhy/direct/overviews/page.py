@@ -51,11 +51,12 @@ def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
     if moves and moves.trials.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
         row, source = moves.rows[worked[0]], moves.trials.lenders[0][worked[0]]
         paste = row, source, labels[subject.own.decided[row]], labels[pattern.label]
-    return Exhibit(pattern, pattern.examples(tested.showing)[:EXAMPLES], tested.showing, paste)
+    return Exhibit(pattern, tested.examples(EXAMPLES), tested.showing, paste)
 
 
 def _mended(pattern: dict[str, Any]) -> float:
-    return sum(side["rows"] * side["mended"]["value"] for side in pattern["errors"].values() if side["mended"])
+    errors = pattern["errors"]
+    return errors["rows"] * errors["mended"]["value"] if errors["mended"] else 0.0
 
 
 def overview_page(content: dict[str, Any], subject: Subject, tested: list[Tested]) -> str:

@@ -28,7 +28,7 @@ def percent(figure: Figure) -> str:
 
 def record_of(subject: Subject, tested: Tested, name: str) -> dict[str, Any]:
     pattern, removed, pasted = tested.pattern, tested.removed, tested.pasted
-    examples = pattern.examples(tested.showing)[:EXAMPLES]
+    examples = tested.examples(EXAMPLES)
     record = {
         "name": name,
         "kind": pattern.kind,
@@ -84,15 +84,9 @@ def _against_labels(subject: Subject, truth: np.ndarray, tested: Tested) -> dict
         key: (as_share(share_among(subject, right, rows[side])) or {}) | {"rows": int(side.sum())}
         for key, side in sides.items()
     }
-    ours, wrong = subject.own.decided[rows] == pattern.label, ~right[rows]
-    errors = {}
-    for key, chosen, moves in (
-        ("with_it", wrong & ours & shown, tested.removed),
-        ("without_it", wrong & truth[rows, pattern.label] & ~shown, tested.pasted),
-    ):
-        # Those that the pattern's presence or absence decided: removing it, or pasting it, gives the right answer.
-        mended = moves and moves.share(
-            truth[moves.rows, moves.trials.real.decided.clip(max=truth.shape[1] - 1)], np.isin(moves.rows, rows[chosen])
-        )
-        errors[key] = {"rows": int(chosen.sum()), "mended": mended}
+    wrong, moves = rows[(subject.own.decided[rows] == pattern.label) & shown & ~right[rows]], tested.removed
+    errors: dict[str, Any] = {"rows": len(wrong), "mended": None}
+    if moves:
+        after = moves.trials.real.decided[:, None] == np.arange(truth.shape[1])
+        errors["mended"] = moves.share((truth[moves.rows] & after).any(1), np.isin(moves.rows, wrong))
     return {"accuracy": accuracy, "errors": errors}

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.stats import t
 
 from tellwhy.core import Figure
@@ -29,8 +30,8 @@ class Moves(NamedTuple):
     control: np.ndarray | None
     roles: list[np.ndarray]
     """[n] groups, for the rows and for each lender."""
-    shift: float
-    """How much further the class's level moved than under the control, on average."""
+    shifts: np.ndarray
+    """[n] how much further the class's level moved than under the control."""
 
     def mean(self, values: np.ndarray, chosen: np.ndarray | None = None) -> Mean | None:
         chosen = np.ones(len(values), bool) if chosen is None else chosen
@@ -88,7 +89,7 @@ class Tested:
                 (real.decided == label) == pasting,
                 control and (control.decided == label) == pasting,
                 [subject.groups[some] for some in (rows, *trials.lenders)],
-                float(shift.mean()) * (1 if pasting else -1),
+                shift * (1 if pasting else -1),
             )
 
         removed, pasted = moves(among[ours & shown], pasting=False), moves(among[~ours & ~shown], pasting=True)
@@ -98,9 +99,16 @@ class Tested:
     def showing(self) -> np.ndarray:
         return self.decisions[self.pattern.shown[self.decisions]]
 
+    def examples(self, most: int) -> list[dict[str, Any]]:
+        rows = self.showing
+        if self.removed is not None:
+            shifts = pd.Series(self.removed.shifts).groupby(self.removed.rows).mean()
+            rows = shifts.sort_values(ascending=False, kind="stable").index.to_numpy()
+        return self.pattern.examples(rows)[:most]
+
     @property
     def shift(self) -> float:
-        return float(np.mean([moves.shift for moves in (self.removed, self.pasted) if moves] or [0]))
+        return float(np.mean([moves.shifts.mean() for moves in (self.removed, self.pasted) if moves] or [0]))
 
     @property
     def strength(self) -> float:

@@ -72,7 +72,7 @@ class Pattern(ABC):
 
     @abstractmethod
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        """Of rows that show it, the clearest first. Each has its ``row``."""
+        """Each has its ``row``. ``rows`` show it, and begin with those that its removal moves most."""
 
     @property
     @abstractmethod

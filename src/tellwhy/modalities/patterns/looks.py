@@ -4,6 +4,7 @@ A template starts as a window that moved the teacher. Averaging its best matches
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from tellwhy.core import cut
 from tellwhy.modalities.patterns.base import Roaming, Sample, best_cut, in_turn
-from tellwhy.modalities.patterns.places import LEAST_ROWS, Peak, extent
+from tellwhy.modalities.patterns.places import LEAST_ROWS, Peak, clearest_first, extent
 
 _SEEDS = 96
 _KEPT = 24, 12, 6
@@ -24,7 +26,7 @@ _UNUSUAL = 3
 """In standard deviations."""
 _FAINTEST = 0.15
 """The share of a template's greatest energy from which a pixel counts as part of the look."""
-_SCORES_AT_ONCE = 1 << 20
+_SCORES_AT_ONCE = 1 << 22
 
 
 @dataclass(eq=False)
@@ -34,7 +36,7 @@ class Look(Roaming):
     """[N, units] its best match alone."""
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        rows = rows[np.argsort(-self.scores[rows], kind="stable")]
+        rows = clearest_first(rows, self.scores)
         return [{"row": row} | extent(self.sample, row, self.clearest[row]) for row in rows.tolist()]
 
 
@@ -55,34 +57,44 @@ class Matcher:
         self.sample, self.rows, self.cell = sample, rows, np.array(values.shape[2:]) // grid
         self.size: tuple[int, int] = tuple((sides * self.cell).tolist())
         self.detail = torch.from_numpy(values - ndimage.gaussian_filter(values, (0, 0, *np.divide(self.size, 8))))
-        # A match may hang over the edge by half. Position (y, x) is then the match that is centred on that pixel.
-        height, width = self.size
-        padded = functional.pad(self.detail, (width // 2, -(-width // 2), height // 2, -(-height // 2)))
-        self._spectra, self._padded = torch.fft.rfft2(padded), padded.shape[2:]
-        energy = ndimage.uniform_filter(self.detail.square().sum(1, keepdim=True).numpy(), (1, 1, *self.size))
-        self._lengths = torch.from_numpy(energy.clip(0) + np.median(energy[rows]) + 1e-8).mul(height * width).sqrt()
+        self._padded = [side + 2 * size for side, size in zip(values.shape[2:], self.size, strict=True)]
+        self._spectra, self._energy = (
+            torch.fft.rfft2(part, self._padded) for part in (self.detail, self.detail.square().sum(1, keepdim=True))
+        )
+        self._middle = torch.zeros(3 * self.size[0], 3 * self.size[1])
+        self._middle[self.size[0] : 2 * self.size[0], self.size[1] : 2 * self.size[1]] = 1
+        self._middle_lengths = self._lengths(self._middle)
 
     def _around(self, row: int, centre: Any) -> Tensor:
         (height, width), (y, x) = self.size, map(int, centre)
         padded = functional.pad(self.detail[row], (2 * width, 2 * width, 2 * height, 2 * height))
-        y, x = y + height - height // 2, x + width - width // 2
+        y, x = y + 2 * height - 3 * height // 2, x + 2 * width - 3 * width // 2
         return padded[:, y : y + 3 * height, x : x + 3 * width]
 
-    def _scores(self, templates: list[Template], rows: np.ndarray) -> Tensor:
-        """[rows, templates, H, W] correlations, damped where the row is flat."""
-        height, width = self.size
-        filters = torch.stack([one.around[:, height : 2 * height, width : 2 * width] for one in templates])
-        spectra = torch.fft.rfft2(functional.normalize(filters.flatten(1)).view_as(filters), self._padded).conj()
-        products = sum(self._spectra[rows, at, None] * spectra[:, at] for at in range(filters.shape[1]))
-        return torch.fft.irfft2(products, self._padded)[..., :-height, :-width] / self._lengths[rows]
+    def _correlated(self, spectra: Tensor, filters: Tensor) -> Tensor:
+        """[rows, filters, H, W] with each [C, 3h, 3w] filter centred on each pixel, and zeros beyond the edge."""
+        (height, width), (down, across) = filters.shape[2:], self._padded
+        filters = functional.pad(filters, (0, across - width, 0, down - height))
+        theirs = torch.fft.rfft2(filters.roll((-(height // 2), -(width // 2)), (2, 3))).conj().resolve_conj()
+        products = reduce(torch.add, (spectra[:, at, None] * theirs[:, at] for at in range(filters.shape[1])))
+        return torch.fft.irfft2(products, self._padded)[..., : self.detail.shape[2], : self.detail.shape[3]]
+
+    def _lengths(self, window: Tensor) -> Tensor:
+        """[N, 1, H, W] of the detail in the window about each pixel; and more, so that what is flat matches nothing."""
+        energy = self._correlated(self._energy, window[None, None]).clamp_min(0)
+        return (energy + energy[self.rows, :, ::4, ::4].median() + 1e-6).sqrt()
+
+    def _scores(self, filters: Tensor, rows: np.ndarray, lengths: Tensor) -> Tensor:
+        filters = functional.normalize(filters.flatten(1)).view_as(filters)
+        return self._correlated(self._spectra[rows], filters) / lengths[rows]
 
     def _best(self, templates: list[Template], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[templates, rows] each best match's score, and [templates, rows, 2] its centre."""
-        runs = np.array_split(
-            rows, min(len(rows), -(-len(rows) * len(templates) * self.detail[0, 0].numel() // _SCORES_AT_ONCE))
-        )
-        best = [self._scores(templates, run).flatten(2).max(2) for run in runs]
-        scores, places = (torch.cat(parts).T.numpy() for parts in zip(*best, strict=True))
+        filters = torch.stack([one.around for one in templates]) * self._middle
+        runs = cut(rows, max(1, _SCORES_AT_ONCE // (len(filters) * self.detail[0, 0].numel())), None)
+        maps = (self._scores(filters, run, self._middle_lengths).flatten(2).numpy() for run in runs)
+        best = [(some.max(2), some.argmax(2)) for some in maps]
+        scores, places = (np.concatenate(parts).T for parts in zip(*best, strict=True))
         return scores, np.stack(np.divmod(places, self.detail.shape[3]), -1)
 
     def _refined(self, templates: list[Template], most: int) -> list[Template]:
@@ -127,16 +139,16 @@ class Matcher:
 
     def _cells(self, hits: Tensor, support: np.ndarray) -> np.ndarray:
         """[n, units] those that the support touches, when it is centred on any of the [n, H, W] ``hits``."""
-        from scipy.signal import fftconvolve
-
-        (top, left), (height, width) = np.array(self.size) + np.array(self.size) // 2, hits.shape[1:]
-        covered = fftconvolve(hits.float().numpy(), support[None].astype(np.float32), axes=(1, 2))
-        covered = torch.from_numpy(covered[:, top : top + height, left : left + width].copy())
+        spectra = torch.fft.rfft2(hits[:, None].float(), self._padded)
+        turned = torch.from_numpy(support).float().flip(0, 1).roll([1 - side % 2 for side in support.shape], (0, 1))
+        covered = self._correlated(spectra, turned[None, None])
         return functional.max_pool2d(covered, self.cell.tolist()).flatten(1).numpy() > 0.5
 
     def _look(self, template: Template) -> Look:
         sample, every = self.sample, np.arange(len(self.detail))
-        maps = torch.cat([self._scores([template], run)[:, 0] for run in np.array_split(every, -(-len(every) // 64))])
+        support = self._support(template)
+        window = torch.from_numpy(ndimage.binary_dilation(support, iterations=-(-max(self.size) // 8))).float()
+        maps = self._scores((template.around * window)[None], every, self._lengths(window))[:, 0]
         scores = maps.amax((1, 2)).numpy()
         ours, known = sample.own.decided[self.rows] == template.label, scores[self.rows]
         # A faint copy scores far below the clear ones, and yet far above what the other classes' rows do.
@@ -145,7 +157,7 @@ class Matcher:
             best_cut(known, ours, LEAST_ROWS)[0],
             usual + _UNUSUAL * np.quantile(np.abs(known[~ours] - usual), 0.68) + 1e-4,
         )
-        shown, support = scores > line, self._support(template)
+        shown = scores > line
         masks, clearest = np.zeros((2, len(every), sample.fills.units.count or 0), bool)
         if shown.any():
             found = maps[torch.from_numpy(shown)]

@@ -102,6 +102,12 @@ def _centre(window: np.ndarray) -> tuple[float, float]:
     return down, across
 
 
+def clearest_first(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """By the order that they come in and that of their [N] scores, together."""
+    by_score = np.argsort(-scores[rows], kind="stable").argsort()
+    return rows[np.argsort(by_score + np.arange(len(rows)), kind="stable")]
+
+
 def extent(sample: Sample, row: int, units: np.ndarray) -> dict[str, list[int]]:
     """The ``box``, or the ``span``, around some of a row's units."""
     described = sample.fills.inputs.describe(np.full(units.sum(), row), np.flatnonzero(units))
@@ -127,5 +133,5 @@ class Place(Pinned):
         return cls(sample, "place", name, label, scores.round(4) > line, units, scores)
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        rows = rows[np.argsort(-self.scores[rows], kind="stable")]
+        rows = clearest_first(rows, self.scores)
         return [{"row": row} | extent(self.sample, row, self.units) for row in rows.tolist()]

@@ -47,6 +47,10 @@ class TableModality(Modality):
         super().__init__(encoder, settings, networks)
         self.units = Columns(len(encoder.names))
 
+    def device(self, named: str | None) -> str | None:
+        """The default networks are so small that a GPU would spend its time starting kernels."""
+        return named or (None if self.networks else "cpu")
+
     @classmethod
     def recognises(cls, source: Source, settings: Settings) -> bool:
         return True

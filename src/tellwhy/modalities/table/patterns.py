@@ -25,7 +25,10 @@ _MOST_PROPOSED = 60
 _SHOWN_BINS = 12
 _ONE_WAY = 0.4
 _JOINT_GAIN = 0.1
-"""A combination must move this much more of the rows than its two parts do, added up."""
+"""A combination must move this much more of the rows than its two parts do, added up; or nearly all."""
+_ALONE = 0.6
+"""The most of a combination's effect that either part may have alone."""
+_COMMONEST_PART = 0.75
 
 
 @dataclass(eq=False)
@@ -104,6 +107,7 @@ class TableFinder(Finder):
         sides = {at: values[at].sides() for at in weightiest}
         for at in weightiest:
             sides[at] += [found[1]] if (found := values[at].highest(effects[:, at])) else []
+            sides[at] = [side for side in sides[at] if side.holds[rows].mean() <= _COMMONEST_PART]
         found_pairs = []
         for pair in itertools.combinations([at for at in weightiest if sides[at]], 2):
             one, other = (np.stack([side.holds[rows] for side in sides[at]]).astype(float) for at in pair)
@@ -116,7 +120,7 @@ class TableFinder(Finder):
             hosts, sources = sample.dealt(hosts, trials), sample.dealt(self.rows[both.shown[self.rows]], trials)
             parts = both.units, *(self._sets == self._sets[at] for at in pair)
             together, *alone = ((sample.mixed(hosts, units, sources).decided == label).mean() for units in parts)
-            if together >= sum(alone) + _JOINT_GAIN or (together >= 0.9 and max(alone) <= 0.6):
+            if together >= max(alone) / _ALONE and together >= min(sum(alone) + _JOINT_GAIN, 1 - _JOINT_GAIN):
                 found_pairs.append((together, both))
         return [both for _, both in sorted(found_pairs, key=lambda one: -one[0])]
 

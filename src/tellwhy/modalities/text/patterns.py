@@ -142,30 +142,32 @@ class TextFinder(Finder):
         )
 
     def _losses(self, phrase: Phrase) -> dict[int, float]:
-        """How far deleting it lowers its class, in a few rows."""
+        """How far deleting it lowers its class, in a few rows. It counts for nothing where one of its words is idle."""
         sample, rows = self.sample, self.rows[phrase.shown[self.rows]]
-        rows = sample.rng.permutation(rows)[:_DELETIONS].tolist()
-        texts = [_deleted(sample, row, phrase.starts[row], phrase.length) for row in rows]
-        return dict(zip(rows, (sample.own.levels[rows] - _asked(sample, texts).levels)[:, phrase.label], strict=True))
+        rows, length = sample.rng.permutation(rows)[:_DELETIONS].tolist(), phrase.length
+        parts = [(0, length), *((at, 1) for at in range(length) if length > 1)]
+        texts = [_deleted(sample, row, np.add(phrase.starts[row], at), words) for at, words in parts for row in rows]
+        after = _asked(sample, texts).levels[:, phrase.label].reshape(len(parts), -1)
+        losses = sample.own.levels[rows, phrase.label] - after
+        return dict(zip(rows, losses[0] * (losses.mean(1).min() >= losses[0].mean() / 4), strict=True))
 
     def candidates(self) -> list[Pattern]:
-        chosen = self._associated()[: min(_MOST_PHRASES, self.calls // _DELETIONS)]
+        chosen = self._associated()[:_MOST_PHRASES]
+        costs = np.cumsum([_DELETIONS * (len(key) + (len(key) > 1)) for key, _ in chosen])
+        chosen = chosen[: np.searchsorted(costs, self.calls)]
         phrases = {(key, label): self._phrase(key, label) for key, label in chosen}
         by_row = {name: self._losses(phrase) for name, phrase in phrases.items()}
         losses = {name: fmean(some.values()) for name, some in by_row.items()}
         rows = {name: int(phrase.shown[self.rows].sum()) for name, phrase in phrases.items()}
         needless = {name for name in phrases if losses[name] <= 0}
-        # A phrase counts if each of its words does, and no part does as much without it. Then it stands for its parts.
+        # A phrase counts if no part does as much without it. Then it stands for the parts that seldom come alone.
         for name, phrase in phrases.items():
             key, label = name
             parts = {(key[start:end], label) for end in range(len(key) + 1) for start in range(end)} - {name}
             alone = (
                 [loss for row, loss in by_row[part].items() if not phrase.shown[row]] for part in parts & phrases.keys()
             )
-            words = [((word,), label) for word in key if ((word,), label) in phrases]
-            within = ([loss for row, loss in by_row[word].items() if phrase.shown[row]] for word in words)
-            idle = any(some and fmean(some) < losses[name] / 4 for some in within)
-            if idle or any(some and fmean(some) > losses[name] / 1.5 for some in alone):
+            if name in needless or any(some and fmean(some) > losses[name] / 1.5 for some in alone):
                 needless.add(name)
             else:
                 needless |= {part for part in parts & phrases.keys() if rows[name] >= 0.8 * rows[part]}
