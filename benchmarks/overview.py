@@ -150,12 +150,12 @@ def plain():
 
 
 def brain():
-    """A fitted tellwhy model."""
+    """A tellwhy model, fitted briefly."""
     frame, path = pd.read_csv(DATA / "brain/labels.csv"), WORK / "brain.tellwhy"
     frame["image"] = [str(DATA / "brain" / name) for name in frame["image"]]
     if not path.exists():
         roles = {"image": "image", "target": "tumour", "group": "patient", "split": "split"}
-        tellwhy.fit(frame, method="realx", keep="10%", **roles).save(path)
+        tellwhy.fit(frame, method="realx", keep="10%", epochs=15, **roles).save(path)
     report("brain", frame[frame["split"] == "test"], model=path)
 
 

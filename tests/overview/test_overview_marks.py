@@ -111,3 +111,23 @@ def test_a_suspected_phrase_need_not_occur():
     unseen, filler = tellwhy.overview(texts(), mood, suspect=["the", "un-zorped"])["patterns"]
     assert unseen["relied_on"] and unseen["share"]["value"] == 0 and unseen["removed"] is None
     assert not filler["relied_on"]
+
+
+def test_each_of_many_suspicions_is_tried_for_every_class():
+    suspects = [f"zorp{number}" for number in range(6)]
+    found = tellwhy.overview(texts(), mood, suspect=suspects, calls=4500)["patterns"]
+    assert [(one["class"], one["relied_on"]) for one in found] == [(1, True)] * 6
+    with pytest.raises(InputError, match="Raise --calls"):
+        tellwhy.overview(texts(), mood, suspect=suspects, calls=1000)
+
+
+@pytest.mark.parametrize("stamped", [0, 1])
+def test_a_stamp_on_a_whole_class_is_told_as_the_stamp_and_not_as_its_absence(stamped):
+    pictures = PICTURES.clip(max=0.7)
+    pictures[::2, 24:28, 4:8] = 1
+
+    def reads(x):
+        return np.where((x[:, 24:28, 4:8].min((1, 2)) > 0.9) == stamped, 0.9, 0.1)
+
+    (pattern,) = tellwhy.overview(pictures, reads, suspect="4,24,4,4", **OPTIONS)["patterns"]
+    assert pattern["class"] == stamped and all(example["row"] % 2 == 0 for example in pattern["examples"])

@@ -179,3 +179,18 @@ def test_a_summary_gives_order_free_importance_and_directions():
 def test_a_summary_of_a_teachers_reasons_is_about_the_positive_class():
     summary = tellwhy.explain(FRAME[:60], additive, background=FRAME).summary()
     assert summary["raised_by"]["plan"] == "monthly" and "annual" in summary["lowered_by"]["plan"]
+
+
+def test_dates_that_a_teacher_gets_as_text_have_ranges_and_examples_have_ids():
+    frame = customers(400).assign(name=[f"c{row}" for row in range(400)])
+    dated = {"teacher": lambda rows: (rows["joined"] >= "2021-09-01") * 0.9, "data": frame, "id": "name"}
+    first = overview(**dated)["patterns"][0]
+    assert first["name"].startswith("joined is 2021-0") and first["name"].endswith("or later") and first["relied_on"]
+    assert all(example["id"] == f"c{example['row']}" for example in first["examples"])
+    (named,) = overview(**dated, suspect="joined=2021-09-01:")["patterns"]
+    assert (named["name"], named["pasted"]["value"]) == ("joined is 2021-09-01 or later", 1)
+
+
+def test_a_value_whose_median_is_its_greatest():
+    first = overview(lambda rows: np.where(rows["age"] < 33, 10.5, 50.5), task="regression")["patterns"][0]
+    assert first["class"] == "up to 30" and first["name"].startswith("age is 3")

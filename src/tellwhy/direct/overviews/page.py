@@ -42,6 +42,8 @@ class Exhibit(NamedTuple):
     examples: list[dict[str, Any]]
     rows: np.ndarray
     """The tested decisions that show it."""
+    lacking: np.ndarray
+    """Some tested rows that do not."""
     paste: tuple[int, int, str, str] | None
     """A row whose decision followed the pattern, and the pattern's source; and the decisions before and after."""
 
@@ -51,7 +53,13 @@ def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
     if moves and moves.trials.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
         row, source = moves.rows[worked[0]], moves.trials.lenders[0][worked[0]]
         paste = row, source, labels[subject.own.decided[row]], labels[pattern.label]
-    return Exhibit(pattern, tested.examples(EXAMPLES), tested.showing, paste)
+    return Exhibit(
+        pattern,
+        tested.examples(EXAMPLES),
+        tested.showing,
+        subject.testing[~pattern.shown[subject.testing]][:EXAMPLES],
+        paste,
+    )
 
 
 def _mended(pattern: dict[str, Any]) -> float:
@@ -75,7 +83,7 @@ def overview_page(content: dict[str, Any], subject: Subject, tested: list[Tested
         exhibit=lambda number: _exhibit(subject, tested[number - 1]),
         charts=effect_by_value(content["units"][:_DRAWN_UNITS]),
         view=view_of(content["kind"]),
-        numbers=subject.data.numbers,
+        row_name=lambda row: " · ".join(map(str, subject.named(row).values())),
         percent=percent,
         caution=CAUTION,
         least_effect=LEAST_EFFECT,

@@ -41,21 +41,19 @@ def record_of(subject: Subject, tested: Tested, name: str) -> dict[str, Any]:
         "removed_control": removed and removed.share(removed.control),
         "pasted": pasted and pasted.share(pasted.real),
         "control": pasted and pasted.share(pasted.control),
-        "examples": [example | {"row": int(subject.data.numbers[example["row"]])} for example in examples],
+        "examples": [example | subject.named(example["row"]) for example in examples],
     }
     record["sentence"] = _sentence(record, subject.sample.labels[pattern.label], tested)
     return record | ({} if subject.truth is None else _against_labels(subject, subject.truth, tested))
 
 
 def _sentence(record: dict[str, Any], label: str, tested: Tested) -> str:
-    trials = []
-    if record["removed"]:
-        trials.append(f"removing it changes {percent(record['removed'])} of those")
-    if record["pasted"]:
-        trials.append(
-            f"pasting it turns {percent(record['pasted'])} of other decisions to {label}, "
-            f"against {percent(record['control'])} for ordinary content"
-        )
+    def trial(key: str, control: str, words: str) -> list[str]:
+        beside = f" (a control, {percent(record[control])})" if record[control] else ""
+        return [words.replace("{}", percent(record[key]), 1) + beside] if record[key] else []
+
+    trials = trial("removed", "removed_control", "removing it changes {} of those")
+    trials += trial("pasted", "control", f"pasting it turns {{}} of other decisions to {label}")
     seen = f"{percent(record['share'])} of the decisions for {label}" if record["share"] else "no tested decision"
     told = (
         f"In {seen}, {record['name']}"

@@ -21,7 +21,7 @@ from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions, flag
 
 _SHARES = 0.6, 0.15, 0.25
 """Of the calls: to propose patterns, to screen them, and to test the best."""
-_SCREENING_TRIALS, _MOST_TRIALS = (16, 100), 400
+_LEAST_TRIALS, _SCREENING_TRIALS, _MOST_TRIALS = 8, (16, 100), 400
 _TESTED = 12, 30
 """Patterns: two for each class, within these."""
 
@@ -55,8 +55,9 @@ def overview(
     asked = callable_teacher(teacher, asking, device) if fitted is None else Fitted(fitted)
     subject = Subject(opened, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
     notice(
-        f"Patterns are sought in {len(subject.finding):,} of {subject.data.total:,} rows, and tested on "
-        f"{len(subject.testing):,} others. The model is asked about at most {calls:,} inputs (see --rows and --calls)."
+        f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of {subject.data.total:,} "
+        f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs "
+        "(see --rows and --calls)."
     )
     with progress("overview", calls, subject.calls) as subject.advance:
         tested, units = _examined(subject, finder, own.suspect, calls - subject.calls)
@@ -102,14 +103,19 @@ def _examined(
     finder = kind(subject.sample, subject.finding, proposing // max(1, len(suspects)))
 
     def screened(patterns: list[Pattern], calls: int, most: int) -> list[Pattern]:
-        patterns = patterns[: max(1, calls // (4 * _SCREENING_TRIALS[0]))]
-        trials = int(np.clip(calls // (4 * max(1, len(patterns))), 1, _SCREENING_TRIALS[1]))
+        trials = min(calls // (4 * max(1, len(patterns))), _SCREENING_TRIALS[1])
+        if trials < _LEAST_TRIALS:
+            raise InputError("There are too few calls to try each suspicion for each class. Raise --calls.")
         return distinct([Tested.on(subject, one, subject.finding, trials) for one in patterns], subject.finding, most)
 
     if suspects:
         chosen = [one for given in suspects for one in screened(finder.suspected(given), screening // len(suspects), 1)]
     else:
-        chosen = screened(finder.candidates(), screening, int(np.clip(2 * len(finder.classes), *_TESTED)))
+        chosen = screened(
+            finder.candidates()[: max(1, screening // (4 * _SCREENING_TRIALS[0]))],
+            screening,
+            int(np.clip(2 * len(finder.classes), *_TESTED)),
+        )
     units = finder.units()
     trials = int(np.clip((limit - subject.calls) // (4 * max(1, len(chosen))), 1, _MOST_TRIALS))
     return judged([Tested.on(subject, one, subject.testing, trials) for one in chosen]), units

@@ -57,7 +57,9 @@ def subgroups_of(subject: Subject, tested: list[Tested], names: list[str]) -> tu
         groups = sorted(set(values[subject.testing]))
         figures[column] = {value: _figures(subject, tested, values == value) for value in groups}
         others, asked = (f"where it is {groups[1]}", groups[:1]) if len(groups) == 2 else ("elsewhere", groups)
-        for value, at in itertools.product(asked, (at for at, one in enumerate(tested) if one.relied_on)):
+        # A pattern that is made of the column itself differs between its groups by definition.
+        compared_patterns = [at for at, one in enumerate(tested) if one.relied_on and not one.pattern.reads(column)]
+        for value, at in itertools.product(asked, compared_patterns):
             compared += [
                 (column, value, others, at, *one) for one in _comparisons(subject, tested[at], values == value)
             ]

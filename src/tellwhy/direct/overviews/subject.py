@@ -22,7 +22,6 @@ from tellwhy.modalities.patterns.base import Judged, Sample
 from tellwhy.model.explaining import device_of, predictions
 from tellwhy.model.model import Model
 from tellwhy.options import OverviewOptions, Settings, TeacherOptions
-from tellwhy.reports.wording import number
 from tellwhy.teachers.answers import Answers, TeacherReading, as_targets
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.reading import Reading, Reply
@@ -75,21 +74,27 @@ class Subject:
         self.advance: Callable[[int], None] = lambda count: None
         self.calls = len(data) + min(len(data), fills.effort.search if fills.donors else len(data))
         own = self.reading.ask(fills.whole(np.arange(len(data))))
-        self.line = float(f"{np.median(own.values):.4g}") if self.reading.regression else None
+        self.line = _middle(own.values[:, 0]) if self.reading.regression else None
         """For a value, which has no decisions of its own: the two classes are the two sides of this."""
         self.classes = list(self.reading.classes)
         if self.line is not None:
-            self.classes = [f"{side} {number(self.line, 'auto')}" for side in ("up to", "above")]
+            self.classes = [f"{side} {self.line:,.15g}" for side in ("up to", "above")]
         self.own = self._judged(own)
         self.groups = Dataset.read(source, Settings(group=group, image=settings.image), [], kind).groups(
             kind.copies_in(data.source, settings)
         )
+        named = settings.id or settings.image
+        self.ids = keys(source, named) if named and source.has(named) else None
         self.subgroups = {name: _subgroups(source, name) for name in options.subgroup}
         self.truth = self._truth(opened, source, own, options, "y" in arrays)
         """[N, K] whether each class is the right answer. None of a row's is, where it has no label."""
         rng = np.random.default_rng(asking.seed)
         self.sample = Sample(fills, self._ask, self.own, tuple(map(spelling, self.classes)), rng)
         self.finding, self.testing = self._halves(rng)
+
+    def named(self, row: int) -> dict[str, Any]:
+        """A row of the sample, as the user knows it."""
+        return {"row": int(self.data.numbers[row])} | ({} if self.ids is None else {"id": self.ids[row]})
 
     def _with(self, arrays: dict[str, Any]) -> Source:
         source = self.data.source
@@ -151,14 +156,24 @@ class Subject:
         halves = rng.permutation(np.flatnonzero(~second)), rng.permutation(np.flatnonzero(second))
         if min(len(set(decided[half])) for half in halves) < 2:
             commonest = np.bincount(decided).argmax()
+            remedy = "Give rows of other decisions too, or raise --rows"
             raise InputError(
                 f"The model decides {spelling(self.classes[commonest])!r} for {(decided == commonest).sum():,} of "
                 f"{len(decided):,} rows, in {counted(len(rarest), 'independent group')}, so no change of decision "
-                "can be tested. Give rows of other decisions too, raise --rows, or move --threshold."
+                f"can be tested. {'Check --group, and for copies of rows' if len(rarest) < LEAST_ROWS / 2 else remedy}."
             )
         if self.line is not None:
             notice(f"The model gives values. A decision here is whether one is {self.classes[1]}, their median.")
         return halves
+
+
+def _middle(values: np.ndarray) -> float:
+    """The line that parts the values most evenly, in few digits."""
+    distinct, counts = np.unique(values, return_counts=True)
+    at = np.abs(counts.cumsum()[:-1] - len(values) / 2).argmin() if len(distinct) > 1 else 0
+    below, above = distinct[at], distinct[min(at + 1, len(distinct) - 1)]
+    short = (float(f"{(below + above) / 2:.{digits}g}") for digits in range(1, 18))
+    return next((line for line in short if below <= line < above), float(below))
 
 
 def _subgroups(source: Source, column: str) -> np.ndarray:

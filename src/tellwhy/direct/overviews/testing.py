@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,17 +123,24 @@ class Tested:
 
 
 def distinct(tried: Sequence[Tested], rows: np.ndarray, most: int) -> list[Pattern]:
-    """The strongest, less each that lies where a stronger one does, and is much the same or is its opposite."""
+    """The strongest, less each that is much the same as a stronger one, or is only the absence of another."""
 
-    def repeats(one: Pattern, other: Pattern) -> bool:
+    def are_opposite(one: Pattern, other: Pattern) -> bool:
+        apart = one.label != other.label and (one.shown ^ other.shown)[rows].mean() > _OPPOSITE
+        return apart and one.overlap(other)[1] > _SAME
+
+    def are_same(one: Pattern, other: Pattern) -> bool:
         first, second = one.shown[rows], other.shown[rows]
-        if one.label == other.label:
-            return (first & second).sum() > _SAME * min(first.sum(), second.sum()) and one.overlap(other) > _SAME
-        return (first ^ second).mean() > _OPPOSITE and one.overlap(other) > _SAME / 2
+        together = one.label == other.label and (first & second).sum() > _SAME * min(first.sum(), second.sum())
+        return together and one.overlap(other)[0] > _SAME
+
+    def is_absence(one: Tested) -> bool:
+        rivals = (other.pattern for other in tried if other.strength > one.strength / 3)
+        return any(are_opposite(one.pattern, other) and one.pattern.is_usual > other.is_usual for other in rivals)
 
     kept: list[Pattern] = []
-    for one in sorted(tried, key=lambda one: (-one.strength, -one.shift)):
-        if len(kept) < most and not any(repeats(one.pattern, other) for other in kept):
+    for one in sorted(filterfalse(is_absence, tried), key=lambda one: (-one.strength, -one.shift)):
+        if len(kept) < most and not any(are_same(one.pattern, k) or are_opposite(one.pattern, k) for k in kept):
             kept.append(one.pattern)
     return kept
 

@@ -96,6 +96,8 @@ class ImageFinder(Finder):
         """The patches that a mask touches: [units], or [N, units] where each row has its own."""
         remedy = "Give X,Y,W,H; or a mask, as a picture or an array; or a mask for each row, as one array."
         with blaming(f"Cannot read --suspect {given if is_path(given) else type(given).__name__}", remedy):
+            if is_path(given) and not Path(given).is_file():
+                raise InputError(f"--suspect {given} is neither a box nor a file. {remedy}")
             if is_path(given):
                 given = load_numpy(Path(given)) if Path(given).suffix.lower() == ".npy" else Image.open(given)
             values = as_numpy(given.convert("L") if isinstance(given, Image.Image) else given)

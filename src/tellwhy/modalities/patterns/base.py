@@ -9,6 +9,7 @@ import numpy as np
 
 from tellwhy.modalities.fill_ins import FillIns
 
+USUAL = 0.6
 _MOST_CLASSES = 30
 _LEAST_ALIKE = 3
 """Rows of a pattern's own class that lack it, for a control to come from those alone."""
@@ -79,9 +80,17 @@ class Pattern(ABC):
     def size(self) -> float:
         """Its units in a row, on average."""
 
-    def overlap(self, other: "Pattern") -> float:
-        """From 0 to 1: how far the two lie on the same units, in the rows that show either or both."""
-        return 0.0
+    def reads(self, column: str) -> bool:
+        return False
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it is the ordinary state of things, and so may be only the absence of another pattern."""
+        return bool(self.shown.mean() > USUAL)
+
+    def overlap(self, other: "Pattern") -> tuple[float, float]:
+        """The units that the two share: as a part of those that either has, and of the smaller one's."""
+        return 0.0, 0.0
 
 
 @dataclass(eq=False)
@@ -112,7 +121,7 @@ class Pinned(Pattern):
         (with_it, without), donors = self._with_and_without(rows, among)
         return Trials(with_it, without, donors)
 
-    def overlap(self, other: Pattern) -> float:
+    def overlap(self, other: Pattern) -> tuple[float, float]:
         return _shared(self, other)
 
 
@@ -153,19 +162,18 @@ class Roaming(Pattern):
         with_it, without = (self.sample.mixed(rows, self.masks[donors[0]], some) for some in donors)
         return Trials(with_it, without, donors)
 
-    def overlap(self, other: Pattern) -> float:
+    def overlap(self, other: Pattern) -> tuple[float, float]:
         return _shared(self, other)
 
 
-def _shared(one: Pinned | Roaming, other: Pattern) -> float:
+def _shared(one: Pinned | Roaming, other: Pattern) -> tuple[float, float]:
     if not isinstance(other, Pinned | Roaming):
-        return 0.0
-    if isinstance(one, Pinned) and isinstance(other, Pinned):
-        first, second = one.units, other.units
-    else:
-        both = np.flatnonzero(one.shown & other.shown)
-        first, second = one.where(both), other.where(both)
-    return float((first & second).sum() / max(1, (first | second).sum()))
+        return 0.0, 0.0
+    placed = [pattern.shown for pattern in (one, other) if isinstance(pattern, Roaming)]
+    rows = np.flatnonzero(np.all(placed, 0)) if placed else np.arange(1)
+    first, second = one.where(rows), other.where(rows)
+    both = (first & second).sum()
+    return both / max(1, (first | second).sum()), both / max(1, min(first.sum(), second.sum()))
 
 
 class Finder(ABC):

@@ -163,7 +163,7 @@ class Matcher:
             found = maps[torch.from_numpy(shown)]
             best = functional.one_hot(found.flatten(1).argmax(1), found[0].numel()).view_as(found)
             masks[shown], clearest[shown] = self._cells(found > line, support), self._cells(best, support)
-        return Look(sample, "look", "anywhere", template.label, shown, masks, scores, clearest, lettered=True)
+        return Look(sample, "look", "wherever it lies", template.label, shown, masks, scores, clearest, lettered=True)
 
     def looks(self, peaks: list[Peak]) -> list[Look]:
         decided, ranked = self.sample.own.decided, sorted(peaks, key=lambda peak: -peak.gain)

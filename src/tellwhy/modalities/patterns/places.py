@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from tellwhy.modalities.patterns.base import Pinned, Sample, best_cut
+from tellwhy.modalities.patterns.base import USUAL, Pinned, Sample, best_cut
 
 LEAST_ROWS = 5
 _PEAKS = 2
 _PLACES_OF_A_CLASS = 3
 _LARGEST_PLACE = 0.25
 _MOST_REFERENCES = 3
+_CONTRASTED = 32
 
 
 class Peak(NamedTuple):
@@ -131,6 +132,19 @@ class Place(Pinned):
         scores = np.mean([sample.mixed(0 * every + host, units, every).levels[:, label] for host in hosts], 0)
         line, _ = best_cut(scores[rows].round(4), sample.own.decided[rows] == label, LEAST_ROWS)
         return cls(sample, "place", name, label, scores.round(4) > line, units, scores)
+
+    @property
+    def is_usual(self) -> bool:
+        """Where about half of the rows show it: whether it stands out from its surroundings less than the rest do."""
+        fills = self.sample.fills
+        if abs(self.shown.mean() - 0.5) > USUAL - 0.5:
+            return super().is_usual
+        near = ndimage.binary_dilation(self.units.reshape(fills.units.grid or -1)).ravel()
+        shown, others = (
+            fills.units.values(fills.inputs.read(np.flatnonzero(side)[:_CONTRASTED])).numpy()[:, near].std(1).mean()
+            for side in (self.shown, ~self.shown)
+        )
+        return bool(shown < others)
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         rows = clearest_first(rows, self.scores)

@@ -35,6 +35,10 @@ _COMMONEST_PART = 0.75
 class Cells(Pinned):
     columns: list[int]
 
+    def reads(self, column: str) -> bool:
+        assert isinstance(self.sample.fills, TableFillIns)
+        return any(self.sample.fills.names[at] == column for at in self.columns)
+
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Of a combination, ``unit`` and ``value`` are the first column's, and ``and`` has the other's."""
         described = [self.sample.fills.inputs.describe(rows, 0 * rows + column) for column in self.columns]

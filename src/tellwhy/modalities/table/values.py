@@ -1,5 +1,7 @@
 """Sets of one column's values: a range, some categories, or blank. And the set on which an effect is highest."""
 
+import re
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from tellwhy.reports.wording import clipped
 
 _FINE_BINS, _COARSE_BINS = 48, 10
 _MOST_NAMED = 4
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+"""Dates in a text file reach a teacher as text. Written so, they have an order all the same."""
 
 
 class Condition(NamedTuple):
@@ -32,6 +36,9 @@ class Values:
     """``cells`` are the column's, as JSON. Bins are laid by the ``known`` rows alone."""
 
     def __init__(self, column: pd.Series, cells: np.ndarray, known: np.ndarray) -> None:
+        if column.dtype.kind == "O" and all(cell is None or _DAY.match(str(cell)) for cell in cells):
+            dates = pd.to_datetime(pd.Series(cells), format="ISO8601", errors="coerce", utc=True)
+            column = dates if dates.count() == column.count() > 0 else column
         self.column, self.known = column.reset_index(drop=True), known
         self.ordered = column.dtype.kind in "iufMm"
         self.codes = pd.factorize(column if self.ordered else pd.Series(cells, dtype=object), sort=self.ordered)[0]
@@ -55,16 +62,13 @@ class Values:
         """From code ``low`` to just below ``high``. None is an open end."""
         holds = (self.codes >= (low or 0)) & (self.codes < (np.inf if high is None else high))
         first, last = (self.names[int(end(self.codes[holds]))] for end in (np.min, np.max))
-        if first == last or low is high is None:
-            return Condition(holds, f"is {first}" if first == last else "is not blank")
-        return Condition(
-            holds,
-            f"is {last} or less"
-            if low is None
-            else f"is {first} or more"
-            if high is None
-            else f"is from {first} to {last}",
-        )
+        return Condition(holds, f"is {first}" if first == last else self._between(low and first, high and last))
+
+    def _between(self, first: Any, last: Any) -> str:
+        more, less = ("later", "earlier") if self.column.dtype.kind == "M" else ("more", "less")
+        if first and last:
+            return f"is {first}" if first == last else f"is from {first} to {last}"
+        return f"is {first} or {more}" if first else f"is {last} or {less}" if last else "is not blank"
 
     def among(self, codes: list[int]) -> Condition:
         holds, names = np.isin(self.codes, codes), [self.names[code] for code in codes]
@@ -135,28 +139,31 @@ class Values:
 
     def named(self, given: str, flag: str) -> Condition:
         """A value, or LOW:HIGH with either end left open."""
-        low, colon, high = given.partition(":")
-        if not self.ordered or not given:
-            codes = [code for code, name in self.names.items() if fold(name) == fold(_word(given or None))]
-            holds = np.isin(self.codes, codes)
+        if self.ordered and given:
+            found = self._within(given, flag)
         else:
-            holds, read = (
-                self.column.notna().to_numpy(copy=True),
-                pd.Timestamp if self.column.dtype.kind == "M" else float,
+            codes = [code for code, name in self.names.items() if fold(name) == fold(_word(given or None))]
+            found = self.among(codes) if codes else Condition(np.zeros(1, bool), "")
+        if found.holds.all() or not found.holds.any():
+            ranges = " The column is not read as numbers or dates: see --type." * (":" in given and not self.ordered)
+            raise InputError(
+                f"{flag}: {'every' if found.holds.any() else 'no'} row has {given!r} there. Name other values.{ranges}"
             )
-            try:
-                for end, compare in (low, self.column.ge), (high if colon else low, self.column.le):
-                    holds &= compare(read(end)).fillna(False).to_numpy(bool) if end.strip() else True
-            except (ValueError, TypeError):
-                raise InputError(f"{flag}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
-        if holds.all() or not holds.any():
-            raise InputError(f"{flag}: {'every' if holds.any() else 'no'} row has {given!r} there. Name other values.")
-        codes = np.unique(self.codes[holds]).tolist()
-        return (
-            self._range(codes[0] or None, codes[-1] + 1 if codes[-1] < self.codes.max() else None)
-            if self.ordered and given
-            else self.among(codes)
-        )
+        return found
+
+    def _within(self, given: str, flag: str) -> Condition:
+        low, colon, high = map(str.strip, given.partition(":"))
+        column, high = self.column, high if colon else low
+        read = partial(pd.Timestamp, tz=column.dt.tz) if column.dtype.kind == "M" else float
+        holds = column.notna().to_numpy(copy=True)
+        try:
+            for end, compare in (low, column.ge), (high, column.le):
+                holds &= compare(read(end)).fillna(False).to_numpy(bool) if end else True
+            if low and high and read(low) > read(high):
+                raise ValueError
+        except (ValueError, TypeError):
+            raise InputError(f"{flag}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
+        return Condition(holds, self._between(low, high))
 
 
 def _either(names: list[str]) -> str:
