@@ -89,6 +89,13 @@ def test_fitted_models_of_pictures_and_texts():
     assert (first["examples"][0]["unit"], first["class"]) in {("superb", "positive"), ("awful", "negative")}
 
 
+def test_a_model_of_sentences_has_patterns_of_words():
+    frame = reviews(80).assign(text=lambda frame: "A plot. " + frame["text"])
+    model = tellwhy.fit(frame, text="text", target="mood", unit="sentences", keep=2, epochs=2)
+    (pattern,) = tellwhy.overview(frame, model, suspect="superb", calls=1000)["patterns"]
+    assert {frame["text"][one["row"]][slice(*one["span"])] for one in pattern["examples"]} == {"superb"}
+
+
 def texts():
     extras = RNG.choice(["", "Zorp", "not bad", "not", "bad"], 400)
     return [" ".join(RNG.permutation([*RNG.choice(FILLER, 6), extra])).strip() for extra in extras]

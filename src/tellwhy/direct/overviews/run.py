@@ -111,11 +111,8 @@ def _examined(
     if suspects:
         chosen = [one for given in suspects for one in screened(finder.suspected(given), screening // len(suspects), 1)]
     else:
-        chosen = screened(
-            finder.candidates()[: max(1, screening // (4 * _SCREENING_TRIALS[0]))],
-            screening,
-            int(np.clip(2 * len(finder.classes), *_TESTED)),
-        )
+        proposed = finder.candidates()[: max(1, screening // (4 * _SCREENING_TRIALS[0]))]
+        chosen = screened(proposed, screening, int(np.clip(2 * len(finder.classes), *_TESTED)))
     units = finder.units()
     trials = int(np.clip((limit - subject.calls) // (4 * max(1, len(chosen))), 1, _MOST_TRIALS))
     return judged([Tested.on(subject, one, subject.testing, trials) for one in chosen]), units
@@ -137,11 +134,7 @@ def _content(subject: Subject, tested: list[Tested], opened: Opened) -> dict[str
         "calls": subject.calls,
         "seed": opened.options.seed,
         "decisions": dict(zip(subject.sample.labels, decisions, strict=True)),
-        "effects_in": "value"
-        if subject.line is not None
-        else "decisions"
-        if subject.reading.labels_only
-        else "log-odds",
+        "effects_in": subject.scale,
         "patterns": [record_of(subject, *pair) for pair in zip(tested, names, strict=True)],
         "subgroups": subgroups,
         "differences": differences,

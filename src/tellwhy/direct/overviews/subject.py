@@ -66,7 +66,9 @@ class Subject:
             )
         source = self._with(arrays)
         group = options.group or opened.settings.group
-        settings = opened.settings.model_copy(update={"group": group})
+        settings = opened.settings.model_copy(
+            update={"unit": "words"} | ({} if "group" in arrays else {"group": group})
+        )
         like = None if opened.model is None else opened.model.modality
         fills = kind.fill_ins(teacher, data, settings, asking, like)(data)
         threshold = asking.threshold or (None if like is None else like.settings.threshold)
@@ -91,6 +93,11 @@ class Subject:
         rng = np.random.default_rng(asking.seed)
         self.sample = Sample(fills, self._ask, self.own, tuple(map(spelling, self.classes)), rng)
         self.finding, self.testing = self._halves(rng)
+
+    @property
+    def scale(self) -> str:
+        """Of ``Judged.levels``."""
+        return "value" if self.line is not None else "decisions" if self.reading.labels_only else "log-odds"
 
     def named(self, row: int) -> dict[str, Any]:
         """A row of the sample, as the user knows it."""
