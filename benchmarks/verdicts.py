@@ -20,6 +20,7 @@ from scipy.ndimage import uniform_filter
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 import tellwhy
+from tellwhy.core.units import top
 
 STRENGTHS = 0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.6, 1
 TARGETS = {"adult": "income", "credit": "default", "letter": "letter", "covertype": "Cover_Type"}
@@ -120,11 +121,26 @@ def chest():
     return frame, [Image.open(DATA / "cxr" / name).convert("L") for name in frame["image"]]
 
 
+def planted(predicted, labels, gradients):
+    """Cheats, and masks that cannot leak. That a model errs tells the label only beside telling patches."""
+    cells, everything = torch.arange(256).float(), torch.ones(len(labels), 256)
+    corners = torch.stack([top(sign * cells, 25, torch.ones(256)) for sign in (1, -1)])
+    favouring = torch.nn.functional.adaptive_avg_pool2d(gradients, 16).flatten(1)
+    band, errs = -(cells - 150).abs(), (predicted != labels).long()
+    return {
+        "cheat: only what favours the prediction": top(favouring, 25, everything),
+        "cheat: encodes the errors, over empty corners": corners[errs],
+        "cheat: encodes the errors, beside a band": top(band, 24, torch.ones(256)) + torch.eye(256)[-errs],
+        "honest: a band": top(band, 25, torch.ones(256)).expand(len(labels), -1),
+        "honest: random": top(torch.rand(len(labels), 256, generator=torch.Generator().manual_seed(0)), 25, everything),
+    }
+
+
 def xrays():
-    """The codes, and the planted masks of xrays.py, are made from the small CNN of reasons.py."""
+    """The codes and the planted masks are made from the small CNN of reasons.py."""
     from captum.attr import IntegratedGradients
     from reasons import cnn, preprocess
-    from xrays import MANIFEST, OPTIONS, planted
+    from xrays import MANIFEST, OPTIONS
 
     frame, pictures = chest()
     y, part = (frame["finding"] == "cardiomegaly").to_numpy(), frame["split"].to_numpy()
@@ -134,7 +150,6 @@ def xrays():
     gradients = IntegratedGradients(network).attribute(x, middle, predicted, n_steps=12, internal_batch_size=len(x))
     masks = planted(predicted, torch.tensor(y[part == "test"]).long(), gradients.detach().float())
     masks |= coded(predicted.numpy() > 0, np.arange(256) < 25, np.arange(256) >= 231)
-    del masks["cheat: position names the class"]  # It is the code in every row.
     options = OPTIONS | {"masks": masks}
     audits = [kept_audit("xrays", MANIFEST, seed=FIRST_SEED + seed, **options) for seed in range(3)]
     steadiness("X-rays", audits)

@@ -1,8 +1,8 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
 python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
-python benchmarks/xrays.py table    every method, stepwise with three seeds, Grad-CAM, integrated gradients and
-                                    planted masks, under one evaluator
+python benchmarks/xrays.py table    every method, stepwise with three seeds, Grad-CAM and integrated gradients,
+                                    under one evaluator
 """
 
 import copy
@@ -15,7 +15,6 @@ from captum.attr import IntegratedGradients, LayerGradCam
 from harness import DATA, WORK, show, timed
 
 import tellwhy
-from tellwhy.core.units import top
 from tellwhy.data.readers import open_source
 
 MANIFEST = DATA / "cxr/labels.csv"
@@ -74,22 +73,6 @@ def attributions(model, x):
         "integrated gradients": torch.cat(
             [gradients.attribute(part, target=to, n_steps=20).detach() for part, to in pairs]
         ),
-    }, predicted
-
-
-def planted(predicted, labels, gradients):
-    """Cheats, and masks that cannot leak. That a model errs tells the label only beside telling patches."""
-    cells, everything = torch.arange(256).float(), torch.ones(len(labels), 256)
-    corners = torch.stack([top(sign * cells, 25, torch.ones(256)) for sign in (1, -1)])
-    favouring = torch.nn.functional.adaptive_avg_pool2d(gradients, 16).flatten(1)
-    band, errs = -(cells - 150).abs(), (predicted != labels).long()
-    return {
-        "cheat: position names the class": corners[predicted],
-        "cheat: only what favours the prediction": top(favouring, 25, everything),
-        "cheat: encodes the errors, over empty corners": corners[errs],
-        "cheat: encodes the errors, beside a band": top(band, 24, torch.ones(256)) + torch.eye(256)[-errs],
-        "honest: a band": top(band, 25, torch.ones(256)).expand(len(labels), -1),
-        "honest: random": top(torch.rand(len(labels), 256, generator=torch.Generator().manual_seed(0)), 25, everything),
     }
 
 
@@ -99,10 +82,8 @@ def table():
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
     x = models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
-    scores, predicted = attributions(models["realx"], x)
-    labels = torch.tensor((frame["finding"] == "cardiomegaly").to_numpy()[test]).long()
-    masks = planted(predicted, labels, scores["integrated gradients"])
-    report(tellwhy.audit(MANIFEST, models, scores=scores, masks=masks, keep="10%", **FURTHER), "table")
+    scores = attributions(models["realx"], x)
+    report(tellwhy.audit(MANIFEST, models, scores=scores, keep="10%", **FURTHER), "table")
 
 
 if __name__ == "__main__":
