@@ -1,5 +1,6 @@
 """A finished overview, and its page."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ CAUTION = (
     "Finding no shortcut does not show that there is none."
 )
 _DRAWN_UNITS = 12
+_LONGEST_ID = 20
 
 
 class Overview(Saved):
@@ -62,6 +64,12 @@ def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
     )
 
 
+def _row_name(subject: Subject, row: int) -> str:
+    """Of a long id, such as a path, only the end."""
+    number, *ids = map(str, filter(lambda part: part is not None, subject.named(row).values()))
+    return " · ".join([number, *(one if len(one) <= _LONGEST_ID else "…" + one[1 - _LONGEST_ID :] for one in ids)])
+
+
 def _mended(pattern: dict[str, Any]) -> float:
     errors = pattern["errors"]
     return errors["rows"] * errors["mended"]["value"] if errors["mended"] else 0.0
@@ -83,7 +91,7 @@ def overview_page(content: dict[str, Any], subject: Subject, tested: list[Tested
         exhibit=lambda number: _exhibit(subject, tested[number - 1]),
         charts=effect_by_value(content["units"][:_DRAWN_UNITS]),
         view=view_of(content["kind"]),
-        row_name=lambda row: " · ".join(map(str, subject.named(row).values())),
+        row_name=partial(_row_name, subject),
         percent=percent,
         caution=CAUTION,
         least_effect=LEAST_EFFECT,
