@@ -161,7 +161,7 @@ def brain():
 
 def distilbert():
     frame = pd.read_csv(DATA / "text/sst2.csv")
-    report("DistilBERT", frame[frame["split"] == "test"], DISTILBERT, text="text", target="sentiment")
+    report("DistilBERT", frame[frame["split"] == "test"], DISTILBERT, text="text", target="sentiment", calls=9200)
 
 
 def bank():

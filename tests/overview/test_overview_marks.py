@@ -138,3 +138,9 @@ def test_a_stamp_on_a_whole_class_is_told_as_the_stamp_and_not_as_its_absence(st
 
     (pattern,) = tellwhy.overview(pictures, reads, suspect="4,24,4,4", **OPTIONS)["patterns"]
     assert pattern["class"] == stamped and all(example["row"] % 2 == 0 for example in pattern["examples"])
+
+
+def test_texts_that_share_no_word_have_no_pattern(tmp_path):
+    found = tellwhy.overview([f"w{row}" for row in range(60)], lambda some: np.array([len(one) / 5 for one in some]))
+    found.save(tmp_path)
+    assert found["patterns"] == [] and "not shown to rely" in repr(found)

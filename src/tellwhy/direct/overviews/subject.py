@@ -72,9 +72,10 @@ class Subject:
         like = None if opened.model is None else opened.model.modality
         fills = kind.fill_ins(teacher, data, settings, asking, like)(data)
         threshold = asking.threshold or (None if like is None else like.settings.threshold)
-        self.reading = Reading(teacher, fills.sample(), asking.task, asking.classes, threshold)
+        first = list(fills.sample())
+        self.reading = Reading(teacher, first, asking.task, asking.classes, threshold)
         self.advance: Callable[[int], None] = lambda count: None
-        self.calls = len(data) + min(len(data), fills.effort.search if fills.donors else len(data))
+        self.calls = len(data) + sum(map(len, first))
         own = self.reading.ask(fills.whole(np.arange(len(data))))
         self.line = _middle(own.values[:, 0]) if self.reading.regression else None
         """For a value, which has no decisions of its own: the two classes are the two sides of this."""

@@ -11,6 +11,7 @@ from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.modalities.text.units import Words
 
 _AT_ONCE = 256
+_SAMPLED = 32
 _MOST_BLOCKS = 48
 
 
@@ -50,7 +51,7 @@ class TextFillIns(FillIns):
             yield [keeping(self.texts[row], self.inputs.spans(row), mask[: self.count(row)]) for row, mask in pairs]
 
     def sample(self) -> list[list[str]]:
-        return [self.others]
+        return [self.others[:_SAMPLED]]
 
     def blocks(self, row: int) -> list[np.ndarray]:
         places, blocks = np.arange(self.count(row)), []

@@ -1,8 +1,10 @@
 """A text's patterns: words and short phrases, in any case. Removing one deletes it, and pasting one inserts it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -141,22 +143,30 @@ class TextFinder(Finder):
             for label in self.classes
         )
 
-    def _losses(self, phrase: Phrase) -> dict[int, float]:
-        """How far deleting it lowers its class, in a few rows. It counts for nothing where one of its words is idle."""
-        sample, rows = self.sample, self.rows[phrase.shown[self.rows]]
-        rows, length = sample.rng.permutation(rows)[:_DELETIONS].tolist(), phrase.length
-        parts = [(0, length), *((at, 1) for at in range(length) if length > 1)]
-        texts = [_deleted(sample, row, np.add(phrase.starts[row], at), words) for at, words in parts for row in rows]
-        after = _asked(sample, texts).levels[:, phrase.label].reshape(len(parts), -1)
-        losses = sample.own.levels[rows, phrase.label] - after
-        return dict(zip(rows, losses[0] * (losses.mean(1).min() >= losses[0].mean() / 4), strict=True))
+    def _losses(self, phrases: list[Phrase]) -> Iterator[dict[int, float]]:
+        """How far deleting each lowers its class, in a few rows. One counts for nothing where a word of it is idle."""
+        sample, texts = self.sample, []
+        tried = [sample.rng.permutation(self.rows[one.shown[self.rows]])[:_DELETIONS].tolist() for one in phrases]
+        for one, rows in zip(phrases, tried, strict=True):
+            parts = [(0, one.length), *((at, 1) for at in range(one.length) if one.length > 1)]
+            texts.append(
+                [_deleted(sample, row, np.add(one.starts[row], at), words) for at, words in parts for row in rows]
+            )
+        levels = _asked(sample, list(chain(*texts))).levels
+        for one, rows, after in zip(
+            phrases, tried, np.split(levels, np.cumsum(list(map(len, texts)))[:-1]), strict=True
+        ):
+            losses = sample.own.levels[rows, one.label] - after[:, one.label].reshape(-1, len(rows))
+            yield dict(zip(rows, losses[0] * (losses.mean(1).min() >= losses[0].mean() / 4), strict=True))
 
     def candidates(self) -> list[Pattern]:
         chosen = self._associated()[:_MOST_PHRASES]
         costs = np.cumsum([_DELETIONS * (len(key) + (len(key) > 1)) for key, _ in chosen])
         chosen = chosen[: np.searchsorted(costs, self.calls)]
         phrases = {(key, label): self._phrase(key, label) for key, label in chosen}
-        by_row = {name: self._losses(phrase) for name, phrase in phrases.items()}
+        if not phrases:
+            return []
+        by_row = dict(zip(phrases, self._losses(list(phrases.values())), strict=True))
         losses = {name: fmean(some.values()) for name, some in by_row.items()}
         rows = {name: int(phrase.shown[self.rows].sum()) for name, phrase in phrases.items()}
         needless = {name for name in phrases if losses[name] <= 0}
