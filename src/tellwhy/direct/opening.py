@@ -55,7 +55,7 @@ class Opened:
             options = options.model_copy(update={"image": FOLDER_COLUMN, "id": FOLDER_COLUMN})
         self.data, self.model, self.options = as_rows(data), model, options
         with at_least(logging.ERROR):  # What reading the data has to say is said once, as the rows are used.
-            self.first = next(self.sources(self.data))
+            self.first = next(self.sources(self.data, PIECE))
         if not len(self.first):
             raise InputError(f"{self.first.name} has no rows to explain.")
         self.settings = self._settings()
@@ -85,7 +85,7 @@ class Opened:
 
     def sample(self, data: Any, most: int, name: str) -> Dataset:
         """Readable rows, drawn evenly. Data that is no file goes by ``name``."""
-        sample = sample_of(self.sources(data), most, self.options.seed)
+        sample = sample_of(self.sources(data, PIECE), most, self.options.seed)
         if not is_path(data):
             sample = replace(sample, source=replace(sample.source, name=name))
         if self.options.skip_unreadable and (faults := self.kind.unreadable(sample.source, self.settings)):
