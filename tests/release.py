@@ -10,7 +10,6 @@ import inspect
 import io
 import json
 import lzma
-import os
 import re
 import runpy
 import sys
@@ -44,8 +43,12 @@ def run(*words):
 
 def flags(command):
     """For each flag in the command's help: its type, whether it is required, its default and its choices."""
-    with mock.patch.dict(os.environ, COLUMNS="1000"), contextlib.redirect_stdout(io.StringIO()) as printed:
-        run(command, "--help")
+    from rich.console import Console
+
+    from tellwhy.cli.commands import app
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        app.help_print(command.split(), console=Console(width=1000))  # Its own keeps the width that it first met.
     listed = {}
     for names, kind, words in re.findall(
         r"^│[ *]+((?:--[\w-]+ )+)([A-Z]+(?:\.\.\.)?(?= ))?(.*)", printed.getvalue(), re.M
