@@ -17,7 +17,8 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike, atomic
 from tellwhy.core.notices import is_main_process
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds settings, so a file of format 1 is read as it is."""
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:

@@ -28,7 +28,7 @@ class Network(nn.Module):
         return self.read(self.prepare(x), mask)
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        """The output with nothing revealed. All rows are alike then, so it is found for one blank row."""
+        """The output under an empty ``mask``. Without a glance all rows are alike, so it is found for one."""
         return self.read(torch.zeros_like(prepared[:1]), torch.zeros_like(mask[:1]))
 
     def penalty(self) -> Tensor | float:
@@ -39,11 +39,19 @@ class Network(nn.Module):
         """Optimiser groups, as ``Objective.parameter_groups``: a pretrained part may want a lower learning rate."""
         return [{"params": list(self.parameters())}]
 
+    def scale(self, factor: float) -> None:
+        """Multiply the outputs from now on, where ``Plan.tempered`` says that this can be done."""
+        raise NotImplementedError
+
     def tighten(self) -> None:
         """Switch to the stricter penalties of ``Plan.strict``. Loading an earlier ``state_dict`` undoes it."""
 
     def loosen(self) -> None:
         """Stop penalising the use of a unit, so that those which were pruned can come back."""
+
+    def in_use(self) -> Tensor | None:
+        """[U] booleans, where training has pruned most of many units: those that are left."""
+        return None
 
     def follow(self, predictor: "Network") -> None:
         """For a selector: start from what the predictor has learnt."""

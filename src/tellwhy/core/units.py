@@ -1,7 +1,8 @@
 """Units: what can be pointed at, and how it is hidden.
 
 A mask is [B, U], one for kept and zero for hidden. Networks take ``(x, mask)``, and must hide before anything mixes
-units: with the mask fixed, changing a hidden value changes no output. A fraction in a mask is for gradients alone.
+units: with the mask fixed, changing a hidden value changes no output, unless it changes the units' glance. A fraction
+in a mask is for gradients alone.
 """
 
 from abc import ABC, abstractmethod
@@ -11,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+NEARLY_ALL = 0.9
+
 
 class Units(ABC):
     """Subclasses are frozen dataclasses."""
@@ -19,6 +22,8 @@ class Units(ABC):
     plural: ClassVar[str]
     scalar: ClassVar[bool] = False
     """Whether each unit is one number, so that ``x`` is [B, U]."""
+    glance: int | None = None
+    """The side of a coarse view of the whole row, which no mask hides and which counts as evidence."""
 
     @property
     @abstractmethod
@@ -44,7 +49,10 @@ class Units(ABC):
 
     @abstractmethod
     def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """``x`` with the value of every hidden unit taken from ``donor``, a batch of as many other rows."""
+        """``x`` with the value of every hidden unit taken from ``donor``, a batch of as many other rows.
+
+        Any glance stays as it was.
+        """
 
     def priorities(self, present: Tensor) -> Tensor:
         """[B, U] noise whose largest entries form a random mask. Smooth noise gives blobs or runs."""
@@ -90,3 +98,10 @@ def top(scores: Tensor, k: Tensor | int, allowed: Tensor) -> Tensor:
     above, tied = scores > last, scores == last
     kept = above | (tied & (tied.long().cumsum(-1) <= k - above.sum(-1, keepdim=True)))
     return (kept & (allowed > 0)).to(allowed.dtype)
+
+
+def sameness(masks: Tensor) -> dict[str, float]:
+    """The share of rows with the commonest mask, and of all kept units that are among the most kept."""
+    commonest = masks.unique(dim=0, return_counts=True)[1].max()
+    usual = torch.topk(masks.sum(0), max(1, round(float(masks.sum(1).mean())))).values.sum()
+    return {"same_rows": int(commonest) / len(masks), "same_units": float(usual / masks.sum().clamp_min(1))}

@@ -60,17 +60,18 @@ class MethodSpec:
 
 
 _SIZES = ("keep", "keep_mean", "tolerance")
+_SELECTING = (*_SIZES, "glance")
 _TEXT = ("text",)
 _UNREAD = {"text": "a selector cannot find the telling words without reading the others"}
 
 METHODS = {
     spec.name: spec
     for spec in (
-        MethodSpec("stepwise", "stepwise", _SIZES, "tolerance", refuses=_UNREAD),
-        MethodSpec("realx", "selection", (*_SIZES, "recipe", "penalty"), "penalty"),
-        MethodSpec("l2x", "selection", (*_SIZES, "recipe"), "keep"),
-        MethodSpec("invase", "selection", (*_SIZES, "recipe", "penalty"), "penalty"),
-        MethodSpec("basex", "selection", (*_SIZES, "recipe", "penalty"), "penalty"),
+        MethodSpec("stepwise", "stepwise", _SELECTING, "tolerance", refuses=_UNREAD),
+        MethodSpec("realx", "selection", (*_SELECTING, "recipe", "penalty"), "penalty"),
+        MethodSpec("l2x", "selection", (*_SELECTING, "recipe"), "keep"),
+        MethodSpec("invase", "selection", (*_SELECTING, "recipe", "penalty"), "penalty"),
+        MethodSpec("basex", "selection", (*_SELECTING, "recipe", "penalty"), "penalty"),
         MethodSpec("rationale", "rationales", (*_SIZES, "generator", "coherence", "penalty"), "tolerance", _TEXT),
         MethodSpec("hardkuma", "rationales", (*_SIZES, "generator", "transitions"), "tolerance", _TEXT),
         MethodSpec("senn", "senn", ("keep", *SennOptions.model_fields), kinds=("table", "image", "text")),

@@ -34,7 +34,7 @@ class FixedMasks:
         self._search = training.plan.cheap and self.count <= _SEARCHED_UNITS
         if self._search:
             self._losses = _mask_losses(predictor, task, training, min(4000, max(800, _SEARCHED_CELLS // self.count)))
-            self.ranking = self._eliminate()
+            self.ranking = self._eliminate(predictor.in_use())
         else:
             objective = _Ranking(predictor, units, task, focus)
             epochs = max(1, training.plan.selector.epochs // 2)
@@ -58,9 +58,10 @@ class FixedMasks:
             self._found[size] = self.improved(_best([self.ranking[:size], *grown], self._losses), self._losses)
         return self._found[size]
 
-    def _eliminate(self) -> list[int]:
+    def _eliminate(self, used: Tensor | None) -> list[int]:
         """Backward elimination, which, unlike adding units one by one, sees pairs that only work together."""
-        left, dropped = list(range(self.count)), []
+        left = list(range(self.count)) if used is None else used.nonzero()[:, 0].tolist()
+        dropped = [unit for unit in range(self.count) if unit not in left]
         while len(left) > 1:
             without = self._losses([[other for other in left if other != unit] for unit in left])
             least = [left[i] for i in without.argsort(stable=True)[: max(1, (len(left) - 10) // 2)]]

@@ -7,17 +7,21 @@ distribution of the target given the kept values (Jethani et al., equation 3 and
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Literal, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core import Batch, Network, Objective, Rows, Task, Units, weighted_mean
+from tellwhy.core import Batch, Network, Objective, Rows, Schedule, Task, Units, weighted_mean
 from tellwhy.training.plan import TrainingContext
 
 Masks = Literal["full", "half", "mixed"]
-_PENALTY_UNDER_MASKS = 0.25
+PENALTY_UNDER_MASKS = 0.25
 """Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
+_SCALES = tuple(0.9**power for power in range(12))
+_LEAST_TO_TEMPER = 300
+"""Validation rows."""
 
 
 class SurrogateObjective(Objective):
@@ -69,7 +73,7 @@ class SurrogateObjective(Objective):
         loss = self.task.batch_loss(outputs[0], batch._replace(y=first))
         for output, y in zip(outputs[1:], others or [first] * len(outputs), strict=False):
             loss = loss + self.task.loss(output, y)
-        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else _PENALTY_UNDER_MASKS)
+        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else PENALTY_UNDER_MASKS)
         return weighted_mean(loss / len(outputs), batch) + (penalty if self.training else 0.0)
 
     def validate(self, batch: Batch) -> Tensor:
@@ -81,17 +85,41 @@ class SurrogateObjective(Objective):
         return self.network.parameter_groups()
 
 
+class Tempered(SurrogateObjective):
+    """A network goes on getting more rows right while its loss already rises, so each epoch is judged at its best
+    temperature.
+    """
+
+    def at_each_scale(self, batch: Batch) -> Tensor:
+        output = self.network(*self.shown(batch))
+        return torch.stack([self.task.loss(scale * output, batch.y) * batch.weight for scale in _SCALES], 1)
+
+    def validate(self, batch: Batch) -> Tensor:
+        return self.at_each_scale(batch).mean(0).min()
+
+
 def whole_predictions(network: Network, units: Units, task: Task, rows: Rows, training: TrainingContext) -> Tensor:
     """[n, K] the first head's probabilities, or values, from the whole input."""
     return training.over(rows, lambda b: task.mean(network(b.x, units.present(b.x))[:, : task.outputs]))
 
 
 def train_whole(
-    network: Network, units: Units, task: Task, training: TrainingContext, stage: str = "full-input model"
+    network: Network,
+    units: Units,
+    task: Task,
+    training: TrainingContext,
+    stage: str = "full-input model",
+    tempered: bool = False,
 ) -> bool:
     """Returns whether a second try, under stricter penalties, was kept."""
-    reading = SurrogateObjective(network, units, task, "full")
-    training.loop(stage, reading, training.train, training.val, training.plan.full)
+    reading = (Tempered if tempered else SurrogateObjective)(network, units, task, "full")
+
+    def learn(name: str, val: Rows | None, schedule: Schedule) -> None:
+        training.loop(name, reading, training.train, val, schedule)
+        if isinstance(reading, Tempered):
+            network.scale(_SCALES[training.over(training.val, reading.at_each_scale).mean(0).argmin()])
+
+    learn(stage, training.val, training.plan.full)
     if training.plan.strict is None:
         return False
 
@@ -101,7 +129,7 @@ def train_whole(
 
     loose, before = copy.deepcopy(network.state_dict()), training.over(training.val, losses)
     network.tighten()
-    training.loop(f"{stage}, pruned", reading, training.train, None, training.plan.strict)
+    learn(f"{stage}, pruned", None, training.plan.strict)
     # The simpler network stays unless it is worse by more than a standard error.
     worse = training.over(training.val, losses) - before
     if worse.mean() > worse.std(correction=0) / len(worse) ** 0.5:
@@ -115,15 +143,22 @@ def softened(rows: Rows, teacher: Tensor, training: TrainingContext) -> Tensor:
     return torch.lerp(rows.y, teacher, training.plan.distil)
 
 
-def train_surrogate(network: Network, units: Units, task: Task, training: TrainingContext) -> None:
-    """First on the whole input, where the signal is easiest to find, and then under random masks."""
-    train_whole(network, units, task, training)
+def train_surrogate(network: Network, units: Units, task: Task, training: TrainingContext) -> TrainingContext:
+    """First on the whole input, where the signal is easiest to find, and then under random masks.
+
+    Returns the context with the softened targets.
+    """
+    tempered = training.plan.tempered and not task.regression and len(training.val) >= _LEAST_TO_TEMPER
+    train_whole(network, units, task, training, tempered=tempered)
     train, val = (
         rows.with_targets(softened(rows, whole_predictions(network, units, task, rows, training), training))
         for rows in (training.train, training.val)
     )
-    objective = SurrogateObjective(network, units, task, "mixed").leaning(training)
+    # A small mask over many units would seldom hold any of the few that are in use.
+    focus = None if network.in_use() is None else 0.25
+    objective = SurrogateObjective(network, units, task, "mixed", focus).leaning(training)
     training.loop("predictor", objective, train, val, training.plan.masked)
+    return replace(training, train=train, val=val)
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
-from torch import nn
+from torch import Tensor, nn
 
 from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut
 from tellwhy.data.dataset import Dataset
@@ -20,7 +20,7 @@ from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.stored import from_columns, from_predictions
-from tellwhy.training.plan import Plan
+from tellwhy.training.plan import Plan, TrainingContext
 
 Networks = Mapping[str, Callable[..., Any]]
 """The user's own modules, or functions that build them, by role."""
@@ -47,6 +47,16 @@ class OnnxInput(NamedTuple):
     """How a caller prepares that input, as JSON."""
     examples: np.ndarray
     """Made-up rows of every sort, on which the graph is checked."""
+
+
+class Outcome(NamedTuple):
+    """How a fit went, on validation rows."""
+
+    training: TrainingContext
+    learnt: float
+    """The share of the base rate's loss that the whole input saves."""
+    usage: Tensor | None
+    """[U] the share of rows that keep each unit, where the evidence is a subset of units that all rows have."""
 
 
 class Modality(ABC):
@@ -90,6 +100,10 @@ class Modality(ABC):
     @abstractmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
         """Learn an encoder from the training ``rows``, and fill in the settings that follow from it."""
+
+    def sized(self, rows: int, outputs: Sequence[int]) -> Self:
+        """With the networks that suit so many training rows, and targets of so many outputs."""
+        return self
 
     @classmethod
     def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
@@ -135,6 +149,14 @@ class Modality(ABC):
     @abstractmethod
     def plan(self, train: Rows) -> Plan: ...
 
+    def advice(self, outcome: Outcome) -> Iterator[str]:
+        """After a fit: what is weak about it that is particular to this kind of data, and what to try."""
+        return iter(())
+
+    def further_sight(self) -> str | None:
+        """The flag that would show a stepwise policy more before it chooses, if there is one."""
+        return None
+
     # Teachers.
 
     @classmethod
@@ -171,6 +193,8 @@ class Modality(ABC):
             raise InputError(
                 "The models point at different units. Fit them with the same --grid or --unit, or audit them apart."
             )
+        if self.units.glance != other.units.glance:
+            raise InputError("The models differ in --glance, so one evaluator cannot judge them. Audit them apart.")
         return None
 
     @abstractmethod

@@ -107,6 +107,8 @@ def explain_rows(
         if not regression:
             towards = np.ones(len(mean), np.intp) if target.outputs == 2 else mean.argmax(1)
             columns["effects_on"] = np.array(target.labels, dtype=object)[towards]
+    if explainer.units.glance:
+        columns["glance"] = np.full(len(mean), explainer.units.glance)
     if options.full:
         prefix, other = ("full_", means(explainer, inputs, full=True)) if other is None else ("model_", other)
         columns |= answer_columns(other, target, options.threshold, prefix)

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tellwhy.core import Batch, Explainer, InputError, Inputs, PathLike, at_least, check_fits, decide, notice, warn
+from tellwhy.core import InputError, Inputs, PathLike, at_least, check_fits, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
 from tellwhy.data.request import Request
 from tellwhy.data.targets import Target
 from tellwhy.methods import MethodSpec, spec_of
-from tellwhy.methods.sizing import SizeRule
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model.model import FitFacts, Head, Model, train_explainer
+from tellwhy.model.validation import validate
 from tellwhy.options import Settings, flag
 from tellwhy.teachers.answers import TeacherReading, as_targets, own_threshold, target_from
 from tellwhy.teachers.base import Teacher
@@ -125,6 +125,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
         modality = modality.with_settings(modality.settings.model_copy(update={"threshold": threshold}), {})
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
         raise InputError("--threshold applies only to two classes. Leave it out.")
+    modality = modality.sized(len(train), [target.outputs for target in targets])
     for labels in data.labels:
         modality.inspect(inputs, train, labels)
     prints, groups = modality.copies(inputs), data.group_names
@@ -210,13 +211,8 @@ def train_model(prepared: TrainingData, settings: Settings, networks: Networks, 
     heads = []
     for target, training in zip(prepared.targets, contexts, strict=True):
         explainer = train_explainer(modality, target.outputs, training)
-        heads.append(
-            Head(
-                target,
-                explainer,
-                _validate(explainer, target, training, prepared.facts.explains_a_model, settings.threshold),
-            )
-        )
+        validation = validate(explainer, target, training, modality, prepared.facts.explains_a_model)
+        heads.append(Head(target, explainer, validation))
     learnt = parts != splits.TEST
     fingerprints = TrainingFingerprints.of(
         prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
@@ -234,45 +230,3 @@ def _check_learnable(target: Target, y: torch.Tensor) -> None:
         )
     if unseen := [label for label, count in zip(target.labels, y.sum(0), strict=False) if count == 0]:
         warn(f"No training row has the label {', '.join(map(repr, unseen[:5]))}, so it will not be predicted.")
-
-
-def _validate(
-    explainer: Explainer, target: Target, training: TrainingContext, explaining: bool, threshold: float | None
-) -> dict[str, float]:
-    """Score the finished model on validation rows, and say so. These rows tuned it, so only an audit is proof."""
-    val, task = training.val.sample(5000), explainer.task
-    rule = SizeRule(task, val, training.over(val, lambda batch: explainer.full(batch.x)))
-
-    def observe(batch: Batch) -> torch.Tensor:
-        evidence = explainer(batch.x)
-        sizes = torch.stack([evidence.mask.sum(1), explainer.units.present(batch.x).sum(1).clamp_min(1)], 1)
-        return torch.cat([sizes, evidence.output], 1)
-
-    kept, units, output = training.over(val, observe).split([1, 1, task.outputs], 1)
-    validation = {
-        "score": rule.accuracy(output),
-        "score_full": rule.accuracy(rule.whole),
-        "kept_units": float(kept.mean()),
-    }
-    if explaining and threshold is not None:
-        for key, outputs in ("score", output), ("score_full", rule.whole):
-            validation[key] = float(
-                (decide(task.mean(outputs).numpy(), threshold) == decide(val.y.numpy(), threshold)).mean()
-            )
-    validation["kept"] = float((kept / units).mean())
-    measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
-    message = f"Validation {measure} for {target.name!r}: {validation['score']:.3f}"
-    if explainer.claim == "subset":
-        message += (
-            f" from {validation['kept_units']:.3g} {explainer.units.plural} a row, "
-            f"{validation['score_full']:.3f} from the whole input"
-        )
-    notice(message + ".")
-    base = rule.loss(task.base(training.train).expand_as(output))
-    if rule.loss(rule.whole) > 0.995 * base:
-        warn(
-            f"Even the whole input predicts {target.name!r} no better than the base rate, so the evidence means little."
-        )
-    elif rule.loss(output) > base:
-        warn(f"The evidence predicts {target.name!r} no better than the base rate. Keep more, or try another --method.")
-    return validation

@@ -17,9 +17,12 @@ def as_amount(value: Any, info: Any) -> str | None:
 
 class TrainingOptions(Options):
     network: str | None = None
-    """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Text: see the guide."""
+    """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or
+    wide. Text: see the guide."""
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file."""
+    glance: int | None = Field(None, ge=1)
+    """Images: first show the model an N x N thumbnail, so that it knows where to look. That is then evidence too."""
     augment: bool = True
     """Images: shift and scale them a little in training. Turn it off where exact position or size is the signal."""
     recipe: Literal["paper"] | None = None

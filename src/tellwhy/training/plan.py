@@ -21,7 +21,7 @@ class Plan:
     masked: Schedule
     """The same predictor, going on under random masks."""
     selector: Schedule
-    """A selector, or a stepwise policy, against a frozen predictor."""
+    """A selector against a frozen predictor."""
     joint: Schedule
     """A selector and a predictor together."""
     estimator: Estimator
@@ -34,12 +34,18 @@ class Plan:
     """For pictures: the share of units that a predictor practises on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
+    paths: Schedule | None = None
+    """A stepwise policy and its predictor together, for four rounds or fewer. The default is ``joint``."""
+    practice: Schedule | None = None
+    """That predictor alone, on the finished policy's paths. The default is ``joint``."""
     lost_by_stopping: float = 0.004
     """The share of the whole input's gain that a stepwise explanation may give up by stopping early."""
     cheap: bool = False
     """Whether a pass costs so little that searches over masks and penalties are affordable."""
     strict: Schedule | None = None
     """After ``full``, a second try under stricter penalties, for a network that has them. Validation rows choose."""
+    tempered: bool = False
+    """Whether a predictor's logits can be scaled. It may then train on after it has grown too sure of itself."""
 
 
 @dataclass(frozen=True)

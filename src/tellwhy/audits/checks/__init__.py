@@ -11,6 +11,7 @@ from tellwhy.audits.checks.examples import Examples
 from tellwhy.audits.checks.fidelity import Fidelity
 from tellwhy.audits.checks.finding import Finding
 from tellwhy.audits.checks.fixed import Fixed
+from tellwhy.audits.checks.glance import Glance
 from tellwhy.audits.checks.holding import Holding
 from tellwhy.audits.checks.leak import LeakTest
 from tellwhy.audits.checks.rates import Rates
@@ -20,5 +21,5 @@ from tellwhy.audits.checks.subgroups import Subgroups
 from tellwhy.audits.checks.sufficiency import Sufficiency
 from tellwhy.audits.checks.usage import Usage
 
-CHECKS: list[type[Check]] = [Holding, Finding, Scores, Competence, Sufficiency, Fixed, Differences, LeakTest]
+CHECKS: list[type[Check]] = [Holding, Finding, Scores, Glance, Competence, Sufficiency, Fixed, Differences, LeakTest]
 CHECKS += [ConceptTests, AttentionTests, Examples, Usage, Fidelity, Annotations, Eraser, Rates, Seeds, Subgroups]

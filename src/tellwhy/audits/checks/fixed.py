@@ -3,18 +3,16 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.scores import difference
 from tellwhy.core import MaskSet
+from tellwhy.core.units import NEARLY_ALL, sameness
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities import view_of
 from tellwhy.reports.wording import SCORES, estimate, share
-
-_NEARLY_ALL = 0.9
 
 
 class Fixed(Check):
@@ -35,10 +33,10 @@ class Fixed(Check):
                 f"{figures['words']} in every row: {name} {estimate(lead, '+' + style)}."
             )
         if units.count is not None:
-            figures |= (usual := _sameness(masks))
-            if usual["same_rows"] >= _NEARLY_ALL:
+            figures |= (usual := sameness(masks))
+            if usual["same_rows"] >= NEARLY_ALL:
                 remarks.append(f"It is the same in {share(usual['same_rows'])} of rows, so it says little of any one.")
-            elif usual["same_units"] >= _NEARLY_ALL:
+            elif usual["same_units"] >= NEARLY_ALL:
                 remarks.append(
                     f"It barely varies: {share(usual['same_units'])} of it lies in one set of {units.plural}."
                 )
@@ -57,10 +55,3 @@ class Fixed(Check):
             listed(names, 12) if units.scalar else f"the same {view_of(audit.modality.kind).in_words(entries, units)}"
         )
         return {"units": names, "words": words}
-
-
-def _sameness(masks: Tensor) -> dict[str, float]:
-    """The share of rows with the commonest mask, and of all kept units that are among the most kept."""
-    commonest = masks.unique(dim=0, return_counts=True)[1].max()
-    usual = torch.topk(masks.sum(0), max(1, round(float(masks.sum(1).mean())))).values.sum()
-    return {"same_rows": int(commonest) / len(masks), "same_units": float(usual / masks.sum().clamp_min(1))}

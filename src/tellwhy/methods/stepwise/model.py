@@ -2,6 +2,7 @@
 
 Everything starts hidden. A policy that sees only what has been revealed chooses what to reveal next, and nothing is
 hidden again. The mask, and so the prediction, is then a function of the revealed values alone, whatever the weights.
+Where the units have a glance, that is revealed from the start.
 """
 
 from collections.abc import Iterator
@@ -43,6 +44,10 @@ class Stepwise(Explainer):
     def most(self) -> int:
         return int(self.tuning["ends"][-1])
 
+    def fixed(self, size: int) -> list[int] | None:
+        """The units that every row follows at this size, if the policy was set aside there."""
+        return self.tuning.get("fixed", {}).get(str(size))
+
     def certainty(self, output: Tensor) -> Tensor:
         return self.task.signed(output, output)
 
@@ -58,9 +63,9 @@ class Stepwise(Explainer):
     def walk(self, x: Tensor, keep: Amount | None = None) -> Iterator[Step]:
         """The state with nothing revealed, then after each round. A row that has stopped repeats its last state."""
         size, tuning = self._size(keep), self.tuning
-        fixed = tuning.get("fixed", {}).get(str(size))
+        fixed = self.fixed(size)
         # When to stop was learnt for the fitted size, so it holds only on the same path.
-        stops = tuning.get("settled", ()) if fixed == tuning.get("fixed", {}).get(str(self.most())) else ()
+        stops = tuning.get("settled", ()) if fixed == self.fixed(self.most()) else ()
         seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
         mask = torch.zeros_like(self.units.present(x))
         output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)

@@ -1,4 +1,7 @@
-"""Training a stepwise policy against a frozen predictor: end to end, or where a pass costs little, by trial."""
+"""What a stepwise model learns from: its own paths, or a selector that sees everything.
+
+A path depends only on the values that it reveals, so a predictor that learns on paths can learn no code.
+"""
 
 from itertools import pairwise
 from typing import Any
@@ -11,100 +14,132 @@ from tellwhy.core import Batch, Objective, repeat, top, weighted_mean
 from tellwhy.core.gates import anchor, logistic_noise, relax
 from tellwhy.methods.stepwise.model import Stepwise
 
+_LAST_TEMPERATURE = 0.15
+_WHOLE, _RANDOM, _RIVAL, _PENALTY = 1.5, 0.1, 0.25, 0.05
+"""Weights, beside one for the paths. A whole row's loss is small, and with less weight would be drowned."""
 
-class Policy(Objective):
-    frozen = ("model.predictor",)
+
+class OnPaths(Objective):
+    """The predictor's loss along paths, and beside them on whole rows and random masks, which it must not forget."""
 
     def __init__(self, model: Stepwise) -> None:
         super().__init__()
         self.model = model
         self.ends = tuple(model.tuning["ends"])
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.model.policy.parameter_groups()
+    def scores(self, prepared: Tensor, mask: Tensor, first: bool) -> Tensor:
+        policy = self.model.policy
+        return (policy.blank if first else policy.read)(prepared, mask)[..., 0].float().expand_as(mask)
 
-    def scores(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        return self.model.policy.read(prepared, mask)[..., 0].float()
+    def loss(self, x: Tensor, batch: Batch, masks: Tensor, rival: Tensor | None = None) -> Tensor:
+        """Under ``masks``. A quarter of the rows are also read whole, under a random mask, and under any ``rival``."""
+        model, some = self.model, -(-len(x) // 4)
+        present = model.units.present(x[:some])
+        others = [present, model.units.random_masks(present), *([] if rival is None else [rival * present])]
+        seen = model.predictor.prepare(x)
+        outputs = model.predictor.read(torch.cat([seen, repeat(seen[:some], len(others))]), torch.cat([masks, *others]))
+        beside = model.task.loss(outputs[len(x) :].unflatten(0, (len(others), -1)), batch.y[:some])
+        means = (beside * batch.weight[:some]).mean(1)
+        total = weighted_mean(model.task.loss(outputs[: len(x)], batch.y), batch) + _PENALTY * model.predictor.penalty()
+        return total + sum(weight * mean for weight, mean in zip((_WHOLE, _RANDOM, _RIVAL), means, strict=False))
+
+    def last_rounds(self, x: Tensor, early: float) -> Tensor:
+        """[B, 1] where each row ends. An ``early`` share end before the last round, so as to serve smaller budgets."""
+        draw = torch.rand(len(x), 1, device=x.device)
+        return (draw / early * (len(self.ends) - 1)).floor().clamp_max(len(self.ends) - 1)
 
     def validate(self, batch: Batch) -> Tensor:
         *_, last = self.model.walk(batch.x)
         return weighted_mean(self.model.task.loss(last.output, batch.y), batch)
 
 
-class EndToEnd(Policy):
-    """Reveal in rounds. The policy sees hard masks, as in use; the predictor their relaxation, for a gradient."""
+class Joint(OnPaths):
+    """Policy and predictor together (after Covert et al. 2023).
+
+    The policy sees hard masks, as in use. The predictor sees their relaxation, which gives the gradient. It also learns
+    the ``rival``, the best fixed units, so that the two can be compared.
+    """
+
+    rival: Tensor
+
+    def __init__(self, model: Stepwise, rival: list[int]) -> None:
+        super().__init__(model)
+        self.register_buffer("rival", _mask_of(rival, model))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [*self.model.policy.parameter_groups(), *self.model.predictor.parameter_groups()]
+
+    def _choice(self, scores: Tensor, hidden: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """A draw of ``count`` hidden units, and its relaxation."""
+        if count == 1:
+            noisy = scores - torch.empty_like(scores).exponential_().clamp_min(1e-20).log()
+            soft = (noisy.masked_fill(hidden == 0, -1e9) / _LAST_TEMPERATURE**self.progress).softmax(1)
+        else:
+            noisy = anchor(scores, hidden, torch.full_like(scores[:, 0], count)) + logistic_noise(scores)
+            soft = relax(noisy, self.progress) * hidden
+        return top(noisy, count, hidden), soft
 
     def forward(self, batch: Batch) -> Tensor:
-        model = self.model
-        x = model.units.jitter(batch.x)
-        prepared = model.policy.prepare(x)
-        hard = soft = torch.zeros_like(model.units.present(x))
-        # Some rows end after an earlier round, so that the order also serves smaller budgets.
-        early = torch.randint(1, len(self.ends) + 1, (len(x), 1), device=x.device)
-        last = torch.where(torch.rand(len(x), 1, device=x.device) < 0.15, early, len(self.ends))
+        x = self.model.units.jitter(batch.x)
+        prepared, last = self.model.policy.prepare(x), self.last_rounds(x, 0.4)
+        mask = shown = torch.zeros_like(self.model.units.present(x))
         for index, (start, end) in enumerate(pairwise([0, *self.ends])):
-            hidden, sizes = 1 - hard, torch.full((len(x),), float(end - start), device=x.device)
-            scores = (
-                self.scores(prepared, hard) if index else model.policy.blank(prepared, hard)[..., 0].expand_as(hard)
-            )
-            noisy = anchor(scores.float(), hidden, sizes) + logistic_noise(hard)
-            hard = hard + top(noisy, end - start, hidden)
-            soft = soft + (1 - soft) * relax(noisy, self.progress) * hidden * (index < last)
-        return weighted_mean(model.task.loss(model.read(x, soft), batch.y), batch)
+            hard, soft = self._choice(self.scores(prepared, mask, not index), 1 - mask, end - start)
+            shown = shown + (1 - shown) * soft * (index <= last)
+            mask = mask + hard
+        return self.loss(x, batch, shown, self.rival)
 
 
-class Imitation(Policy):
+class Practice(OnPaths):
+    """The predictor alone, on the very masks that it will meet."""
+
+    frozen = ("model.policy",)
+    order: Tensor | None
+
+    def __init__(self, model: Stepwise) -> None:
+        super().__init__(model)
+        fixed = model.fixed(model.most())
+        states = None if fixed is None else torch.stack([_mask_of(fixed[:end], model) for end in self.ends])
+        self.register_buffer("order", states)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.model.predictor.parameter_groups()
+
+    def _states(self, x: Tensor) -> Tensor:
+        """[rounds, B, U]"""
+        if self.order is not None:
+            return self.order.expand(-1, len(x), -1)
+        prepared, states = self.model.policy.prepare(x), [torch.zeros_like(self.model.units.present(x))]
+        for start, end in pairwise([0, *self.ends]):
+            states.append(states[-1] + top(self.scores(prepared, states[-1], not start), end - start, 1 - states[-1]))
+        return torch.stack(states[1:])
+
+    def forward(self, batch: Batch) -> Tensor:
+        x = self.model.units.jitter(batch.x)
+        last = self.last_rounds(x, 0.15)[:, 0].long()
+        return self.loss(x, batch, self._states(x)[last, torch.arange(len(x), device=x.device)])
+
+
+class Imitation(Objective):
     """From a random part of a row, predict ``batch.y``: the mask of a selector that sees everything."""
+
+    frozen = ("model.predictor",)
+
+    def __init__(self, model: Stepwise) -> None:
+        super().__init__()
+        self.model = model
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.model.policy.parameter_groups()
 
     def forward(self, batch: Batch) -> Tensor:
         present = self.model.units.present(batch.x)
         share, stray = torch.rand(2, len(present), 1, device=present.device)
         mask = (torch.rand_like(present) < torch.lerp(share * stray**3, share, batch.y)).float()
-        losses = functional.binary_cross_entropy_with_logits(
-            self.scores(self.model.policy.prepare(batch.x), mask), batch.y, reduction="none"
-        )
+        scores = self.model.policy(batch.x, mask)[..., 0].float()
+        losses = functional.binary_cross_entropy_with_logits(scores, batch.y, reduction="none")
         return weighted_mean((losses * (1 - mask)).sum(1), batch) + 10 * self.model.policy.penalty()
 
 
-class Lookahead(Policy):
-    """At a state that the policy reaches, try hidden units, finish with the policy, and prefer those that end best."""
-
-    options = 8
-    horizon = 4
-    exploration = 0.2
-
-    def __init__(self, model: Stepwise, gain: float) -> None:
-        super().__init__(model)
-        self.gain = gain
-
-    def _advance(self, prepared: Tensor, mask: Tensor, moving: Tensor, explore: bool) -> Tensor:
-        """Reveal one more unit in the rows that are ``moving``."""
-        scores = self.scores(prepared, mask)
-        if explore:
-            stray = torch.rand(len(mask), 1, device=mask.device) < self.exploration
-            scores = torch.where(stray, torch.rand_like(scores), scores)
-        picked = scores.masked_fill(mask > 0, -torch.inf).argmax(1, keepdim=True)
-        return mask.scatter_add(1, picked, moving[:, None].float())
-
-    def forward(self, batch: Batch) -> Tensor:
-        model, size = self.model, self.ends[-1]
-        prepared = model.policy.prepare(batch.x)
-        with torch.no_grad():
-            depth = int(torch.randint(size, ()))
-            mask = torch.zeros_like(model.units.present(batch.x))
-            everyone = torch.ones(len(mask), dtype=torch.bool, device=mask.device)
-            for _ in range(depth):
-                mask = self._advance(prepared, mask, everyone, explore=True)
-        scores = self.scores(prepared, mask).masked_fill(mask > 0, -torch.inf)
-        with torch.no_grad():
-            count = min(self.options, mask.shape[1] - depth)
-            tried = (scores / 3 + logistic_noise(scores)).topk(count).indices
-            trials = repeat(mask, count).scatter(1, tried.T.reshape(-1, 1), 1.0)
-            many = repeat(prepared, count)
-            for _ in range(min(size - depth - 1, self.horizon)):
-                trials = self._advance(many, trials, repeat(everyone, count), explore=False)
-            outputs = model.predictor.read(repeat(model.predictor.prepare(batch.x), count), trials)
-            losses = model.task.loss(outputs.unflatten(0, (count, -1)), batch.y).T / self.gain
-        log_choice = scores.gather(1, tried).log_softmax(1)
-        warmth = 0.03 * (1 - self.progress) ** 2 + 0.001
-        return weighted_mean((log_choice.exp() * (losses + warmth * log_choice)).sum(1), batch)
+def _mask_of(units: list[int], model: Stepwise) -> Tensor:
+    return torch.zeros(1, model.units.count or 1).index_fill(1, torch.tensor(units), 1.0)

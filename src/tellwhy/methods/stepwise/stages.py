@@ -1,4 +1,4 @@
-"""The stages that fit a ``Stepwise`` model: predictor, policy, when to stop, and where a fixed mask does better."""
+"""The stages that fit a ``Stepwise`` model: predictor, policy, the choice against a fixed mask, and when to stop."""
 
 import copy
 import math
@@ -8,14 +8,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tellwhy.core import Amount, Batch, Budget, Network, notice, warn
+from tellwhy.core import Amount, Batch, Budget, Network, warn
 from tellwhy.core.gates import Bernoulli
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.selection.flips import search_by_flips
 from tellwhy.methods.selection.model import Selection
 from tellwhy.methods.sizing import SizeRule, ladder
 from tellwhy.methods.stepwise.model import Stepwise, rounds
-from tellwhy.methods.stepwise.policies import EndToEnd, Imitation, Lookahead
+from tellwhy.methods.stepwise.policies import Imitation, Joint, Practice
 from tellwhy.methods.surrogate import for_distillation, train_surrogate
 from tellwhy.training.plan import TrainingContext
 
@@ -32,28 +32,28 @@ def fit_stepwise(
     model: Stepwise, budget: Budget, training: TrainingContext, new_selector: Callable[[], Network]
 ) -> None:
     count = model.units.count or 1
-    train_surrogate(model.predictor, model.units, model.task, training)
+    softened = train_surrogate(model.predictor, model.units, model.task, training)
     distillation = for_distillation(model.predictor, model.units, model.task, training)
     rule = SizeRule(model.task, training.val, model.task.output(distillation.val.y), budget.tolerance)
+    model.policy.follow(model.predictor)
     size = _ceiling(budget, count)
     fixed = FixedMasks(model.predictor, model.units, model.task, distillation, size)
     most = size or rule.smallest(ladder(count), lambda k: _under(model, fixed.of_size(k), training)) or count
     if training.plan.cheap and _imitate(model, new_selector(), budget, rule, distillation, most):
         _prefer_fixed(model, fixed, rule, training)
         return
-    _train_policy(model, most, rule, distillation)
+    _train_jointly(model, fixed, most, softened)
     _prefer_fixed(model, fixed, rule, training)
     if size is None:
         size = rule.smallest(ladder(most), lambda k: _outputs(model, training, k)) or most
         model.tuning["ends"] = [*(end for end in model.tuning["ends"] if end < size), size]
         if size == count > 1:
             warn(f"No smaller selection kept the full-input score, so a row may keep all {model.units.plural}.")
+    training.loop(
+        "practice", Practice(model), softened.train, softened.val, training.plan.practice or training.plan.joint
+    )
+    _prefer_fixed(model, fixed, rule, training)
     _learn_to_stop(model, budget, rule, distillation)
-    if size > 1 and str(size) in model.tuning["fixed"]:
-        notice(
-            f"On validation rows one set of {model.units.plural} did better than choosing row by row, "
-            "so all rows follow it."
-        )
 
 
 def _ceiling(budget: Budget, count: int) -> int | None:
@@ -77,11 +77,11 @@ def _under(model: Stepwise, units: list[int], training: TrainingContext) -> Tens
     return training.over(training.val, read)
 
 
-def _train_policy(model: Stepwise, size: int, rule: SizeRule, training: TrainingContext) -> None:
-    plan = training.plan
-    model.tuning = {"ends": rounds(size, plan.rounds)}
-    objective = Lookahead(model, rule.gain) if plan.cheap and size <= plan.rounds else EndToEnd(model)
-    training.loop("policy", objective, training.train, training.val, plan.selector)
+def _train_jointly(model: Stepwise, fixed: FixedMasks, size: int, training: TrainingContext) -> None:
+    model.tuning = {"ends": rounds(size, training.plan.rounds)}
+    schedule = training.plan.paths or training.plan.joint
+    fixed.start(model.policy)
+    training.loop("policy and predictor", Joint(model, fixed.of_size(size)), training.train, training.val, schedule)
 
 
 def _kept(model: Stepwise, training: TrainingContext) -> Tensor:
@@ -97,6 +97,7 @@ def _imitate(
     It finds which units matter to which rows, but fails where it takes a look to know. Then the policy is put back.
     """
     teacher = Selection(model.units, model.task, model.predictor, selector, Bernoulli()).to(training.loop.device)
+    selector.follow(model.predictor)
     if not search_by_flips(teacher, rule, training, only_simple=True):
         return False
     masks = training.over(training.train, lambda batch: teacher(batch.x).mask)
@@ -158,16 +159,17 @@ def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, training: Tr
 
 
 def _prefer_fixed(model: Stepwise, fixed: FixedMasks, rule: SizeRule, training: TrainingContext) -> None:
-    """At each size, keep the policy only if it beats the best fixed mask on validation rows.
+    """At each size, keep the policy only if it beats the best fixed mask on validation rows, by a standard error.
 
     Closeness to the full-input prediction decides, being far less noisy than the labels. Sizes between those tried
     follow the next one up. A policy with a floor stops by itself, so it also stays wherever it keeps enough.
     """
     chosen: dict[str, list[int]] = {}
+    model.tuning["fixed"] = {}
     for done, size in pairwise([0, *ladder(model.most())]):
         outputs = _outputs(model, training, size)
         if "floor" in model.tuning and rule.accepts(outputs):
             break
-        if rule.drift(_under(model, fixed.of_size(size), training)) < rule.drift(outputs) - 1e-6:
+        if not rule.is_closer(outputs, _under(model, fixed.of_size(size), training)):
             chosen |= {str(k): fixed.of_size(k) for k in range(done + 1, size + 1)}
     model.tuning["fixed"] = chosen

@@ -19,7 +19,7 @@ from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput
+from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput, Outcome
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.image.annotations import read_annotations
 from tellwhy.modalities.image.attributions import read_attributions
@@ -27,6 +27,7 @@ from tellwhy.modalities.image.backbones import BACKBONES, Backbone, PaddedUNet
 from tellwhy.modalities.image.encoder import ImageEncoder
 from tellwhy.modalities.image.fill_ins import ImageFillIns
 from tellwhy.modalities.image.forms import Arrays, form_of
+from tellwhy.modalities.image.grid import MAX_SIDE
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.modalities.image.patterns import ImageFinder
@@ -40,6 +41,7 @@ from tellwhy.training.plan import Plan, epochs_for
 _NETWORKS = ("conv", "dense", *BACKBONES)
 _LEAST_BACKGROUND = 10
 """With fewer pictures, hidden patches are only blurred."""
+_LITTLE_LEARNT = 0.1
 
 
 def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
@@ -52,7 +54,18 @@ def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> st
 
 class ImageModality(Modality):
     kind, plural, default_method, encoder_type = "image", "images", "stepwise", ImageEncoder
-    options = "size", "grid", "patch", "skip_unreadable", "augment", "boxes", "regions", "teacher", "preprocess"
+    options = (
+        "size",
+        "grid",
+        "patch",
+        "glance",
+        "skip_unreadable",
+        "augment",
+        "boxes",
+        "regions",
+        "teacher",
+        "preprocess",
+    )
     background_rows = 1, 256
     finder = ImageFinder
 
@@ -69,7 +82,12 @@ class ImageModality(Modality):
         self.shape = encoder.channels, encoder.height, encoder.width
         moved = settings.augment and self.network != "dense" and settings.recipe is None
         cells = Pixels if encoder.grid == self.shape[1:] else Patches
-        self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0)
+        if settings.glance and settings.glance > (most := min(self.shape[1:]) // 2):
+            raise InputError(
+                f"--glance {settings.glance} would hide almost nothing of pictures that are read at {encoder.width} x "
+                f"{encoder.height} px. Give at most {most}, or raise --size."
+            )
+        self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0, glance=settings.glance)
         self.hidden = min(512, max(128, 2 * encoder.height * encoder.width))
 
     @classmethod
@@ -123,7 +141,8 @@ class ImageModality(Modality):
     def describe(self) -> str:
         channels, height, width = self.shape
         grid = f"{self.units.columns} x {self.units.rows}"
-        return f"images read at {width} x {height} px with {channels} channel(s), on a grid of {grid}"
+        glance = f", after a glance of {side} x {side}" if (side := self.units.glance) else ""
+        return f"images read at {width} x {height} px with {channels} channel(s), on a grid of {grid}{glance}"
 
     def _own(self, role: str, outputs: int) -> nn.Module:
         return own_body(self.networks[role], role, torch.zeros(2, self.shape[0] + 1, *self.shape[1:]), outputs)
@@ -171,7 +190,24 @@ class ImageModality(Modality):
             distil=0.5,
             focus=0.07,
             rounds=8 if dense else 3,
+            paths=schedule(700, (2e-3 if dense else 3e-3) * lr_scale),
+            practice=schedule(700, 1e-3 * lr_scale),
         )
+
+    def advice(self, outcome: Outcome) -> Iterator[str]:
+        train, side = outcome.training.train, max(self.shape[1:])
+        assert isinstance(train.inputs, ImageInputs)
+        original = int(np.median(train.inputs.sizes[train.index].max(1)))
+        if outcome.learnt < _LITTLE_LEARNT and original >= 2 * side:
+            larger = min(original, 4 * side, MAX_SIDE)
+            yield (
+                f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a "
+                f"small finding. Try --size {larger}{'' if self.pretrained else ', or --pretrained weights'}."
+            )
+
+    def further_sight(self) -> str | None:
+        side = min(16, min(self.shape[1:]) // 4)
+        return f"--glance {side}" if side > 1 and not self.units.glance else None
 
     def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
         assert isinstance(inputs, ImageInputs)
@@ -217,6 +253,7 @@ class ImageModality(Modality):
         pictures = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))
         pictures[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
         about = self.encoder.model_dump(mode="json", exclude={"column", "look"}) | {"resampling": "area within cells"}
+        about |= {"glance": self.units.glance} if self.units.glance else {}
         return OnnxInput(nn.Identity(), about, pictures.astype(np.float32))
 
 

@@ -16,8 +16,9 @@ _PRIOR_LR_SCALE = 10
 class ImageNetwork(Placed):
     """Standardises pixels by the training set's statistics, never the picture's own, and hides them.
 
-    ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. It returns [B, K] for a predictor, and for a
-    selector either [B, heads, h, w] maps, which are pooled to the grid, or [B, U × heads].
+    ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. Hidden pixels are zero, or the enlarged glance. It
+    returns [B, K] for a predictor, and for a selector either [B, heads, h, w] maps, which are pooled to the grid, or
+    [B, U × heads].
     """
 
     centre: Tensor
@@ -43,14 +44,22 @@ class ImageNetwork(Placed):
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
+        if self.units.glance:
+            return self.read(prepared, mask)
         return super().blank(prepared, mask) if self.prior is None else _PRIOR_LR_SCALE * self.prior[None]
 
     def prepare(self, x: Tensor) -> Tensor:
-        return ((x - self.centre) / self.spread).clamp(-1e3, 1e3)
+        """Any glance follows the picture, as further channels."""
+        if self.units.glance:
+            x = torch.cat([x, functional.interpolate(self.units.thumbnail(x), x.shape[2:], mode="bilinear")], 1)
+        standard = (x.unflatten(1, (-1, len(self.centre))) - self.centre) / self.spread
+        return standard.flatten(1, 2).clamp(-1e3, 1e3)
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         shown = self.units.pixels(mask, *prepared.shape[2:]).permute(0, 2, 3, 1)
-        output = self.body(torch.cat([prepared.permute(0, 2, 3, 1) * shown, shown], -1).permute(0, 3, 1, 2))
+        sharp, *coarse = prepared.permute(0, 2, 3, 1).split(len(self.centre), -1)
+        pixels = sharp * shown + coarse[0] * (1 - shown) if coarse else sharp * shown
+        output = self.body(torch.cat([pixels, shown], -1).permute(0, 3, 1, 2))
         if self.prior is None:
             return output
         if output.dim() == 4:

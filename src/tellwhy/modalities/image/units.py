@@ -19,6 +19,7 @@ class Patches(Units):
     columns: int
     shift: float = 0.0
     """``jitter`` moves and scales a picture by up to this share of its side."""
+    glance: int | None = None
 
     @property
     def count(self) -> int:
@@ -36,8 +37,25 @@ class Patches(Units):
         cells = mask.view(-1, 1, self.rows, 1, self.columns, 1)
         return cells.expand(-1, 1, -1, height // self.rows, -1, width // self.columns).reshape(-1, 1, height, width)
 
+    def thumbnail(self, x: Tensor) -> Tensor:
+        """[B, C, glance, glance] the means of blocks of pixels."""
+        down, across = (self._blocks(side, x) for side in x.shape[2:])
+        with torch.autocast(x.device.type, enabled=False):
+            return (down / down.sum(1, keepdim=True)) @ x @ (across / across.sum(1, keepdim=True)).T
+
+    def _blocks(self, side: int, like: Tensor) -> Tensor:
+        """[glance, side] ones where a line of pixels lies in a block. Each line lies in exactly one."""
+        assert self.glance is not None
+        block = torch.arange(side, device=like.device) * self.glance // side
+        return (block == torch.arange(self.glance, device=like.device)[:, None]).to(like.dtype)
+
     def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        return torch.where(self.pixels(mask, *x.shape[2:]) > 0, x, donor)
+        """With a glance, the donor's pixels in each block are lightened or darkened until its mean is as before."""
+        hidden = self.pixels(mask, *x.shape[2:]) <= 0
+        if self.glance:
+            excess = self.thumbnail((donor - x) * hidden) / self.thumbnail(hidden.to(x.dtype)).clamp_min(1e-9)
+            donor = donor - self._blocks(x.shape[2], x).T @ excess @ self._blocks(x.shape[3], x)
+        return torch.where(hidden, donor, x)
 
     def priorities(self, present: Tensor) -> Tensor:
         """Scattered cells for some rows, and for the others blobs with ragged edges."""

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from tellwhy.core import Inputs, Units
+from tellwhy.modalities.image.units import Patches
 from tellwhy.reports.cases import Case, View
 
 YELLOW = "#ffd23f"
@@ -53,7 +54,7 @@ def _border(boxes: Sequence[Box]) -> str:
 
 
 def _drawn(picture: Image.Image, size: tuple[int, int], marks: str, label: str) -> Markup:
-    (width, height), tiny = size, max(size) <= TINY
+    (width, height), tiny = size, max(picture.size) <= TINY
     return Markup(
         f'<svg class="picture{" tiny" * tiny}" viewBox="0 0 {width} {height}" role="img" aria-label="{label}">'
         f'<image width="{width}" height="{height}" preserveAspectRatio="none" href="{_address(picture)}"/>{marks}</svg>'
@@ -91,6 +92,14 @@ class ImageView(View):
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return f"{case.explanation.units.noun} {entry['unit']}", "x {}, y {}, {} by {}".format(*entry["box"])
+
+    def glance(self, case: Case) -> Markup:
+        """The thumbnail that the model saw, in the picture's shape."""
+        inputs, units = case.explanation.inputs, case.explanation.units
+        assert isinstance(units, Patches)
+        small = units.thumbnail(inputs.read(case.explanation.rows[[case.row]]))[0]
+        pixels = (small.permute(1, 2, 0) if len(small) == 3 else small.mean(0)).clamp(0, 1).mul(255).round().byte()
+        return _drawn(Image.fromarray(pixels.numpy()), case.original.size, "", "The glance: a thumbnail of the picture")
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         assert units.grid is not None

@@ -14,15 +14,16 @@ from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.base import Modality, Networks, OnnxInput
+from tellwhy.modalities.base import Modality, Networks, OnnxInput, Outcome
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.own_networks import own_body
+from tellwhy.modalities.table.alternatives import other_columns
 from tellwhy.modalities.table.attributions import read_attributions
 from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
 from tellwhy.modalities.table.fill_ins import TableFillIns
 from tellwhy.modalities.table.frames import columns_read, kinds_in, labelled, table_of
 from tellwhy.modalities.table.giveaway import warn_of_giveaways
-from tellwhy.modalities.table.networks import TableNetwork
+from tellwhy.modalities.table.networks import GatedLayers, LinearFirst, TableNetwork
 from tellwhy.modalities.table.patterns import TableFinder
 from tellwhy.modalities.table.repeats import are_copies, warn_of_repeats
 from tellwhy.modalities.table.serving import served_cells
@@ -31,6 +32,9 @@ from tellwhy.options import DirectOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
+
+_NETWORKS = "linear", "narrow", "wide"
+_FEW_ROWS, _MANY_ROWS = 1000, 3000
 
 
 class TableModality(Modality):
@@ -42,8 +46,10 @@ class TableModality(Modality):
     units: Columns
 
     def __init__(self, encoder: TableEncoder, settings: Settings, networks: Networks) -> None:
-        if settings.network or settings.pretrained:
-            raise InputError("--network and --pretrained apply only to images and text. Leave them out for a table.")
+        if settings.pretrained:
+            raise InputError("--pretrained applies only to images and text. Leave it out for a table.")
+        if settings.network not in (None, *_NETWORKS):
+            raise InputError(f"--network is {settings.network!r}. For a table, choose from {', '.join(_NETWORKS)}.")
         super().__init__(encoder, settings, networks)
         self.units = Columns(len(encoder.names))
 
@@ -62,6 +68,14 @@ class TableModality(Modality):
         columns, types = _features(source, settings), settings.column_types()
         return cls(TableEncoder.fit(source, columns, rows, types=types, dialect=settings.dialect()), settings, {})
 
+    def sized(self, rows: int, outputs: Sequence[int]) -> Self:
+        network = "narrow"
+        if rows < _FEW_ROWS and self.encoder.levels.count(0) >= 0.75 * self.units.count:
+            network = "linear"
+        elif rows >= _MANY_ROWS and set(outputs) != {2}:
+            network = "wide"
+        return self.with_settings(self.settings.model_copy(update={"network": self.settings.network or network}), {})
+
     @classmethod
     def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
         if not (columns := _features(source, settings)):
@@ -77,6 +91,10 @@ class TableModality(Modality):
         warn_of_giveaways(self.encoder, inputs, rows, y)
         if not self.settings.group and self.copies(inputs) is None:
             warn_of_repeats(inputs.matrix, np.nan_to_num(y).argmax(1))
+
+    def advice(self, outcome: Outcome) -> Iterator[str]:
+        if outcome.usage is not None:
+            yield from other_columns(self.encoder.names, self.units, outcome.training.train, outcome.usage)
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """An array's columns go by position."""
@@ -98,6 +116,10 @@ class TableModality(Modality):
         if role in self.networks:
             example = torch.zeros(2, self.units.count * TableNetwork.width)
             body = own_body(self.networks[role], role, example, outputs * (self.units.count if per_unit else 1))
+        elif self.settings.network == "linear" and not per_unit:
+            return LinearFirst(self.encoder.levels, outputs)
+        elif self.settings.network == "wide" and not per_unit:
+            body = GatedLayers(self.units.count * TableNetwork.width, 3, outputs, hidden=128)
         return TableNetwork(self.encoder.levels, outputs, per_unit=per_unit, body=body)
 
     def predictor(self, outputs: int) -> Network:
@@ -111,6 +133,9 @@ class TableModality(Modality):
         rows = len(train)
         batch = min(max(256, min(1024, rows // 100)), max(32, rows // 8))
         scale = min(3.0, max(0.3, (rows / 9000) ** 0.5))
+        network = self.settings.network
+        # On many rows these stages would cost most of the time, and gain little from it.
+        on_paths = (1.6 if network == "wide" else 0.6) / max(1, scale)
 
         def schedule(steps: int, lr: float, wait: int = 0, decay: float = 0.1, **more: Any) -> Schedule:
             """``wait`` is the updates without a better validation loss that end the stage."""
@@ -120,7 +145,7 @@ class TableModality(Modality):
 
         return Plan(
             full=schedule(800, 1e-2, 100, average=0.97),
-            strict=schedule(300, 1e-2, decay=0.3),
+            strict=None if network in ("linear", "wide") else schedule(300, 1e-2, decay=0.3),
             # Learning to read every column alone takes as many updates on few rows as on many.
             masked=schedule(int(max(600, 500 / scale)), 8e-3),
             selector=schedule(240, 1e-2),
@@ -128,6 +153,9 @@ class TableModality(Modality):
             estimator="score",
             distil=0.9,
             rounds=12,
+            paths=schedule(int(480 * on_paths), 8e-3),
+            practice=schedule(int(600 * on_paths), 8e-3),
+            tempered="predictor" not in self.networks,
             lost_by_stopping=0.001,
             cheap=True,
         )

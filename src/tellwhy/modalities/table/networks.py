@@ -16,7 +16,7 @@ _COMMON = 127
 _LEAST_REPEATS = 5
 _BEYOND = 1e30
 _LEARNT = 4
-_HIDDEN = 64
+_WIDE = 24
 _RAMP_LR_SCALE = 10
 _EXACT_LR_SCALE = 3
 _LOOSE = (0.5, 0.1, 0.1)
@@ -113,10 +113,10 @@ def perceptron(inputs: int, hidden: int, layers: int, outputs: int, dropout: flo
 class GatedLayers(nn.Module):
     """Residual layers of a·silu(b). They learn products, squares and switches far sooner than a plain perceptron."""
 
-    def __init__(self, inputs: int, layers: int, outputs: int) -> None:
+    def __init__(self, inputs: int, layers: int, outputs: int, hidden: int = 64) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(_HIDDEN if n else inputs, 2 * _HIDDEN) for n in range(layers))
-        self.last = nn.Linear(_HIDDEN, outputs)
+        self.layers = nn.ModuleList(nn.Linear(hidden if n else inputs, 2 * hidden) for n in range(layers))
+        self.last = nn.Linear(hidden, outputs)
 
     def forward(self, state: Tensor) -> Tensor:
         first, *others = self.layers
@@ -124,7 +124,7 @@ class GatedLayers(nn.Module):
         state = value * functional.silu(gate)
         for layer in others:
             # Products of products would explode on an unusual row. So large a value of eps leaves a small state alone.
-            state = functional.layer_norm(state, (_HIDDEN,), eps=1.0)
+            state = functional.layer_norm(state, (self.last.in_features,), eps=1.0)
             value, gate = layer(state).chunk(2, -1)
             state = torch.addcmul(state, value, functional.silu(gate))
         return self.last(state)
@@ -147,8 +147,7 @@ class TableNetwork(Network):
         self.body = body or GatedLayers(len(levels) * self.width, 2 if per_unit else 3, math.prod(self.shape))
         self.register_buffer("noise", torch.zeros(()))
         self.register_buffer("strengths", torch.tensor(_LOOSE))
-        # In a wide table each column's first signal is faint, and the usual penalty would drop them all at the start.
-        self.strengths[0] *= min(1.0, 12 / len(levels)) ** 2
+        self.strengths[0] = _column_penalty(len(levels))
 
     @torch.no_grad()
     def adapt(self, rows: Rows) -> None:
@@ -200,6 +199,11 @@ class TableNetwork(Network):
         return total
 
     @torch.no_grad()
+    def scale(self, factor: float) -> None:
+        for parameter in self.body.get_submodule("last").parameters():
+            parameter *= factor
+
+    @torch.no_grad()
     def tighten(self) -> None:
         """Raise the penalties, and shrink the columns that training has used least, so that they go first."""
         self.strengths.copy_(torch.tensor(_STRICT))
@@ -207,8 +211,70 @@ class TableNetwork(Network):
             used = _lengths(weights, 0)
             weights *= (used / used.max()).square()
 
+    @torch.no_grad()
+    def in_use(self) -> Tensor | None:
+        if (weights := self._first_weights()) is None or weights.shape[1] <= _WIDE:
+            return None
+        lengths = _lengths(weights, 0)
+        used = (lengths > 0.1 * lengths.max())[self.embedding.order.argsort()]
+        return used if used.sum() <= len(used) / 2 else None
+
+    @torch.no_grad()
+    def follow(self, predictor: Network) -> None:
+        """Start as for a table of only those columns that the predictor still uses."""
+        if (used := predictor.in_use()) is None or (weights := self._first_weights()) is None:
+            return
+        weights *= used[self.embedding.order] * (len(used) / used.sum()).sqrt()
+        self.strengths[0] = _column_penalty(int(used.sum()))
+        self.body.get_parameter("last.bias").view(self.shape)[~used] = -5.0
+
     def loosen(self) -> None:
         self.strengths.copy_(torch.tensor((0.0, *_LOOSE[1:])))
+
+
+class LinearFirst(TableNetwork):
+    """A predictor that starts as a linear model of the numbers, and whose layers learn only what that misses.
+
+    From a few hundred rows, layers alone learn many small linear effects badly, and differently at each seed.
+    """
+
+    line: Tensor
+
+    def __init__(self, levels: Sequence[int], outputs: int) -> None:
+        super().__init__(levels, outputs)
+        self.register_buffer("line", torch.zeros(self.embedding.numbers, outputs))
+
+    @torch.no_grad()
+    def adapt(self, rows: Rows) -> None:
+        """A ridge regression. Its slopes over its residual variance are a discriminant analysis's, in log-odds."""
+        from sklearn.linear_model import RidgeCV
+
+        super().adapt(rows)
+        self.body.get_parameter("last.weight").mul_(0.1)
+        if not len(self.line):
+            return
+        some, classes = rows.sample(50_000), rows.y.shape[1]
+        values = torch.cat([self.prepare(batch.x)[:, 0, : len(self.line)] for batch in some.batches()])
+        ridge = RidgeCV(np.geomspace(1, 1e5, 21)).fit(values.double(), some.y.double(), some.weight)
+        residual = 1.0 if classes == 1 else max(-ridge.best_score_ * classes, 0.05)
+        slopes = torch.from_numpy(ridge.coef_).view(classes, -1).T / residual
+        self.line.copy_(slopes.repeat(1, self.line.shape[1] // classes))
+
+    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        numbers = self.embedding.order[: len(self.line)]
+        return super().read(prepared, mask) + (prepared[:, 0, : len(numbers)] * mask[:, numbers]) @ self.line
+
+    def in_use(self) -> None:
+        """The line reads every number, whatever the layers do."""
+
+    def scale(self, factor: float) -> None:
+        super().scale(factor)
+        self.line.mul_(factor)
+
+
+def _column_penalty(columns: int) -> float:
+    """Among many columns each one's first signal is faint, and the usual penalty would drop them all at the start."""
+    return _LOOSE[0] * min(1.0, 12 / columns) ** 2
 
 
 def _lengths(vectors: Tensor, dim: int, least: float = 1e-4) -> Tensor:
