@@ -11,10 +11,10 @@ import numpy as np
 
 import tellwhy
 
-ROWS, COLUMNS = 6000, 10
+ROWS, COLUMNS = 3000, 10
 rng = np.random.default_rng(0)
 x = rng.standard_normal((ROWS, COLUMNS))
-split = np.where(np.arange(ROWS) < 4000, "train", "test")
+split = np.where(np.arange(ROWS) < 2000, "train", "test")
 
 
 def audit(masks, y):

@@ -48,3 +48,12 @@ def said():
     logging.getLogger("tellwhy").addHandler(handler)
     yield messages
     logging.getLogger("tellwhy").removeHandler(handler)
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Call it with the epochs of every stage, for scripts and commands that take no such option."""
+    from tellwhy.options import TrainingOptions
+
+    own = TrainingOptions.overrides
+    return lambda count: monkeypatch.setattr(TrainingOptions, "overrides", lambda one: {"epochs": count} | own(one))

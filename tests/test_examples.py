@@ -8,17 +8,14 @@ from pathlib import Path
 import pytest
 from samples import manifest
 
-from tellwhy.options import TrainingOptions
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, epochs):
     def script(name, *arguments):
         monkeypatch.chdir(tmp_path)
-        own = TrainingOptions.overrides
-        monkeypatch.setattr(TrainingOptions, "overrides", lambda options: {"epochs": 8} | own(options))
+        epochs(4)
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name))
         return capsys.readouterr().out

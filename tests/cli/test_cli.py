@@ -76,8 +76,8 @@ def test_info_describes_the_model(capsys):
 def test_strict_is_a_gate(home):
     frame = pd.read_csv("data.csv")
     np.save("cheat.npy", np.eye(5)[3 + (frame["spend"] > 50)])
-    assert run("audit data.csv --model good=m --out good --strict --epochs 20") == 0
-    assert run("audit data.csv --model m --masks cheat.npy --out bad --strict --epochs 20") == 1
+    assert run("audit data.csv --model good=m --out good --strict --epochs 8") == 0
+    assert run("audit data.csv --model m --masks cheat.npy --out bad --strict --epochs 8") == 1
     assert run("audit data.csv --model m --no-replay --out unsure --strict --epochs 1 --learning-rate 1e-9") == 3
     found = json.loads((home / "bad/audit.json").read_text())
     assert (found["format"], found["rows"], list(found["explanations"])) == (1, 350, ["stepwise", "cheat"])

@@ -90,6 +90,8 @@ class Pretending(TorchDispatchMode):
     may_wait = True
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if not types and not (kwargs and kwargs.get("device")):
+            return func(*args, **kwargs or {})
         return compute(func, args, kwargs or {})
 
 

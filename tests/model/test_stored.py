@@ -72,7 +72,7 @@ def test_any_header_and_tensors_come_back_as_written(tmp_path, value, shape, dty
 @pytest.mark.parametrize("opener", [tellwhy.load, tellwhy.info])
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "Upgrade tellwhy"), ({"heads": [{}]}, "refit"), ({"encoder": 3}, "refit")],
+    [({"format": container.FORMAT + 1}, "Upgrade tellwhy"), ({"heads": [{}]}, "refit"), ({"encoder": 3}, "refit")],
 )
 def test_a_newer_or_senseless_file_is_refused(tmp_path, opener, change, message):
     header, tensors = container.read(TABLE)

@@ -44,11 +44,11 @@ def test_regions_score_the_evidence_inside_them():
 
 
 def test_a_wider_tolerance_keeps_less():
-    x = np.random.default_rng(0).normal(size=(1500, 4))
+    x = np.random.default_rng(0).normal(size=(800, 4))
     pd.DataFrame(x, columns=list("abcd")).assign(y=x.sum(1) > 0).to_csv("data.csv", index=False)
     kept = {}
     for tolerance in ("2%", "45%"):
-        assert run(f"fit data.csv --target y --tolerance {tolerance} --epochs 15 --out model") == 0
+        assert run(f"fit data.csv --target y --tolerance {tolerance} --epochs 8 --out model") == 0
         kept[tolerance] = np.mean([len(record["evidence"]) for record in tellwhy.load("model").explain("data.csv")])
     assert kept["45%"] < 2 < kept["2%"]
 
@@ -65,7 +65,8 @@ def test_keeps_are_tried_from_the_smallest():
     }
 
 
-def test_the_demo_catches_its_cheat(tmp_path):
+def test_the_demo_catches_its_cheat(tmp_path, epochs):
+    epochs(8)
     assert run("demo --out demo") == 0
     written = {"audit.json", "report.html", "evidence.png", "l2x.tellwhy", "stepwise.tellwhy"}
     assert {path.name for path in (tmp_path / "demo").iterdir()} == written

@@ -146,7 +146,9 @@ class Evaluator:
         context, training, schedule = self.context, self.context.training, self.context.training.plan.masked
         updates = _PRACTICE_STAGE * schedule.epochs * len(training.train)
         width = context.present.shape[1]
-        most = max(2, int(min(updates, _MOST_PRACTICE_CELLS / width) / len(lessons)))
+        # The user's own --epochs count passes over the rows, however many lessons there are.
+        rows = len(training.train) if "epochs" in training.loop.overrides else updates
+        most = max(2, int(min(rows, _MOST_PRACTICE_CELLS / width) / len(lessons)))
         at, given = self._taught(training.train, lessons, most)
         val_at, val_given = self._taught(training.val, lessons, -(-len(training.val) // len(lessons)))
         val = self._both.val.take(val_at)

@@ -25,9 +25,9 @@ from tellwhy.options import (
 
 Schema = TypeVar("Schema", bound=DataOptions)
 
-_ABOUT_THE_DATA = (*DataOptions.model_fields, *TextOptions.model_fields, "network", "pretrained", "augment")
+_ABOUT_THE_DATA = (*DataOptions.model_fields, *TextOptions.model_fields, "network", "pretrained", "augment", "glance")
 """What an audit's options share with a fit's. Others of the same name, such as ``keep``, mean something else there."""
-_SETTLED_AT_FIT = ("size", "grid", "patch", "unit", "task", "positive", "negative", "type", "ignore")
+_SETTLED_AT_FIT = ("size", "grid", "patch", "glance", "unit", "task", "positive", "negative", "type", "ignore")
 
 
 def is_model(thing: object) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 from tellwhy.audits.candidates import Lineup, candidates_of
 from tellwhy.audits.holdout import hold_out
-from tellwhy.core import InputError
+from tellwhy.core import InputError, warn
 from tellwhy.data.request import Request
 from tellwhy.data.splits import strata_of
 from tellwhy.data.tables import keys
@@ -34,6 +34,8 @@ def held_out_material(
         raise InputError(
             "Cases are drawn across the classes, so a study needs labels. Name their column with --target."
         )
+    if modality.units.glance:
+        warn("Readers are shown the highlights alone, and not the glance that the models also had.")
     rows, target = holdout.rows(holder.labels[0]), holdout.targets[0]
     present = over(rows, lambda batch: modality.units.present(batch.x), torch.device("cpu"))
     candidates = candidates_of(
