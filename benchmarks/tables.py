@@ -1,15 +1,20 @@
-"""Adult and Housing beside gradient boosting, and the evidence for an XGBoost model beside TreeSHAP's.
+"""Tables beside boosting or logistic regression, and the evidence for an XGBoost model beside TreeSHAP's.
 
-python benchmarks/tables.py [adult] [housing] [xgboost] [budgets]
+python benchmarks/tables.py [adult] [housing] [xgboost] [letter] [covertype] [small]
 """
 
 import sys
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from harness import DATA, WORK, show, timed
+from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import tellwhy
 
@@ -73,6 +78,47 @@ def housing():
     audit.save(WORK / "housing")
 
 
+def classes(name, target):
+    frame = table(f"{name}.csv.gz")
+    x, y, x_test, y_test = divided(frame, target)
+    show("boosting", accuracy=HistGradientBoostingClassifier(random_state=0).fit(x, y).score(x_test, y_test))
+    model = fitted(name, frame, target=target, split="split", task="classification", keep=4)
+    sizes = {keep: model.explain(x_test, keep=keep) for keep in range(1, 5)}
+    right = {keep: np.mean([row["prediction"] for row in rows] == y_test) for keep, rows in sizes.items()}
+    show("cut at explain", accuracy=right, distinct=len(np.unique(sizes[4].masks(), axis=0)))
+    report(tellwhy.audit(frame, model), "accuracy")
+
+
+def letter():
+    classes("letter", "letter")
+
+
+def covertype():
+    classes("covertype", "Cover_Type")
+
+
+def small():
+    """Four seeds on the same 350 rows. The overlap is the share of two seeds' evidence that they have in common."""
+    rng = np.random.default_rng(1)
+    made = rng.normal(size=(3000, 20))
+    sets = {
+        "breast cancer": load_breast_cancer(return_X_y=True),
+        "twenty small effects": (made, made @ rng.normal(0, 0.7, 20) + rng.logistic(size=len(made)) > 0),
+    }
+    for name, (x, y) in sets.items():
+        learnt, held = np.split(rng.permutation(len(y)), [350])
+        peer = make_pipeline(StandardScaler(), LogisticRegressionCV(scoring="neg_log_loss", max_iter=500))
+        models = [tellwhy.fit(x[learnt], y[learnt], keep=4, holdout=0, seed=seed) for seed in range(4)]
+        masks = [model.explain(x[held]).masks() for model in models]
+        show(
+            name,
+            logistic=np.mean(peer.fit(x[learnt], y[learnt]).predict(x[held]) == y[held]),
+            whole=np.mean([model.predict(x[held], full=True) == y[held] for model in models]),
+            own=np.mean([model.predict(x[held]) == y[held] for model in models]),
+            overlap=np.mean([(a & b).sum(1) / (a | b).sum(1) for a, b in combinations(masks, 2)]),
+        )
+
+
 def xgboost():
     import shap
     from xgboost import XGBClassifier
@@ -89,17 +135,7 @@ def xgboost():
     audit.save(WORK / "adult-xgboost")
 
 
-def budgets():
-    """One fit with six columns, cut to fewer at explain, against the best fixed mask of each size."""
-    frame = table("adult.csv.gz")
-    model = tellwhy.fit(frame, keep=6, **INCOME)
-    test = frame[frame["split"] == "test"]
-    masks = {str(keep): model.explain(test, keep=keep).masks() for keep in range(1, 6)}
-    for keep, entry in tellwhy.audit(frame, model, masks=masks)["explanations"].items():
-        show(f"keep {keep}", evaluated=entry["evaluated"]["auroc"], over_fixed=entry["versus"]["fixed"]["auroc"])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (adult, housing, xgboost, budgets)}
+    parts = {part.__name__: part for part in (adult, housing, xgboost, letter, covertype, small)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -1,8 +1,7 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
 python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
-python benchmarks/xrays.py table    every method, stepwise with three seeds, Grad-CAM and integrated gradients,
-                                    under one evaluator
+python benchmarks/xrays.py table    every method, Grad-CAM and integrated gradients, under one evaluator
 """
 
 import copy
@@ -77,13 +76,15 @@ def attributions(model, x):
 
 
 def table():
-    models = {method: fitted(method, 0) for method in ("realx", "l2x", "invase", "basex")}
-    models |= {f"stepwise, seed {seed}": fitted("stepwise", seed) for seed in range(3)}
+    models = {method: fitted(method, 0) for method in ("realx", "l2x", "invase", "basex", "stepwise")}
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
     x = models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
     scores = attributions(models["realx"], x)
-    report(tellwhy.audit(MANIFEST, models, scores=scores, keep="10%", **FURTHER), "table")
+    with timed() as clock:
+        audit = tellwhy.audit(MANIFEST, models, scores=scores, keep="10%", **FURTHER)
+    show("audit", cpu=clock.cpu, peak_mb=clock.peak_mb)
+    report(audit, "table")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ class Plan:
     """A stepwise policy and its predictor together, for four rounds or fewer. The default is ``joint``."""
     practice: Schedule | None = None
     """That predictor alone, on the finished policy's paths. The default is ``joint``."""
+    whole: float = 0.5
+    """In those two stages, the weight of the loss on whole rows, beside one for the paths."""
     lost_by_stopping: float = 0.004
     """The share of the whole input's gain that a stepwise explanation may give up by stopping early."""
     cheap: bool = False

@@ -17,6 +17,8 @@ CONCEPTS = 8
 NETWORKS: dict[str, type[Concepts]] = {"table": ColumnConcepts, "image": ImageConcepts, "text": TextConcepts}
 RECONSTRUCTION = 1.0
 SPARSITY = 4e-3
+_DEFAULT_NETWORKS = None, "conv", "dense", "linear", "narrow", "wide"
+"""Those that a kind of data fills in by itself. They serve only an audit's evaluator here."""
 
 
 def build(modality: Modality, task: Task) -> Senn:
@@ -38,7 +40,7 @@ def _refuse_what_does_not_apply(learnt: bool, settings: Settings, modules: Netwo
         raise InputError(f"senn has no {role}. Of your own networks it takes only an aggregator.")
     if settings.task == "retrieval":
         raise InputError("senn does not apply to retrieval. Choose another --method.")
-    if settings.pretrained or settings.network not in (None, "conv", "dense"):
+    if settings.pretrained or settings.network not in _DEFAULT_NETWORKS:
         raise InputError(
             "senn has its own networks. Leave out --network and --pretrained; for text, --vectors applies."
         )

@@ -15,16 +15,16 @@ from tellwhy.core.gates import anchor, logistic_noise, relax
 from tellwhy.methods.stepwise.model import Stepwise
 
 _LAST_TEMPERATURE = 0.15
-_WHOLE, _RANDOM, _RIVAL, _PENALTY = 1.5, 0.1, 0.25, 0.05
-"""Weights, beside one for the paths. A whole row's loss is small, and with less weight would be drowned."""
+_RANDOM, _RIVAL, _PENALTY = 0.1, 0.25, 0.05
+"""Weights, beside one for the paths."""
 
 
 class OnPaths(Objective):
     """The predictor's loss along paths, and beside them on whole rows and random masks, which it must not forget."""
 
-    def __init__(self, model: Stepwise) -> None:
+    def __init__(self, model: Stepwise, whole: float) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.whole = model, whole
         self.ends = tuple(model.tuning["ends"])
 
     def scores(self, prepared: Tensor, mask: Tensor, first: bool) -> Tensor:
@@ -41,7 +41,7 @@ class OnPaths(Objective):
         beside = model.task.loss(outputs[len(x) :].unflatten(0, (len(others), -1)), batch.y[:some])
         means = (beside * batch.weight[:some]).mean(1)
         total = weighted_mean(model.task.loss(outputs[: len(x)], batch.y), batch) + _PENALTY * model.predictor.penalty()
-        return total + sum(weight * mean for weight, mean in zip((_WHOLE, _RANDOM, _RIVAL), means, strict=False))
+        return total + sum(weight * mean for weight, mean in zip((self.whole, _RANDOM, _RIVAL), means, strict=False))
 
     def last_rounds(self, x: Tensor, early: float) -> Tensor:
         """[B, 1] where each row ends. An ``early`` share end before the last round, so as to serve smaller budgets."""
@@ -62,8 +62,8 @@ class Joint(OnPaths):
 
     rival: Tensor
 
-    def __init__(self, model: Stepwise, rival: list[int]) -> None:
-        super().__init__(model)
+    def __init__(self, model: Stepwise, whole: float, rival: list[int]) -> None:
+        super().__init__(model, whole)
         self.register_buffer("rival", _mask_of(rival, model))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -96,8 +96,8 @@ class Practice(OnPaths):
     frozen = ("model.policy",)
     order: Tensor | None
 
-    def __init__(self, model: Stepwise) -> None:
-        super().__init__(model)
+    def __init__(self, model: Stepwise, whole: float) -> None:
+        super().__init__(model, whole)
         fixed = model.fixed(model.most())
         states = None if fixed is None else torch.stack([_mask_of(fixed[:end], model) for end in self.ends])
         self.register_buffer("order", states)

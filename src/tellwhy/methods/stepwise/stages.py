@@ -49,9 +49,8 @@ def fit_stepwise(
         model.tuning["ends"] = [*(end for end in model.tuning["ends"] if end < size), size]
         if size == count > 1:
             warn(f"No smaller selection kept the full-input score, so a row may keep all {model.units.plural}.")
-    training.loop(
-        "practice", Practice(model), softened.train, softened.val, training.plan.practice or training.plan.joint
-    )
+    plan = training.plan
+    training.loop("practice", Practice(model, plan.whole), softened.train, softened.val, plan.practice or plan.joint)
     _prefer_fixed(model, fixed, rule, training)
     _learn_to_stop(model, budget, rule, distillation)
 
@@ -78,10 +77,11 @@ def _under(model: Stepwise, units: list[int], training: TrainingContext) -> Tens
 
 
 def _train_jointly(model: Stepwise, fixed: FixedMasks, size: int, training: TrainingContext) -> None:
-    model.tuning = {"ends": rounds(size, training.plan.rounds)}
-    schedule = training.plan.paths or training.plan.joint
+    plan = training.plan
+    model.tuning = {"ends": rounds(size, plan.rounds)}
     fixed.start(model.policy)
-    training.loop("policy and predictor", Joint(model, fixed.of_size(size)), training.train, training.val, schedule)
+    objective = Joint(model, plan.whole, fixed.of_size(size))
+    training.loop("policy and predictor", objective, training.train, training.val, plan.paths or plan.joint)
 
 
 def _kept(model: Stepwise, training: TrainingContext) -> Tensor:

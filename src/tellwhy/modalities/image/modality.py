@@ -190,6 +190,7 @@ class ImageModality(Modality):
             distil=0.5,
             focus=0.07,
             rounds=8 if dense else 3,
+            lost_by_stopping=0.001 if dense else 0.004,
             paths=schedule(700, (2e-3 if dense else 3e-3) * lr_scale),
             practice=schedule(700, 1e-3 * lr_scale),
         )

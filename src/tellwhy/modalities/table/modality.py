@@ -155,6 +155,7 @@ class TableModality(Modality):
             rounds=12,
             paths=schedule(int(480 * on_paths), 8e-3),
             practice=schedule(int(600 * on_paths), 8e-3),
+            whole=1.5,
             tempered="predictor" not in self.networks,
             lost_by_stopping=0.001,
             cheap=True,
