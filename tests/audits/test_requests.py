@@ -80,9 +80,7 @@ def test_attention_has_one_size_in_the_audit_under_other_seeds_and_in_a_study(as
 
 def test_each_model_is_scored_at_its_own_threshold():
     split = np.where(np.arange(300) < 200, "train", "test")
-    models = {
-        f"at {cut}": tellwhy.fit(X, Y, split=split, threshold=cut, keep=2, epochs=6) for cut in (0.1, 0.95, None)
-    }
+    models = {f"at {cut}": tellwhy.fit(X, Y, split=split, threshold=cut, keep=2, epochs=6) for cut in (0.1, 0.95, None)}
     right = {name: np.mean(model.predict(X[200:]) == Y[200:]) for name, model in models.items()}
     assert len(set(right.values())) == 3
     result = tellwhy.audit(X, models, y=Y, epochs=2)

@@ -1,6 +1,7 @@
 """What users have stored keeps opening. The files in tests/stored are never rewritten: a new format adds its own."""
 
 import json
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,18 @@ seeded = settings(derandomize=True, deadline=None, suppress_health_check=[Health
 @pytest.mark.parametrize(("name", "rows"), [("table-1", customers(6, seed=9)), ("image-1", squares(6, 4, seed=9)[0])])
 def test_a_stored_model_gives_its_stored_answers(name, rows):
     expected = map(json.loads, (STORED / f"{name}.jsonl").read_text().splitlines())
-    for now, then in zip(tellwhy.load(STORED / f"{name}.tellwhy").explain(rows), expected, strict=True):
+    assert_answers(STORED / f"{name}.tellwhy", rows, expected)
+
+
+@pytest.mark.parametrize("name", ["linear", "wide", "glance"])
+def test_so_does_one_of_format_2(name, tmp_path):
+    (tmp_path / name).write_bytes(lzma.decompress((STORED / f"format-2/{name}.tellwhy.xz").read_bytes()))
+    rows = squares(4, 8, seed=9)[0] if name == "glance" else customers(4, seed=9)
+    assert_answers(tmp_path / name, rows, json.loads((STORED / "format-2/answers.json").read_text())[name])
+
+
+def assert_answers(path, rows, expected):
+    for now, then in zip(tellwhy.load(path).explain(rows), expected, strict=True):
         assert now["prediction"] == then["prediction"]
         assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
         assert [entry["unit"] for entry in now["evidence"]] == [entry["unit"] for entry in then["evidence"]]

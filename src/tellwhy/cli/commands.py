@@ -113,7 +113,7 @@ def explain(
         teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
         background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
         model: A model file. With --teacher, its evidence is only tried first.
-        device: Such as cpu or cuda:1. The default is a GPU when there is one, but for tables.
+        device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
     """
     check_output(out, _named_files(data, model, background))
     from tellwhy.direct.explaining import explain_in_pieces

@@ -1,4 +1,6 @@
-"""95% intervals from a bootstrap over groups. One set of resamples serves every figure, so differences are paired."""
+"""95% intervals over groups of rows: from a bootstrap whose resamples serve every figure, so that differences are
+paired; or, where small p-values are needed, from a clustered variance.
+"""
 
 import copy
 from collections.abc import Callable
@@ -114,7 +116,7 @@ class Mean(NamedTuple):
 
     def share(self) -> dict[str, float]:
         """Of trials that are 0 or 1: Wilson's interval."""
-        pull = min(self._reach(), 2.5) ** 2 / self.worth
+        pull = self._reach() ** 2 / self.worth
         middle, reach = self.value + pull / 2, (pull * self.value * (1 - self.value) + pull**2 / 4) ** 0.5
         low, high = ((middle + sign * reach) / (1 + pull) for sign in (-1, 1))
         return {"value": self.value, "low": min(max(low, 0.0), self.value), "high": max(min(high, 1.0), self.value)}

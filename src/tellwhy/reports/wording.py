@@ -55,8 +55,8 @@ def share(value: float) -> str:
     return f"{math.floor(100 * value + 1e-9)}%"
 
 
-def joined(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+def joined(parts: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def ends(figure: Mapping[str, Any], style: str = ".3f") -> str:

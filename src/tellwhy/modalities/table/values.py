@@ -9,7 +9,7 @@ import pandas as pd
 
 from tellwhy.core import InputError
 from tellwhy.data.tables.cells import fold, objects
-from tellwhy.reports.wording import clipped
+from tellwhy.reports.wording import clipped, joined
 
 _FINE_BINS, _COARSE_BINS = 48, 10
 _MOST_NAMED = 4
@@ -74,9 +74,9 @@ class Values:
         holds, names = np.isin(self.codes, codes), [self.names[code] for code in codes]
         others = [self.names[code] for code in np.unique(self.codes[~holds]).tolist()]
         if len(names) > _MOST_NAMED >= len(others) > 0:
-            return Condition(holds, f"is not {_either(others)}")
+            return Condition(holds, f"is not {joined(others, 'or')}")
         more = [f"one of {len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED + 1 else names[_MOST_NAMED:]
-        return Condition(holds, f"is {_either(names[:_MOST_NAMED] + more)}")
+        return Condition(holds, f"is {joined(names[:_MOST_NAMED] + more, 'or')}")
 
     def bins(self, most: int) -> list[Condition]:
         """Ranges in order, or the commonest categories; then blank, if any known row is."""
@@ -164,7 +164,3 @@ class Values:
         except (ValueError, TypeError):
             raise InputError(f"{flag}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
         return Condition(holds, self._between(low, high))
-
-
-def _either(names: list[str]) -> str:
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
