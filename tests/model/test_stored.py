@@ -26,10 +26,10 @@ def test_a_stored_model_gives_its_stored_answers(name, rows):
     assert_answers(STORED / f"{name}.tellwhy", rows, expected)
 
 
-@pytest.mark.parametrize("name", ["linear", "wide", "glance"])
+@pytest.mark.parametrize("name", ["linear", "wide", "glance", "frozen"])
 def test_so_does_one_of_format_2(name, tmp_path):
     (tmp_path / name).write_bytes(lzma.decompress((STORED / f"format-2/{name}.tellwhy.xz").read_bytes()))
-    rows = squares(4, 8, seed=9)[0] if name == "glance" else customers(4, seed=9)
+    rows = squares(4, 8, seed=9)[0] if name in ("glance", "frozen") else customers(4, seed=9)
     assert_answers(tmp_path / name, rows, json.loads((STORED / "format-2/answers.json").read_text())[name])
 
 

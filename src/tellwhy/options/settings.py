@@ -20,7 +20,7 @@ class TrainingOptions(Options):
     """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or
     wide. Text: see the guide."""
     pretrained: str | None = None
-    """Weights to start from: a Hugging Face name, or a folder or file."""
+    """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
     """Images: first show the model an N x N thumbnail, so that it knows where to look. That is then evidence too."""
     augment: bool = True

@@ -1,15 +1,13 @@
 """The paper's large image networks, from MONAI, and their pretrained weights."""
 
 import re
-from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from tellwhy.core import InputError, Rows, blaming, notice, require
-from tellwhy.data.huggingface import model_file
+from tellwhy.core import InputError, Rows, notice, require
 from tellwhy.modalities.image.networks import ImageNetwork, Shape
+from tellwhy.modalities.image.pretrained import read_weights
 from tellwhy.modalities.image.units import Patches
 
 _FIRST_FILTERS = {"resnet18": "conv1.weight", "densenet121": "features.conv0.weight"}
@@ -68,13 +66,6 @@ def _for_channels(filters: Tensor, channels: int) -> Tensor:
     if filters.shape[1] != channels:
         filters = filters.sum(1, keepdim=True).expand(-1, channels, -1, -1) / channels
     return torch.cat([filters, torch.zeros_like(filters[:, :1])], 1)
-
-
-def read_weights(source: str) -> dict[str, Tensor]:
-    """From a safetensors file, a folder that holds model.safetensors, or a Hugging Face name."""
-    remedy = "Give a Hugging Face name, a .safetensors file, or a folder that holds model.safetensors."
-    with blaming(f"Cannot read weights from {source}", remedy):
-        return load_file(source if Path(source).is_file() else model_file(source, "model.safetensors", "vision"))
 
 
 class PaddedUNet(nn.Module):

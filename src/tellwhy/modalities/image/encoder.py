@@ -18,6 +18,7 @@ from tellwhy.modalities.image import cache
 from tellwhy.modalities.image.grid import MAX_SIDE, Pair, choose_layout, resample
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.look import Look, thumbnails
+from tellwhy.modalities.image.pretrained import Design
 
 _SURVEYED = 256
 _PIXELS_COMPARED = 1 << 25
@@ -37,11 +38,17 @@ class ImageEncoder(Encoder):
     value_range: tuple[float, float] | None = None
     """The numbers in an array that become 0 and 1. Without it, the array's type decides."""
     look: Look | None = None
+    design: Design | None = None
+    """Of the pretrained network that reads the pictures, where that is frozen."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if min(self.grid) < 1 or self.height % self.grid[0] or self.width % self.grid[1]:
             raise ValueError("the working size must be a whole multiple of the grid")
+        if self.design and any(
+            side % (cells * self.design.patch) for side, cells in zip((self.height, self.width), self.grid, strict=True)
+        ):
+            raise ValueError("a unit must be a whole number of the network's patches")
         if self.value_range and self.value_range[0] >= self.value_range[1]:
             raise ValueError("the range of values is empty")
         return self
@@ -56,6 +63,7 @@ class ImageEncoder(Encoder):
         size: int | None = None,
         grid: int | Pair | None = None,
         patch: int | None = None,
+        design: Design | None = None,
     ) -> Self:
         """Decide from the training ``rows``. Size, colour and look come from a fixed sample of them."""
         if len(rows) == 0:
@@ -73,7 +81,7 @@ class ImageEncoder(Encoder):
             shapes = tuple(picture.shape[:2] for picture in pictures)
             small = tuple(thumbnails(scale(picture[None], value_range)) for picture in pictures)
             channels = max(source.pixels[row].shape[2] for row in (rows if source.pixels.dtype == object else sample))
-        (height, width), cells = choose_layout(np.array(shapes), size, grid, patch)
+        (height, width), cells = choose_layout(np.array(shapes), size, grid, patch, design.patch if design else 1)
         encoder = cls(
             column=column,
             channels=channels,
@@ -82,6 +90,7 @@ class ImageEncoder(Encoder):
             grid=cells,
             value_range=value_range,
             look=Look.of(np.concatenate(small)),
+            design=design,
         )
         encoder._announce(np.array(shapes), size)
         return encoder

@@ -66,9 +66,12 @@ def resample(pixels: np.ndarray, shape: Pair, grid: Pair = (1, 1)) -> np.ndarray
 
 
 def choose_layout(
-    shapes: np.ndarray, size: int | None, grid: int | Pair | None, patch: int | None
+    shapes: np.ndarray, size: int | None, grid: int | Pair | None, patch: int | None, token: int = 1
 ) -> tuple[Pair, Pair]:
-    """The working shape and the grid, from [n, 2] heights and widths of training pictures and the user's flags."""
+    """The working shape and the grid, from [n, 2] heights and widths of training pictures and the user's flags.
+
+    A unit is a whole number of a network's own patches, whose side is ``token``, and by default one of them.
+    """
     if grid is not None and patch is not None:
         raise InputError("--grid and --patch both set the size of a unit. Give only one of them.")
     for flag, value in ("--size", size), ("--grid", grid), ("--patch", patch):
@@ -86,9 +89,11 @@ def choose_layout(
         cells = np.broadcast_to(grid, 2)
         if (cells > typical).any():
             raise InputError(f"--grid {grid} has more cells than {pictures} have pixels. Choose a smaller one.")
+    elif token > 1:
+        cells = np.minimum(small, -(-side // token))
     else:
         cells = np.minimum(np.minimum(small, side), side if typical.max() <= _PIXEL_UNITS_UP_TO else _USUAL_CELLS)
-    side = -(-side // cells) * cells
+    side = -(-side // (cells * token)) * cells * token
     if side.max() > MAX_SIDE:
         raise InputError(
             f"A working size of {side.max()} px is over the limit of {MAX_SIDE}. Lower --size, or use larger units."

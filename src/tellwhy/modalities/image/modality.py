@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
 from tellwhy.core.rows import digests
 from tellwhy.data.dataset import Dataset
+from tellwhy.data.huggingface import location
 from tellwhy.data.images.files import copies_among, patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -31,6 +33,8 @@ from tellwhy.modalities.image.grid import MAX_SIDE
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.modalities.image.patterns import ImageFinder
+from tellwhy.modalities.image.pretrained import design_of
+from tellwhy.modalities.image.trunks import TRUNKS, Headed, Trunk, frozen_plan
 from tellwhy.modalities.image.units import Patches, Pixels
 from tellwhy.modalities.own_networks import own_body
 from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
@@ -45,6 +49,8 @@ _LITTLE_LEARNT = 0.1
 
 
 def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
+    if encoder.design:
+        return encoder.design.network
     if settings.pretrained:
         return "densenet121" if "densenet" in settings.pretrained.lower() else "resnet18"
     pixels = encoder.height * encoder.width
@@ -75,12 +81,17 @@ class ImageModality(Modality):
     def __init__(self, encoder: ImageEncoder, settings: Settings, networks: Networks) -> None:
         super().__init__(encoder, settings, networks)
         self.network, self.pretrained = settings.network or "conv", settings.pretrained
-        if self.network not in _NETWORKS:
+        self.design = encoder.design if encoder.design and self.network == encoder.design.network else None
+        if self.design and encoder.channels not in (1, 3):
+            raise InputError(
+                f"--pretrained reads grey or colour pictures, not {encoder.channels} channels. Leave it out."
+            )
+        if not self.design and self.network not in _NETWORKS:
             raise InputError(f"--network is {self.network!r}. For images, choose from {', '.join(_NETWORKS)}.")
-        if self.pretrained and self.network not in BACKBONES:
-            raise InputError(f"--pretrained needs --network {' or '.join(BACKBONES)}.")
+        if not self.design and self.pretrained and self.network not in BACKBONES:
+            raise InputError(f"--pretrained needs --network {' or '.join(BACKBONES)}, or at fit, no --network.")
         self.shape = encoder.channels, encoder.height, encoder.width
-        moved = settings.augment and self.network != "dense" and settings.recipe is None
+        moved = settings.augment and self.network != "dense" and settings.recipe is None and not self.design
         cells = Pixels if encoder.grid == self.shape[1:] else Patches
         if settings.glance and settings.glance > (most := min(self.shape[1:]) // 2):
             raise InputError(
@@ -97,9 +108,16 @@ class ImageModality(Modality):
     @classmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
         down, _, across = (settings.grid or "").partition("x")
-        size = settings.size or {"densenet121": 224, "resnet18": 128}.get(settings.network or "")
+        design = design_of(settings.pretrained) if settings.pretrained and not settings.network else None
+        size = settings.size or (
+            design.side if design else {"densenet121": 224, "resnet18": 128}.get(settings.network or "")
+        )
         grid = (int(down), int(across)) if settings.grid else None
-        encoder = ImageEncoder.fit(source, settings.image, rows, size=size, grid=grid, patch=settings.patch)
+        encoder = ImageEncoder.fit(
+            source, settings.image, rows, size=size, grid=grid, patch=settings.patch, design=design
+        )
+        if design:
+            settings = settings.model_copy(update={"pretrained": location(str(settings.pretrained))})
         network = settings.network or _default_network(encoder, settings, len(source))
         return cls(encoder, settings.model_copy(update={"network": network}), {})
 
@@ -147,9 +165,17 @@ class ImageModality(Modality):
     def _own(self, role: str, outputs: int) -> nn.Module:
         return own_body(self.networks[role], role, torch.zeros(2, self.shape[0] + 1, *self.shape[1:]), outputs)
 
+    @cached_property
+    def _trunk(self) -> Trunk:
+        """One for all of this modality's predictors, so that each picture and mask is read once."""
+        assert self.design is not None
+        return TRUNKS[self.design.network](self.design, self.units, str(self.pretrained))
+
     def predictor(self, outputs: int) -> Network:
         if "predictor" in self.networks:
             body = self._own("predictor", outputs)
+        elif self.design:
+            return Headed(self._trunk, outputs)
         elif self.network in BACKBONES:
             return Backbone(self.network, self.shape, self.units, outputs, self.pretrained)
         else:
@@ -172,6 +198,8 @@ class ImageModality(Modality):
         return ImageNetwork(body, self.units, self.shape[0], heads)
 
     def plan(self, train: Rows) -> Plan:
+        if self.design and "predictor" not in self.networks:
+            return frozen_plan(self.design, len(train))
         rows, dense, large = len(train), self.network == "dense", self.network in BACKBONES
         batch = min(256 if dense else 32 if large else 64, max(16, rows // 16))
         scale = (2 if rows > 20_000 else 1) if dense else min(1.0, max(0.4, rows / 4000)) * (0.5 if large else 1)
@@ -200,10 +228,10 @@ class ImageModality(Modality):
         assert isinstance(train.inputs, ImageInputs)
         original = int(np.median(train.inputs.sizes[train.index].max(1)))
         if outcome.learnt < _LITTLE_LEARNT and original >= 2 * side:
-            larger = min(original, 4 * side, MAX_SIDE)
+            other = "" if self.pretrained else ", or --pretrained facebook/dinov2-small"
             yield (
                 f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a "
-                f"small finding. Try --size {larger}{'' if self.pretrained else ', or --pretrained weights'}."
+                f"small finding. Try --size {min(original, 4 * side, MAX_SIDE)}{other}."
             )
 
     def further_sight(self) -> str | None:
@@ -249,11 +277,15 @@ class ImageModality(Modality):
 
     def onnx_input(self, examples: int) -> OnnxInput:
         """The examples are blotchy, but for three plain ones, on which scores tie most often."""
+        if self.design:
+            raise InputError("A model with a frozen --pretrained network cannot be exported. Serve it from Python.")
         rng, (channels, height, width) = np.random.default_rng(0), self.shape
         coarse = rng.random((examples, channels, 4, 4))[..., np.arange(height) * 4 // height, :]
         pictures = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))
         pictures[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
-        about = self.encoder.model_dump(mode="json", exclude={"column", "look"}) | {"resampling": "area within cells"}
+        about = self.encoder.model_dump(mode="json", exclude={"column", "look", "design"}) | {
+            "resampling": "area within cells"
+        }
         about |= {"glance": self.units.glance} if self.units.glance else {}
         return OnnxInput(nn.Identity(), about, pictures.astype(np.float32))
 

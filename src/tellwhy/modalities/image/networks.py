@@ -51,7 +51,7 @@ class ImageNetwork(Placed):
     def prepare(self, x: Tensor) -> Tensor:
         """Any glance follows the picture, as further channels."""
         if self.units.glance:
-            x = torch.cat([x, functional.interpolate(self.units.thumbnail(x), x.shape[2:], mode="bilinear")], 1)
+            x = torch.cat([x, self.units.enlarged_glance(x)], 1)
         standard = (x.unflatten(1, (-1, len(self.centre))) - self.centre) / self.spread
         return standard.flatten(1, 2).clamp(-1e3, 1e3)
 

@@ -43,6 +43,9 @@ class Patches(Units):
         with torch.autocast(x.device.type, enabled=False):
             return (down / down.sum(1, keepdim=True)) @ x @ (across / across.sum(1, keepdim=True)).T
 
+    def enlarged_glance(self, x: Tensor) -> Tensor:
+        return functional.interpolate(self.thumbnail(x), x.shape[2:], mode="bilinear")
+
     def _blocks(self, side: int, like: Tensor) -> Tensor:
         """[glance, side] ones where a line of pixels lies in a block. Each line lies in exactly one."""
         assert self.glance is not None
