@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from samples import squares
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -86,3 +87,9 @@ def test_a_lead_within_a_standard_error_is_no_lead():
     lucky = torch.cat([torch.zeros(52, 1), torch.full((48, 1), 2**0.5)])
     assert rule.drift(lucky) < rule.drift(whole + 1)
     assert not rule.is_closer(lucky, whole + 1) and rule.is_closer(whole + 0.9, whole + 1)
+
+
+def test_on_a_small_table_of_twins_two_seeds_show_the_same_columns():
+    x, y = load_breast_cancer(return_X_y=True)
+    first, second = (tellwhy.fit(x, y, keep=4, seed=seed, epochs=8).explain(x).masks() for seed in (0, 1))
+    assert ((first & second).sum(1) / (first | second).sum(1)).mean() > 0.5

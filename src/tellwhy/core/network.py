@@ -53,6 +53,10 @@ class Network(nn.Module):
         """[U] booleans, where training has pruned most of many units: those that are left."""
         return None
 
+    def steady_order(self) -> list[int]:
+        """Units, the most useful first, by some rule that has no random numbers. Empty where it has none."""
+        return []
+
     def follow(self, predictor: "Network") -> None:
         """For a selector: start from what the predictor has learnt."""
 

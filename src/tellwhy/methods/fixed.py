@@ -31,6 +31,7 @@ class FixedMasks:
         assert units.count is not None
         self.count = units.count
         self._found: dict[int, list[int]] = {}
+        self._steady, self._steadiness = predictor.steady_order(), training.plan.steadiness
         self._search = training.plan.cheap and self.count <= _SEARCHED_UNITS
         if self._search:
             self._losses = _mask_losses(predictor, task, training, min(4000, max(800, _SEARCHED_CELLS // self.count)))
@@ -56,7 +57,14 @@ class FixedMasks:
             smaller = self.of_size(size - 1) if size > 1 else []
             grown = [[*smaller, unit] for unit in self.ranking[: size + 12] if unit not in smaller]
             self._found[size] = self.improved(_best([self.ranking[:size], *grown], self._losses), self._losses)
-        return self._found[size]
+        return self._steadied(self._found[size])
+
+    def _steadied(self, best: list[int]) -> list[int]:
+        """The predictor's own first units, where they lose little against the best that were found."""
+        if len(steady := self._steady[: len(best)]) < len(best):
+            return best
+        none, ours, theirs = self._losses([[], best, steady])
+        return steady if theirs - ours <= self._steadiness * (none - ours) else best
 
     def _eliminate(self, used: Tensor | None) -> list[int]:
         """Backward elimination, which, unlike adding units one by one, sees pairs that only work together."""

@@ -32,11 +32,11 @@ class SizeRule:
     def drift(self, output: Tensor) -> float:
         return self._mean(self.task.divergence(output, self.task.mean(self.whole)))
 
-    def is_closer(self, output: Tensor, other: Tensor) -> bool:
-        """Whether ``output`` drifts less than ``other``, by more than a standard error."""
+    def is_closer(self, output: Tensor, other: Tensor, margin: float = 0.0) -> bool:
+        """Whether ``output`` drifts less than ``other``, by a standard error and a ``margin`` of the gain."""
         whole = self.task.mean(self.whole)
         lead = self.task.divergence(other, whole) - self.task.divergence(output, whole)
-        return self._mean(lead) > float(lead.std(correction=0)) / len(lead) ** 0.5 + 1e-6
+        return self._mean(lead) > float(lead.std(correction=0)) / len(lead) ** 0.5 + margin * self.gain + 1e-6
 
     def accuracy(self, output: Tensor) -> float:
         """Accuracy, or R² for a regression."""

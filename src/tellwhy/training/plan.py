@@ -46,6 +46,8 @@ class Plan:
     """Whether a pass costs so little that searches over masks and penalties are affordable."""
     strict: Schedule | None = None
     """After ``full``, a second try under stricter penalties, for a network that has them. Validation rows choose."""
+    steadiness: float = 0.0
+    """The share of the whole input's gain that may be given up for evidence that does not change with the seed."""
     tempered: bool = False
     """Whether a predictor's logits can be scaled. It may then train on after it has grown too sure of itself."""
 

@@ -110,9 +110,11 @@ def _imitate(
     start = copy.deepcopy(model.policy.state_dict())
     model.tuning = {"ends": rounds(most, most)}
     training.loop("policy by imitation", Imitation(model), taught, None, training.plan.selector)
+    # Where evidence is unsteady, a selector's own choice of units must be clearly shorter than the fixed one.
+    worthwhile = 0.7 * to_beat if training.plan.steadiness and not budget.mean else to_beat + 0.5
     for floor in [_floor_for_mean(model, budget.mean, training)] if budget.mean else _FLOORS:
         model.tuning["floor"] = floor
-        if rule.accepts(_outputs(model, training)) and _kept(model, training).mean() <= to_beat + 0.5:
+        if rule.accepts(_outputs(model, training)) and _kept(model, training).mean() <= worthwhile:
             return True
     model.policy.load_state_dict(start)
     return False
@@ -170,6 +172,6 @@ def _prefer_fixed(model: Stepwise, fixed: FixedMasks, rule: SizeRule, training: 
         outputs = _outputs(model, training, size)
         if "floor" in model.tuning and rule.accepts(outputs):
             break
-        if not rule.is_closer(outputs, _under(model, fixed.of_size(size), training)):
+        if not rule.is_closer(outputs, _under(model, fixed.of_size(size), training), training.plan.steadiness):
             chosen |= {str(k): fixed.of_size(k) for k in range(done + 1, size + 1)}
     model.tuning["fixed"] = chosen

@@ -156,6 +156,7 @@ class TableModality(Modality):
             paths=schedule(int(480 * on_paths), 8e-3),
             practice=schedule(int(600 * on_paths), 8e-3),
             whole=1.5,
+            steadiness=0.08 if network == "linear" else 0.0,
             tempered="predictor" not in self.networks,
             lost_by_stopping=0.001,
             cheap=True,

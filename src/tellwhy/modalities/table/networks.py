@@ -243,11 +243,12 @@ class LinearFirst(TableNetwork):
     def __init__(self, levels: Sequence[int], outputs: int) -> None:
         super().__init__(levels, outputs)
         self.register_buffer("line", torch.zeros(self.embedding.numbers, outputs))
+        self._entering: list[int] = []
 
     @torch.no_grad()
     def adapt(self, rows: Rows) -> None:
         """A ridge regression. Its slopes over its residual variance are a discriminant analysis's, in log-odds."""
-        from sklearn.linear_model import RidgeCV
+        from sklearn.linear_model import RidgeCV, enet_path
 
         super().adapt(rows)
         self.body.get_parameter("last.weight").mul_(0.1)
@@ -259,6 +260,15 @@ class LinearFirst(TableNetwork):
         residual = 1.0 if classes == 1 else max(-ridge.best_score_ * classes, 0.05)
         slopes = torch.from_numpy(ridge.coef_).view(classes, -1).T / residual
         self.line.copy_(slopes.repeat(1, self.line.shape[1] // classes))
+        # An elastic net's order changes less with the rows than a greedy search's, which picks among twins by luck.
+        x, y = ((part - part.mean(0)).double().numpy() for part in (values, some.y))
+        if (x.T @ y).any():
+            path = enet_path(x, y, l1_ratio=0.9, eps=0.01, max_iter=10_000)[1]
+            weight = torch.from_numpy(path).abs().sum(0).sqrt().sum(1)
+            self._entering = self.embedding.order[weight.argsort(descending=True, stable=True)].tolist()
+
+    def steady_order(self) -> list[int]:
+        return self._entering
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         numbers = self.embedding.order[: len(self.line)]
