@@ -2,9 +2,12 @@
 
 python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
 python benchmarks/xrays.py table    every method, Grad-CAM and integrated gradients, under one evaluator
+
+JOINT=l2x leaves out the other jointly trained methods, which take longest.
 """
 
 import copy
+import os
 import sys
 
 import numpy as np
@@ -18,6 +21,7 @@ from tellwhy.data.readers import open_source
 
 MANIFEST = DATA / "cxr/labels.csv"
 OPTIONS = {"image": "image", "target": "finding", "group": "patient", "split": "split", "keep": "10%"}
+JOINT = os.environ.get("JOINT", "l2x,invase,basex").split(",")
 FOLDER = WORK / "xrays"
 CHECKPOINTS = FOLDER / "checkpoints"
 FURTHER = {"boxes": DATA / "cxr/boxes.csv", "subgroup": "view", "checkpoints": CHECKPOINTS}
@@ -76,7 +80,7 @@ def attributions(model, x):
 
 
 def table():
-    models = {method: fitted(method, 0) for method in ("realx", "l2x", "invase", "basex", "stepwise")}
+    models = {method: fitted(method, 0) for method in ("realx", "stepwise", *JOINT)}
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
     x = models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))

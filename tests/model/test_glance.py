@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import customers
+from samples import customers, squares
 
 import tellwhy
 from tellwhy.modalities.image.units import Patches
@@ -77,7 +77,8 @@ def test_an_audit_replays_it_and_scores_the_glance_alone(model, tmp_path):
     assert entry["replay"]["value"] == 1 and entry["verdicts"]["mask_leak"] == "pass"
     assert audit["glance"]["alone"]["auroc"]["value"] < 0.7 and entry["over_glance"]["auroc"]["low"] > 0.1
     audit.save(tmp_path)
-    assert "The glance alone" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "The glance alone" in page and "kept patches and the glance" in page and "and the glance" in str(audit)
     blind = tellwhy.fit(pictures, labels, grid=4, keep=1, network="dense", epochs=1, batch_size=400)
     with pytest.raises(tellwhy.InputError, match="differ in --glance"):
         tellwhy.audit(pictures, {"seeing": model, "blind": blind}, y=labels)
@@ -102,3 +103,8 @@ def test_the_page_draws_it(model, tmp_path):
 def test_it_is_refused_where_it_makes_no_sense(data, options, message):
     with pytest.raises(tellwhy.InputError, match=message):
         tellwhy.fit(*data, **options)
+
+
+def test_fit_says_when_the_glance_does_all_the_work(said):
+    tellwhy.fit(*squares(100, side=8), grid=4, keep=1, glance=4, epochs=4)
+    assert any(message.startswith("The glance alone scores 1.000") and "--glance 2" in message for message in said)

@@ -93,3 +93,11 @@ def test_on_a_small_table_of_twins_two_seeds_show_the_same_columns():
     x, y = load_breast_cancer(return_X_y=True)
     first, second = (tellwhy.fit(x, y, keep=4, seed=seed, epochs=8).explain(x).masks() for seed in (0, 1))
     assert ((first & second).sum(1) / (first | second).sum(1)).mean() > 0.5
+
+
+def test_a_twin_does_not_take_a_useful_columns_place():
+    rng = np.random.default_rng(0)
+    height, age = rng.normal(size=(2, 300))
+    frame = pd.DataFrame({"height": height, "again": height + rng.normal(0, 0.02, 300), "age": age})
+    model = tellwhy.fit(frame, 2 * height + age > 0, keep=2, epochs=4)
+    assert model.explain(frame).masks()[:, 2].any()

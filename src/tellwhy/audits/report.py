@@ -24,7 +24,7 @@ class TargetReport:
     """The target's part of ``audit.json``."""
 
     def conclusion(self, entry: Entry) -> str:
-        return wording.conclusion(entry, self.content["units"], CONCLUSIONS)
+        return wording.conclusion(entry, wording.what_is_read(self.content), CONCLUSIONS)
 
     def sections(self) -> Iterator[Markup]:
         from tellwhy.reports import plots

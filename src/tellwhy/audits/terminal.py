@@ -38,7 +38,7 @@ def print_audit(content: Mapping[str, Any]) -> None:
             show(console, as_text(f"Scores are against the labels. The verdicts are about {part['verdicts_about']}."))
         show(console, _scores(part) if "headline" in part else _translations(part))
         for name, entry in part["explanations"].items():
-            show(console, "", *_verdict(name, entry, part.get("units", "words")))
+            show(console, "", *_verdict(name, entry, wording.what_is_read(part)))
             show(console, *(Padding(as_text(line), (0, 0, 0, 2)) for line in _further(entry, part.get("headline"))))
         for method, why in part.get("not_fitted", {}).items():
             show(console, "", as_text(f"{method} was left out. {why}"))
@@ -57,7 +57,8 @@ def _table(*headings: str, caption: str) -> Table:
 
 def _scores(part: Mapping[str, Any]) -> Table:
     key, title, style = SCORES[part["headline"]]
-    caption = f"{title}. Own: the model's score. Evaluated: an independent reader's, from the kept values alone. "
+    read = "and the glance" if part.get("glance") else "alone"
+    caption = f"{title}. Own: the model's score. Evaluated: an independent reader's, from the kept values {read}. "
     caption += "Random and fixed: controls of the same size."
     table = _table("Kept", "Own", "Evaluated (95%)", "Random", "Fixed", caption=caption)
     if part["full"] or part.get("all_features"):

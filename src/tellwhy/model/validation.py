@@ -43,8 +43,9 @@ def validate(
     message = f"Validation {measure} for {target.name!r}: {validation['score']:.3f}"
     if explainer.claim == "subset":
         glance = f" and a {side} x {side} glance" if (side := explainer.units.glance) else ""
+        size = f"{validation['kept_units']:.3g}"
         message += (
-            f" from {validation['kept_units']:.3g} {explainer.units.plural} a row{glance}, "
+            f" from {size} {explainer.units.noun if size == '1' else explainer.units.plural} a row{glance}, "
             f"{validation['score_full']:.3f} from the whole input"
         )
     notice(message + ".")
@@ -58,11 +59,26 @@ def validate(
         warn(f"The evidence predicts {target.name!r} no better than the base rate. Keep more, or try another --method.")
     elif explainer.claim == "subset" and explainer.units.count:
         usage = masks.mean(0)
-        for remark in _weaknesses(explainer, modality, masks, output, rule):
+        for remark in _glance_suffices(explainer, rule, output, training) or _weaknesses(
+            explainer, modality, masks, output, rule
+        ):
             notice(remark)
     for remark in modality.advice(Outcome(training, learnt, usage)):
         notice(remark)
     return validation
+
+
+def _glance_suffices(explainer: Explainer, rule: SizeRule, output: Tensor, training: TrainingContext) -> list[str]:
+    if not (side := explainer.units.glance):
+        return []
+    alone = training.over(rule.val, lambda batch: explainer.read(batch.x, 0 * explainer.units.present(batch.x)))
+    if rule.loss(alone) - rule.loss(output) > _MUCH_LOST * rule.gain:
+        return []
+    smaller = f"--glance {side // 2}, or " if side > 3 else ""
+    return [
+        f"The glance alone scores {rule.accuracy(alone):.3f}, so the highlight adds little and need not show the "
+        f"finding. Try {smaller}no --glance."
+    ]
 
 
 def _weaknesses(

@@ -176,3 +176,8 @@ _BESIDE_HEADLINE = {"auroc": "accuracy", "accuracy": "auroc", "r2": "rmse", "map
 
 def leading_scores(headline: str) -> tuple[Score, Score]:
     return SCORES[headline], SCORES[_BESIDE_HEADLINE[headline]]
+
+
+def what_is_read(content: Mapping[str, Any]) -> str:
+    """Of an audit: the words that follow "the kept"."""
+    return content.get("units", "words") + (" and the glance" if content.get("glance") else "")

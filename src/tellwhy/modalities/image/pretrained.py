@@ -75,7 +75,7 @@ def _json(source: str, file: str) -> dict[str, Any]:
 
 def design_of(source: str) -> Design | None:
     """From the config alone. None for ResNet-18 and DenseNet121 in timm's layout, and for weights with no config."""
-    with blaming(f"Cannot read the config of {source}", _REMEDY):
+    with blaming(f"Cannot read the config of {source}", "Check the name, or save or fetch the model again."):
         config = {} if Path(source).is_file() else _json(source, "config.json")
         kind = config.get("architecture") or config.get("model_type")
         if kind in (None, "resnet18", "densenet121"):

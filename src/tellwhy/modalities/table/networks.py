@@ -17,6 +17,7 @@ _LEAST_REPEATS = 5
 _BEYOND = 1e30
 _LEARNT = 4
 _WIDE = 24
+_TWINS = 0.95
 _RAMP_LR_SCALE = 10
 _EXACT_LR_SCALE = 3
 _LOOSE = (0.5, 0.1, 0.1)
@@ -261,11 +262,14 @@ class LinearFirst(TableNetwork):
         slopes = torch.from_numpy(ridge.coef_).view(classes, -1).T / residual
         self.line.copy_(slopes.repeat(1, self.line.shape[1] // classes))
         # An elastic net's order changes less with the rows than a greedy search's, which picks among twins by luck.
+        # It takes twins in together, so the later of two is left out.
         x, y = ((part - part.mean(0)).double().numpy() for part in (values, some.y))
         if (x.T @ y).any():
             path = enet_path(x, y, l1_ratio=0.9, eps=0.01, max_iter=10_000)[1]
             weight = torch.from_numpy(path).abs().sum(0).sqrt().sum(1)
-            self._entering = self.embedding.order[weight.argsort(descending=True, stable=True)].tolist()
+            order = weight.argsort(descending=True, stable=True)
+            twins = values[:, order].T.corrcoef().view(len(order), -1).abs().tril(-1).gt(_TWINS).any(1)
+            self._entering = self.embedding.order[order[~twins]].tolist()
 
     def steady_order(self) -> list[int]:
         return self._entering
