@@ -2,9 +2,10 @@
 
     python benchmarks/synthetic.py [realx] [stepwise] [simple] [wide] [evaluator]
 
-Each seed draws its own 10,000 rows to fit on, validation included, and 10,000 others to score.
+Each seed draws its own 10,000 rows to fit on, validation included, and 10,000 others to score. SEEDS=1 runs only the first.
 """
 
+import os
 import sys
 
 import numpy as np
@@ -43,7 +44,7 @@ def run(method, number, seed, columns=11):
 
 
 def over_seeds(method, number, seeds, columns=11):
-    runs = [run(method, number, seed, columns) for seed in seeds]
+    runs = [run(method, number, seed, columns) for seed in seeds[: int(os.environ.get("SEEDS", len(seeds)))]]
     each = {key: [found[key] for found in runs] for key in runs[0]}
     medians = {key: np.median(values) for key, values in each.items()}
     show(f"{method}, Syn{number}, {columns} columns", **medians, each=each)

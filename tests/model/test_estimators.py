@@ -83,7 +83,7 @@ def test_pipelines_cross_validation_and_search():
     steps = make_pipeline(StandardScaler(), EvidenceRegressor(epochs=6))
     search = GridSearchCV(steps, {"evidenceregressor__keep": [1, 2]}, cv=2, refit=False).fit(x, y)
     assert search.best_params_ == {"evidenceregressor__keep": 2} and search.best_score_ > 0.8
-    assert cross_val_score(EvidenceClassifier(keep=1, epochs=5), FRAME, RED, cv=2, scoring="roc_auc").min() > 0.95
+    assert cross_val_score(EvidenceClassifier(keep=1, epochs=20), FRAME, RED, cv=2, scoring="roc_auc").min() > 0.95
 
 
 def test_a_fitted_estimator_is_audited_on_new_rows():

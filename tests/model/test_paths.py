@@ -56,7 +56,7 @@ def test_fit_says_when_shrunken_pictures_taught_it_nothing(said):
 
 
 @pytest.mark.parametrize(
-    ("rows", "classes", "network"), [(200, 2, "linear"), (2000, 3, "narrow"), (4500, 2, "narrow"), (4500, 3, "wide")]
+    ("rows", "classes", "network"), [(200, 2, "linear"), (2000, 3, None), (4500, 2, None), (4500, 3, "wide")]
 )
 def test_the_network_suits_the_rows_and_classes(rows, classes, network):
     from tellwhy.data.request import Request

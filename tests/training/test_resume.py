@@ -18,7 +18,7 @@ from tellwhy.training import loop
 FIT = ["fit", "data.csv", "--target", "churn", "--keep", "2", "--epochs", "4", "--out"]
 
 
-@pytest.mark.parametrize("stop_at", [4, 13, 26, 34])
+@pytest.mark.parametrize("stop_at", [3, 9, 21, 27])
 def test_an_interrupted_fit_ends_with_the_same_weights(tmp_path, monkeypatch, said, stop_at):
     """Convolutions, batch statistics and channels-last moments, stopped inside each stage."""
     monkeypatch.setenv("TELLWHY_CHECKPOINT_SECONDS", "0")

@@ -69,12 +69,15 @@ class TableModality(Modality):
         return cls(TableEncoder.fit(source, columns, rows, types=types, dialect=settings.dialect()), settings, {})
 
     def sized(self, rows: int, outputs: Sequence[int]) -> Self:
-        network = "narrow"
+        """No name means ``narrow``."""
+        network = None
         if rows < _FEW_ROWS and self.encoder.levels.count(0) >= 0.75 * self.units.count:
             network = "linear"
         elif rows >= _MANY_ROWS and set(outputs) != {2}:
             network = "wide"
-        return self.with_settings(self.settings.model_copy(update={"network": self.settings.network or network}), {})
+        if self.settings.network or network is None:
+            return self
+        return self.with_settings(self.settings.model_copy(update={"network": network}), {})
 
     @classmethod
     def copies_in(cls, source: Source, settings: Settings) -> np.ndarray | None:
