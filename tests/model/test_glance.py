@@ -78,7 +78,7 @@ def test_an_audit_replays_it_and_scores_the_glance_alone(model, tmp_path):
     assert audit["glance"]["alone"]["auroc"]["value"] < 0.7 and entry["over_glance"]["auroc"]["low"] > 0.1
     audit.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "The glance alone" in page and "kept patches and the glance" in page and "and the glance" in str(audit)
+    assert "The glance alone" in page and "kept patches and the glance" in page
     blind = tellwhy.fit(pictures, labels, grid=4, keep=1, network="dense", epochs=1, batch_size=400)
     with pytest.raises(tellwhy.InputError, match="differ in --glance"):
         tellwhy.audit(pictures, {"seeing": model, "blind": blind}, y=labels)

@@ -202,7 +202,7 @@ class TableNetwork(Network):
     @torch.no_grad()
     def scale(self, factor: float) -> None:
         for parameter in self.body.get_submodule("last").parameters():
-            parameter *= factor
+            parameter.mul_(factor)
 
     @torch.no_grad()
     def tighten(self) -> None:
