@@ -2,7 +2,8 @@
 
     python benchmarks/synthetic.py [realx] [stepwise] [simple] [wide] [evaluator]
 
-Each seed draws its own 10,000 rows to fit on, validation included, and 10,000 others to score. SEEDS=1 runs only the first.
+Each seed draws its own 10,000 rows to fit on, validation included, and 10,000 others to score.
+SEEDS=1 runs only the first.
 """
 
 import os
