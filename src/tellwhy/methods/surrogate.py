@@ -17,7 +17,7 @@ from tellwhy.core import Batch, Network, Objective, Rows, Schedule, Task, Units,
 from tellwhy.training.plan import TrainingContext
 
 Masks = Literal["full", "half", "mixed"]
-PENALTY_UNDER_MASKS = 0.25
+_PENALTY_UNDER_MASKS = 0.25
 """Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
 _SCALES = tuple(0.9**power for power in range(12))
 _LEAST_TO_TEMPER = 300
@@ -73,7 +73,7 @@ class SurrogateObjective(Objective):
         loss = self.task.batch_loss(outputs[0], batch._replace(y=first))
         for output, y in zip(outputs[1:], others or [first] * len(outputs), strict=False):
             loss = loss + self.task.loss(output, y)
-        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else PENALTY_UNDER_MASKS)
+        penalty = self.network.penalty() * (1.0 if self.masks != "mixed" else _PENALTY_UNDER_MASKS)
         return weighted_mean(loss / len(outputs), batch) + (penalty if self.training else 0.0)
 
     def validate(self, batch: Batch) -> Tensor:

@@ -9,6 +9,7 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.evaluator import Reading
 from tellwhy.audits.scores import difference
+from tellwhy.core import figure
 from tellwhy.reports.wording import SCORES, estimate
 
 
@@ -23,12 +24,13 @@ class Glance(Check):
         side, scorer = self.context.units.glance, self.audit.scorer(candidate)
         if not side or candidate.evidence is None:
             return None
-        lead = difference(*(scorer.draws(one.labels) for one in (self.audit.evaluated(candidate), self._alone)))
+        alone = scorer.draws(self._alone.labels)
+        lead = difference(scorer.draws(self.audit.evaluated(candidate).labels), alone)
         (_, name, style), added = SCORES[scorer.headline], lead[scorer.headline]
         adds = "adds" if added and added["low"] > 0 else "is not shown to add anything:"
         remark = (
             f"The evidence includes a {side} x {side} glance at the whole, which alone gives {name} "
-            f"{estimate(scorer.figures(self._alone.labels)[scorer.headline], style)}. "
+            f"{estimate(figure(alone[scorer.headline]), style)}. "
             f"The highlight {adds} {estimate(added, '+' + style)}."
         )
         return Findings({"over_glance": lead}, remarks=[remark])
