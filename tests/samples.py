@@ -59,3 +59,12 @@ def masks_of(explanations, units):
     masks = np.zeros((len(part), units), bool)
     masks[part.owners, part.positions] = True
     return masks
+
+
+def beats(rows=200, samples=80, seed=0):
+    """[N, 2, samples] waves, half with a spike in the second channel; their labels; and where each spike is, or -1."""
+    rng = np.random.default_rng(seed)
+    x = np.sin(np.arange(samples) / 2 + rng.uniform(0, 6, (rows, 2, 1))) + rng.normal(0, 0.1, (rows, 2, samples))
+    at = np.where(np.arange(rows) % 2, 10 * rng.integers(samples // 10, size=rows) + 5, -1)
+    x[at >= 0, 1, at[at >= 0]] += 8
+    return x.astype(np.float32), np.where(at >= 0, "spike", "calm"), at

@@ -51,8 +51,11 @@ def test_the_features_are_those_of_transformers_on_the_kept_tokens(saved, kind):
         kept = torch.cat([torch.ones(1), masks[row]]) > 0
         with theirs.embeddings.register_forward_hook(lambda module, given, tokens, kept=kept: tokens[:, kept]):
             resized = {"interpolate_pos_encoding": True} if kind == "vit" else {}
-            (tokens,) = theirs(pixels[row : row + 1], **resized).last_hidden_state
-        assert torch.allclose(ours, torch.cat([tokens[0], tokens[1:].mean(0)]), atol=1e-4)
+            states = theirs(pixels[row : row + 1], output_hidden_states=True, **resized).hidden_states
+        tapped = [theirs.layernorm(states[block][0]) for block in (1, 2, 2)]
+        assert torch.allclose(
+            ours, torch.cat([part for one in tapped for part in (one[0], one[1:].mean(0))]), atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("glance", [None, 4])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import customers, reviews, squares
+from samples import beats, customers, reviews, squares
 
 import tellwhy
 from tellwhy.options.commands import ExplainOptions
@@ -16,6 +16,7 @@ SELECTING = ["realx", "l2x", "invase", "basex"]
 CASES = [
     *(("table", method) for method in ["stepwise", *SELECTING, "senn"]),
     *(("image", method) for method in ["stepwise", *SELECTING, "senn"]),
+    *(("signal", method) for method in ["stepwise", *SELECTING]),
     *(("text", method) for method in [*SELECTING, "rationale", "hardkuma", "senn", "attention"]),
 ]
 
@@ -25,6 +26,9 @@ def fit(kind, method, **options):
     if kind == "image":
         pictures, labels = squares(60)
         return tellwhy.fit(pictures, labels, grid=4, **options), pictures[:9]
+    if kind == "signal":
+        signals, labels, _ = beats(60)
+        return tellwhy.fit(signals, labels, kind=kind, **options), signals[:9]
     frame, roles = (
         (customers(120), {"target": "churn"}) if kind == "table" else (reviews(80), {"text": "text", "target": "mood"})
     )
@@ -97,7 +101,7 @@ def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
         assert torch.allclose(explainer.read(changed, evidence.mask), evidence.output, atol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["table", "image", "text"])
+@pytest.mark.parametrize("kind", ["table", "image", "signal", "text"])
 def test_the_same_seed_gives_the_same_file_and_leaves_the_callers_generator_alone(kind, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         before = torch.manual_seed(ord(name)).get_state()

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
+from tellwhy.modalities.annotations import read_spans
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.text.annotations import read_spans
 from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import TextEncoder
 
@@ -39,7 +39,7 @@ def records(*first):
 
 
 def spans_from(cells):
-    return read_spans(Source(pd.DataFrame({"spans": cells}), "a.csv", np.array([2, 3, 4])), "spans", TEXTS)
+    return read_spans(Source(pd.DataFrame({"spans": cells}), "a.csv", np.array([2, 3, 4])), "spans", map(len, TEXTS))
 
 
 def test_spans_come_from_json_or_lists_and_blanks_are_none():

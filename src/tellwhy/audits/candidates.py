@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
@@ -96,6 +97,9 @@ class ModelAdapter:
         if self.places is not None and explainer.concepts() is None:
             blank, places = torch.zeros(len(masks), self.width), torch.tensor(self.places)
             masks, scores = blank.index_copy(1, places, masks), (blank - 1e30).index_copy(1, places, scores)
+        elif explainer.units.padded:
+            rest = 0, self.width - masks.shape[1]
+            masks, scores = functional.pad(masks, rest), functional.pad(scores, rest, value=-1e30)
         return output, MaskSet(masks, scores)
 
 

@@ -58,7 +58,7 @@ def compare(
         raise InputError("compare takes --methods, not --method.")
     prepared = prepare(request, specs)
     if len(prepared.targets) > 1:
-        raise InputError("compare takes one target at a time. Give one --target.")
+        raise InputError("compare takes one target at a time. Give one --target, or one finding as --positive.")
     if not prepared.facts.test and request.test is None:
         raise InputError(
             "No rows are held out, so nothing could be judged. Raise --holdout, or give --split or --test."

@@ -49,7 +49,7 @@ class Controls:
         context = self.context
         present = context.present if rows is None else context.present_in(rows)
         if context.units.count is not None:
-            return torch.zeros_like(present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0)
+            return torch.zeros_like(present).index_fill(1, torch.tensor(self.fixed_units(sizes)), 1.0) * present
         kept = sizes if rows is None else _share_of(present, self._share(sizes))
         return top(self.end(sizes) * present.cumsum(1), kept, present)
 
@@ -89,7 +89,7 @@ class Controls:
         for leaf in np.unique(leaves):
             units = list(dict.fromkeys([*paths[leaf], *spare]))[:size]
             masks[torch.from_numpy(np.flatnonzero(leaves == leaf))[:, None], torch.tensor(units)] = 1
-        return masks
+        return masks * self.context.present
 
     @cached_property
     def _tree(self) -> tuple[Any, np.ndarray]:

@@ -107,6 +107,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         scored = settings.present_in(test.names)
         holder = Part(Dataset.read(test, scored, targets if labelled else [], kind))
         offered = np.ones(len(holder.data), bool)
+    modality = modality.covering(main.inputs(modality), holder.inputs(modality))
     _warn_of_what_is_lost(models, scored, holder.data.source.name, is_split=test is not None or bool(offered.any()))
 
     is_marked = bool(offered.any())

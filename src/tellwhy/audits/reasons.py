@@ -35,13 +35,13 @@ def masks_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut, pre
         masks, present.sum(1).astype(int), held.positions, held.rows(label, len(records)), strict=True
     ):
         described = held.inputs.describe(np.full(count, row), np.arange(count))
-        key = next(key for key in _PLACES if key in described)
-        units = described[key].tolist()
+        place = [next(key for key in _PLACES if key in described), *(described.keys() & {"channel"})]
+        units = list(zip(*(described[key].tolist() for key in place), strict=True))
         try:
-            mask[[units.index(entry[key]) for entry in records[at]["evidence"]]] = 1
+            mask[[units.index(tuple(entry[key] for key in place)) for entry in records[at]["evidence"]]] = 1
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{label}, row {at}: its evidence is not among this row's units. Explain the same rows, in the same "
-                "order, with the same columns, --grid or --unit."
+                "order, with the same columns, --grid, --window or --unit."
             ) from None
     return masks

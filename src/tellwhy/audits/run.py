@@ -1,6 +1,7 @@
 """``audit``: from the user's data and explanations to findings."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,10 @@ def audit_targets(
     request: Request[AuditOptions], lineup: Lineup, checkpoints: PathLike | None
 ) -> Iterator[TargetReport]:
     options, models = request.options, list(lineup.models.values())
+    findings = {head.target.name for model in models for head in model.heads if head.target.among}
+    if picked := findings & set(options.target):
+        others = options.chosen(AuditOptions.model_fields.keys() - {"target"})
+        request = replace(request, options=AuditOptions.of(others))
     holdout = hold_out(request, models)
     settings = holdout.modality.settings
     refuse_early(options, holdout.holder.data.source, holdout.modality.kind)
@@ -75,14 +80,15 @@ def audit_targets(
     holdout, explained = ask_explained(with_training_rows(holdout), request, models)
     loop = Trainer(settings.seed, holdout.modality.device(options.device), checkpoints, options.overrides())
     for number, target in enumerate(holdout.targets):
-        if len(holdout.targets) == 1 or target.name in settings.target:
+        if len(holdout.targets) == 1 or (target.name in options.target if picked else target.column in settings.target):
             yield _examine(TargetAudit(holdout, number, lineup, explained, loop, options))
 
 
 def refuse_early(options: FindingOptions, source: Source, kind: str) -> None:
     """What can be refused before any training."""
     refuse_options_of_others(kind, (name for name in options.given() if name in FindingOptions.model_fields))
-    for name in [*options.subgroup, *filter(None, [options.spans])]:
+    in_a_table = options.spans is None or (kind == "signal" and Path(options.spans).is_file())
+    for name in [*options.subgroup, *([] if in_a_table else [str(options.spans)])]:
         source.column(name)
     for path in filter(None, [options.boxes, options.regions]):
         if not Path(path).is_file():

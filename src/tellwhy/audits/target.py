@@ -62,8 +62,11 @@ class TargetAudit:
                 "rows. For verdicts about that model, give them for the training rows too."
             )
             warn(self.notes[-1])
+        names = tuple(target.name for target in holdout.targets)
         codes = None if explained is None or explained.teacher is None else explained.teacher.codes()
-        self.held = replace(holdout.for_files(context.held, self.target, options, predicted), codes=codes)
+        self.held = replace(
+            holdout.for_files(context.held, self.target, options, predicted), codes=codes, findings=names
+        )
         models = {name: model.for_target(number, loop.device) for name, model in lineup.models.items()}
         self.candidates = candidates_of(
             replace(lineup, models=models), holdout, context.held, self.held, context.present, options

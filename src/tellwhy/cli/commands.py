@@ -101,6 +101,7 @@ def explain(
     out: Path,
     teacher: str | None = None,
     background: Path | None = None,
+    output: Several = None,
     model: Path | None = None,
     device: str | None = None,
     **options: Any,
@@ -112,6 +113,7 @@ def explain(
         out: The file to write: .jsonl, .csv or .html.
         teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
         background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
+        output: Which of the teacher's independent outputs: its name, or its number from 0. Repeat it for several.
         model: A model file. With --teacher, its evidence is only tried first.
         device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
     """
@@ -122,6 +124,7 @@ def explain(
     from tellwhy.reports.terminal import print_explanations
 
     check_format(out)
+    options |= {"output": output} if output else {}
     if not is_main_process():
         return
     if teacher is not None and not options.get("full"):
@@ -307,7 +310,7 @@ def info(model: Path, /) -> None:
 
 @app.command(sort_key=8)
 def export(model: Path, /, *, out: Path) -> None:
-    """Write a table or image model as ONNX: prediction and evidence together.
+    """Write a table, image or signal model as ONNX: prediction and evidence together.
 
     Args:
         model: A model file.

@@ -28,6 +28,7 @@ _TITLES = {
     "FindingOptions": "Further findings",
     "TrainingOptions": "Training",
     "FileOptions": "Table files",
+    "SignalOptions": "Signals",
     "TextOptions": "Text",
     "RationaleOptions": "Rationales",
     "Senn": "Self-explaining networks",

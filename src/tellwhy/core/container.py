@@ -17,8 +17,8 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike, atomic
 from tellwhy.core.notices import is_main_process
 
-FORMAT = 2
-"""Format 2 only adds settings, so a file of format 1 is read as it is."""
+FORMAT = 3
+"""Each format only adds to the one before, so an earlier file is read as it is."""
 
 
 def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
@@ -30,11 +30,19 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write(path: PathLike, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """``header`` is JSON with no NaN. Tensors may share memory, and may lie on any device."""
+    """``header`` is JSON with no NaN. Tensors may lie on any device. One that has several names is stored once."""
     if not is_main_process():
         return
-    text = json.dumps({"format": FORMAT, "written_by": version("tellwhy"), **header}, allow_nan=False)
-    copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    firsts: dict[object, str] = {}
+    stored = {
+        name: firsts.setdefault((t.device, t.data_ptr(), t.dtype, t.shape, t.stride()), name)
+        for name, t in tensors.items()
+    }
+    same = {name: first for name, first in stored.items() if name != first}
+    text = json.dumps({"format": FORMAT, "written_by": version("tellwhy"), **header, "same": same}, allow_nan=False)
+    copies = {
+        name: tensors[name].detach().cpu().clone(memory_format=torch.contiguous_format) for name in firsts.values()
+    }
     # One metadata key, because several are written in no fixed order, and the same model should give the same bytes.
     content = save(copies, {"tellwhy": f"{_checksum(text, copies)} {text}"})
     with atomic(path) as temporary:
@@ -50,6 +58,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         header = json.loads(text)
         newer = header["format"] > FORMAT
+        same = {} if newer else {name: tensors[first] for name, first in dict(header.get("same", {})).items()}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check its permissions.") from None
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
@@ -65,7 +74,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(
             f"{path} was altered or damaged after it was saved: its checksum is wrong. Copy it again, or refit."
         )
-    return header, tensors
+    return header, tensors | same
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

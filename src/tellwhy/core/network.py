@@ -1,9 +1,10 @@
 """The contract of a network that reads masked input."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tellwhy.core.rows import Rows
 
@@ -69,10 +70,41 @@ class Placed(Network):
         raise NotImplementedError
 
 
+class Branch(Network):
+    """One target's predictor, on a ``trunk`` that several share: a predictor whose outputs are features."""
+
+    FEATURES = 64
+
+    def __init__(self, trunk: Network, outputs: int) -> None:
+        super().__init__()
+        self.trunk, self.head = trunk, nn.Linear(self.FEATURES, outputs)
+
+    def train(self, mode: bool = True) -> Self:
+        """A trunk that has stopped learning keeps its batch statistics too."""
+        super().train(mode)
+        self.trunk.train(mode and not _is_frozen(self.trunk))
+        return self
+
+    def prepare(self, x: Tensor) -> Tensor:
+        return self.trunk.prepare(x)
+
+    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        return self.head(functional.gelu(self.trunk.read(prepared, mask)))
+
+    def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
+        return self.head(functional.gelu(self.trunk.blank(prepared, mask)))
+
+
 def adapt_networks(module: nn.Module, rows: Rows) -> None:
+    """Every network in it, but for one that has already learnt and is frozen."""
     for part in module.modules():
-        if isinstance(part, Network):
+        if isinstance(part, Network) and not _is_frozen(part):
             part.adapt(rows)
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    learning = [weights.requires_grad for weights in module.parameters()]
+    return bool(learning) and not any(learning)
 
 
 def repeat(tensor: Tensor, times: int) -> Tensor:

@@ -54,6 +54,8 @@ class Schedule:
     betas: tuple[float, float] = (0.9, 0.999)
     bf16: bool = False
     """Use bfloat16 where the device has it. It pays for convolutions and large matrices, not for small networks."""
+    share: float = 1.0
+    """Of its batches, those that each epoch takes."""
     whole_groups: bool = False
     """Keep the rows of a group in one batch, for a loss that compares them."""
 

@@ -22,6 +22,8 @@ class Units(ABC):
     plural: ClassVar[str]
     scalar: ClassVar[bool] = False
     """Whether each unit is one number, so that ``x`` is [B, U]."""
+    padded: ClassVar[bool] = False
+    """Whether some rows may have fewer units than ``count``, or at ``explain`` more."""
     glance: int | None = None
     """The side of a coarse view of the whole row, which no mask hides and which counts as evidence."""
 
@@ -34,6 +36,16 @@ class Units(ABC):
     def grid(self) -> tuple[int, int] | None:
         """Where the units are places: how many there are down and across."""
         return None
+
+    @property
+    def layout(self) -> object:
+        """Equal for models whose evidence can be compared."""
+        return self.grid or (self.noun, self.count)
+
+    @property
+    def glance_size(self) -> str:
+        """As in "a 16 x 16 glance"."""
+        return f"{self.glance} x {self.glance}"
 
     def values(self, x: Tensor) -> Tensor:
         """[B, U] one finite number for each unit, from that unit alone. Units with a ``count`` have it."""

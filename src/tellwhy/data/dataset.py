@@ -10,8 +10,10 @@ import torch
 
 from tellwhy.core import InputError, Inputs, Rows, notice, warn
 from tellwhy.data import splits
+from tellwhy.data.labels import findings_in, meanings_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys, ordinals
+from tellwhy.data.tables.dialect import in_force
 from tellwhy.data.targets import Target
 from tellwhy.options import Settings
 
@@ -27,9 +29,31 @@ class RowFiles(Protocol):
 
 
 def fit_targets(source: Source, settings: Settings) -> list[Target]:
-    task = "classification" if settings.task == "retrieval" else settings.task
-    chosen = {"positive": settings.positive, "negative": settings.negative, "dialect": settings.dialect()}
-    return [Target.fit(source, name, task=task, **chosen) for name in settings.target]  # type: ignore[arg-type]
+    """One for each column, or for each finding that a column lists."""
+
+    def fitted(column: str, options: Settings) -> Target:
+        meanings, dialect = meanings_of(source, column, options), options.dialect()
+        task = "classification" if options.task == "retrieval" or (meanings and not options.task) else options.task
+        rows = recoded(source, column, meanings, in_force(source, dialect).missing)
+        target = Target.fit(
+            rows, column, task=task, positive=options.positive, negative=options.negative, dialect=dialect
+        )
+        return target.model_copy(update={"meanings": meanings})
+
+    targets = []
+    for column in settings.target:
+        source.column(column)
+        whole = settings.positive is not None or settings.negative is not None or settings.task == "regression"
+        findings = [] if whole else findings_in(source, column, settings)
+        targets += [] if findings else [fitted(column, settings)]
+        for name in findings:
+            target = fitted(column, settings.model_copy(update={"positive": name}))
+            sides = [f"not {name}", name]
+            own = {"name": name, "among": column, "labels": sides, "values": sides, "others": "negative"}
+            targets.append(target.model_copy(update=own))
+    if len({target.name for target in targets}) < len(targets):
+        raise InputError("Two targets have one name. Give each --target once, and rename a finding that two list.")
+    return targets
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import InputError, PathLike, notice
+from tellwhy.data.files import refuse_volume
 from tellwhy.data.images.sources import from_array, from_folder
+from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
 from tellwhy.options import FileOptions
@@ -29,19 +31,23 @@ def holds_pictures(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in IMAGE_SUFFIXES)
 
 
-def open_source(data: Any, dialects: Sequence[FileOptions] = (), expect: Sequence[str] = ()) -> Source:
-    return next(stream_source(data, dialects, expect, None))
+def open_source(
+    data: Any, dialects: Sequence[FileOptions] = (), expect: Sequence[str] = (), *, signals: bool = False
+) -> Source:
+    return next(stream_source(data, dialects, expect, None, signals=signals))
 
 
 def stream_source(
-    data: Any, dialects: Sequence[FileOptions], expect: Sequence[str], rows: int | None
+    data: Any, dialects: Sequence[FileOptions], expect: Sequence[str], rows: int | None, *, signals: bool = False
 ) -> Iterator[Source]:
     """The rows of a table file in pieces of ``rows``; anything else whole.
 
     ``expect`` names columns that the caller knows of. The first of ``dialects`` that finds them all is used.
+    With ``signals``, an array holds signals, and not pictures or a table.
     """
     if not is_path(data) or holds_pictures(data) or _is_numpy(data):
-        return iter([data if isinstance(data, Source) else replace(_open_other(data), given=data)])
+        return iter([data if isinstance(data, Source) else replace(_open_other(data, signals), given=data)])
+    refuse_volume(Path(data))
 
     def pieces(dialect: FileOptions) -> Iterator[Source]:
         if rows is None:
@@ -59,9 +65,13 @@ def stream_source(
     return pieces(last)
 
 
-def _open_other(data: Any) -> Source:
+def _open_other(data: Any, signals: bool) -> Source:
+    if is_path(data) and signals and holds_pictures(data):
+        raise InputError(f"{data} is no array or table. List the signals' files in a table, and name its --signal.")
     if is_path(data):
-        return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data))
+        return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data), signals)
+    if signals and not hasattr(data, "columns"):
+        return from_signals(data)
     if _is_texts(data):
         return from_frame({"text": list(data)})
     if isinstance(data, pd.Series):
@@ -109,7 +119,7 @@ def load_numpy(path: Path) -> Any:
         raise InputError(f"Cannot read {path}: {reason}. Save it again with numpy.save.") from None
 
 
-def _from_numpy_file(path: Path) -> Source:
+def _from_numpy_file(path: Path, signals: bool) -> Source:
     """An .npz file holds ``x`` and any columns beside it, or ``x_train``, ``y_train``, ``x_test`` and so on."""
     arrays = load_numpy(path)
     if isinstance(arrays, np.ndarray):
@@ -123,9 +133,9 @@ def _from_numpy_file(path: Path) -> Source:
         raise InputError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. Name its arrays x and y, or x_train and y_train."
         )
-    source = replace(_open_other(arrays.pop("x")), name=str(path))
+    source = replace(_open_other(arrays.pop("x"), signals), name=str(path))
     for name, values in arrays.items():
-        source = with_column(source, name, values)
+        source = with_column(source, name, values if values.ndim else values.repeat(len(source)))
     return source
 
 
@@ -144,13 +154,13 @@ def with_column(source: Source, name: str, values: Any) -> Source:
     return replace(source, frame=source.frame.assign(**{name: column}))
 
 
-def implied_options(data: Any, source: Source) -> dict[str, Any]:
+def implied_options(data: Any, source: Source, *, signals: bool = False) -> dict[str, Any]:
     """The roles that follow from the form of the data, as for class folders."""
-    roles = {}
+    roles = {"signal": SIGNAL_COLUMN} if signals else {}
     if holds_pictures(data):
         roles = {"image": "image", "target": "label", "split": "split"}
     elif is_path(data) and _is_numpy(data):
-        roles = {"target": "y", "split": "split"}
-    elif not isinstance(data, Source) and _is_texts(data):
+        roles |= {"target": "y", "split": "split"}
+    elif not (signals or isinstance(data, Source)) and _is_texts(data):
         roles = {"text": "text"}
     return {option: column for option, column in roles.items() if source.has(column)}

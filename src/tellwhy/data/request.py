@@ -9,9 +9,11 @@ from typing import Any, Generic, Self, TypeGuard, TypeVar
 import numpy as np
 
 from tellwhy.core import InputError, warn
+from tellwhy.data.labels import gathered
 from tellwhy.data.readers import implied_options, is_path, open_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
+from tellwhy.data.tables.cells import objects
 from tellwhy.options import (
     COLUMN_OPTIONS,
     PATIENT_ID,
@@ -27,7 +29,8 @@ Schema = TypeVar("Schema", bound=DataOptions)
 
 _ABOUT_THE_DATA = (*DataOptions.model_fields, *TextOptions.model_fields, "network", "pretrained", "augment", "glance")
 """What an audit's options share with a fit's. Others of the same name, such as ``keep``, mean something else there."""
-_SETTLED_AT_FIT = ("size", "grid", "patch", "glance", "unit", "task", "positive", "negative", "type", "ignore")
+_UNITS = "size", "grid", "patch", "window", "by_channel", "rate", "glance", "unit"
+_SETTLED_AT_FIT = (*_UNITS, "task", "positive", "negative", "blank", "uncertain", "gather", "rater", "type", "ignore")
 
 
 def is_model(thing: object) -> bool:
@@ -63,10 +66,10 @@ class Data:
     columns: Mapping[str, object] = field(default_factory=dict)
 
     def open(
-        self, dialects: Sequence[FileOptions], targets: Sequence[str], expect: Iterable[str] = ()
+        self, dialects: Sequence[FileOptions], targets: Sequence[str], expect: Iterable[str] = (), signals: bool = False
     ) -> tuple[Source, list[str]]:
         """The rows with the arrays as columns, and the names of those that hold ``y``."""
-        source, y = open_source(self.given, dialects, [*targets, *expect]), self.y
+        source, y = open_source(self.given, dialects, [*targets, *expect], signals=signals), self.y
         if y is None:
             labels = {}
         elif hasattr(y, "columns") or (np.ndim(y) == 2 and np.shape(y)[1] > 1):
@@ -99,6 +102,9 @@ class Request(Generic[Schema]):
         options = {name: value for name, value in given.items() if value is not None}
         if isinstance(y, str) and "target" not in options:
             options["target"], y = y, None
+        if options.get("negative") == "":
+            options.setdefault("blank", "negative")
+            del options["negative"]
         if is_model(options.get("target")):
             teacher = options.pop("target")
         if is_model(y):
@@ -114,6 +120,8 @@ class Request(Generic[Schema]):
         for option in COLUMN_OPTIONS:
             if np.ndim(options.get(option, "")) > 0:
                 columns[array_column(option)], options[option] = options[option], array_column(option)
+        if not isinstance(spans := options.get("spans", ""), str | os.PathLike):
+            columns[array_column("spans")], options["spans"] = objects(list(spans)), array_column("spans")
         held_out = None if test is None else Data(*test) if isinstance(test, tuple) else Data(test)
         asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}
         return cls(Data(data, y, columns), held_out, teacher, schema.of(options), TeacherOptions.of(asking))
@@ -127,10 +135,10 @@ class Request(Generic[Schema]):
         options = self.options
         given = options.chosen(Settings.model_fields if isinstance(options, Settings) else _ABOUT_THE_DATA)
         dialects = [options.dialect()] if remembered is None else remembered.for_another_file(options.layout())
-        source, labels = self.data.open(
-            dialects, (remembered or options).target, filter(None, [options.image, options.text])
-        )
-        implied = implied_options(self.data.given, source)
+        signals = (remembered or options).of_signals
+        columns = filter(None, [options.image, options.text, options.signal])
+        source, labels = self.data.open(dialects, (remembered or options).target, columns, signals)
+        implied = implied_options(self.data.given, source, signals=signals)
         if options.time or options.test:
             implied.pop("split", None)
         given = (
@@ -140,10 +148,14 @@ class Request(Generic[Schema]):
         for name in asked.roles():
             if not name == asked.group == PATIENT_ID:
                 source.column(name)
-        return source, asked if remembered is None else _amended(remembered.present_in(source.names), asked)
+        settings = asked if remembered is None else _amended(remembered.present_in(source.names), asked)
+        return gathered(source, settings), settings
 
     def open_test(self, settings: Settings) -> Source | None:
-        return None if self.test is None else self.test.open(settings.for_another_file({}), settings.target)[0]
+        if self.test is None:
+            return None
+        source = self.test.open(settings.for_another_file({}), settings.target, (), settings.of_signals)[0]
+        return gathered(source, settings.present_in(source.names))
 
 
 def _amended(remembered: Settings, asked: Settings) -> Settings:

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tellwhy.core import InputError, notice, warn
+from tellwhy.data.labels import NEGATIVE, POSITIVE, UNCERTAIN, key_of, parts_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
-from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, quoted, spelling
+from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import Cell, Lookup, as_number
 from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally
 from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force
@@ -20,20 +21,6 @@ from tellwhy.options import FileOptions
 Task = Literal["classification", "regression"]
 
 _FEW_VALUES = 20
-_POSITIVE = {"yes", "y", "true", "t", "positive", "pos", "+", "present", "abnormal", "ja", "oui", "sí", "si"}
-_NEGATIVE = {"no", "n", "false", "negative", "neg", "-", "absent", "nein", "non"}
-_NEGATIVE |= {"other", "normal", "no finding", "none", "healthy", "control", "benign"}
-
-
-def _key(label: str) -> str:
-    """Labels are one if they differ only in case, spaces or a full stop at the end."""
-    folded = fold(label)
-    return folded[:-1].rstrip() if folded.endswith(".") and folded[:-1].strip(". ") else folded
-
-
-def _parts(key: str) -> set[str]:
-    """A label, and each of the findings that it joins with |."""
-    return {key, *(_key(part) for part in key.split("|"))}
 
 
 class Target(BaseModel):
@@ -52,6 +39,10 @@ class Target(BaseModel):
     missing: list[str] = []
     european: bool | None = None
     """Whether a number had a decimal comma."""
+    among: str | None = None
+    """For a finding: the column that lists it among others."""
+    meanings: dict[str, str] = {}
+    """The labels that a blank and -1 stand for."""
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -81,6 +72,10 @@ class Target(BaseModel):
         return _classes(source, column, positive, negative, dialect)
 
     @property
+    def column(self) -> str:
+        return self.among or self.name
+
+    @property
     def outputs(self) -> int:
         return len(self.labels) or 1
 
@@ -89,7 +84,7 @@ class Target(BaseModel):
         if self.task != "regression":
             return self
         dialect = in_force(source, FileOptions(missing=self.missing))
-        return self.scaled_to(quantities(source, self.name, "number", dialect, self.european).values)
+        return self.scaled_to(quantities(source, self.column, "number", dialect, self.european).values)
 
     def scaled_to(self, values: np.ndarray) -> Self:
         known = values[~np.isnan(values)]
@@ -97,13 +92,17 @@ class Target(BaseModel):
             self.model_copy(update=dict(zip(("centre", "scale"), spread(known), strict=True))) if len(known) else self
         )
 
+    def _cells(self, source: Source) -> Cells:
+        missing = in_force(source, FileOptions(missing=self.missing)).missing
+        return Cells.of(column_named(recoded(source, self.column, self.meanings, missing), self.column))
+
     def open_to(self, source: Source) -> Self:
         """If only held-out rows of ``source`` have some label, such rows count as unlabelled, and that is said."""
         if self.task == "regression" or self.others != "error":
             return self
-        cells, lookup = Cells.of(column_named(source, self.name)), Lookup(map(_key, self.labels))
+        cells, lookup = self._cells(source), Lookup(map(key_of, self.labels))
         used = np.flatnonzero(cells.counts() * ~cells.blank(self.missing))
-        if not (unknown := [cells.spellings[at] for at in used if lookup.find(_key(cells.spellings[at])) < 0]):
+        if not (unknown := [cells.spellings[at] for at in used if lookup.find(key_of(cells.spellings[at])) < 0]):
             return self
         warn(
             f"No training row has the label {listed(unknown)}, so it will not be predicted, and an audit leaves out "
@@ -115,7 +114,7 @@ class Target(BaseModel):
         """Among the classes, however it is spelt."""
         if self.task == "regression":
             raise InputError(f"{flag} names a class, which a regression has not. Leave it out.")
-        if (at := Lookup(map(_key, self.labels)).find(_key(label))) < 0:
+        if (at := Lookup(map(key_of, self.labels)).find(key_of(label))) < 0:
             raise InputError(f"{flag} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
         return at
 
@@ -123,22 +122,22 @@ class Target(BaseModel):
         """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""
         dialect = in_force(source, FileOptions(missing=self.missing))
         if self.task == "regression":
-            values = quantities(source, self.name, "number", dialect, self.european).values
+            values = quantities(source, self.column, "number", dialect, self.european).values
             return np.clip((values - self.centre) / self.scale, -1e30, 1e30).astype(np.float32)[:, None]
-        cells = Cells.of(column_named(source, self.name))
-        keys, known = [_key(text) for text in cells.spellings], [_key(label) for label in self.labels]
+        cells = self._cells(source)
+        keys, known = [key_of(text) for text in cells.spellings], [key_of(label) for label in self.labels]
         lookup = Lookup(known)
         codes = np.array([lookup.find(key) for key in keys])
         blank = cells.blank(dialect.missing) & (codes < 0)
         if self.others != "error":
             for at in np.flatnonzero((codes < 0) & ~blank):
-                parts = _parts(keys[at])
+                parts = parts_of(keys[at])
                 codes[at] = 1 if known[1] in parts else 0 if self.others == "negative" or known[0] in parts else -1
         elif (unknown := ((codes < 0) & ~blank)[cells.codes]).any():
             row = int(unknown.argmax())
             raise InputError(
                 f"{source.where(row)}: the label {quoted(cells.spellings[cells.codes[row]])} in column "
-                f"{quoted(self.name)} is not one of {listed(self.labels, 10)}. Correct it, or leave it empty."
+                f"{quoted(self.column)} is not one of {listed(self.labels, 10)}. Correct it, or leave it empty."
             )
         table = np.eye(self.outputs + 1, self.outputs, dtype=np.float32)
         table[-1] = np.nan
@@ -173,7 +172,8 @@ def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
 def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputError:
     fault = f"has only one class or value, {quoted(only[0])}" if only else "is empty"
     return InputError(
-        f"In {source.name}, the target {quoted(column)} {fault}. At least two are needed: check --target."
+        f"In {source.name}, the target {quoted(column)} {fault}. At least two are needed: check --target, or say what "
+        "a blank means with --blank."
     )
 
 
@@ -194,7 +194,7 @@ def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
 
 def _classes(source: Source, column: str, positive: str | None, negative: str | None, dialect: FileOptions) -> Target:
     cells = Cells.of(column_named(source, column))
-    keys = [_key(text) for text in cells.spellings]
+    keys = [key_of(text) for text in cells.spellings]
     classes = tally(cells, keys, cells.counts() * ~cells.blank(dialect.missing))
     if len(classes) < 2:
         raise _nothing_to_learn(source, column, [commonest(spellings) for spellings in classes.values()])
@@ -206,7 +206,7 @@ def _classes(source: Source, column: str, positive: str | None, negative: str | 
         numeric = all(math.isfinite(as_number(key)) for key in classes)
         order = sorted(classes, key=lambda key: (as_number(key) if numeric else 0, key))
         if len(order) == 2 and not numeric:
-            order.sort(key=lambda key: ((key in _POSITIVE) - (key in _NEGATIVE), -classes[key].total()))
+            order.sort(key=lambda key: ((key in POSITIVE) - (key in NEGATIVE), -classes[key].total()))
         labels = [commonest(classes[key]) for key in order]
     else:
         labels, others = _two_sides(column, classes, positive, negative)
@@ -229,12 +229,6 @@ def _python(item: Any, label: str) -> Cell:
 
 def _check_classes(source: Source, column: str, classes: dict[str, Counter[str]]) -> None:
     rows = sum(spellings.total() for spellings in classes.values())
-    joined = sorted({part for key in classes if "|" in key for part in key.split("|")} & classes.keys())
-    if len(joined) > 1:
-        raise InputError(
-            f"The target {quoted(column)} joins several labels with |. Choose one with --positive, and if you like "
-            f"one to set against it with --negative: {listed([commonest(classes[key]) for key in joined], 20)}."
-        )
     if len(classes) > limits.CLASSES or (len(classes) > _FEW_VALUES and len(classes) > rows / 2):
         limit = f"and the limit is {limits.CLASSES:,}" if len(classes) > limits.CLASSES else "too many to learn"
         raise InputError(
@@ -248,13 +242,13 @@ def _two_sides(
 ) -> tuple[list[str], Literal["error", "negative", "unlabelled"]]:
     """The negative and the positive label, and what any other label is."""
     spelt = {key: commonest(spellings) for key, spellings in classes.items()}
-    single = {_key(part): part.strip() for label in spelt.values() for part in label.split("|") if part.strip()}
+    single = {key_of(part): part.strip() for label in spelt.values() for part in label.split("|") if part.strip()}
     single |= {key: label for key, label in spelt.items() if "|" not in key}
     known = list((spelt | single).items())
     lookup = Lookup(key for key, _ in known)
 
     def named(flag: str, given: str) -> tuple[str, str]:
-        if (at := lookup.find(_key(spelling(given)))) < 0:
+        if (at := lookup.find(key_of(spelling(given)))) < 0:
             choices = listed(sorted(single.values()), 20)
             raise InputError(f"{flag} is {quoted(given)}, but the labels of {quoted(column)} are {choices}.")
         return known[at]
@@ -264,11 +258,11 @@ def _two_sides(
             raise InputError(f"The target {quoted(column)} has more than two labels, so --negative needs --positive.")
         return [spelt[no], *(label for key, label in spelt.items() if key != no)], "error"
     yes, yes_label = named("--positive", positive)
-    rest = [key for key in classes if yes not in _parts(key)]
+    rest = [key for key in classes if yes not in parts_of(key)]
     plain = len(classes) == 2 and yes in classes
     if negative is not None:
         no, no_label = named("--negative", negative)
-        if not any(no in _parts(key) for key in rest):
+        if not any(no in parts_of(key) for key in rest):
             raise InputError(f"Each row with {quoted(no_label)} also has {quoted(yes_label)}. Change --negative.")
         return [no_label, yes_label], "error" if plain and no in classes else "unlabelled"
     if not rest:
@@ -278,7 +272,7 @@ def _two_sides(
 
 def _announce(source: Source, target: Target, classes: dict[str, Counter[str]], *, guessed: bool) -> None:
     if target.others == "error":
-        sizes = [classes[_key(label)].total() for label in target.labels]
+        sizes = [classes[key_of(label)].total() for label in target.labels]
     else:
         sizes = np.nansum(target.encode(source), axis=0, dtype=np.float64).astype(int).tolist()
     shown = ", ".join(f"{quoted(label)} ({size:,})" for label, size in zip(target.labels[:10], sizes, strict=False))
@@ -287,4 +281,8 @@ def _announce(source: Source, target: Target, classes: dict[str, Counter[str]], 
         message += f" The positive class is {quoted(target.labels[1])}{' (see --positive)' if guessed else ''}."
     if neither := sum(spellings.total() for spellings in classes.values()) - sum(sizes):
         message += f" Neither label is on {counted(neither, 'row')}."
+    if len(classes) <= 3 and (blank := len(source) - sum(sizes) - neither):
+        message += f" It is blank, and so unknown, in {counted(blank, 'row')} (see --blank)."
+    if classes.keys() == {UNCERTAIN, "0", "1"}:
+        message += " If -1 means uncertain, say how to count it with --uncertain."
     notice(message)

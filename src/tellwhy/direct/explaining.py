@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import Amount, InputError, at_least, check_fits, cut, notice, progress, warn
+from tellwhy.core import Amount, Explanation, InputError, at_least, check_fits, cut, notice, progress, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import is_path
-from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, display_names
 from tellwhy.direct.background import some_rows
 from tellwhy.direct.changes import Changes
@@ -19,11 +18,12 @@ from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
 from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.explaining import masks_of, readable_rows
+from tellwhy.model.explaining import groups_of, masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
 from tellwhy.options import DirectOptions, flag
+from tellwhy.options.data import as_names
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.reading import Reading
 
@@ -56,19 +56,33 @@ def explain_in_pieces(
     given: dict[str, Any],
     rows: int | None = PIECE,
 ) -> Iterator[Explanations]:
-    options = DirectOptions.of({name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in given.items() if value is not None}
+    outputs = list(dict.fromkeys(as_names(given.pop("output", None))))
+    options = DirectOptions.of(given | {"output": outputs[:1]})
     if not options.change and (limit := next(iter(options.chosen(["freeze", "bound"])), None)):
         raise InputError(f"{flag(limit)} applies only to --change. Add that, or leave it out.")
     proposer = None if model is None else as_model(model, device, "Pass it as the teacher.")
     if proposer is not None and (not isinstance(proposer, Model) or proposer.explainer.concepts() is not None):
         raise InputError("That model selects no units of its input, so it has none to propose. Leave out --model.")
-    asked, opened = callable_teacher(teacher, options, device), Opened(data, proposer, options)
-    run = Run(opened, as_rows(background), asked)
+    each = {name: options.model_copy(update={"output": name}) for name in outputs[1:] and outputs}
+    each = each or {"prediction": options}
+    teachers = {name: callable_teacher(teacher, one, device) for name, one in each.items()}
+    opened, runs = Opened(data, proposer, options), dict[str, Run]()
+    for name, asked in teachers.items():
+        with at_least(logging.ERROR if runs else logging.NOTSET):
+            runs[name] = Run(opened, as_rows(background), asked, each[name])
     first = explained = not_held = 0
-    with progress("explaining", run.total) as advance:
+    with progress("explaining", sum(run.total for run in runs.values())) as advance:
         for source in opened.sources(opened.data, rows):
-            yield (piece := run.explain(source, first, advance))
-            held = piece.targets["prediction"].columns["held"]
+            faults = opened.kind.unreadable(source, opened.settings) if options.skip_unreadable else {}
+            readable, names, skipped = readable_rows(source, first, opened.settings.id, faults)
+            if not len(readable):
+                raise InputError(f"No file from {source.where(0)} on can be read. Check the paths.")
+            usable = some_rows(source, readable)
+            targets = {name: run.explain(usable, advance).named(names) for name, run in runs.items()}
+            groups = groups_of(usable.source, opened.settings, opened.kind) if len(runs) > 1 else None
+            yield Explanations(targets, opened.kind.kind, skipped, options.skip_unreadable, groups=groups)
+            held = np.all([part.columns["held"] for part in targets.values()], 0)
             explained, not_held = explained + len(held), not_held + int((~held).sum())
             first += len(source)
     if not_held:
@@ -81,14 +95,9 @@ def explain_in_pieces(
 class Run:
     """What the pieces of one call share: the background, and how the teacher's outputs are read."""
 
-    def __init__(self, opened: Opened, background: Any, teacher: Teacher) -> None:
-        self.options, self.proposer, self.settings, self.kind = (
-            opened.options,
-            opened.model,
-            opened.settings,
-            opened.kind,
-        )
-        options, data, first = opened.options, opened.data, opened.first
+    def __init__(self, opened: Opened, background: Any, teacher: Teacher, options: DirectOptions) -> None:
+        self.options, self.proposer, self.settings, self.kind = options, opened.model, opened.settings, opened.kind
+        data, first = opened.data, opened.first
         self.names = display_names(options.display_names, first)
         with at_least(logging.ERROR):
             self.total = sum(map(len, opened.sources(data))) if is_path(data) else len(first)
@@ -128,13 +137,8 @@ class Run:
             trials = fills.donors - fills.donors // 2
             warn(f"Each check has only {trials} fill-ins, so its figures are rough. Give a larger --background.")
 
-    def explain(self, source: Source, first: int, advance: Callable[[int], None]) -> Explanations:
+    def explain(self, data: Dataset, advance: Callable[[int], None]) -> Explanation:
         options, is_value = self.options, self.reading.regression
-        faults = self.kind.unreadable(source, self.settings) if options.skip_unreadable else {}
-        readable, names, skipped = readable_rows(source, first, self.settings.id, faults)
-        if not len(readable):
-            raise InputError(f"No image from {source.where(0)} on can be read. Check the paths.")
-        data = some_rows(source, readable)
         oracle = Oracle(self.reading, fills := self.fills_of(data), options.tolerance)
         proposals, prints = self._proposals(data, fills), fills.inputs.fingerprints().tolist()
 
@@ -150,8 +154,7 @@ class Run:
             for few in cut(run, _CHANGES_TOGETHER, None) if options.change else ():
                 changes += oracle.run(few.tolist(), lambda at: Changes(row(at)).find())
             advance(len(run))
-        listed = explanation_of(oracle, found, changes, options.goal, self.names, view_of(self.kind.kind))
-        return Explanations({"prediction": listed.named(names)}, self.kind.kind, skipped, options.skip_unreadable)
+        return explanation_of(oracle, found, changes, options.goal, self.names, view_of(self.kind.kind))
 
     def _proposals(self, data: Dataset, fills: FillIns) -> list[np.ndarray | None]:
         if self.proposer is None:

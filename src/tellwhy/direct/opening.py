@@ -1,5 +1,6 @@
 """What ``explain`` and ``overview`` both begin with: the teacher, the kind of data, and a sample of its rows."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterator
@@ -44,6 +45,10 @@ def callable_teacher(given: Any, options: DirectOptions, device: str | None) -> 
             f"The teacher is a {type(given).__name__}, which cannot be called. Give the model itself, or a function. "
             "To explain stored predictions, fit a stand-in on them."
         )
+    new = options.output in options.classes and options.output not in (teacher.classes or ())
+    if options.output is not None and (len(options.classes) > 2 or new):  # They name all the outputs.
+        teacher = copy.copy(teacher)
+        teacher.classes = list(options.classes)
     return teacher
 
 
@@ -61,7 +66,7 @@ class Opened:
         self.settings = self._settings()
         self.kind = recognise(self.first, self.settings) if model is None else type(model.modality)
         if options.preprocess is not None and "preprocess" not in self.kind.options:
-            raise InputError("--preprocess is for pictures. Name their column with --image, or leave it out.")
+            raise InputError("--preprocess is for pictures and signals. Give --image or --signal, or leave it out.")
         refuse_options_of_others(self.kind.kind, options.given())
 
     def sources(self, data: Any, rows: int | None = PIECE) -> Iterator[Source]:
@@ -70,16 +75,19 @@ class Opened:
             return self.model.modality.sources(data, shared, rows)
         if isinstance(data, str) and " " in data and not os.path.exists(data):
             raise InputError(f"There is no file at {data[:80]!r}. Check the path, or put a single text in a list.")
-        return stream_source(data, [self.options.dialect()], list(filter(None, [self.options.column])), rows)
+        expect = list(filter(None, [self.options.column]))
+        return stream_source(data, [self.options.dialect()], expect, rows, signals=self.options.of_signals)
 
     def _settings(self) -> Settings:
         asked = self.options.reading()
         for name in asked.roles():
             self.first.column(name)
         named = {"id": asked.id or FOLDER_COLUMN} if holds_pictures(self.data) else asked.chosen(["id"])
+        named |= asked.chosen(["group"])
         if self.model is None:
-            return Settings.of(implied_options(self.data, self.first) | asked.given() | named)
-        if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type"])), None):
+            implied = implied_options(self.data, self.first, signals=asked.of_signals)
+            return Settings.of(implied | asked.given() | named)
+        if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type", "window", "by_channel", "rate"])), None):
             raise InputError(f"{flag(settled)} was settled when the model was fitted. Leave it out.")
         return self.model.settings.present_in(self.first.names).model_copy(update=named)
 

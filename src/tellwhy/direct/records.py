@@ -62,7 +62,7 @@ def explanation_of(
         {int(at): one.effects[at] for at in np.argsort(-strongest(one.effects).round(9), kind="stable") if one.kept[at]}
         for one in found
     ]
-    columns["against"] = _lists(
+    columns["against"] = objects(
         [record["evidence"] for record in _listed(oracle, [one.against for one in found], names)]
     )
     if changes:
@@ -70,10 +70,6 @@ def explanation_of(
     listed = replace(_listed(oracle, effects, names), columns=columns)
     sentences = [sentence(record, view, oracle.fills, one.needless) for record, one in zip(listed, found, strict=True)]
     return replace(listed, columns=columns | {"sentence": objects(sentences)})
-
-
-def _lists(items: list[list[Any]]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
 
 
 def _confirmed(oracle: Oracle, changes: list[Edits | None], names: Mapping[str, str]) -> list[dict[str, Any] | None]:

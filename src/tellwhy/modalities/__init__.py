@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tellwhy.options import Settings
     from tellwhy.reports.cases import View
 
-KINDS = ("image", "text", "table")
+KINDS = ("signal", "image", "text", "table")
 """In the order in which they are tried on new data."""
 
 
@@ -28,7 +28,14 @@ def view_of(kind: str) -> View:
 
 
 def recognise(source: Source, settings: Settings) -> type[Modality]:
-    return next(modality for modality in map(modality_of, KINDS) if modality.recognises(source, settings))
+    kind = next(modality for modality in map(modality_of, KINDS) if modality.recognises(source, settings))
+    if settings.kind not in (None, kind.kind):
+        raise InputError(
+            f"--kind is {settings.kind}, and {source.name} is read as {kind.plural}. Give an array, or name the column "
+            f"with {flag(settings.kind)}."
+        )
+    kind.doubt(source, settings)
+    return kind
 
 
 def refuse_options_of_others(kind: str, given: Iterable[str]) -> None:

@@ -62,6 +62,8 @@ class HeldOut:
     """For each scored row, which of its own outputs the explained model predicts."""
     codes: list[str] | None = None
     """That model's own names for the columns that it makes of a table's."""
+    findings: tuple[str, ...] = ()
+    """The names of all the audit's targets."""
 
     def by_class(self, given: Any) -> Any:
         """SHAP's list with an array for each class, as one array with the classes last. Anything else as it is."""

@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut
+from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
@@ -78,7 +78,13 @@ class Modality(ABC):
     finder: ClassVar[type[Finder] | None] = None
     """It proposes the patterns of an overview."""
 
+    shares_trunk: ClassVar[bool] = False
+    """Whether its networks heed ``trunk``."""
+
     units: Units
+    trunk: Network | None = None
+    """Of a model with several targets: a predictor whose outputs are features. Each target's is then a ``Branch`` of
+    it, and each target's selector is a light one."""
 
     def __init__(self, encoder: Encoder, settings: Settings, networks: Networks) -> None:
         self.encoder, self.settings, self.networks = encoder, settings, networks
@@ -96,6 +102,10 @@ class Modality(ABC):
     @abstractmethod
     def recognises(cls, source: Source, settings: Settings) -> bool: ...
 
+    @classmethod  # noqa: B027
+    def doubt(cls, source: Source, settings: Settings) -> None:
+        """Warn where data that it recognises looks like another kind."""
+
     @classmethod
     @abstractmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
@@ -106,9 +116,18 @@ class Modality(ABC):
         return self
 
     @classmethod
-    def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
-        """For each row whose own file cannot be read, the reason. The user is told that they are skipped."""
+    def faults(cls, source: Source, settings: Settings) -> dict[int, str]:
+        """For each row whose own file cannot be read, the reason."""
         return {}
+
+    @classmethod
+    def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
+        """The ``faults``. The user is told that those rows are skipped."""
+        if faults := cls.faults(source, settings):
+            row, reason = next(iter(faults.items()))
+            first = f"first: {source.where(row)}, {reason}"
+            warn(f"{len(faults):,} {cls.plural} cannot be read and are skipped ({first}).")
+        return faults
 
     @classmethod
     def file_groups(cls, source: Source, settings: Settings) -> np.ndarray | None:
@@ -145,6 +164,10 @@ class Modality(ABC):
 
     @abstractmethod
     def selector(self, heads: int) -> Network: ...
+
+    def policy(self) -> Network:
+        """A selector of one head that sees only what its mask keeps. A ``selector`` may count on seeing everything."""
+        return self.selector(1)
 
     @abstractmethod
     def plan(self, train: Rows) -> Plan: ...
@@ -186,12 +209,16 @@ class Modality(ABC):
 
     # Audits.
 
+    def covering(self, *inputs: Inputs) -> Self:
+        """With enough units for the longest of these rows, where ``units`` are padded to a count."""
+        return self
+
     def places_among(self, other: Self) -> list[int] | None:
         """Where these units lie among another model's, or None if they are the same. An error if they are not there."""
-        ours, theirs = (units.grid or (units.noun, units.count) for units in (self.units, other.units))
-        if ours != theirs:
+        if self.units.layout != other.units.layout:
             raise InputError(
-                "The models point at different units. Fit them with the same --grid or --unit, or audit them apart."
+                "The models point at different units. Fit them with the same --grid, --window or --unit, or audit them "
+                "apart."
             )
         if self.units.glance != other.units.glance:
             raise InputError("The models differ in --glance, so one evaluator cannot judge them. Audit them apart.")

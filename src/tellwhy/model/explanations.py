@@ -33,6 +33,8 @@ class Explanations:
     """Whether rows may be skipped, here or in a later piece."""
     caveat: str | None = None
     """Says that the predictions are a stand-in's, where they are."""
+    groups: np.ndarray | None = None
+    """For a page of several targets: each explained row's patient."""
 
     @property
     def _first(self) -> Explanation:
@@ -76,8 +78,8 @@ class Explanations:
         part = self._first
         if len(self.targets) > 1 or part.of_concepts:
             raise InputError("Masks are of one target's evidence, in the input's own units. Use to_frame().")
-        lengths = part.inputs.lengths
-        masks = np.zeros((len(self), part.units.count or (0 if lengths is None else lengths.max(initial=0))), bool)
+        lengths, count = part.inputs.lengths, part.units.count or 0
+        masks = np.zeros((len(self), count if lengths is None else lengths.max(initial=count)), bool)
         rows = np.sort([*part.columns["row"], *(record["row"] for record in self.skipped)])
         masks[np.searchsorted(rows, part.columns["row"])[part.owners], part.positions] = True
         return masks
@@ -121,6 +123,7 @@ def _page(pieces: Iterator[Explanations]) -> str:
         rows_on_page(total),
         total,
         _warnings(first.caveat, list(itertools.chain(*skipped))),
+        first.groups,
     )
 
 

@@ -15,11 +15,13 @@ from tellwhy.core import InputError, Inputs, PathLike, at_least, check_fits, not
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.fingerprints import TrainingFingerprints, digest_of, pack_parts
+from tellwhy.data.labels import warn_of_ungathered
 from tellwhy.data.request import Request
 from tellwhy.data.targets import Target
 from tellwhy.methods import MethodSpec, spec_of
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.modalities.base import Modality, Networks
+from tellwhy.model import sharing
 from tellwhy.model.model import FitFacts, Head, Model, train_explainer
 from tellwhy.model.validation import validate
 from tellwhy.options import Settings, flag
@@ -96,11 +98,11 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     explaining = teacher is not None or bool(settings.probabilities)
     if not settings.target and not explaining:
         raise InputError("Name the column to predict with --target, or give an existing model's --probabilities.")
-    if explaining and len(settings.target) > 1:
-        raise InputError("An existing model is explained one target at a time. Give one --target.")
-
     with at_least(logging.ERROR):
         targets = fit_targets(source, settings)
+    if explaining and len(targets) > 1:
+        raise InputError("An existing model is explained one target at a time. Give one --target, or --positive.")
+    warn_of_ungathered(source, settings)
     data = Dataset.read(source, settings, targets, kind, labels_needed=not explaining or settings.negative is not None)
     if settings.split is None:
         splits.warn_of_unused_split(data.source, settings.roles())
@@ -208,9 +210,11 @@ def train_model(prepared: TrainingData, settings: Settings, networks: Networks, 
     data, parts = prepared.data, prepared.parts
     modality = prepared.modality.with_settings(settings, networks)
     contexts = training_contexts(prepared, modality, checkpoints)
-    heads = []
-    for target, training in zip(prepared.targets, contexts, strict=True):
-        explainer = train_explainer(modality, target.outputs, training)
+    heads, count = [], len(contexts)
+    starts = sharing.train_trunk(modality, contexts) if sharing.shares(modality, count) else [None] * count
+    for target, training, start in zip(prepared.targets, contexts, starts, strict=True):
+        training = training if start is None else sharing.after_trunk(training, count)
+        explainer = train_explainer(modality, target.outputs, training, start)
         validation = validate(explainer, target, training, modality, prepared.facts.explains_a_model)
         heads.append(Head(target, explainer, validation))
     learnt = parts != splits.TEST

@@ -74,7 +74,8 @@ def _described(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> dict
         )
     lines["rows"] = f"{facts.train:,} training, {facts.val:,} validation, {facts.test:,} held out"
     lines["remembers its rows"] = "yes, as salted digests" if "memory/salt" in tensors else "no"
-    lines["weights"] = f"{sum(t.numel() for name, t in tensors.items() if not name.startswith('memory/')):,}"
+    weights = {id(tensor): tensor.numel() for name, tensor in tensors.items() if not name.startswith("memory/")}
+    lines["weights"] = f"{sum(weights.values()):,}" + ", most in a trunk that its targets share" * ("shared" in header)
     if header["own_networks"]:
         lines["needs your own"] = ", ".join(header["own_networks"])
     given = {name: ",".join(map(str, v)) if isinstance(v, list) else v for name, v in settings.given().items()}

@@ -22,6 +22,7 @@ from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
 from tellwhy.model.explanations import Explanations
+from tellwhy.model.sharing import with_trunk
 from tellwhy.options import Settings, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import TeacherReading, as_targets, own_decisions
@@ -71,9 +72,14 @@ def build_explainer(modality: Modality, outputs: int, train: Rows | None = None)
     return explainer
 
 
-def train_explainer(modality: Modality, outputs: int, training: TrainingContext) -> Explainer:
+def train_explainer(
+    modality: Modality, outputs: int, training: TrainingContext, head: dict[str, Tensor] | None = None
+) -> Explainer:
+    """``head`` is what its predictor learnt together with the modality's trunk."""
     loop, spec = training.loop, spec_of(modality.settings.method)
     explainer = loop.seeded("model", lambda: build_explainer(modality, outputs, training.train)).to(loop.device)
+    if head is not None:
+        explainer.get_submodule("predictor.head").load_state_dict(head)
     loop.seeded("stages", lambda: spec.train(explainer.eval(), modality, training))
     return explainer.eval()
 
@@ -186,7 +192,7 @@ class Model:
             ],
             "facts": {name: fact for name, fact in asdict(self.facts).items() if fact is not None},
             "own_networks": sorted(self.modality.networks),
-        }
+        } | ({} if self.modality.trunk is None else {"shared": True})
         tensors = self.fingerprints.tensors() if self.fingerprints is not None and with_rows else {}
         for number, head in enumerate(self.heads):
             tensors |= {f"{number}/{name}": tensor for name, tensor in head.explainer.state_dict().items()}
@@ -197,6 +203,9 @@ class Model:
         """From what ``container.read`` returns."""
         modality, heads = stored_modality(header, networks), []
         place = choose_device(modality.device(None if device is None else str(device)))
+        if header.get("shared"):
+            with torch.random.fork_rng([]):
+                with_trunk(modality)
         for number, stored in enumerate(header["heads"]):
             target = Target.model_validate(stored["target"])
             with torch.random.fork_rng([]):
@@ -261,7 +270,8 @@ class Model:
             decided=decided,
         )
         targets = {head.target.name: explain(head.explainer, head.target).named(names) for head in self.heads}
-        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat)
+        groups = explaining.groups_of(source, settings, type(self.modality)) if len(targets) > 1 else None
+        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat, groups)
 
 
 def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:

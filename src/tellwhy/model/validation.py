@@ -42,7 +42,7 @@ def validate(
     measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
     message = f"Validation {measure} for {target.name!r}: {validation['score']:.3f}"
     if explainer.claim == "subset":
-        glance = f" and a {side} x {side} glance" if (side := explainer.units.glance) else ""
+        glance = f" and a {explainer.units.glance_size} glance" if explainer.units.glance else ""
         size = f"{validation['kept_units']:.3g}"
         message += (
             f" from {size} {explainer.units.noun if size == '1' else explainer.units.plural} a row{glance}, "

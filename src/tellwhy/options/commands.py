@@ -25,12 +25,14 @@ class RowOptions(FileOptions):
     """The column of image paths. A fitted model remembers its own."""
     text: str | None = None
     """The column of text. A fitted model remembers its own."""
+    signal: str | None = None
+    """The column of signals. A fitted model remembers its own."""
     skip_unreadable: bool = False
-    """Give an unreadable image a line with an error, and go on."""
+    """Give an unreadable image or signal a line with an error, and go on."""
 
     @property
     def column(self) -> str | None:
-        return self.image or self.text
+        return self.image or self.text or self.signal
 
     _amount = field_validator("keep", mode="before")(as_amount)
 
@@ -61,11 +63,11 @@ class FindingOptions(Options):
     subgroup: list[str] = []
     """A column by whose values the scores are also given. Repeat it for several."""
     boxes: str | None = None
-    """A table of people's boxes: the image, then x, y, w and h in its pixels."""
+    """A table of people's boxes: the image, then x, y, w and h, or x_min, y_min, x_max and y_max, in its pixels."""
     regions: str | None = None
     """People's masks over the whole picture, as an .npy file."""
     spans: str | None = None
-    """A column of people's spans, as JSON lists of [start, end]."""
+    """A column of people's spans, as JSON lists of [start, end]. For signals, also a table of row, start and end."""
     finding: str | None = None
     """The class that means "something is there", where the task is to find it anywhere. It changes the tests."""
     seeds: int = Field(1, ge=1, le=20)

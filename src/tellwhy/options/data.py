@@ -13,6 +13,7 @@ PATIENT_ID = "PatientID"
 """A group that needs no column."""
 COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
 """The optional columns. From Python, each may be given as an array."""
+Meaning = Literal["negative", "positive", "unknown"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
@@ -90,7 +91,26 @@ class FileOptions(Options):
         return [remembered] if remembered == afresh else [afresh, remembered]
 
 
-class DataOptions(FileOptions):
+class SignalOptions(Options):
+    signal: str | None = None
+    """The column of signals: .npy files, or WFDB records."""
+    kind: Literal["signal", "image"] | None = None
+    """What an array holds. Signals are [N, channels, samples] or [N, samples]."""
+    window: int | None = Field(None, ge=1)
+    """The samples in a piece of evidence. The default is a twentieth of a typical record."""
+    by_channel: bool = False
+    """Make a piece of evidence a window of one channel, and not of all."""
+    rate: float | None = Field(None, gt=0)
+    """Samples a second, so that pages show seconds. A WFDB record gives its own."""
+
+    _column = field_validator("signal", mode="before")(as_text)
+
+    @property
+    def of_signals(self) -> bool:
+        return self.kind == "signal" or self.signal is not None
+
+
+class DataOptions(SignalOptions, FileOptions):
     target: list[str] = []
     """The column to predict. Repeat it for several targets."""
     image: str | None = None
@@ -109,6 +129,14 @@ class DataOptions(FileOptions):
     """The class of interest. With more than two classes, it is set against the rest."""
     negative: str | None = None
     """The class to set against --positive. Rows with neither are left out."""
+    blank: Meaning | None = None
+    """What a blank label means. The default is unknown, which leaves the row out for that target."""
+    uncertain: Meaning | None = None
+    """What a label of -1 means, as in CheXpert. The default is a class of its own."""
+    gather: bool = False
+    """Gather the rows that name one picture or signal. It has each finding that any of them gives."""
+    rater: str | None = None
+    """Gather them, with this column of who read it. It has each finding that most of its raters give."""
     balance: bool = False
     """Draw equally many rows of each class. Probabilities then describe that balanced set."""
     threshold: float | None = Field(None, gt=0, lt=1)
@@ -136,12 +164,12 @@ class DataOptions(FileOptions):
     patch: int | None = Field(None, ge=1)
     """Images: the side of a patch, in the original's pixels. 1 makes each pixel a unit."""
     skip_unreadable: bool = False
-    """Images: go on without the files that cannot be read."""
+    """Images and signals: go on without the files that cannot be read."""
 
     _more_lists = field_validator("target", "ignore", mode="before")(as_names)
 
     _texts = field_validator(
-        "image", "text", "id", "positive", "negative", "weight", "split", "time", "group", mode="before"
+        "image", "text", "id", "positive", "negative", "weight", "split", "time", "group", "rater", mode="before"
     )(as_text)
 
     @field_validator("type", "probabilities", mode="before")
@@ -160,6 +188,10 @@ class DataOptions(FileOptions):
             raise InputError(f"--grid is {value!r}. Give the patches along a side, such as 16, or 8x16.")
         return f"{sides[0]}x{sides[-1]}"
 
+    @property
+    def gathers(self) -> bool:
+        return self.gather or self.rater is not None
+
     def column_types(self) -> dict[str, str]:
         pairs = [entry.rpartition("=") for entry in self.type]
         for entry, (column, _, kind) in zip(self.type, pairs, strict=True):
@@ -177,13 +209,25 @@ class DataOptions(FileOptions):
             for option in COLUMN_OPTIONS
             if (name := getattr(self, option)) and name not in columns and name != PATIENT_ID
         }
+        if self.rater is not None and self.rater not in columns:
+            lacking |= {"rater": None, "gather": True}
         if not set(self.probability_columns()) <= set(columns):
             lacking["probabilities"] = []
         return self.model_copy(update=lacking)
 
     def roles(self) -> list[str]:
         """The columns that have a job other than being a feature."""
-        single = [self.image, self.text, self.id, self.weight, self.split, self.time, self.group]
+        single = [
+            self.image,
+            self.text,
+            self.signal,
+            self.id,
+            self.weight,
+            self.split,
+            self.time,
+            self.group,
+            self.rater,
+        ]
         return [*self.target, *self.ignore, *self.probability_columns(), *(name for name in single if name)]
 
 
@@ -202,8 +246,15 @@ class TeacherOptions(Options):
     """How a model that the user already has is asked."""
 
     preprocess: str | Callable[..., Any] | None = None
-    """Images: FILE.py:NAME of a function from one PIL picture, at its original size, to the teacher's input."""
+    """FILE.py:NAME of a function from one PIL picture, at its original size, or one signal, to the teacher's input."""
     output: str | None = Field(None, coerce_numbers_to_str=True)
     """Which of the teacher's independent outputs to explain: its name, or its number from 0."""
     logits: bool = False
     """The teacher's outputs are logits, even where they look like probabilities."""
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _one(cls, value: Any) -> Any:
+        if len(names := as_names(value) if isinstance(value, list | tuple) else [value]) > 1:
+            raise InputError("Only explain with --teacher, and without --full, takes several of --output. Give one.")
+        return names[0] if names else None

@@ -8,11 +8,12 @@ from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError
 from tellwhy.options.commands import RowOptions
-from tellwhy.options.data import DataOptions, TeacherOptions, as_names, as_text
+from tellwhy.options.data import DataOptions, SignalOptions, TeacherOptions, as_names, as_text
 from tellwhy.options.group import Options, flag
 from tellwhy.options.settings import Settings
 
-_READING = ("target", "ignore", "type", "grid", "patch", "unit", "seed", "id", "image", "text", "skip_unreadable")
+_COLUMNS = "target", "ignore", "type", "id", "group", "image", "text"
+_READING = (*_COLUMNS, "grid", "patch", "unit", "seed", "skip_unreadable", *SignalOptions.model_fields)
 
 
 class ChangeOptions(RowOptions):
@@ -42,7 +43,7 @@ class ChangeOptions(RowOptions):
         )
 
 
-class DirectOptions(ChangeOptions, TeacherOptions):
+class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
     holds: str | None = None
     """The share of fill-ins under which the decision must hold. The default is 95%."""
     tolerance: str | None = Field(None, coerce_numbers_to_str=True)
@@ -54,7 +55,9 @@ class DirectOptions(ChangeOptions, TeacherOptions):
     display_names: list[str] = []
     """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
     classes: list[str] = []
-    """Names for the teacher's classes, in its own order, separated by commas."""
+    """Names for the teacher's classes, or for all its outputs, in its own order, separated by commas."""
+    group: str | None = None
+    """A column, such as the patient, by which a page of several outputs groups the rows."""
     task: Literal["classification", "regression"] | None = None
     """What the teacher's one output is, where it does not say."""
     target: list[str] = []
@@ -117,7 +120,7 @@ class OverviewOptions(Options):
     of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", "freeze", "bound", "unit"
 
     suspect: list[Any] = []
-    """Test only this: a phrase; COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH; a box X,Y,W,H, or a mask's file."""
+    """Test only this: a phrase; COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH; a box X,Y,W,H or a mask's file; START:END."""
     subgroup: list[str] = []
     """A column, such as the hospital, by whose values reliance is also given. Repeat it for several."""
     group: str | None = None

@@ -22,9 +22,10 @@ class TrainingOptions(Options):
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
-    """Images: first show the model an N x N thumbnail, so that it knows where to look. That is then evidence too."""
+    """First show the model an N x N thumbnail, or a signal's range in N steps, so that it knows where to look. That is
+    then evidence too."""
     augment: bool = True
-    """Images: shift and scale them a little in training. Turn it off where exact position or size is the signal."""
+    """Shift and scale images and signals a little in training. Turn it off where exact place or size is what counts."""
     recipe: Literal["paper"] | None = None
     """paper: train as Jethani et al. do, in place of the defaults that measured best."""
     epochs: int | None = Field(None, ge=1)
@@ -44,7 +45,7 @@ class TrainingOptions(Options):
 
 class MethodOptions(Options):
     method: str | None = None
-    """The default is stepwise for tables and images, and realx for text."""
+    """The default is stepwise for tables and images, and realx for text and signals."""
     keep: str | None = None
     """The most evidence for any row: a number of units, or a share such as 10%."""
     keep_mean: str | None = None
@@ -79,6 +80,8 @@ class Settings(
     def _refuse_contradictions(self) -> Self:
         for first, second in [
             ("image", "text"),
+            ("image", "signal"),
+            ("text", "signal"),
             ("split", "time"),
             ("grid", "patch"),
             ("tolerance", "keep"),

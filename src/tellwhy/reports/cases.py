@@ -1,11 +1,13 @@
 """One explained row, arranged for a reader, and the contract of how a kind of data shows it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from markupsafe import Markup
 from rich.console import RenderableType
 from scipy.special import expit
 
@@ -112,6 +114,12 @@ class View(ABC):
     def directions(self, values: list[Any], effects: np.ndarray) -> tuple[str, str]:
         """Where units have values: those of one unit whose effects are clearly above zero, and those clearly below."""
         return "", ""
+
+    def heat_map(
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+    ) -> Markup:
+        """Where the units have a grid: ``values`` at some of its places. They are shares, or ``signed`` effects."""
+        raise NotImplementedError
 
     @abstractmethod
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes | None]:

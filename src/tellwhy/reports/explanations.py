@@ -1,7 +1,8 @@
 """Explanations as a page, or as part of a notebook: which units are used, and then the rows."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from markupsafe import Markup
 
 from tellwhy.core import Explanation
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.plots import heat_map
 from tellwhy.reports.render import page, render
 from tellwhy.reports.summary import summary_of
 
@@ -23,13 +23,16 @@ def explanations_page(
     most_rows: int,
     total: int,
     warnings: Sequence[str] = (),
+    groups: np.ndarray | None = None,
     notebook: bool = False,
 ) -> str:
     """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
     parts = {name: _Part(explanation, view, most_rows) for name, explanation in targets.items()}
-    body = render(
-        "reports/templates/explanations.html", parts=parts, total=total, notebook=notebook, view=view, warnings=warnings
-    )
+    patients: dict[object, list[int]] = defaultdict(list)
+    for row in range(len(next(iter(parts.values())).cases)):
+        patients[row if groups is None or groups[row] is None else groups[row]].append(row)
+    shown = {"parts": parts, "patients": patients, "total": total, "view": view, "warnings": warnings}
+    body = render("reports/templates/explanations.html", notebook=notebook, **shown)
     if notebook:
         return str(render("reports/templates/fragment.html", body=body))
     direct = any(explanation.claim == "decision" for explanation in targets.values())
@@ -70,7 +73,8 @@ class _Part:
         grid, usage = self.explanation.units.grid, self._usage
         if self.concepts or grid is None:
             return {}
-        maps = {f"Share of rows that keep each {self.noun}": heat_map(grid, usage["unit"], usage["share"])}
+        heat_map = partial(self.view.heat_map, self.explanation.inputs)
+        maps = {f"Share of rows that keep each {self.noun}": heat_map(usage["unit"], usage["share"])}
         if "mean_effect" in usage:
-            maps["Mean effect, where kept"] = heat_map(grid, usage["unit"], usage["mean_effect"], signed=True)
+            maps["Mean effect, where kept"] = heat_map(usage["unit"], usage["mean_effect"], signed=True)
         return maps

@@ -8,6 +8,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -58,13 +59,26 @@ def heat_map(grid: Sequence[int], units: Sequence[int], values: Sequence[float],
     """``values`` at those ``units`` of a grid that is so many down and across: shares, or else ``signed`` effects."""
     cells = np.zeros(grid[0] * grid[1])
     cells[np.asarray(units, np.intp)] = values
-    top = np.abs(cells).max() or 1.0
     figure, axes = chart(2.7, 2.05)
-    colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
-    image = axes.imshow(cells.reshape(grid), cmap=colours, vmin=bottom, vmax=top, interpolation="none")
     axes.set(xticks=[], yticks=[])
+    return _heated(figure, axes, cells.reshape(grid), signed)
+
+
+def heat_strip(cells: np.ndarray, end: float, axis: str, names: Sequence[str], *, signed: bool = False) -> Markup:
+    """[lanes, windows] along a time axis that runs to ``end``. Several lanes have ``names``."""
+    figure, axes = chart(4.6, 1.2 + 0.16 * len(names))
+    axes.grid(False)
+    axes.set_yticks(np.arange(len(names)) + 0.5, [clipped(name, 16) for name in names])
+    axes.set_xlabel(axis, color=QUIET)
+    return _heated(figure, axes, cells, signed, extent=(0, end, len(cells), 0), aspect="auto")
+
+
+def _heated(figure: Figure, axes: Axes, cells: np.ndarray, signed: bool, **placing: Any) -> Markup:
+    top = np.abs(cells).max() or 1.0
+    colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
+    image = axes.imshow(cells, cmap=colours, vmin=bottom, vmax=top, interpolation="none", **placing)
     axes.spines[:].set(visible=True, color=LINE)
-    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=18)
+    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=14)
     bar.ax.spines[:].set_visible(False)
     bar.ax.tick_params(colors=QUIET, labelsize=8, length=2)
     return svg(figure, "Mean effect at each place" if signed else "Share of rows that keep each place")

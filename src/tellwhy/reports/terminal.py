@@ -70,8 +70,8 @@ def _listed(case: Case, view: View) -> Table | Text:
         table.add_row(as_text(clipped(str(name), 32)), as_text(clipped(detail, 32)), effect)
     if (more := len(case.entries) - _MOST_ENTRIES) > 0:
         table.add_row(Text(f"and {more:,} more", "dim"))
-    if side := case.record.get("glance"):
-        table.add_row("the glance", f"{side} x {side}; it gives the base")
+    if "glance" in case.record:
+        table.add_row("the glance", f"{case.explanation.units.glance_size}; it gives the base")
     if "base" in case.record:
         scale = "" if "effects_on" not in case.record else clipped(f"log-odds of {case.record['effects_on']}", 32)
         table.add_row(Text("base", "dim"), as_text(scale, "dim"), number(case.record["base"], case.effect_style))

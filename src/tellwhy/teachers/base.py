@@ -110,8 +110,11 @@ def _part(reply: Any, output: str) -> Any:
 
 def _picked(values: np.ndarray, classes: list[Any] | None, output: str, form: Form | None) -> Answers:
     names, places = [spelling(name) for name in classes or ()], list(map(str, range(values.shape[1])))
+    if names and len(names) != len(places):
+        raise InputError(f"The model has {len(places)} outputs, and {len(names)} names for them. Check --classes.")
     if output not in names and output not in places:
-        raise InputError(f"--output is {output!r}, and the model's outputs are {listed(names or places, 20)}.")
+        naming = "" if names else " To name them, list all as --classes."
+        raise InputError(f"--output is {output!r}, and the model's outputs are {listed(names or places, 20)}.{naming}")
     at = names.index(output) if output in names else int(output)
     return as_answers(values[:, [at]], None, form)._replace(asked=True, named=names[at] if names else output)
 

@@ -43,7 +43,8 @@ class Module(Teacher):
             outputs = self._copy(x.requires_grad_().clone())
             outputs = getattr(outputs, "logits", outputs).reshape(len(x), -1)
             if self.options.output is not None or outputs.shape[1] == 1:
-                outputs, weights = outputs[:, [int(self.options.output or 0)]], weights[1:]
+                names, output = list(map(str, self.classes or ())), self.options.output or "0"
+                outputs, weights = outputs[:, [names.index(output) if output in names else int(output)]], weights[1:]
             (slopes,) = torch.autograd.grad((outputs * outputs.new_tensor(weights)).sum(), x)
         except (RuntimeError, AttributeError, ValueError):  # It cannot be differentiated, or gives no one tensor.
             return None

@@ -44,6 +44,7 @@ class Reading:
             self.teacher.form = "values" if self.regression else "labels"
         self.spread = float(as_values(answers, "the value").std()) if self.regression else 0.0
         self.classes: list[Any] = [] if self.regression else _classes(answers)
+        names = [] if names == teacher.classes else names
         if names and (len(names) != len(self.classes) or answers.partial or len(set(names)) < len(names)):
             raise InputError(
                 f"--classes has {listed(names)}, and the model has {listed(self.classes) or 'no classes'}. "

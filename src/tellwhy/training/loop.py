@@ -64,7 +64,7 @@ class Trainer:
 
     def __call__(self, stage: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule) -> None:
         """Train in place, and end in eval mode with the best weights on ``val`` (without it, the last)."""
-        schedule = replace(schedule, **self.overrides)
+        schedule = replace(schedule, **self.overrides) if schedule.epochs else schedule
         objective.to(self.device)
         val = val if val is not None and len(val) else None
         with self._own_randomness(), frozen(*map(objective.get_submodule, objective.frozen)), torch.enable_grad():
@@ -108,9 +108,11 @@ class _Stage:
             notice(f"{self.name}: resuming in epoch {self.epoch + 1}.")
         interval = float(os.environ.get("TELLWHY_CHECKPOINT_SECONDS", "20"))
         saved_at = time.monotonic()
-        with progress(self.name, schedule.epochs * len(self.train), self.epoch * len(self.train)) as advance:
+        rows = math.ceil(schedule.share * len(self.train))
+        with progress(self.name, schedule.epochs * rows, self.epoch * rows) as advance:
             while self.epoch < schedule.epochs and self.epoch - self.best_epoch <= (schedule.patience or math.inf):
                 batches = plan_epoch(self.train, schedule, trainer.seed_for(self.name, self.epoch))
+                batches = batches[: math.ceil(schedule.share * len(batches))]
                 self._set_training()
                 total = torch.zeros((), device=trainer.device)
                 while self.step < len(batches):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
@@ -49,7 +48,7 @@ class Fixed(Check):
                 "units": None,
                 "words": f"the {'last' if audit.controls.end(sizes) > 0 else 'first'} {units.plural}",
             }
-        entries = audit.explanation(MaskSet(fixed), np.arange(1))[0]["evidence"]
+        entries = audit.explanation(MaskSet(fixed), fixed.sum(1).argmax()[None].numpy())[0]["evidence"]
         names = [entry["unit"] for entry in entries]
         words = (
             listed(names, 12) if units.scalar else f"the same {view_of(audit.modality.kind).in_words(entries, units)}"

@@ -37,7 +37,7 @@ class Seeds(Check):
         training = replace(audit.context_for(adapter).training, loop=loop)
         if model.facts.explains_a_model and audit.explained_train is not None:
             training = replace(training, train=training.train.with_targets(audit.explained_train))
-        modality = model.modality.with_settings(model.settings, model.modality.networks)
+        modality = model.modality.with_settings(model.settings, model.modality.networks).covering(training.train.inputs)
         head = replace(model.heads[0], explainer=train_explainer(modality, model.target.outputs, training))
         return replace(adapter, model=replace(model, heads=[head]))
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import require
+from tellwhy.data.files import Unreadable
 from tellwhy.data.images.gdcm_worker import decode_in_worker
-from tellwhy.data.images.pixels import Unreadable, check_size, quantise
+from tellwhy.data.images.pixels import check_size, quantise
 
 MAX_BYTES = 1 << 30
 _PIXEL_DATA = 0x7FE00010

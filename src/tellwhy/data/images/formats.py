@@ -1,7 +1,6 @@
 """One file to one picture. The content decides the format, never the name, and the header decides the scale."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tellwhy.core import InputError, PathLike, TellwhyError
+from tellwhy.data.files import Unreadable, quiet_decoders, refuse_volume
 from tellwhy.data.images.dicom import is_dicom, read_dicom
-from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, Unreadable, check_size, plain, quantise, widen
+from tellwhy.data.images.pixels import MAX_PIXELS, WHITE, check_size, plain, quantise, widen
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _SUBFILE, _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 254, 258, 262, 339  # TIFF tags
@@ -29,14 +29,6 @@ def decode_named(path: PathLike) -> np.ndarray:
             return decode(Path(path))
     except Unreadable as reason:
         raise InputError(f"Cannot read {path}: {reason}. Replace it or convert it to PNG.") from None
-
-
-@contextmanager
-def quiet_decoders() -> Iterator[None]:
-    """Silence the decoders' warnings, which quote headers. Enter it from the main thread, around any workers."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
-        yield
 
 
 @contextmanager
@@ -58,6 +50,7 @@ def reasons() -> Iterator[None]:
 
 def decode(path: Path) -> np.ndarray:
     """uint8 or uint16 [H, W, 1 or 3], upright. Raises ``Unreadable``."""
+    refuse_volume(path)
     with reasons():
         if not path.is_file():
             raise Unreadable("it is not a file" if path.exists() else "no such file")

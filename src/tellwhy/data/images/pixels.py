@@ -7,13 +7,11 @@ import hashlib
 
 import numpy as np
 
+from tellwhy.data.files import Unreadable
+
 MAX_PIXELS = 8192 * 8192
 WHITE = 65535
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601. The sum is 2**16, so grey stays exactly itself.
-
-
-class Unreadable(Exception):
-    """Why a file gives no picture, in a few words that quote nothing from its header."""
 
 
 def check_size(width: int, height: int) -> None:

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 from tellwhy.core import InputError, PathLike, notice, warn
+from tellwhy.data.files import Unreadable, refuse_volume, volumes, walk
 from tellwhy.data.images.dicom import is_dicom
-from tellwhy.data.images.files import walk
 from tellwhy.data.images.formats import from_pil
-from tellwhy.data.images.pixels import Unreadable, check_size, has_depth
+from tellwhy.data.images.pixels import check_size, has_depth
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.splits import NAMES, SPELLINGS, TRAIN
 
@@ -48,6 +48,8 @@ def from_folder(path: PathLike) -> Source:
     for file in walk(root):
         (images if is_image(file) else others).append(file.relative_to(root))
     if not images:
+        for file in others:
+            refuse_volume(file)
         raise InputError(f"{path} holds no PNG, JPEG, TIFF or DICOM files. Name a folder of images, or a table.")
     if others:
         named = ", ".join(repr(file.as_posix()) for file in others[:3]) + (", ..." if len(others) > 3 else "")
@@ -88,6 +90,8 @@ def from_array(array: Any) -> Source:
             raise InputError(f"The images have different numbers of channels, {sorted(counts)}. Make them the same.")
     else:
         pixels = _numbers(array, "The array")
+        if pixels.ndim == 5:
+            raise volumes(f"The array has five axes, {list(pixels.shape)}, as volumes do")
         if pixels.ndim not in (3, 4):
             raise InputError(
                 f"An array of images is [N, H, W], [N, H, W, C] or [N, C, H, W], not {list(pixels.shape)}. Reshape it."
@@ -134,6 +138,8 @@ def _picture(item: Any, row: int) -> np.ndarray:
         except Unreadable as reason:
             raise InputError(f"{name} cannot be read: {reason}. Replace it or leave it out.") from None
     values = _numbers(item, name)
+    if values.ndim == 4:
+        raise volumes(f"{name} has four axes, {list(values.shape)}, as a volume does")
     if values.ndim not in (2, 3):
         raise InputError(f"{name} is {list(values.shape)}, not [H, W], [H, W, C] or [C, H, W]. Reshape it.")
     return _channels_last(values[None], isinstance(item, torch.Tensor), name)[0]

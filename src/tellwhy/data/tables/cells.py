@@ -127,9 +127,7 @@ def spelt(missing: Iterable[str]) -> set[str]:
 
 def objects(items: Sequence[Any]) -> np.ndarray:
     """An object array, with no conversion of its items."""
-    array = np.empty(len(items), dtype=object)
-    array[:] = items
-    return array
+    return np.fromiter(items, object, len(items))
 
 
 def keys(source: Source, column: str, dialect: FileOptions = PLAIN) -> np.ndarray:

@@ -45,6 +45,8 @@ def overview(
         raise InputError("Name one model: your own with --teacher, or a fitted one with --model.")
     own, asking, arrays = _sorted(options | ({"target": y} if isinstance(y, str) else {"y": y}))
     fitted = None if model is None else _one_target(model, asking, device)
+    if fitted is not None and fitted.target.among:
+        asking = asking.model_copy(update={"target": []})  # It named a finding, which is no column.
     opened = Opened(data, fitted, asking)
     if (finder := opened.kind.finder) is None:
         raise InputError(f"There is no overview of {opened.kind.plural}.")

@@ -86,7 +86,7 @@ class Subject:
         self.groups = Dataset.read(source, Settings(group=group, image=settings.image), [], kind).groups(
             kind.copies_in(data.source, settings)
         )
-        named = settings.id or settings.image
+        named = settings.id or settings.image or (None if source.lines is None else settings.signal)
         self.ids = keys(source, named) if named and source.has(named) else None
         self.subgroups = {name: _subgroups(source, name) for name in options.subgroup}
         self.truth = self._truth(opened, source, own, options, "y" in arrays)
@@ -129,11 +129,11 @@ class Subject:
     ) -> np.ndarray | None:
         """An output that has only a number takes the name of the label that it is matched to."""
         model = opened.model
-        named = opened.options.target or (opened.settings.target if model is None else [model.target.name])
+        named = opened.options.target or (opened.settings.target if model is None else [model.target.column])
         if not (column := _LABELS if given else next(filter(source.has, named), None)):
             return None
         if model is not None:
-            target = model.target.model_copy(update={"name": column})
+            target = model.target.model_copy(update={"among": column})
         else:
             task = "classification" if self.line is None else "regression"
             sides = {"positive": options.positive, "negative": options.negative}

@@ -8,7 +8,7 @@ from tellwhy.training.plan import TrainingContext
 
 
 def build(modality: Modality, task: Task) -> Stepwise:
-    return Stepwise(modality.units, task, modality.predictor(task.outputs), modality.selector(1))
+    return Stepwise(modality.units, task, modality.predictor(task.outputs), modality.policy())
 
 
 def train(explainer: Stepwise, modality: Modality, training: TrainingContext) -> None:

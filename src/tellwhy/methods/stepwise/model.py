@@ -28,7 +28,8 @@ class Stepwise(Explainer):
     - ``ends``: how many units are revealed by the end of each round;
     - ``floor`` (optional): a row stops once the policy's best score is at most this;
     - ``edges`` and ``settled`` (optional): for each round, bins of ``certainty``, and which bins stop there;
-    - ``fixed`` (optional): for sizes where one mask for all rows did better on validation rows, that mask.
+    - ``fixed`` (optional): for sizes where one mask for all rows did better on validation rows, that mask;
+    - ``keep`` (optional): the user's ceiling, where rows differ in length.
     """
 
     leak_free = True
@@ -60,6 +61,13 @@ class Stepwise(Explainer):
             )
         return fitted if keep is None else min(fitted, keep.ceiling(count))
 
+    def _room(self, present: Tensor, keep: Amount | None) -> Tensor | None:
+        """[B] where rows differ in length, the most that each may keep, since a share is of its own units."""
+        if not self.units.padded:
+            return None
+        fitted = Amount.parse(self.tuning.get("keep", "100%")).ceilings(present)
+        return fitted if keep is None else torch.minimum(fitted, keep.ceilings(present))
+
     def walk(self, x: Tensor, keep: Amount | None = None) -> Iterator[Step]:
         """The state with nothing revealed, then after each round. A row that has stopped repeats its last state."""
         size, tuning = self._size(keep), self.tuning
@@ -67,7 +75,8 @@ class Stepwise(Explainer):
         # When to stop was learnt for the fitted size, so it holds only on the same path.
         stops = tuning.get("settled", ()) if fixed == self.fixed(self.most()) else ()
         seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
-        mask = torch.zeros_like(self.units.present(x))
+        present = self.units.present(x)
+        mask, room = torch.zeros_like(present), self._room(present, keep)
         output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)
         yield Step(mask, output)
         going = torch.ones_like(mask[:, 0], dtype=torch.bool)
@@ -78,11 +87,17 @@ class Stepwise(Explainer):
                 picked = torch.tensor(fixed[start:end], device=x.device).expand(mask[rows].shape[0], -1)
             else:
                 scores = self.policy.read(looked_at[rows], mask[rows]) if index else self.policy.blank(looked_at, mask)
-                best, picked = _best(torch.where(mask[rows] > 0, -torch.inf, scores[..., 0].float()), end - start)
+                best, picked = _best(
+                    torch.where(mask[rows] >= present[rows], -torch.inf, scores[..., 0].float()), end - start
+                )
                 if "floor" in tuning and index:
                     going = _put(going, rows, going[rows] & (best[:, 0] > tuning["floor"]))
             moving = going[rows][:, None]
-            mask = _put(mask, rows, torch.where(moving, mask[rows].scatter(1, picked, 1.0), mask[rows]))
+            grown = mask[rows].scatter(1, picked, 1.0)
+            if room is not None:
+                fitting = torch.arange(start, end, device=x.device) < room[rows][:, None]
+                grown = torch.maximum(mask[rows], grown.scatter(1, picked, fitting.float()) * present[rows])
+            mask = _put(mask, rows, torch.where(moving, grown, mask[rows]))
             output = _put(
                 output, rows, torch.where(moving, self.predictor.read(seen[rows], mask[rows]).float(), output[rows])
             )

@@ -82,9 +82,10 @@ class Joint(OnPaths):
     def forward(self, batch: Batch) -> Tensor:
         x = self.model.units.jitter(batch.x)
         prepared, last = self.model.policy.prepare(x), self.last_rounds(x, 0.4)
-        mask = shown = torch.zeros_like(self.model.units.present(x))
+        present = self.model.units.present(x)
+        mask = shown = torch.zeros_like(present)
         for index, (start, end) in enumerate(pairwise([0, *self.ends])):
-            hard, soft = self._choice(self.scores(prepared, mask, not index), 1 - mask, end - start)
+            hard, soft = self._choice(self.scores(prepared, mask, not index), present - mask, end - start)
             shown = shown + (1 - shown) * soft * (index <= last)
             mask = mask + hard
         return self.loss(x, batch, shown, self.rival)
@@ -109,9 +110,11 @@ class Practice(OnPaths):
         """[rounds, B, U]"""
         if self.order is not None:
             return self.order.expand(-1, len(x), -1)
-        prepared, states = self.model.policy.prepare(x), [torch.zeros_like(self.model.units.present(x))]
+        prepared, present = self.model.policy.prepare(x), self.model.units.present(x)
+        states = [torch.zeros_like(present)]
         for start, end in pairwise([0, *self.ends]):
-            states.append(states[-1] + top(self.scores(prepared, states[-1], not start), end - start, 1 - states[-1]))
+            scores = self.scores(prepared, states[-1], not start)
+            states.append(states[-1] + top(scores, end - start, present - states[-1]))
         return torch.stack(states[1:])
 
     def forward(self, batch: Batch) -> Tensor:

@@ -43,6 +43,8 @@ def fit_stepwise(
         _prefer_fixed(model, fixed, rule, training)
         return
     _train_jointly(model, fixed, most, softened)
+    if model.units.padded and budget.keep:
+        model.tuning["keep"] = str(budget.keep)
     _prefer_fixed(model, fixed, rule, training)
     if size is None:
         size = rule.smallest(ladder(most), lambda k: _outputs(model, training, k)) or most

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Figure, InputError, Resampler, notice, top
+from tellwhy.core import InputError, notice
+from tellwhy.data.images.boxes import read_boxes
 from tellwhy.data.readers import load_numpy
-from tellwhy.data.tables import keys, ordinals, read_table
-from tellwhy.data.tables.dialect import PLAIN
+from tellwhy.modalities.annotations import with_regions
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement
 from tellwhy.modalities.image.attributions import pool_maps
@@ -22,7 +22,8 @@ from tellwhy.options import FindingOptions
 
 def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs) -> Agreement | None:
     if options.boxes is not None:
-        cover = _from_boxes(options.boxes, inputs, held.positions)
+        if (cover := _from_boxes(options.boxes, inputs, held)) is None:
+            return None
     elif options.regions is not None:
         maps = load_numpy(Path(options.regions))
         cover = torch.from_numpy(pool_maps(maps[held.rows("--regions", len(maps))] > 0, inputs.grid)).float()
@@ -33,42 +34,25 @@ def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs
     return lambda evidence, resampler: (marked, with_regions(*evidence, cover, resampler))
 
 
-def with_regions(masks: Tensor, scores: Tensor | None, cover: Tensor, resampler: Resampler) -> dict[str, Figure]:
-    """``cover`` is [n, U], each unit's share inside people's regions, and NaN in rows that nobody marked.
-
-    ``inside`` is the share of the evidence that lies in a region. ``hit_rate`` is how often the best-scored units lie
-    at least half inside; without scores, all the kept units count as tied for best.
-    """
-    best = masks
-    if scores is not None:
-        highest = (scores * top(scores, 1, masks)).sum(1, keepdim=True)
-        best = masks * (scores >= highest)
-    hits = (cover >= 0.5).float() + 0 * cover
-    inside, hit = ((kept * values).sum(1) / kept.sum(1).clamp_min(1) for kept, values in ((masks, cover), (best, hits)))
-    return {"inside": resampler.mean(inside.numpy()), "hit_rate": resampler.mean(hit.numpy())}
-
-
-def _from_boxes(path: str, inputs: ImageInputs, held: np.ndarray) -> Tensor:
-    """Boxes are matched to images by path, or failing that by file name."""
+def _from_boxes(path: str, inputs: ImageInputs, held: HeldOut) -> Tensor | None:
+    """Boxes are matched to images by path, or failing that by file name, with its ending or without."""
     if inputs.paths is None:
         raise InputError("--boxes names image files, and these images came as an array. Give --regions in its place.")
-    table = read_table(path, expect=["x", "y", "w", "h"])
-    corners = np.stack([ordinals(table, name, PLAIN) for name in "xywh"], 1)
-    if len(blank := np.argwhere(np.isnan(corners))):
-        raise InputError(f"{table.where(blank[0, 0])}: the box lacks its {'xywh'[blank[0, 1]]}. Give x, y, w and h.")
     by_path: dict[Path, list[np.ndarray]] = defaultdict(list)
     by_name: dict[str, list[np.ndarray]] = defaultdict(list)
-    for name, box in zip(keys(table, "image" if table.has("image") else table.frame.columns[0]), corners, strict=True):
-        file = table.folder / PureWindowsPath(name or "").as_posix()
+    folder, names, boxes, are_all = read_boxes(path, held.target, held.findings)
+    for name, box in zip(names, boxes, strict=True):
+        file = folder / PureWindowsPath(name or "").as_posix()
         (by_path[file.resolve()] if file.is_file() else by_name[file.name]).append(box)
-    cover = torch.full((len(held), inputs.grid[0] * inputs.grid[1]), torch.nan)
-    for place, row in enumerate(held):
-        if boxes := by_path.get(inputs.paths[row].resolve()) or by_name.get(inputs.paths[row].name):
-            cover[place] = torch.from_numpy(box_cover(inputs, row, boxes))
-    if not (matched := int(cover[:, 0].isfinite().sum())):
+    cover = torch.full((len(held.positions), inputs.grid[0] * inputs.grid[1]), torch.nan)
+    for place, row in enumerate(held.positions):
+        file = inputs.paths[row]
+        if own := by_path.get(file.resolve()) or by_name.get(file.name) or by_name.get(file.stem):
+            cover[place] = torch.from_numpy(box_cover(inputs, row, own))
+    if not (matched := int(cover[:, 0].isfinite().sum())) and are_all:
         raise InputError(f"No box in {path} belongs to a held-out image. Check the paths in its first column.")
-    notice(f"{matched:,} held-out images have boxes.")
-    return cover
+    notice(f"{matched:,} held-out images have boxes{'' if are_all else f' for {held.target.name!r}'}.")
+    return cover if matched else None
 
 
 def box_cover(inputs: ImageInputs, row: int, boxes: Any) -> np.ndarray:

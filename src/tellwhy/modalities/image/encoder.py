@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from tellwhy.core import InputError, notice, warn
-from tellwhy.data.images.files import each_file, locate, refusal, unreadable
+from tellwhy.data.files import Unreadable, each_file, locate, refusal
+from tellwhy.data.images.files import unreadable
 from tellwhy.data.images.formats import decode, decode_named
-from tellwhy.data.images.pixels import Unreadable, as_float, has_colour, has_depth, scale, widen, with_channels
+from tellwhy.data.images.pixels import as_float, has_colour, has_depth, scale, widen, with_channels
 from tellwhy.data.images.sources import FOLDER_COLUMN, MAX_CHANNELS, blocks
 from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder

@@ -12,10 +12,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
+from tellwhy.core.network import Branch
 from tellwhy.core.rows import digests
 from tellwhy.data.dataset import Dataset
+from tellwhy.data.files import copies_among
 from tellwhy.data.huggingface import location
-from tellwhy.data.images.files import copies_among, patient_ids, unreadable
+from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import stream_source, with_column
@@ -30,11 +32,12 @@ from tellwhy.modalities.image.encoder import ImageEncoder
 from tellwhy.modalities.image.fill_ins import ImageFillIns
 from tellwhy.modalities.image.forms import Arrays, form_of
 from tellwhy.modalities.image.grid import MAX_SIDE
+from tellwhy.modalities.image.heads import Headed, Sketch, TokenSelector, frozen_plan
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
 from tellwhy.modalities.image.patterns import ImageFinder
 from tellwhy.modalities.image.pretrained import design_of
-from tellwhy.modalities.image.trunks import TRUNKS, Headed, Trunk, frozen_plan
+from tellwhy.modalities.image.trunks import TRUNKS, Transformer, Trunk
 from tellwhy.modalities.image.units import Patches, Pixels
 from tellwhy.modalities.own_networks import own_body
 from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
@@ -46,6 +49,7 @@ _NETWORKS = ("conv", "dense", *BACKBONES)
 _LEAST_BACKGROUND = 10
 """With fewer pictures, hidden patches are only blurred."""
 _LITTLE_LEARNT = 0.1
+_THIN = 5
 
 
 def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
@@ -73,7 +77,7 @@ class ImageModality(Modality):
         "preprocess",
     )
     background_rows = 1, 256
-    finder = ImageFinder
+    finder, shares_trunk = ImageFinder, True
 
     encoder: ImageEncoder
     units: Patches
@@ -106,6 +110,16 @@ class ImageModality(Modality):
         return bool(settings.image) or source.pixels is not None
 
     @classmethod
+    def doubt(cls, source: Source, settings: Settings) -> None:
+        if source.pixels is not None and len(source) and settings.kind is None:
+            height, width, channels = source.pixels[0].shape
+            if channels == 1 and max(height, width) >= _THIN * min(height, width):
+                warn(
+                    f"{source.name} is read as pictures of {width} x {height} px, and looks more like signals. If they "
+                    "are, give --kind signal. If not, --kind image."
+                )
+
+    @classmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
         down, _, across = (settings.grid or "").partition("x")
         design = design_of(settings.pretrained) if settings.pretrained and not settings.network else None
@@ -122,12 +136,8 @@ class ImageModality(Modality):
         return cls(encoder, settings.model_copy(update={"network": network}), {})
 
     @classmethod
-    def unreadable(cls, source: Source, settings: Settings) -> dict[int, str]:
-        faults = unreadable(source, settings.image or FOLDER_COLUMN) if source.pixels is None else {}
-        if faults:
-            row, reason = next(iter(faults.items()))
-            warn(f"{len(faults):,} images cannot be read and are skipped (first: {source.where(row)}, {reason}).")
-        return faults
+    def faults(cls, source: Source, settings: Settings) -> dict[int, str]:
+        return unreadable(source, settings.image or FOLDER_COLUMN) if source.pixels is None else {}
 
     @classmethod
     def file_groups(cls, source: Source, settings: Settings) -> np.ndarray | None:
@@ -166,16 +176,23 @@ class ImageModality(Modality):
         return own_body(self.networks[role], role, torch.zeros(2, self.shape[0] + 1, *self.shape[1:]), outputs)
 
     @cached_property
-    def _trunk(self) -> Trunk:
+    def _frozen(self) -> Trunk:
         """One for all of this modality's predictors, so that each picture and mask is read once."""
         assert self.design is not None
         return TRUNKS[self.design.network](self.design, self.units, str(self.pretrained))
 
+    @cached_property
+    def _sketch(self) -> Sketch:
+        assert isinstance(self._frozen, Transformer)
+        return Sketch(self._frozen)
+
     def predictor(self, outputs: int) -> Network:
+        if self.trunk is not None:
+            return Branch(self.trunk, outputs)
         if "predictor" in self.networks:
             body = self._own("predictor", outputs)
         elif self.design:
-            return Headed(self._trunk, outputs)
+            return Headed(self._frozen, outputs)
         elif self.network in BACKBONES:
             return Backbone(self.network, self.shape, self.units, outputs, self.pretrained)
         else:
@@ -187,14 +204,20 @@ class ImageModality(Modality):
         return ImageNetwork(body, self.units, self.shape[0])
 
     def selector(self, heads: int) -> Network:
+        if self.design and self.design.taps and not self.networks:
+            return TokenSelector(self._sketch, heads)
+        return self.policy(heads)
+
+    def policy(self, heads: int = 1) -> Network:
+        light = self.trunk is not None
         if "selector" in self.networks:
             body = self._own("selector", self.units.count * heads)
-        elif self.network == "densenet121":
+        elif self.network == "densenet121" and not light:
             body = PaddedUNet(self.shape[0], heads)
         elif self.network == "dense":
-            body = Dense(self.shape, self.units.count * heads, self.hidden // 2)
+            body = Dense(self.shape, self.units.count * heads, self.hidden // (12 if light else 2))
         else:
-            body = ConvSelector(self.shape, self.units, heads)
+            body = ConvSelector(self.shape, self.units, heads, 16 if light else 128)
         return ImageNetwork(body, self.units, self.shape[0], heads)
 
     def plan(self, train: Rows) -> Plan:

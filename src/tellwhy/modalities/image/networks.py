@@ -112,7 +112,7 @@ class ConvPredictor(nn.Module):
 class ConvSelector(nn.Module):
     """A small UNet: local features at the grid's resolution, plus a summary of the picture spread back over it."""
 
-    def __init__(self, shape: Shape, units: Patches, heads: int) -> None:
+    def __init__(self, shape: Shape, units: Patches, heads: int, summary: int) -> None:
         super().__init__()
         channels, height, width = shape
         down, across = height // units.rows, width // units.columns
@@ -123,9 +123,9 @@ class ConvSelector(nn.Module):
         halvings = max(1, (max(units.rows, units.columns) - 1).bit_length() - 2)
         self.down = nn.Sequential(*(_block(32 if level else fine, 32, 2) for level in range(halvings)))
         coarse = _halved(units.rows, halvings) * _halved(units.columns, halvings)
-        self.summary = nn.Sequential(nn.Flatten(), nn.Linear(32 * coarse, 128), nn.ReLU())
+        self.summary = nn.Sequential(nn.Flatten(), nn.Linear(32 * coarse, summary), nn.ReLU())
         self.half_size = _halved(units.rows, halvings - 1), _halved(units.columns, halvings - 1)
-        self.spread = nn.Linear(128, fine * self.half_size[0] * self.half_size[1])
+        self.spread = nn.Linear(summary, fine * self.half_size[0] * self.half_size[1])
         self.merge = nn.Sequential(_block(fine, fine), nn.Conv2d(fine, heads, 3, padding=1))
 
     def forward(self, x: Tensor) -> Tensor:

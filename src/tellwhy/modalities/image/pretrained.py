@@ -61,6 +61,8 @@ class Design(BaseModel):
     places: int = Field(1, ge=1, le=128)
     """The side of the grid of learnt positions."""
     epsilon: float = 1e-6
+    taps: tuple[int, ...] = Field((), max_length=4)
+    """Earlier blocks whose outputs are read too. Models of format 2 have none, and have a convolutional selector."""
 
 
 def _json(source: str, file: str) -> dict[str, Any]:
@@ -109,12 +111,13 @@ def _shape(kind: str, config: dict[str, Any]) -> dict[str, Any] | None:
         return {"network": "resnet50"} if fifty and plain else None
     if kind not in ("vit", "dinov2") or not has(hidden_act="gelu", num_channels=3, qkv_bias=True, use_swiglu_ffn=False):
         return None
-    width = config["hidden_size"]
+    width, depth = config["hidden_size"], config["num_hidden_layers"]
     return {
         "network": "transformer",
         "width": width,
         "patch": config["patch_size"],
-        "depth": config["num_hidden_layers"],
+        "depth": depth,
+        "taps": (-(-depth // 2), -(-3 * depth // 4)),
         "heads": config["num_attention_heads"],
         "wider": config["intermediate_size"] if kind == "vit" else int(width * config["mlp_ratio"]),
         "places": config["image_size"] // config["patch_size"],

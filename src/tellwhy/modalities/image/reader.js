@@ -1,12 +1,6 @@
 // A case in the reader study: its picture, with all but the boxes veiled.
 
-const SVG = "http://www.w3.org/2000/svg";
-
-function shape(tag, attributes) {
-  const node = document.createElementNS(SVG, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
-}
+import { shape } from "./views.js";
 
 // Paths for all that lies outside the boxes, and for the edge of their union.
 function outline(boxes, [width, height]) {

@@ -1,26 +1,43 @@
-"""Pretrained networks as frozen functions, from pictures and a mask to features. A predictor is a head on one."""
+"""Pretrained networks as frozen functions, from pictures and a mask to features."""
 
 import hashlib
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core import InputError, Network, Rows, Schedule, notice, require, top
+from tellwhy.core import InputError, notice, require
 from tellwhy.modalities.image.pretrained import Design, read_weights, renamed
 from tellwhy.modalities.image.units import Patches
-from tellwhy.training.plan import Plan, epochs_for
 
 _FAINTEST = 0.03
 """Under a relaxed mask, a token with less weight than this is dropped too, so that a gradient costs little."""
 _TOKENS_AT_ONCE = 2048
 _GLANCE_PER_TOKEN = 4
-_REMEMBERED_NUMBERS = 1 << 26
-_SMALL = 0.1
-_USUAL_COST = 12 * 384**2
-"""The depth times the squared width of DINOv2-small, for which the schedules are set."""
+_REMEMBERED_NUMBERS = 1 << 27
+
+
+class Memory:
+    """What was lately worked out for each row, by a digest of all that it came from."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[bytes, Tensor] = OrderedDict()
+
+    def __call__(self, work: Callable[[list[int]], Tensor], *given: Tensor) -> Tensor:
+        """``work`` gets the places of the rows that are new."""
+        rows = zip(*(part.contiguous().numpy(force=True) for part in given), strict=True)
+        keys = [hashlib.sha1(b"".join(part.tobytes() for part in row)).digest() for row in rows]
+        if new := list({key: row for row, key in enumerate(keys) if key not in self._known}.values()):
+            self._known |= {keys[row]: found.clone() for row, found in zip(new, work(new).float().cpu(), strict=True)}
+        for key in keys:
+            self._known.move_to_end(key)
+        results = torch.stack([self._known[key] for key in keys])
+        while len(self._known) * results[0].numel() > _REMEMBERED_NUMBERS:
+            self._known.popitem(last=False)
+        return results.to(given[0].device)
 
 
 class Trunk(nn.Module):
@@ -33,7 +50,7 @@ class Trunk(nn.Module):
     def __init__(self, design: Design, units: Patches, source: str) -> None:
         super().__init__()
         self.network, self.units, self._source, self._fetched = design.network, units, source, False
-        self._known: OrderedDict[bytes, Tensor] = OrderedDict()
+        self.memory = Memory()
         self.register_buffer("mean", torch.tensor(design.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("spread", torch.tensor(design.spread).view(3, 1, 1), persistent=False)
 
@@ -65,18 +82,7 @@ class Trunk(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         if mask.requires_grad:
             return self.features(x, mask).float()
-        rows = zip(x.contiguous().numpy(force=True), mask.contiguous().numpy(force=True), strict=True)
-        keys = [hashlib.sha1(picture.tobytes() + kept.tobytes()).digest() for picture, kept in rows]
-        new = list({key: row for row, key in enumerate(keys) if key not in self._known}.values())
-        if new:
-            for row, found in zip(new, self.features(x[new], mask[new]).float().cpu(), strict=True):
-                self._known[keys[row]] = found.clone()
-        for key in keys:
-            self._known.move_to_end(key)
-        features = torch.stack([self._known[key] for key in keys])
-        while len(self._known) * self.width > _REMEMBERED_NUMBERS:
-            self._known.popitem(last=False)
-        return features.to(x.device)
+        return self.memory(lambda rows: self.features(x[rows], mask[rows]), x, mask)
 
 
 class _Block(nn.Module):
@@ -101,12 +107,13 @@ class _Block(nn.Module):
 class Transformer(Trunk):
     """A ViT or DINOv2. Hidden patches are dropped before the first block, and a glance is a few more tokens.
 
-    Its features are the summary token, and the mean of the others.
+    Its features are the summary token and the mean of the others, after the last block and after each of the design's
+    ``taps``. The earlier ones serve better on pictures unlike those that it was trained on, such as scans.
     """
 
     def __init__(self, design: Design, units: Patches, source: str) -> None:
         super().__init__(design, units, source)
-        self.width, self.patch = 2 * design.width, design.patch
+        self.width, self.patch, self.taps = 2 * design.width * (1 + len(design.taps)), design.patch, design.taps
         self.embed = nn.Conv2d(3, design.width, design.patch, design.patch)
         self.summary = nn.Parameter(torch.zeros(1, 1, design.width))
         self.places = nn.Parameter(torch.zeros(1, 1 + design.places**2, design.width))
@@ -121,13 +128,27 @@ class Transformer(Trunk):
         )
         return (maps + places).flatten(2).mT
 
-    def features(self, x: Tensor, mask: Tensor) -> Tensor:
+    def _sequence(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens of any glance and then of the picture, and their weights."""
         tokens = self._tokens(x)
         weights = self.units.pixels(mask, x.shape[2] // self.patch, x.shape[3] // self.patch).flatten(1)
         if self.units.glance:
             side = self.patch * -(-self.units.glance // _GLANCE_PER_TOKEN)
             coarse = self._tokens(functional.interpolate(self.units.thumbnail(x), (side, side), mode="bilinear"))
             tokens, weights = torch.cat([coarse, tokens], 1), functional.pad(weights, (coarse.shape[1], 0), value=1.0)
+        return tokens, weights
+
+    @torch.no_grad()
+    def maps(self, x: Tensor) -> Tensor:
+        """[B, units, width] from whole pictures, after the last tap. Their features are remembered on the way."""
+        present, (down, across) = self.units.present(x), (side // self.patch for side in x.shape[2:])
+        features, tokens = self._read(*self._sequence(x, present))
+        self.memory(lambda rows: features[rows], x, present)
+        maps = tokens[:, -down * across :].mT.unflatten(2, (down, across)).float()
+        return functional.adaptive_avg_pool2d(maps, self.units.grid).flatten(2).mT
+
+    def features(self, x: Tensor, mask: Tensor) -> Tensor:
+        tokens, weights = self._sequence(x, mask)
         kept = weights > _FAINTEST
         counts, order = kept.sum(1).sort(descending=True, stable=True)
         parts, done = [], 0
@@ -136,20 +157,22 @@ class Transformer(Trunk):
             rows = order[done : done + max(1, _TOKENS_AT_ONCE // (most + 1))]
             rows = rows[counts[done : done + len(rows)] >= 0.75 * most]
             at = kept[rows].int().argsort(dim=1, descending=True, stable=True)[:, :most]
-            parts.append(self._read(tokens[rows[:, None], at], (weights * kept)[rows[:, None], at]))
+            parts.append(self._read(tokens[rows[:, None], at], (weights * kept)[rows[:, None], at])[0])
             done += len(rows)
         return torch.cat(parts)[order.argsort()]
 
-    def _read(self, tokens: Tensor, weights: Tensor) -> Tensor:
-        """A token of weight w is attended to as w tokens would be. Those of none are padding."""
+    def _read(self, tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Features, and the last tap's tokens. A token of weight w is attended to as w tokens would be."""
         summary = (self.summary + self.places[:, :1]).expand(len(tokens), 1, -1)
         tokens = torch.cat([summary, tokens * (weights > 0)[..., None]], 1)
         bias = weights.clamp_min(_FAINTEST).log().masked_fill(weights == 0, -torch.inf)
-        for block in self.blocks:
+        read = []
+        for number, block in enumerate(self.blocks, 1):
             tokens = block(tokens, functional.pad(bias, (1, 0))[:, None, None])
-        tokens = self.norm(tokens)
-        mean = (weights[..., None] * tokens[:, 1:]).sum(1) / weights.sum(1, keepdim=True).clamp_min(1)
-        return torch.cat([tokens[:, 0], mean], 1)
+            read += [self.norm(tokens) for tap in (*self.taps, len(self.blocks)) if tap == number]
+        shares = (weights / weights.sum(1, keepdim=True).clamp_min(1))[..., None]
+        features = [part for one in read for part in (one[:, 0], (shares * one[:, 1:]).sum(1))]
+        return torch.cat(features, 1), read[max(0, len(read) - 2)]
 
 
 class ResNet50(Trunk):
@@ -173,63 +196,3 @@ class ResNet50(Trunk):
 
 
 TRUNKS = {"transformer": Transformer, "resnet50": ResNet50}
-
-
-class Headed(Network):
-    """Features differ by how much is shown, so there are three linear heads: for none, a tenth and all of the units.
-
-    A mask of another size gets a blend of the two nearest.
-    """
-
-    centres: Tensor
-    spread: Tensor
-
-    def __init__(self, trunk: Trunk, outputs: int) -> None:
-        super().__init__()
-        self.trunk = trunk
-        self.register_buffer("centres", torch.zeros(3, trunk.width))
-        self.register_buffer("spread", torch.ones(trunk.width))
-        self.weights = nn.Parameter(torch.zeros(3, trunk.width, outputs))
-        self.biases = nn.Parameter(torch.zeros(3, outputs))
-
-    @torch.no_grad()
-    def adapt(self, rows: Rows) -> None:
-        self.trunk.fetch()
-        units, some = self.trunk.units, rows.sample(48)
-        x = next(some.batches(self.trunk.mean.device, len(some))).x
-        present = units.present(x)
-        masks = (top(units.priorities(present), math.ceil(share * units.count), present) for share in (0, _SMALL, 1))
-        features = torch.stack([self.trunk(x, mask) for mask in masks])
-        self.centres.copy_(features.mean(1))
-        spread = features[1:].var(1, correction=0).mean(0).sqrt()
-        self.spread.copy_((spread + 0.1 * spread.mean()).clamp_min(1e-6) * (len(spread) / 768) ** 0.5)
-
-    def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        features = (self.trunk(prepared, mask)[:, None] - self.centres) / self.spread
-        each = torch.einsum("bhf,hfk->bhk", functional.dropout(features, 0.3, self.training), self.weights)
-        share = mask.detach().mean(1, keepdim=True)
-        none, whole = 1 - (share / _SMALL).clamp_max(1) ** 0.25, 1 - share.clamp_min(_SMALL).log() / math.log(_SMALL)
-        return (torch.cat([none, 1 - none - whole, whole], 1)[..., None] * (each + self.biases)).sum(1)
-
-    def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        return self.read(prepared, mask) if self.trunk.units.glance else super().blank(prepared, mask)
-
-
-def frozen_plan(design: Design, rows: int) -> Plan:
-    """Whole pictures are read once, and remembered. Each new mask costs a pass, so costlier networks get fewer."""
-    effort = max(0.2, min(1.0, _USUAL_COST / (design.depth * design.width**2))) if design.depth else 0.2
-    batch = min(32, max(8, rows // 16))
-
-    def schedule(steps: float, lr: float, most: int = 12) -> Schedule:
-        return Schedule(epochs_for(int(steps), rows, batch, 1, most), batch, lr, 0.05, bf16=True, clip=None)
-
-    return Plan(
-        full=schedule(1200, 5e-4, 40),
-        masked=schedule(500 * effort, 1e-3),
-        selector=schedule(300 * effort, 5e-3),
-        joint=schedule(300 * effort, 1e-3),
-        estimator="relaxed",
-        distil=0.3,
-        paths=schedule(400 * effort, 2e-3),
-        practice=schedule(500, 5e-4),
-    )

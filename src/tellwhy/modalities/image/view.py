@@ -11,6 +11,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from tellwhy.core import Inputs, Units
+from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.units import Patches
 from tellwhy.reports.cases import Case, View
 
@@ -141,6 +142,14 @@ class ImageView(View):
         for x, y, w, h in boxes:
             picture.paste(lent.crop((x, y, x + w, y + h)), (x, y))
         return _drawn(picture, picture.size, _border(boxes), "The picture, with the pattern pasted in and outlined")
+
+    def heat_map(
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+    ) -> Markup:
+        from tellwhy.reports.plots import heat_map
+
+        assert isinstance(inputs, ImageInputs)
+        return heat_map(inputs.grid, places, values, signed=signed)
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

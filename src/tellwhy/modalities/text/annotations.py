@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tellwhy.core import InputError, Resampler
-from tellwhy.data.source import Source
-from tellwhy.modalities.text.attributions import brief, checked_span, is_list, parsed
+from tellwhy.core import Resampler
 
 FIGURES = ("precision", "recall", "token_f1", "iou_f1", "auprc", "pooled_precision", "pooled_recall")
 
@@ -91,19 +89,3 @@ def area_under_curve(marked: np.ndarray, scores: np.ndarray) -> float:
     ranks = np.unique(scores, return_inverse=True)[1]  # Scores may be infinite.
     precision, recall, _ = precision_recall_curve(marked, ranks)
     return float(auc(recall, precision))
-
-
-def read_spans(source: Source, column: str, texts: Sequence[str]) -> list[np.ndarray | None]:
-    """Each row's [count, 2] half-open character spans, from a column of JSON lists. A blank cell gives None."""
-    cells = source.column(column)
-    marked: list[np.ndarray | None] = []
-    for row, (cell, blank, text) in enumerate(zip(cells, cells.isna(), texts, strict=True)):
-        if blank or (isinstance(cell, str) and not cell.strip()):
-            marked.append(None)
-            continue
-        where = f"{source.where(row)}, column {column!r}"
-        spans = parsed(cell) if isinstance(cell, str) else cell
-        if not is_list(spans):
-            raise InputError(f"{where} holds {brief(cell)}. Give a list of [start, end] pairs, such as [[0, 4]].")
-        marked.append(np.array([checked_span(span, text, where) for span in spans], np.int64).reshape(-1, 2))
-    return marked

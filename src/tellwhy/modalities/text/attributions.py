@@ -1,15 +1,15 @@
 """Other people's evidence about texts: marked spans, and scores or masks from any explainer, laid onto our units."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tellwhy.core import InputError, notice
+from tellwhy.modalities.annotations import brief, checked_span, is_list, parsed
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.text.inputs import TextInputs
 
@@ -85,7 +85,7 @@ class _Reader:
         evidence = record.get("evidence")
         if not isinstance(evidence, list | tuple) or not all(isinstance(e, Mapping) and "span" in e for e in evidence):
             raise InputError(f'{where} needs "evidence": a list of objects, each with a "span" of [start, end].')
-        spans = [checked_span(entry["span"], text, where) for entry in evidence]
+        spans = [checked_span(entry["span"], len(text), where) for entry in evidence]
         for entry, (start, end) in zip(evidence, spans, strict=True):
             if "unit" in entry and str(entry["unit"]).strip() != text[start:end].strip():
                 raise InputError(
@@ -195,31 +195,3 @@ def _numbers(item: Any, count: int, plural: str, where: str) -> np.ndarray:
     if not np.isfinite(values).all():
         raise InputError(f"{where} has a NaN or an infinite value. Give finite numbers.")
     return values
-
-
-def checked_span(given: Any, text: str, where: str) -> tuple[int, int]:
-    if not (is_list(given) and len(given) == 2 and all(isinstance(n, Integral) and type(n) is not bool for n in given)):
-        raise InputError(f"{where} has the span {brief(given)}. A span is two whole numbers, [start, end].")
-    start, end = map(int, given)
-    if not 0 <= start < end <= len(text):
-        raise InputError(
-            f"{where} has the span {brief([start, end])}, in a text of {len(text)} characters. "
-            "Count characters from 0, with the end after the start and not included."
-        )
-    return start, end
-
-
-def parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def brief(value: Any) -> str:
-    shown = " ".join(repr(value).split())
-    return shown if len(shown) <= 50 else shown[:47] + "..."

@@ -16,11 +16,12 @@ from tellwhy.data.huggingface import location
 from tellwhy.data.readers import implied_options, is_path, stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables.decoding import read_lines
+from tellwhy.modalities.annotations import read_spans
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.text import pretrained, vector_files
-from tellwhy.modalities.text.annotations import read_spans, span_agreement
+from tellwhy.modalities.text.annotations import span_agreement
 from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import Pretrained, TextEncoder, count_words, strings
 from tellwhy.modalities.text.fill_ins import TextFillIns
@@ -176,8 +177,8 @@ class TextModality(Modality):
             return None
         inputs, rows = held.inputs, held.positions
         assert isinstance(inputs, TextInputs)
-        texts: list[Any] = [inputs.original(row) for row in rows]
-        units, marked = list(map(inputs.spans, rows)), read_spans(held.data.source.take(rows), options.spans, texts)
+        lengths = (len(inputs.original(row)) for row in rows)
+        units, marked = list(map(inputs.spans, rows)), read_spans(held.data.source.take(rows), options.spans, lengths)
 
         def agreement(evidence: MaskSet, resampler: Resampler) -> tuple[int, dict[str, Any]]:
             figures = span_agreement(*evidence, units, marked, resampler)

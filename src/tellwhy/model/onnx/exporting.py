@@ -1,4 +1,4 @@
-"""``export``: a table or image model as one ONNX file, checked against the model before it is written."""
+"""``export``: a table, image or signal model as one ONNX file, checked against the model before it is written."""
 
 import json
 from importlib.metadata import version
@@ -21,14 +21,14 @@ _ROUNDING = 1e-4
 
 
 def export(model: object, out: PathLike) -> None:
-    """Write a table or image model, or the one in a file, as ONNX: prediction and evidence together.
+    """Write a table, image or signal model, or the one in a file, as ONNX: prediction and evidence together.
 
     The metadata entry ``tellwhy`` says, as JSON, how to prepare the input and read the outputs.
     """
     check_output(out, [model] if is_path(model) else [])
     model = as_model(model, "cpu", "Export what fit or load returns.")
     if not isinstance(model, Model) or (given := model.modality.onnx_input(_CHECKED_ROWS)) is None:
-        raise InputError("Only table and image models can be exported. Serve a text model from Python, with load.")
+        raise InputError("Only table, image and signal models can be exported. Serve a text model from Python.")
     for package in "onnx", "onnxruntime":
         require(package, "export")
     if not is_main_process():

@@ -21,9 +21,8 @@ class Served(nn.Module):
     def __init__(self, model: Model, encode: nn.Module) -> None:
         super().__init__()
         self.encode = encode
-        self.heads = nn.ModuleList(
-            _Answer(copy.deepcopy(head.explainer), head.target, model.settings.threshold) for head in model.heads
-        )
+        heads = copy.deepcopy(model.heads)  # All at once, so that a trunk stays shared.
+        self.heads = nn.ModuleList(_Answer(head.explainer, head.target, model.settings.threshold) for head in heads)
         self.cpu().eval().requires_grad_(False).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:

@@ -6,13 +6,19 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+export function shape(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
 // One zoom and one centre for every panel. Text and tables grow their type, and scroll together.
 export class Lens {
   constructor(panels, onZoom) {
     Object.assign(this, { panels, onZoom, size: null, zoom: 1, centre: [0.5, 0.5] });
     const on = (type, handle) => panels.addEventListener(type, (event) => {
       const svg = event.target.closest("svg");
-      if (svg) handle(event, svg);
+      if (svg && this.size) handle(event, svg);
     }, { passive: false });
     const spot = (event, svg) => {
       const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
@@ -38,16 +44,17 @@ export class Lens {
       this.showMore();
       if (echoes.delete(target)) return;
       for (const view of panels.querySelectorAll(".view")) {
-        const before = view.scrollTop;
-        view.scrollTop = target.scrollTop;
-        if (view.scrollTop !== before) echoes.add(view);
+        const [top, left] = [view.scrollTop, view.scrollLeft];
+        view.scrollTo(target.scrollLeft, target.scrollTop);
+        if (view.scrollTop !== top || view.scrollLeft !== left) echoes.add(view);
       }
     }, true);
   }
 
   // As few rows as fit, of equal length: no candidate should be left alone at the foot of the page.
   arrange() {
-    const least = this.panels.classList.contains("large") ? 430 : 210, count = this.panels.children.length;
+    const usual = this.panels.querySelector(".trace") ? 600 : 210, count = this.panels.children.length;
+    const least = this.panels.classList.contains("large") ? 2.05 * usual : usual;
     const rows = Math.ceil(count / Math.max(1, Math.floor(this.panels.clientWidth / least)));
     this.panels.style.setProperty("--columns", Math.ceil(count / rows));
     this.panels.style.setProperty("--rows", least > 210 ? 1 : rows);

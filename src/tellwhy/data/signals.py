@@ -1,0 +1,121 @@
+"""Signals: arrays, .npy files and WFDB records. A signal is [channels, samples], and is never changed by reading."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.core import InputError, require
+from tellwhy.data.files import Found, Unreadable, each_file, locate, refuse_volume, volumes
+from tellwhy.data.source import Source
+
+SIGNAL_COLUMN = "signal"
+SIGNAL_SUFFIXES = (".npy", ".hea")
+MAX_CHANNELS = 1024
+_MOST_VALUES = 1 << 28
+"""In one record."""
+
+
+class Record(NamedTuple):
+    given: np.ndarray
+    """[channels, samples] or [samples], in its own type."""
+    rate: float | None = None
+    channels: tuple[str, ...] | None = None
+    """Each one's name and unit, where a header gives them."""
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.atleast_2d(self.given)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
+
+
+def from_signals(data: Any) -> Source:
+    """One column, whose cells are the signals of an array or a list, or their files."""
+    if not isinstance(data, list | tuple | pd.Series):
+        data = _as_array(data)
+        if data.ndim > 4:
+            raise volumes(f"The array has five axes, {list(data.shape)}, as volumes do")
+        if data.ndim not in (2, 3) and data.dtype.kind not in "OU":
+            raise InputError(
+                f"An array of signals is [N, channels, samples] or [N, samples], not {list(data.shape)}. Reshape it."
+            )
+    return Source(pd.DataFrame({SIGNAL_COLUMN: np.fromiter(data, object, len(data))}, dtype=object), name="the array")
+
+
+def read_signals(source: Source, column: str) -> list[Record | Unreadable]:
+    """Each row's record, or the reason why it has none. A cell holds an array, or names a file."""
+    cells = source.column(column).tolist()
+    named = np.array([isinstance(cell, str | os.PathLike) or pd.api.types.is_scalar(cell) for cell in cells], bool)
+    files: list[Found] = locate(source.take(np.flatnonzero(named)), column, SIGNAL_SUFFIXES) if named.any() else []
+    read = each_file(_from_file, files, "Reading signals") if files else iter(())
+    from_files = iter(list(read))
+    return [next(from_files) if is_file else _from_cell(cell) for cell, is_file in zip(cells, named, strict=True)]
+
+
+def _from_cell(cell: Any) -> Record | Unreadable:
+    try:
+        return _checked(Record(_as_array(cell)))
+    except ValueError:
+        return Unreadable("its channels differ in length")
+    except Unreadable as reason:
+        return reason.with_traceback(None)
+
+
+def _from_file(path: Path) -> Record:
+    refuse_volume(path)
+    try:
+        if path.suffix.lower() == ".npy":
+            return _checked(Record(mapped := np.load(path, mmap_mode="r")))._replace(given=np.array(mapped))
+        if path.with_suffix(".hea").is_file():
+            return _checked(_from_wfdb(os.path.abspath(path.with_suffix(""))))
+    except (Unreadable, InputError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise Unreadable("a file that its header names is missing") from None
+    except Exception:  # Either reader raises every kind on a damaged file.
+        raise Unreadable("it is damaged, cut short, or no plain array of numbers") from None
+    raise Unreadable("it is neither an .npy file nor a WFDB record with its .hea file")
+
+
+def _from_wfdb(name: str) -> Record:
+    """In physical units."""
+    wfdb = require("wfdb", "signals")
+    if "::" in name or "://" in name:
+        raise Unreadable("wfdb would take its path for an address")
+    header = wfdb.rdheader(name)
+    if (header.sig_len or 0) * header.n_sig > _MOST_VALUES:
+        raise Unreadable(f"it is over the limit of {_MOST_VALUES:,} values")
+    record = wfdb.rdrecord(name, smooth_frames=False, return_res=32)
+    if len(each := set(record.samps_per_frame)) > 1:
+        raise Unreadable("its channels have different sampling rates, and nothing is resampled")
+    channels = tuple(
+        f"{channel or number} ({unit})"
+        for number, (channel, unit) in enumerate(zip(record.sig_name, record.units, strict=True))
+    )
+    return Record(np.stack(record.e_p_signal), float(record.fs) * each.pop(), channels)
+
+
+def _checked(record: Record) -> Record:
+    shape = list(record.given.shape)
+    if record.given.dtype.kind not in "buif":
+        raise Unreadable(f"it holds {record.given.dtype.name}, not real numbers")
+    if len(shape) not in (1, 2) or 0 in shape:
+        raise Unreadable(f"it is {shape}, not [channels, samples] or [samples]")
+    values = record.values
+    if len(values) > min(values.shape[1], MAX_CHANNELS):
+        raise Unreadable(f"it is {shape}, which would be {len(values):,} channels: put the samples last")
+    if values.size > _MOST_VALUES:
+        raise Unreadable(f"it is over the limit of {_MOST_VALUES:,} values")
+    if values.dtype.kind == "f" and not (usable := np.abs(values) <= np.float32(1e30)).all():
+        channel, sample = np.argwhere(~usable)[0]
+        raise Unreadable(
+            f"channel {channel} is {values[channel, sample]} at sample {sample:,}, and no gap is filled in"
+        )
+    return record

@@ -1,0 +1,71 @@
+"""What people marked: reading their spans, and how far evidence lies in their regions. That is not faithfulness."""
+
+import json
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from tellwhy.core import Figure, InputError, Resampler, top
+from tellwhy.data.source import Source
+
+
+def with_regions(masks: Tensor, scores: Tensor | None, cover: Tensor, resampler: Resampler) -> dict[str, Figure]:
+    """``cover`` is [n, U], each unit's share inside people's regions, and NaN in rows that nobody marked.
+
+    ``inside`` is the share of the evidence that lies in a region. ``hit_rate`` is how often the best-scored units lie
+    at least half inside; without scores, all the kept units count as tied for best.
+    """
+    best = masks
+    if scores is not None:
+        highest = (scores * top(scores, 1, masks)).sum(1, keepdim=True)
+        best = masks * (scores >= highest)
+    hits = (cover >= 0.5).float() + 0 * cover
+    inside, hit = ((kept * values).sum(1) / kept.sum(1).clamp_min(1) for kept, values in ((masks, cover), (best, hits)))
+    return {"inside": resampler.mean(inside.numpy()), "hit_rate": resampler.mean(hit.numpy())}
+
+
+def read_spans(source: Source, column: str, lengths: Iterable[int], of: str = "characters") -> list[np.ndarray | None]:
+    """Each row's [count, 2] half-open spans, from a column of JSON lists. A blank cell gives None."""
+    cells = source.column(column)
+    marked: list[np.ndarray | None] = []
+    for row, (cell, blank, length) in enumerate(zip(cells, cells.isna(), lengths, strict=True)):
+        if blank or (isinstance(cell, str) and not cell.strip()):
+            marked.append(None)
+            continue
+        where = f"{source.where(row)}, column {column!r}"
+        spans = parsed(cell) if isinstance(cell, str) else cell
+        if not is_list(spans):
+            raise InputError(f"{where} holds {brief(cell)}. Give a list of [start, end] pairs, such as [[0, 4]].")
+        marked.append(np.array([checked_span(span, length, where, of) for span in spans], np.int64).reshape(-1, 2))
+    return marked
+
+
+def checked_span(given: Any, length: int, where: str, of: str = "characters") -> tuple[int, int]:
+    if not (is_list(given) and len(given) == 2 and all(isinstance(n, Integral) and type(n) is not bool for n in given)):
+        raise InputError(f"{where} has the span {brief(given)}. A span is two whole numbers, [start, end].")
+    start, end = map(int, given)
+    if not 0 <= start < end <= length:
+        raise InputError(
+            f"{where} has the span {brief([start, end])}, in a row of {length} {of}. "
+            f"Count {of} from 0, with the end after the start and not included."
+        )
+    return start, end
+
+
+def parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def brief(value: Any) -> str:
+    shown = " ".join(repr(value).split())
+    return shown if len(shown) <= 50 else shown[:47] + "..."

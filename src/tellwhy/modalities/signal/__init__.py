@@ -1,0 +1,1 @@
+"""Signals: channels of numbers at an even rate. The units are windows."""

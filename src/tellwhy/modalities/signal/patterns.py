@@ -1,0 +1,73 @@
+"""A signal's patterns: a shape wherever it appears, or a stretch of time. A user may suspect a stretch."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from tellwhy.core import InputError
+from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
+from tellwhy.modalities.patterns.looks import Matcher
+from tellwhy.modalities.patterns.places import Place, WindowSurvey
+from tellwhy.modalities.signal.fill_ins import SignalFillIns
+from tellwhy.modalities.signal.view import when
+
+_POINTS = 1024
+"""Shapes are matched on about this many points of a record."""
+_MOST_PLACES = 4
+_SPAN = re.compile(r"\s*(\d+)\s*[:,]\s*(\d+)\s*")
+
+
+class SignalFinder(Finder):
+    usual_rows, usual_calls, least_calls_a_row = 600, 50_000, 40
+
+    @property
+    def fills(self) -> SignalFillIns:
+        assert isinstance(self.sample.fills, SignalFillIns)
+        return self.sample.fills
+
+    def candidates(self) -> list[Pattern]:
+        survey, values = WindowSurvey(self.sample, self.rows, 2 * self.calls // 3), self._values()
+        regions = in_turn([(units, label) for units in survey.regions(label)] for label in self.classes)[:_MOST_PLACES]
+        places = [self._place(units, label, self.calls // 3 // len(regions)) for units, label in regions]
+        short, long = (
+            Matcher(self.sample, self.rows, values, np.array([-(-self.fills.units.grid[0] // parts), 1])).looks(peaks)
+            for parts, peaks in ((20, survey.fine_peaks), (8, survey.fine_peaks))
+        )
+        return in_turn([short, long, places])
+
+    def _values(self) -> np.ndarray:
+        """[N, channels in a lane, points, lanes], each channel on one scale, and each record's end drawn out."""
+        inputs, units = self.fills.inputs, self.fills.units
+        windows = units.grid[0]
+
+        def points(row: int) -> torch.Tensor:
+            x = inputs.read(np.array([row]))
+            x = functional.pad(x - x.mean(2, keepdim=True), (0, windows * units.window - x.shape[2]), "replicate")
+            return functional.adaptive_avg_pool1d(x, windows * min(units.window, -(-_POINTS // windows)))
+
+        values = torch.cat(list(map(points, range(len(inputs)))))
+        values = values / values.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-30)
+        return (values.mT[:, None] if units.by_channel else values[..., None]).contiguous().numpy()
+
+    def _place(self, kept: np.ndarray, label: int, calls: int) -> Place:
+        units = self.fills.units
+        windows = np.flatnonzero(kept) // units.lanes
+        name = f"at {when(units, windows[0] * units.window, min(units.longest, (windows[-1] + 1) * units.window))}"
+        return replace(Place.at(self.sample, self.rows, kept, name, label, calls), lettered=True)
+
+    def suspected(self, given: Any) -> list[Pattern]:
+        if not (span := _SPAN.fullmatch(str(given))):
+            raise InputError(
+                f"--suspect is {str(given)[:40]!r}. Give a stretch of the signal as START:END, in samples."
+            )
+        units, (start, end) = self.fills.units, map(int, span.groups())
+        begins = np.arange(units.count) // units.lanes * units.window
+        kept = (begins < end) & (begins + units.window > start) & (start < end)
+        if not kept.any() or kept.all():
+            raise InputError(f"--suspect {given} covers {'all' if kept.any() else 'none'} of the signal. Mark a part.")
+        name, calls = f"what lies at {when(units, start, end)}", self.calls // len(self.classes)
+        return [Place.at(self.sample, self.rows, kept, name, label, calls) for label in self.classes]

@@ -1,0 +1,138 @@
+"""How signals are shown: a trace for each channel, with the evidence as bands behind it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from tellwhy.core import Inputs, Units
+from tellwhy.modalities.signal.encoder import SignalInputs
+from tellwhy.modalities.signal.units import Windows
+from tellwhy.reports.cases import Case, View
+from tellwhy.reports.wording import joined
+
+_COLUMNS = 1000
+"""A longer trace is drawn as the lowest and the highest value in so many columns, so that no peak is lost."""
+_LANE = 100
+_NAMED_RUNS = 3
+
+
+def when(units: Windows, start: int, end: int) -> str:
+    return f"{start / units.rate:.6g} to {end / units.rate:.6g} s" if units.rate else f"samples {start:,} to {end:,}"
+
+
+class Trace(NamedTuple):
+    """A stretch of a signal as paths, in a box of its samples by ``_LANE`` for each channel."""
+
+    first: int
+    samples: int
+    lines: list[str]
+    names: list[str]
+    """Each channel's, with its range."""
+    ticks: list[tuple[float, str]]
+    """A percentage of the width, and its label."""
+    axis: str
+
+    @classmethod
+    def of(cls, values: np.ndarray, units: Windows, first: int = 0) -> "Trace":
+        from matplotlib.ticker import MaxNLocator
+
+        samples, rate, values = values.shape[1], units.rate or 1, values.astype(np.float64)
+        low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
+        heights = np.rint(_LANE * (0.95 - 0.75 * (values - low) / np.where(high > low, high - low, 1))).astype(int)
+        lines = [_path(line + _LANE * lane) for lane, line in enumerate(heights)]
+        names = [
+            f"{name}: {a:.4g} to {b:.4g}" for name, a, b in zip(units.channels, low[:, 0], high[:, 0], strict=True)
+        ]
+        places = MaxNLocator(6, steps=[1, 2, 5, 10], integer=not units.rate).tick_values(
+            first / rate, (first + samples) / rate
+        )
+        ticks = [(round(100 * (at * rate - first) / samples, 2), f"{at:,.10g}") for at in map(float, places)]
+        axis = "seconds" if units.rate else "samples"
+        return cls(first, samples, lines, names, [tick for tick in ticks if 0 <= tick[0] < 85], axis)
+
+
+def _path(heights: np.ndarray) -> str:
+    at = np.arange(len(heights))
+    if len(heights) > 2 * _COLUMNS:
+        starts = np.arange(_COLUMNS) * len(heights) // _COLUMNS
+        at, heights = starts.repeat(2), np.stack([f.reduceat(heights, starts) for f in (np.minimum, np.maximum)], 1)
+    steps = np.diff(np.stack([at, heights.ravel()], 1), axis=0, prepend=0)
+    return "m" + " ".join(map(str, steps.ravel().tolist())).replace(" -", "-")
+
+
+class SignalView(View):
+    template, abreast = "modalities/signal/evidence.html", 0
+
+    def trace(self, inputs: SignalInputs, row: int, span: Sequence[int] | None = None) -> Trace:
+        """The whole record, or a ``span`` with a margin."""
+        margin = 0 if span is None else (span[1] - span[0]) // 2
+        start, end = (0, None) if span is None else (max(0, span[0] - margin), span[1] + margin)
+        return Trace.of(inputs.original(row)[:, min(start, inputs.samples[row] - 1) : end], inputs.units, start)
+
+    def glance(self, case: Case) -> str:
+        """The path around the ranges that the model saw, in the box of the record's ``trace``."""
+        inputs, units = case.explanation.inputs, case.explanation.units
+        assert isinstance(units, Windows)
+        x = inputs.read(case.explanation.rows[[case.row]])
+        low, span = x.amin(2, keepdim=True), (x.amax(2, keepdim=True) - x.amin(2, keepdim=True)).clamp_min(1e-30)
+        bottoms, tops = (_LANE * (0.95 - 0.75 * (end - low) / span)[0, :, :: units.block] for end in units.ranges(x))
+        return "".join(
+            f"M{step * units.block} {_LANE * lane + top:.0f}h{units.block}V{_LANE * lane + bottom:.0f}h-{units.block}z"
+            for lane, ends in enumerate(zip(tops.tolist(), bottoms.tolist(), strict=True))
+            for step, (top, bottom) in enumerate(zip(*ends, strict=True))
+        )
+
+    def pasted(self, inputs: SignalInputs, row: int, source: int, kept: np.ndarray) -> tuple[Trace, list[Any]]:
+        own, entries = inputs.original(row).astype(np.float64), self._entries(inputs, row, np.flatnonzero(kept))
+        lent = inputs.original(source).take(np.arange(own.shape[1]), 1, mode="wrap")
+        for entry in entries:
+            place = entry.get("channel", slice(None)), slice(*entry["span"])
+            own[place] = lent[place]
+        return Trace.of(own, inputs.units), entries
+
+    @staticmethod
+    def _entries(inputs: Inputs, row: int, kept: np.ndarray) -> list[dict[str, Any]]:
+        described = {key: column.tolist() for key, column in inputs.describe(np.full(len(kept), row), kept).items()}
+        return [dict(zip(described, values, strict=True)) for values in zip(*described.values(), strict=True)]
+
+    def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
+        units = case.explanation.units
+        assert isinstance(units, Windows)
+        return when(units, *entry["span"]), units.channels[entry["channel"]] if "channel" in entry else ""
+
+    def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
+        assert isinstance(units, Windows)
+        runs: list[list[int]] = []
+        for start, end in sorted(entry["span"] for entry in entries):
+            if runs and start <= runs[-1][1]:
+                runs[-1][1] = end
+            else:
+                runs.append([start, end])
+        places = joined([when(units, *run) for run in runs]) if len(runs) <= _NAMED_RUNS else f"{len(runs)} places"
+        return f"{super().in_words(entries, units)}, at {places}"
+
+    def heat_map(
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+    ) -> Markup:
+        from tellwhy.reports.plots import heat_strip
+
+        assert isinstance(inputs, SignalInputs)
+        units = inputs.units
+        cells = np.zeros(max(units.count, units.count_in(int(inputs.samples.max())), max(places, default=0) + 1))
+        cells[np.asarray(places, np.intp)] = values
+        lanes = np.pad(cells, (0, -len(cells) % units.lanes)).reshape(-1, units.lanes).T
+        end, names = lanes.shape[1] * units.window / (units.rate or 1), units.channels if units.by_channel else ()
+        return heat_strip(lanes, end, "seconds" if units.rate else "samples", names, signed=signed)
+
+    def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], None]:
+        assert isinstance(inputs, SignalInputs)
+        return {"trace": self.trace(inputs, row)._asdict()}, None
+
+    def marks(self, inputs: Inputs, row: int, kept: np.ndarray) -> list[Any]:
+        """Start and end, and any channel."""
+        return [[*entry["span"], entry.get("channel")] for entry in self._entries(inputs, row, kept)]
+
+
+VIEW = SignalView()
