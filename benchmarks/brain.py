@@ -1,30 +1,63 @@
 """Three kinds of tumour on MRI slices, with a frozen DINOv2 and at most 10% of the patches.
 
-python benchmarks/brain.py realx stepwise
+python benchmarks/brain.py realx stepwise    fit, and score the model itself on the test slices
+python benchmarks/brain.py audit realx       audit it too, which takes longer than the fit
 
-Each is fitted and then audited by itself, since only stepwise has a glance. A stopped run resumes.
+Each is audited by itself, since only stepwise has a glance. A stopped run resumes.
 """
 
 import sys
 
+import numpy as np
+import pandas as pd
+import torch
 from harness import DATA, WORK, show, timed
 
 import tellwhy
+from tellwhy.core import Resampler
+from tellwhy.core.units import sameness
+from tellwhy.modalities.image.annotations import box_cover
 
-MANIFEST, FOLDER = DATA / "brain/labels.csv", WORK / "brain"
+MANIFEST, BOXES, FOLDER = DATA / "brain/labels.csv", DATA / "brain/boxes.csv", WORK / "brain"
 OPTIONS = {"image": "image", "target": "tumour", "group": "patient", "split": "split", "keep": "10%"}
 OWN = {"realx": {}, "stepwise": {"glance": 16}}
+CHECKPOINTS = FOLDER / "checkpoints"
 
 
-def run(method):
-    path, checkpoints = FOLDER / f"{method}.tellwhy", FOLDER / "checkpoints"
-    if not path.exists():
+def fitted(method):
+    if not (path := FOLDER / f"{method}.tellwhy").exists():
         with timed() as clock:
             chosen = {"method": method, "pretrained": "facebook/dinov2-small", **OPTIONS, **OWN[method]}
-            tellwhy.fit(MANIFEST, checkpoints=checkpoints, **chosen).save(path)
+            tellwhy.fit(MANIFEST, checkpoints=CHECKPOINTS, **chosen).save(path)
         show(f"fit {method}", cpu=clock.cpu, peak_mb=clock.peak_mb)
+    return tellwhy.load(path)
+
+
+def scored(method):
+    """A patch is in the box where at least half of it is, as in an audit."""
+    test = pd.read_csv(MANIFEST).query("split == 'test'").merge(pd.read_csv(BOXES))
+    explanations = fitted(method).explain(
+        test.assign(image=[MANIFEST.parent / file for file in test["image"]]), full=True
+    )
+    explanations.save(FOLDER / f"{method}.html")
+    part, resampler = explanations.targets["tumour"], Resampler(pd.factorize(test["patient"])[0], None, 0)
+    cover = np.stack([box_cover(part.inputs, row, box) for row, box in enumerate(test[list("xywh")].to_numpy())])
+    masks, first = explanations.masks(), part.positions[part.offsets[:-1]]
+    shares = {
+        "whole": part.columns["full_prediction"] == test["tumour"].to_numpy(),
+        "evidence": part.columns["prediction"] == test["tumour"].to_numpy(),
+        "first_in_box": cover[np.arange(len(test)), first] >= 0.5,
+        "inside": (cover * masks).sum(1) / masks.sum(1),
+        "random_inside": cover.mean(1),
+    }
+    figures = {name: resampler.mean(values.astype(float)) for name, values in shares.items()}
+    show(method, **figures, **sameness(torch.from_numpy(masks).float()))
+
+
+def audited(method):
+    model = fitted(method)
     with timed() as clock:
-        audit = tellwhy.audit(MANIFEST, path, boxes=DATA / "brain/boxes.csv", checkpoints=checkpoints)
+        audit = tellwhy.audit(MANIFEST, model, boxes=BOXES, checkpoints=CHECKPOINTS)
     audit.save(FOLDER / method)
     entry = audit["explanations"][method]
     show(
@@ -41,5 +74,5 @@ def run(method):
 
 
 if __name__ == "__main__":
-    for method in sys.argv[1:] or OWN:
-        run(method)
+    for method in [name for name in sys.argv[1:] if name != "audit"] or OWN:
+        (audited if "audit" in sys.argv else scored)(method)

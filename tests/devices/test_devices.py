@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from samples import customers, reviews, squares
+from samples import beats, customers, reviews, squares
 from torch import nn
 from toy_language import STORED, pairs, write_lines
 
@@ -24,12 +24,14 @@ SELECTING = ["realx", "l2x", "invase", "basex"]
 METHODS = {
     "table": ["stepwise", *SELECTING, "senn"],
     "image": ["stepwise", *SELECTING, "senn"],
+    "signal": ["stepwise", "realx"],
     "text": [*SELECTING, "rationale", "hardkuma", "senn", "attention"],
 }
 PICTURES, LABELS = squares(40, side=16)
 DATA = {
     "table": (customers(60), {"target": "churn"}),
     "image": (PICTURES, {"y": LABELS, "grid": 4}),
+    "signal": (beats(40)[0], {"y": np.stack([LABELS, LABELS[::-1]], 1), "kind": "signal", "glance": 4}),
     "text": (reviews(40), {"text": "text", "target": "mood"}),
 }
 
@@ -66,7 +68,8 @@ def fit(kind, method, device=DEVICE, **options):
 
 
 def assert_alike(first, second):
-    for one, other in zip(first, second, strict=True):
+    for records in zip(first, second, strict=True):
+        one, other = (list(record.get("targets", {"": record}).values())[-1] for record in records)
         assert one["probabilities"] == pytest.approx(other["probabilities"], abs=1e-4)
         assert [unit["unit"] for unit in one["evidence"]] == [unit["unit"] for unit in other["evidence"]]
 
@@ -106,7 +109,7 @@ def test_other_budgets_and_networks_and_order_free_effects(kind, method, options
 
 
 @on_device
-@pytest.mark.parametrize("kind", METHODS)
+@pytest.mark.parametrize("kind", ["table", "image", "text"])
 def test_models_from_a_cpu_are_audited_there(kind, tmp_path):
     methods = {"table": ["stepwise", "senn"], "image": ["stepwise", "senn"], "text": ["realx", "senn", "attention"]}
     data, roles = DATA[kind]

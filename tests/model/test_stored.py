@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from samples import customers, squares
+from samples import beats, customers, squares
 
 import tellwhy
 from tellwhy.core import container
@@ -33,11 +33,19 @@ def test_so_does_one_of_format_2(name, tmp_path):
     assert_answers(tmp_path / name, rows, json.loads((STORED / "format-2/answers.json").read_text())[name])
 
 
+@pytest.mark.parametrize("name", ["signal", "signal-findings", "image-findings", "tokens"])
+def test_and_of_format_3(name, tmp_path):
+    (tmp_path / name).write_bytes(lzma.decompress((STORED / f"format-3/{name}.tellwhy.xz").read_bytes()))
+    rows = beats(4, seed=9)[0] if name.startswith("signal") else squares(4, 8, seed=9)[0]
+    assert_answers(tmp_path / name, rows, json.loads((STORED / "format-3/answers.json").read_text())[name])
+
+
 def assert_answers(path, rows, expected):
-    for now, then in zip(tellwhy.load(path).explain(rows), expected, strict=True):
-        assert now["prediction"] == then["prediction"]
-        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
-        assert [entry["unit"] for entry in now["evidence"]] == [entry["unit"] for entry in then["evidence"]]
+    for records in zip(tellwhy.load(path).explain(rows), expected, strict=True):
+        for now, then in zip(*(one.get("targets", {"": one}).values() for one in records), strict=True):
+            assert now["prediction"] == then["prediction"]
+            assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
+            assert [entry["unit"] for entry in now["evidence"]] == [entry["unit"] for entry in then["evidence"]]
 
 
 def keys(value, path=()):

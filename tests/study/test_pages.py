@@ -10,8 +10,12 @@ import pytest
 from browser import LAPTOP, TABLET, chromium, visit  # noqa: F401
 from PIL import Image
 from playwright.sync_api import expect
+from samples import beats
 from study.studies import METHODS, PRIVATE, SCRIPT, Text, material, query, running
 
+from tellwhy.data.signals import Record
+from tellwhy.modalities.signal.encoder import SignalInputs
+from tellwhy.modalities.signal.units import Windows
 from tellwhy.study import results
 from tellwhy.study.building import create
 
@@ -202,3 +206,19 @@ def test_the_fixture_notices_errors_dialogs_and_requests_beyond_the_file(visit, 
     assert all(any(word in error for error in visit.errors) for word in ("hello", "missing"))
     visit.outside.clear()
     visit.errors.clear()
+
+
+def test_a_signal_is_drawn_in_seconds_with_its_kept_windows_and_nothing_else_on_request(visit, tmp_path):
+    records = list(map(Record, beats(160)[0]))
+    inputs = SignalInputs(records, Windows(5, 80, (SCRIPT, "V1"), rate=10))
+    study = create(replace(material(), kind="signal", inputs=inputs), tmp_path / "s", cases=2, readers=1)
+    with running(study) as (_, (link,)):
+        page = begin(visit, link)
+        first = page.locator(".candidate").first
+        expect(first.locator("text").first).to_contain_text(SCRIPT)
+        assert first.locator(".band").get_attribute("d").count("z") == 4 and first.locator(".line").count() == 2
+        assert first.locator("text").last.text_content() == "seconds"
+        page.get_by_role("button", name="Evidence only").click()
+        expect(first.locator(".cover")).to_have_css("fill", "rgb(255, 255, 255)")
+        rank(page, "123")
+        at(page, "Case 2 of 2")
