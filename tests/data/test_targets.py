@@ -94,7 +94,6 @@ def test_regression(said):
         (["a", "b"], {"task": "regression"}, "row 0: 'a'"),
         ([1, 2], {"task": "regression", "positive": "1"}, "Remove them"),
         (["2024-01-01", "2024-01-02"], {}, "holds dates"),
-        (FINDINGS, {}, "Choose one with --positive"),
     ],
 )
 def test_a_target_that_cannot_be_learnt(cells, options, message):

@@ -64,7 +64,7 @@ def test_images_give_the_same_masks_and_probabilities(tmp_path, method):
 
 def test_text_is_refused_and_nothing_is_written(tmp_path):
     model = tellwhy.fit(reviews(60), text="text", target="mood", keep=2, epochs=1)
-    with pytest.raises(tellwhy.InputError, match="Only table and image"):
+    with pytest.raises(tellwhy.InputError, match="Only table, image and signal"):
         tellwhy.export(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

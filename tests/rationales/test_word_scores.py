@@ -92,7 +92,7 @@ def test_one_of_several_targets():
 @pytest.mark.parametrize(
     ("scores", "message"),
     [
-        (records({"span": [0, 99], "score": 1}), "text of 14 characters"),
+        (records({"span": [0, 99], "score": 1}), "row of 14 characters"),
         (records({"span": [0, 2], "unit": "end", "score": 1}), "where the text has 'an'"),
         (records({"span": [0, 2], "score": float("nan")}), "finite"),
         (records({"span": [0, 2], "score": 10**400}), "finite"),

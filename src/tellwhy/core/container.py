@@ -29,15 +29,17 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
+def _place(tensor: Tensor) -> object:
+    """Equal for views of the same numbers. False for a tensor that has no address of its own."""
+    return tensor.data_ptr() and (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+
+
 def write(path: PathLike, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     """``header`` is JSON with no NaN. Tensors may lie on any device. One that has several names is stored once."""
     if not is_main_process():
         return
     firsts: dict[object, str] = {}
-    stored = {
-        name: firsts.setdefault((t.device, t.data_ptr(), t.dtype, t.shape, t.stride()), name)
-        for name, t in tensors.items()
-    }
+    stored = {name: firsts.setdefault(_place(tensor) or name, name) for name, tensor in tensors.items()}
     same = {name: first for name, first in stored.items() if name != first}
     text = json.dumps({"format": FORMAT, "written_by": version("tellwhy"), **header, "same": same}, allow_nan=False)
     copies = {

@@ -42,4 +42,5 @@ def refuse_options_of_others(kind: str, given: Iterable[str]) -> None:
     for name in given:
         owners = [modality for modality in map(modality_of, KINDS) if name in modality.options]
         if owners and modality_of(kind) not in owners:
-            raise InputError(f"{flag(name)} applies only to {' and '.join(m.plural for m in owners)}. Leave it out.")
+            plurals = " and ".join(sorted(modality.plural for modality in owners))
+            raise InputError(f"{flag(name)} applies only to {plurals}. Leave it out.")

@@ -283,6 +283,7 @@ def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:
 
 def _as_first_released(state: dict[str, Any]) -> Model:
     """The first release pickled a model's own attributes. See ``released_paths``."""
-    encoder = state["kit"].encoder
-    modality = modality_of(encoder.kind)(encoder, state["settings"], state["modules"])
-    return Model(modality, state["heads"], state["memory"], FitFacts(**state["facts"]))
+    encoder, settings = state["kit"].encoder, Settings.of(vars(state["settings"]))  # Newer fields get their defaults.
+    heads = [replace(head, target=Target(**vars(head.target))) for head in state["heads"]]
+    modality = modality_of(encoder.kind)(encoder, settings, state["modules"])
+    return Model(modality, heads, state["memory"], FitFacts(**state["facts"]))
