@@ -121,6 +121,11 @@ def test_boxes_by_size_or_by_corners_and_for_their_own_finding(tmp_path):
     assert len(boxes(tmp_path, NIH, "abnormal")) == 2
 
 
+def test_a_box_tables_header_is_found_below_a_title_of_as_many_cells(tmp_path):
+    text = "made by,someone,on,a,day\nimage,x,y,w,h\na.png,1,2,3,4\nb.png,5,6,7,8\n"
+    assert boxes(tmp_path, text) == {"a.png": [1, 2, 3, 4], "b.png": [5, 6, 7, 8]}
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -69,9 +69,9 @@ def fit(kind, method, device=DEVICE, **options):
 
 def assert_alike(first, second):
     for records in zip(first, second, strict=True):
-        one, other = (list(record.get("targets", {"": record}).values())[-1] for record in records)
-        assert one["probabilities"] == pytest.approx(other["probabilities"], abs=1e-4)
-        assert [unit["unit"] for unit in one["evidence"]] == [unit["unit"] for unit in other["evidence"]]
+        for one, other in zip(*(record.get("targets", {"": record}).values() for record in records), strict=True):
+            assert one["probabilities"] == pytest.approx(other["probabilities"], abs=1e-4)
+            assert [unit["unit"] for unit in one["evidence"]] == [unit["unit"] for unit in other["evidence"]]
 
 
 def place(model):

@@ -49,7 +49,7 @@ def test_each_finding_has_its_own_evidence_and_a_page_goes_by_patient_then_findi
     assert cards[:12] == [(name, row) for name in PLACES for row in ("0", "60", "120", "180")]
 
 
-def test_the_trunk_is_one_in_memory_in_the_file_and_in_onnx(fitted, tmp_path):
+def test_the_trunk_is_one_in_memory_and_in_the_file_and_the_model_exports(fitted, tmp_path):
     table, model = fitted
     model.save(tmp_path / "all")
     model.for_target(0).save(tmp_path / "one")

@@ -75,7 +75,7 @@ def _described(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> dict
     lines["rows"] = f"{facts.train:,} training, {facts.val:,} validation, {facts.test:,} held out"
     lines["remembers its rows"] = "yes, as salted digests" if "memory/salt" in tensors else "no"
     weights = {id(tensor): tensor.numel() for name, tensor in tensors.items() if not name.startswith("memory/")}
-    lines["weights"] = f"{sum(weights.values()):,}" + ", most in a trunk that its targets share" * ("shared" in header)
+    lines["weights"] = f"{sum(weights.values()):,}" + ", with one trunk for all its targets" * ("shared" in header)
     if header["own_networks"]:
         lines["needs your own"] = ", ".join(header["own_networks"])
     given = {name: ",".join(map(str, v)) if isinstance(v, list) else v for name, v in settings.given().items()}

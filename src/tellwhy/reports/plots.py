@@ -78,7 +78,7 @@ def _heated(figure: Figure, axes: Axes, cells: np.ndarray, signed: bool, **placi
     colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
     image = axes.imshow(cells, cmap=colours, vmin=bottom, vmax=top, interpolation="none", **placing)
     axes.spines[:].set(visible=True, color=LINE)
-    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=14)
+    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=18)
     bar.ax.spines[:].set_visible(False)
     bar.ax.tick_params(colors=QUIET, labelsize=8, length=2)
     return svg(figure, "Mean effect at each place" if signed else "Share of rows that keep each place")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Boxes(NamedTuple):
 
 def read_boxes(path: str, target: Target, findings: Collection[str]) -> Boxes:
     """Where a column names any of the ``findings``, only the target's. A line with no numbers at all has no box."""
-    table = read_table(path)
+    table = read_table(path, expect=list(dict.fromkeys(chain(*_SIZES, *_CORNERS))))
     names = {re.sub(r"^bbox|[^a-z0-9]", "", name.lower()): name for name in table.names}
     if (form := next((form for form in (*_SIZES, *_CORNERS) if set(form) <= names.keys()), None)) is None:
         raise InputError(
