@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from tellwhy.core.rows import Rows
 
+_PRIOR_LR_SCALE = 10
+
 
 class Network(nn.Module):
     """Takes ``(x, mask)``. A predictor returns [B, K]; a selector returns [B, U, heads].
@@ -65,9 +67,20 @@ class Network(nn.Module):
 class Placed(Network):
     """A selector with a learnt score for each unit, which it adds to whatever it reads from the row."""
 
+    prior: nn.Parameter | None
+    """[U, heads]. None in a network of the same class that predicts."""
+
+    @property
+    def placed(self) -> Tensor:
+        """[U, heads] those scores."""
+        assert self.prior is not None
+        return _PRIOR_LR_SCALE * self.prior
+
+    @torch.no_grad()
     def start_from(self, logits: Tensor) -> None:
         """Begin near the best fixed mask, given as [U] logits, so that training has only to improve on it."""
-        raise NotImplementedError
+        assert self.prior is not None
+        self.prior.copy_(logits[:, None] / (2 * _PRIOR_LR_SCALE))
 
 
 class Branch(Network):

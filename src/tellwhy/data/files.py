@@ -99,7 +99,10 @@ def locate(source: Source, column: str, suffixes: Sequence[str] = IMAGE_SUFFIXES
         places += [folder.joinpath(*parts[n:]) for n in range(1, len(parts)) if folder.parts[-n:] == parts[:n]]
         if direct := next(filter(os.path.isfile, places), None):
             return direct
-        matches = [path for place in places for end in suffixes if os.path.isfile(path := Path(f"{place}{end}"))]
+        if "/" in name or not name.lower().endswith(tuple(suffixes)):
+            matches = [path for place in places for end in suffixes if os.path.isfile(path := Path(f"{place}{end}"))]
+        else:  # A bare name with its ending, as each of NIH's is, needs no other tried.
+            matches = []
         matches = matches or ([] if "/" in name else below().get(name, []))
         matches = [path for path in matches if path.name == name] or matches
         if len(matches) > 1 and len(distinct := {os.path.realpath(path): path for path in matches}) > 1:

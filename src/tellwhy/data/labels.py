@@ -46,6 +46,8 @@ def _is_yes_or_no(labels: Counter[str]) -> bool:
 
 def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
     """Those that a column joins with |, or that were gathered into it. None where it holds one label for each row."""
+    if not options.gathers and not any("|" in str(cell) for cell in Cells.of(column_named(source, column)).items):
+        return []
     labels, rows, spelt = _counted(source, column, options), Counter[str](), dict[str, str]()
     for label, count in labels.most_common():
         parts = {key_of(part): part.strip() for part in label.split("|") if part.strip()}

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import InputError, require
-from tellwhy.data.files import Found, Unreadable, each_file, locate, refuse_volume, volumes
+from tellwhy.data.files import Unreadable, each_file, locate, refuse_volume, volumes
 from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import objects
 
 SIGNAL_COLUMN = "signal"
 SIGNAL_SUFFIXES = (".npy", ".hea")
@@ -46,17 +47,25 @@ def from_signals(data: Any) -> Source:
             raise InputError(
                 f"An array of signals is [N, channels, samples] or [N, samples], not {list(data.shape)}. Reshape it."
             )
-    return Source(pd.DataFrame({SIGNAL_COLUMN: np.fromiter(data, object, len(data))}, dtype=object), name="the array")
+    return Source(pd.DataFrame({SIGNAL_COLUMN: objects(data)}, dtype=object), name="the array")
 
 
-def read_signals(source: Source, column: str) -> list[Record | Unreadable]:
-    """Each row's record, or the reason why it has none. A cell holds an array, or names a file."""
-    cells = source.column(column).tolist()
-    named = np.array([isinstance(cell, str | os.PathLike) or pd.api.types.is_scalar(cell) for cell in cells], bool)
-    files: list[Found] = locate(source.take(np.flatnonzero(named)), column, SIGNAL_SUFFIXES) if named.any() else []
-    read = each_file(_from_file, files, "Reading signals") if files else iter(())
-    from_files = iter(list(read))
-    return [next(from_files) if is_file else _from_cell(cell) for cell, is_file in zip(cells, named, strict=True)]
+def signal_column(source: Source, column: str) -> str:
+    """A model that was fitted on a column of another name may be given an array."""
+    return SIGNAL_COLUMN if source.has(SIGNAL_COLUMN) and not source.has(column) else column
+
+
+def read_signals(source: Source, column: str) -> tuple[list[Record], dict[int, str]]:
+    """The rows' records, and for each row that has none, the reason. A cell holds an array, or names a file."""
+    cells = source.column(column := signal_column(source, column)).tolist()
+    named = [row for row, cell in enumerate(cells) if isinstance(cell, os.PathLike) or pd.api.types.is_scalar(cell)]
+    from_files = {}
+    if named:
+        files = locate(source.take(np.array(named)), column, SIGNAL_SUFFIXES)
+        from_files = dict(zip(named, each_file(_from_file, files, "Reading signals"), strict=True))
+    read = [from_files[row] if row in from_files else _from_cell(cell) for row, cell in enumerate(cells)]
+    faults = {row: str(one) for row, one in enumerate(read) if isinstance(one, Unreadable)}
+    return [one for one in read if isinstance(one, Record)], faults
 
 
 def _from_cell(cell: Any) -> Record | Unreadable:

@@ -64,8 +64,9 @@ def explain_in_pieces(
     proposer = None if model is None else as_model(model, device, "Pass it as the teacher.")
     if proposer is not None and (not isinstance(proposer, Model) or proposer.explainer.concepts() is not None):
         raise InputError("That model selects no units of its input, so it has none to propose. Leave out --model.")
-    each = {name: options.model_copy(update={"output": name}) for name in outputs[1:] and outputs}
-    each = each or {"prediction": options}
+    each = {"prediction": options}
+    if len(outputs) > 1:
+        each = {name: options.model_copy(update={"output": name}) for name in outputs}
     teachers = {name: callable_teacher(teacher, one, device) for name, one in each.items()}
     opened, runs = Opened(data, proposer, options), dict[str, Run]()
     for name, asked in teachers.items():

@@ -14,7 +14,7 @@ from tellwhy.training.plan import Plan, epochs_for
 _SMALL = 0.1
 _USUAL_COST = 12 * 384**2
 """The depth times the squared width of DINOv2-small, for which the schedules are set."""
-_SKETCHED, _READ_AHEAD, _PRIOR_LR_SCALE = 64, 6000, 10
+_SKETCHED, _READ_AHEAD = 64, 6000
 
 
 class Headed(Network):
@@ -73,17 +73,13 @@ class TokenSelector(Placed):
     def adapt(self, rows: Rows) -> None:
         self.sketch.adapt(rows)
 
-    @torch.no_grad()
-    def start_from(self, logits: Tensor) -> None:
-        self.prior.copy_(logits[:, None] / (2 * _PRIOR_LR_SCALE))
-
     def prepare(self, x: Tensor) -> Tensor:
         return self.sketch(x).mT.unflatten(2, self.grid)
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         mean = prepared.mean((2, 3), keepdim=True)
         scores = self.scores(self.own(prepared - mean) + self.context(mean))
-        return scores.flatten(2).mT.float() + _PRIOR_LR_SCALE * self.prior
+        return scores.flatten(2).mT.float() + self.placed
 
 
 class Sketch(nn.Module):

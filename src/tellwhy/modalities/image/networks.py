@@ -10,7 +10,6 @@ from tellwhy.core import Placed, Rows
 from tellwhy.modalities.image.units import Patches
 
 Shape = tuple[int, int, int]
-_PRIOR_LR_SCALE = 10
 
 
 class ImageNetwork(Placed):
@@ -37,16 +36,11 @@ class ImageNetwork(Placed):
         self.centre.copy_(pixels.mean((0, 2, 3)).view(-1, 1, 1))
         self.spread.copy_(pixels.std((0, 2, 3)).nan_to_num().clamp_min(1e-3).view(-1, 1, 1))
 
-    @torch.no_grad()
-    def start_from(self, logits: Tensor) -> None:
-        assert self.prior is not None
-        self.prior.copy_(logits[:, None] / (2 * _PRIOR_LR_SCALE))
-
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
         if self.units.glance:
             return self.read(prepared, mask)
-        return super().blank(prepared, mask) if self.prior is None else _PRIOR_LR_SCALE * self.prior[None]
+        return super().blank(prepared, mask) if self.prior is None else self.placed[None]
 
     def prepare(self, x: Tensor) -> Tensor:
         """Any glance follows the picture, as further channels."""
@@ -64,7 +58,7 @@ class ImageNetwork(Placed):
             return output
         if output.dim() == 4:
             output = fit_to(output, (self.units.rows, self.units.columns)).flatten(2).mT
-        return output.reshape(-1, *self.prior.shape).float() + _PRIOR_LR_SCALE * self.prior
+        return output.reshape(-1, *self.prior.shape).float() + self.placed
 
 
 def fit_to(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,7 +1,6 @@
 """A picture's patterns: a look wherever it appears, or a place. A user may suspect a box, or a mask."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from tellwhy.modalities.image.grid import boxes, resample
 from tellwhy.modalities.image.view import third_in_words
 from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
 from tellwhy.modalities.patterns.looks import Look, Matcher
-from tellwhy.modalities.patterns.places import Place, WindowSurvey, window_sides
+from tellwhy.modalities.patterns.places import Place, find_places, window_sides
 
 _SIDE = 128
 """Looks are matched at about this many pixels, and at half as many."""
@@ -34,9 +33,7 @@ class ImageFinder(Finder):
 
     def candidates(self) -> list[Pattern]:
         sample, grid = self.sample, self.fills.units.grid
-        survey = WindowSurvey(sample, self.rows, 2 * self.calls // 3)
-        regions = in_turn([(units, label) for units in survey.regions(label)] for label in self.classes)[:_MOST_PLACES]
-        places = [self._place(units, label, self.calls // 3 // len(regions)) for units, label in regions]
+        survey, places = find_places(self, _MOST_PLACES, self._where)
         fine, coarse = self._pixels()
         small = Matcher(sample, self.rows, fine, window_sides(grid, 8)).looks(survey.fine_peaks)
         large = Matcher(sample, self.rows, coarse, window_sides(grid, 4)).looks(survey.coarse_peaks)
@@ -55,11 +52,10 @@ class ImageFinder(Finder):
 
         return list(map(np.stack, zip(*map(scaled, range(len(inputs))), strict=True)))
 
-    def _place(self, units: np.ndarray, label: int, calls: int) -> Place:
+    def _where(self, units: np.ndarray) -> str:
         grid = self.fills.units.grid
         thirds = (np.argwhere(units.reshape(grid)).mean(0) + 0.5) * 3 // grid
-        place = Place.at(self.sample, self.rows, units, f"in the {third_in_words(*thirds.astype(int))}", label, calls)
-        return replace(place, lettered=True)
+        return f"in the {third_in_words(*thirds.astype(int))}"
 
     def suspected(self, given: Any) -> list[Pattern]:
         box = _BOX.fullmatch(given) if isinstance(given, str) else None

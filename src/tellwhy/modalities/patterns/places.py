@@ -1,12 +1,13 @@
 """Where on a grid a teacher's decisions come from: windows of each row, pasted into a row of another class."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from tellwhy.modalities.patterns.base import USUAL, Pinned, Sample, best_cut
+from tellwhy.modalities.patterns.base import USUAL, Finder, Pinned, Sample, best_cut, in_turn
 
 LEAST_ROWS = 5
 _PEAKS = 2
@@ -149,3 +150,14 @@ class Place(Pinned):
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         rows = clearest_first(rows, self.scores)
         return [{"row": row} | extent(self.sample, row, self.units) for row in rows.tolist()]
+
+
+def find_places(finder: Finder, most: int, name: Callable[[np.ndarray], str]) -> tuple[WindowSurvey, list[Place]]:
+    """A survey with two thirds of the finder's calls, and with the rest its best places. ``name`` says where one is."""
+    sample, rows = finder.sample, finder.rows
+    survey = WindowSurvey(sample, rows, 2 * finder.calls // 3)
+    regions = in_turn([(units, label) for units in survey.regions(label)] for label in finder.classes)[:most]
+    places = (
+        Place.at(sample, rows, units, name(units), label, finder.calls // 3 // len(regions)) for units, label in regions
+    )
+    return survey, [replace(place, lettered=True) for place in places]

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 
 from tellwhy.core import InputError, Inputs, digests, notice, warn
-from tellwhy.data.files import Unreadable, refusal
-from tellwhy.data.signals import MAX_CHANNELS, SIGNAL_COLUMN, Record, read_signals
+from tellwhy.data.files import refusal
+from tellwhy.data.signals import MAX_CHANNELS, Record, read_signals, signal_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, listed
 from tellwhy.modalities.base import Encoder
@@ -24,10 +24,10 @@ _VALUES_PER_BATCH = 1 << 19
 
 
 def records_of(source: Source, column: str) -> list[Record]:
-    read = read_signals(source, column if source.has(column) or not source.has(SIGNAL_COLUMN) else SIGNAL_COLUMN)
-    if faults := {row: str(one) for row, one in enumerate(read) if isinstance(one, Unreadable)}:
-        raise refusal(source, column if source.has(column) else SIGNAL_COLUMN, faults, "signals")
-    return [one for one in read if isinstance(one, Record)]
+    records, faults = read_signals(source, column)
+    if faults:
+        raise refusal(source, signal_column(source, column), faults, "signals")
+    return records
 
 
 def prints_of(records: list[Record]) -> np.ndarray:

@@ -12,9 +12,8 @@ from torch import nn
 from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least
 from tellwhy.core.network import Branch
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.files import Unreadable
 from tellwhy.data.readers import stream_source, with_column
-from tellwhy.data.signals import SIGNAL_COLUMN, read_signals
+from tellwhy.data.signals import read_signals
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput
@@ -66,8 +65,7 @@ class SignalModality(Modality):
 
     @classmethod
     def faults(cls, source: Source, settings: Settings) -> dict[int, str]:
-        read = read_signals(source, str(settings.signal) if source.has(str(settings.signal)) else SIGNAL_COLUMN)
-        return {row: str(one) for row, one in enumerate(read) if isinstance(one, Unreadable)}
+        return read_signals(source, str(settings.signal))[1]
 
     @classmethod
     def copies_in(cls, source: Source, settings: Settings) -> np.ndarray:

@@ -13,7 +13,6 @@ WIDTH = 64
 _SHORTEST = 8
 """Convolutions halve a window until it has at most this many points."""
 _COARSE = 6
-_PRIOR_LR_SCALE = 10
 
 
 def _halving(inputs: int, outputs: int) -> nn.Sequential:
@@ -165,12 +164,8 @@ class SignalSelector(_Reader, Placed):
         if isinstance(predictor, SignalPredictor):
             self.encoder.load_state_dict(predictor.encoder.state_dict())
 
-    @torch.no_grad()
-    def start_from(self, logits: Tensor) -> None:
-        self.prior.copy_(logits[: len(self.prior), None] / (2 * _PRIOR_LR_SCALE))
-
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         hidden = self.mixer(prepared, mask, self._windows(prepared[..., 0]))
         hidden = (hidden + self.summary(hidden.relu().amax(2))[..., None]).relu()
-        scores = self.scores(hidden).mT.reshape(-1, mask.shape[1], self.prior.shape[1]).float()
-        return scores + _PRIOR_LR_SCALE * functional.pad(self.prior, (0, 0, 0, int(mask.shape[1]) - len(self.prior)))
+        placed = functional.pad(self.placed, (0, 0, 0, int(mask.shape[1]) - self.units.count))
+        return self.scores(hidden).mT.reshape(-1, *placed.shape).float() + placed

@@ -1,7 +1,6 @@
 """A signal's patterns: a shape wherever it appears, or a stretch of time. A user may suspect a stretch."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.nn import functional
 from tellwhy.core import InputError
 from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
 from tellwhy.modalities.patterns.looks import Matcher
-from tellwhy.modalities.patterns.places import Place, WindowSurvey
+from tellwhy.modalities.patterns.places import Place, find_places
 from tellwhy.modalities.signal.fill_ins import SignalFillIns
 from tellwhy.modalities.signal.view import when
 
@@ -30,12 +29,11 @@ class SignalFinder(Finder):
         return self.sample.fills
 
     def candidates(self) -> list[Pattern]:
-        survey, values = WindowSurvey(self.sample, self.rows, 2 * self.calls // 3), self._values()
-        regions = in_turn([(units, label) for units in survey.regions(label)] for label in self.classes)[:_MOST_PLACES]
-        places = [self._place(units, label, self.calls // 3 // len(regions)) for units, label in regions]
+        survey, places = find_places(self, _MOST_PLACES, self._where)
+        values, windows = self._values(), self.fills.units.grid[0]
         short, long = (
-            Matcher(self.sample, self.rows, values, np.array([-(-self.fills.units.grid[0] // parts), 1])).looks(peaks)
-            for parts, peaks in ((20, survey.fine_peaks), (8, survey.fine_peaks))
+            Matcher(self.sample, self.rows, values, np.array([-(-windows // parts), 1])).looks(survey.fine_peaks)
+            for parts in (20, 8)
         )
         return in_turn([short, long, places])
 
@@ -53,11 +51,10 @@ class SignalFinder(Finder):
         values = values / values.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-30)
         return (values.mT[:, None] if units.by_channel else values[..., None]).contiguous().numpy()
 
-    def _place(self, kept: np.ndarray, label: int, calls: int) -> Place:
+    def _where(self, kept: np.ndarray) -> str:
         units = self.fills.units
         windows = np.flatnonzero(kept) // units.lanes
-        name = f"at {when(units, windows[0] * units.window, min(units.longest, (windows[-1] + 1) * units.window))}"
-        return replace(Place.at(self.sample, self.rows, kept, name, label, calls), lettered=True)
+        return f"at {when(units, windows[0] * units.window, min(units.longest, (windows[-1] + 1) * units.window))}"
 
     def suspected(self, given: Any) -> list[Pattern]:
         if not (span := _SPAN.fullmatch(str(given))):
