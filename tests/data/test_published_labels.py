@@ -85,6 +85,15 @@ def test_readers_columns_of_ones_and_zeros_are_voted_on(said):
         labels(frame, image="file", target="Edema", gather=True, group="rad")
 
 
+def test_a_readers_doubt_is_no_finding_and_counts_as_the_user_says():
+    frame = pd.DataFrame({"file": list("aaabbbcd"), "rad": list("RSTRSTRR"), "Edema": [1, -1, 0, -1, -1, 1, 0, 1]})
+    voting = {"image": "file", "target": "Edema", "rater": "rad"}
+    with pytest.raises(InputError, match="--uncertain"):
+        labels(frame, **voting)
+    for meaning, first_two in ("positive", [1, 1]), ("negative", [0, 0]), ("unknown", [0, 1]):
+        assert labels(frame, uncertain=meaning, **voting) == {"Edema": [*first_two, 0, 1]}
+
+
 def test_ids_without_an_ending_and_paths_from_above_the_table(tmp_path):
     folder = tmp_path / "all/small"
     for name in "train/p1/view.jpg", "train/1.2.3.dicom", "train/1.2.3.txt", "twin.png", "twin.jpg":

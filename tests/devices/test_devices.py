@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from samples import beats, customers, reviews, squares
@@ -109,11 +110,25 @@ def test_other_budgets_and_networks_and_order_free_effects(kind, method, options
 
 
 @on_device
-@pytest.mark.parametrize("kind", ["table", "image", "text"])
+def test_two_targets_on_a_frozen_transformer(tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    shape = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
+    Dinov2Model(Dinov2Config(**shape)).save_pretrained(tmp_path)
+    options = {"pretrained": str(tmp_path), "size": 16, "method": "realx", "keep": 2, "epochs": 1, "batch_size": 64}
+    model = tellwhy.fit(PICTURES, DATA["signal"][1]["y"], device=DEVICE, **options)
+    model.save(tmp_path / "there")
+    assert_alike(model.explain(PICTURES[:3]), tellwhy.load(tmp_path / "there", device="cpu").explain(PICTURES[:3]))
+
+
+@on_device
+@pytest.mark.parametrize("kind", list(DATA))
 def test_models_from_a_cpu_are_audited_there(kind, tmp_path):
     methods = {"table": ["stepwise", "senn"], "image": ["stepwise", "senn"], "text": ["realx", "senn", "attention"]}
+    methods["signal"] = ["stepwise"]
     data, roles = DATA[kind]
-    models = [fit(kind, method, "cpu") for method in methods[kind]]
+    models = [fit(kind, method, "cpu").for_target(0) for method in methods[kind]]
+    roles = {"y": pd.DataFrame({"y0": LABELS})} if kind == "signal" else roles
     audit = tellwhy.audit(data, models, y=roles.get("y"), epochs=1, batch_size=64, device=DEVICE)
     audit.save(tmp_path)
     assert list(audit["explanations"]) == methods[kind] and audit["rows"] == models[0].facts.test

@@ -87,7 +87,7 @@ def audit_targets(
 def refuse_early(options: FindingOptions, source: Source, kind: str) -> None:
     """What can be refused before any training."""
     refuse_options_of_others(kind, (name for name in options.given() if name in FindingOptions.model_fields))
-    in_a_table = options.spans is None or (kind == "signal" and Path(options.spans).is_file())
+    in_a_table = options.spans is None or Path(options.spans).is_file()
     for name in [*options.subgroup, *([] if in_a_table else [str(options.spans)])]:
         source.column(name)
     for path in filter(None, [options.boxes, options.regions]):

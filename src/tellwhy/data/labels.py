@@ -123,7 +123,10 @@ def gathered(source: Source, options: DataOptions) -> Source:
 
 def _voted(source: Source, column: str, file: np.ndarray, raters: np.ndarray | None, options: DataOptions) -> pd.Series:
     """By file: its findings joined by |, or for a column of yes and no, one of those."""
+    source = recoded(source, column, meanings_of(source, column, options), options.dialect().missing)
     labels = _counted(source, column, options)
+    if UNCERTAIN in labels and _is_yes_or_no(labels - Counter({UNCERTAIN: labels[UNCERTAIN]})):
+        raise InputError(f"{quoted(column)} holds -1, which cannot be voted on. Say what it means with --uncertain.")
     none = next((label for label in labels if key_of(label) in _NO), "0" if _is_yes_or_no(labels) else "No finding")
     cells = pd.Series(keys(source, column, options.dialect()), dtype=object).str.split("|")
     votes = pd.DataFrame({"file": file, "rater": "" if raters is None else raters, "label": cells}).dropna()

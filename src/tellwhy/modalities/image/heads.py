@@ -99,13 +99,14 @@ class Sketch(nn.Module):
         if self.basis.any():
             return
         self.trunk.fetch()
-        tokens = torch.cat([self.trunk.maps(batch.x) for batch in rows.sample(48).batches()]).flatten(0, 1)
+        self.to(device := self.trunk.mean.device)  # A trunk that several targets share is on its device by now.
+        tokens = torch.cat([self.trunk.maps(batch.x) for batch in rows.sample(48).batches(device)]).flatten(0, 1).cpu()
         variances, directions = (part.flip(-1)[..., :_SKETCHED] for part in torch.linalg.eigh(tokens.T.cov()))
         self.centre.copy_(tokens.mean(0))
-        self.basis[:, : len(variances)] = directions / (variances + 1e-3 * variances[0] + 1e-12).sqrt()
+        self.basis[:, : len(variances)].copy_(directions / (variances + 1e-3 * variances[0] + 1e-12).sqrt())
         if not torch.cuda.is_available():
             with progress("reading whole pictures", len(some := rows.sample(_READ_AHEAD))) as advance:
-                for batch in some.batches():
+                for batch in some.batches(device):
                     advance(len(self(batch.x)))
 
     def forward(self, x: Tensor) -> Tensor:
