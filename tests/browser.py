@@ -19,7 +19,7 @@ from urllib.parse import urldefrag, urlsplit
 
 import pytest
 
-LAPTOP, TABLET = (1366, 768), (820, 1180)
+LAPTOP, TABLET, PHONE = (1366, 768), (820, 1180), (375, 740)
 _NAMES = "chromium", "chromium-browser", "google-chrome"
 _FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"
 
@@ -80,9 +80,54 @@ class Visitor:
 @pytest.fixture
 def visit(chromium):
     context = chromium.new_context()
-    context.set_default_timeout(60_000)
+    context.set_default_timeout(30_000)
     visitor = Visitor(context)
     yield visitor
     context.close()
     assert not visitor.outside, f"requests to the outside: {visitor.outside}"
     assert not visitor.errors, f"errors in the browser: {visitor.errors}"
+
+
+_FAULTS = """() => {
+  const faults = [], shown = (node) => node.checkVisibility();
+  if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
+  for (const text of [...document.querySelectorAll("svg text")].filter(shown)) {
+    const { a, b } = text.getScreenCTM(), size = parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+    if (size < 9) faults.push(`${size.toFixed(1)} px: ${text.textContent}`);
+  }
+  for (const badge of [...document.querySelectorAll(".verdict .badge, .verdict dd")].filter(shown)) {
+    if (badge.getBoundingClientRect().right > badge.closest(".verdict").getBoundingClientRect().right) {
+      faults.push(`off its card: ${badge.textContent}`);
+    }
+  }
+  const walk = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), range = new Range();
+  for (let node; (node = walk.nextNode()); ) {
+    if (node.parentElement.closest("script, style, svg") || !shown(node.parentElement)) continue;
+    for (const word of node.data.matchAll(/(?<![^\\s])[\\w.,]{2,14}(?![^\\s])/g)) {
+      range.setStart(node, word.index), range.setEnd(node, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].filter((box) => box.width).map((box) => box.top)).size > 1) {
+        faults.push(`broken in the middle: ${word[0]}`);
+      }
+    }
+  }
+  for (const box of [...document.querySelectorAll(".scroll:has(tbody tr)")].filter(shown)) {
+    box.scrollLeft = 1e4;
+    const [name, frame] = [box.querySelector("tbody tr > *"), box].map((node) => node.getBoundingClientRect().left);
+    if (name < frame - 1) faults.push(`a table loses its rows' names: ${box.textContent.slice(0, 40)}`);
+  }
+  return faults;
+}"""
+
+
+def assert_readable(page):
+    """With everything unfolded: at laptop and at phone width, and dark where that is asked for."""
+    page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
+    for width, height in LAPTOP, PHONE:
+        page.set_viewport_size({"width": width, "height": height})
+        assert page.evaluate(_FAULTS) == [], f"at {width} px"
+    page.emulate_media(color_scheme="dark")
+    colours = page.locator("main").evaluate(
+        "one => [getComputedStyle(one).backgroundColor, getComputedStyle(one).color]"
+    )
+    paper, ink = (int(colour[4:].split(",")[0]) for colour in colours)
+    assert paper < 50 < 200 < ink

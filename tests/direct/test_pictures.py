@@ -137,7 +137,7 @@ def test_a_list_of_files_and_one_that_cannot_be_read(tmp_path):
     found = tellwhy.explain(files[:2], Looks(), preprocess=preprocess, background=files, grid=8, skip_unreadable=True)
     assert [boxes(one) for one in found] == [MARK, []] and found.masks().sum(1).tolist() == [1, 0]
     found.save(tmp_path / "why.html")
-    assert "could not be read, and are left out" in (tmp_path / "why.html").read_text()
+    assert "1 could not be read" in (tmp_path / "why.html").read_text()
 
 
 def test_gradients_are_traced_back_through_a_preprocess_that_crops_and_flips():

@@ -1,10 +1,13 @@
-"""Every kind of report and page of explanations opens offline with no error, and users' text stays text."""
+"""Every kind of report and page opens offline, can be read on a phone, and keeps users' text as text."""
 
 # ruff: noqa: F811
+import re
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
-from browser import TABLET, chromium, visit  # noqa: F401
-from samples import customers, reviews, squares
+from browser import assert_readable, chromium, visit  # noqa: F401
+from samples import beats, customers, reviews, squares
 
 import tellwhy
 
@@ -27,6 +30,11 @@ def images():
     return pictures, np.where(labels, HOSTILE, "no"), {"grid": 4}, {}
 
 
+def signals():
+    x, labels, _ = beats(60)
+    return x, np.where(labels == "spike", HOSTILE, "no"), {"kind": "signal", "glance": 4, "rate": 20}, {}
+
+
 def texts():
     frame = reviews(100)
     frame = frame.assign(text=frame["text"] + " " + HOSTILE).replace({"mood": {"positive": HOSTILE}})
@@ -36,7 +44,7 @@ def texts():
 def assert_sound(page):
     assert HOSTILE in page.locator("body").text_content()
     assert page.locator("img[src=x]").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth"), "it scrolls sideways"
+    assert_readable(page)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +55,7 @@ def assert_sound(page):
         (table, "senn"),
         (images, "stepwise"),
         (images, "senn"),
+        (signals, "stepwise"),
         (texts, "realx"),
         (texts, "senn"),
         (texts, "attention"),
@@ -57,11 +66,15 @@ def test_a_report_and_its_explanations(visit, tmp_path, data, method):
     model = tellwhy.fit(x, y, method=method, keep=2, epochs=1, **roles)
     audit = tellwhy.audit(x, {HOSTILE: model}, y=y, epochs=1, **further)
     audit.save(tmp_path)
-    page = visit(tmp_path / "report.html", TABLET)
+    page = visit(tmp_path / "report.html")
+    opening = page.locator("body").inner_text()
+    assert audit.verdict in opening and "Next step" in opening and "nats" not in opening
     assert_sound(page)
-    assert audit.verdict in page.locator("body").inner_text()
-    model.explain(x[:5]).save(tmp_path / "rows.html")
-    assert_sound(visit(tmp_path / "rows.html", TABLET))
+    explanations = model.explain(x[:3])
+    explanations.save(tmp_path / "rows.html")
+    assert_sound(visit(tmp_path / "rows.html"))
+    explanations.save(tmp_path / "rows.svg")
+    assert any(HOSTILE[:12] in text for text in ElementTree.parse(tmp_path / "rows.svg").getroot().itertext())
 
 
 def test_a_comparison(visit, tmp_path):
@@ -70,3 +83,18 @@ def test_a_comparison(visit, tmp_path):
     page = visit(tmp_path / "report.html")
     assert_sound(page)
     assert page.get_by_text("All features").count() > 0
+
+
+def test_a_verdict_on_scores_opens_with_its_caveat_and_its_line_and_the_examples_show_their_values(visit, tmp_path):
+    x = np.random.default_rng(0).normal(size=(1600, 4))
+    y = x[:, 0] > 0
+    scores = np.where(y[:, None], [0, 0, -7.25, 0], [0, 0, 0, 3.5])  # Which column is shown tells the label.
+    audit = tellwhy.audit(x, y=y, split=np.resize(["train", "test"], 1600), scores={"SHAP": scores}, keep=1, epochs=8)
+    audit.save(tmp_path)
+    page = visit(tmp_path / "report.html")
+    card, test = page.locator(".verdict").inner_text(), audit["explanations"]["SHAP"]["leak_test"]
+    assert "Not as it stands." in card and "tellwhy explain --teacher" in card
+    assert card.index("not say whether the scores themselves") < card.index("Decided by") < card.index("Leak test")
+    line = float(re.search(r"Above ([\d.]+)% is a fail", card)[1]) / 100
+    assert line == pytest.approx(test["fail_above"] / audit["gain"]["value"], abs=0.02)
+    assert set(page.locator("td.kept").all_inner_texts()) == {"−7.25", "+3.5"}

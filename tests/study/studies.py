@@ -4,11 +4,13 @@ import json
 import sqlite3
 import subprocess
 import sys
+import threading
 import urllib.request
 from contextlib import closing, contextmanager
 
 import numpy as np
 from PIL import Image
+from werkzeug.serving import make_server
 
 from tellwhy.study.building import Material
 from tellwhy.study.server import application
@@ -111,6 +113,25 @@ def running(study, port=0):
             yield server, [line.split()[-1] for line in lines]
         finally:
             server.kill()
+
+
+@contextmanager
+def behind_a_prefix(study, prefix):
+    """The first reader's link, through a proxy that strips its prefix and tells the study nothing of it."""
+    app = application(study)
+
+    def proxy(environ, start):
+        if not environ["PATH_INFO"].startswith(prefix + "/"):
+            start("404 Not Found", [])
+            return []
+        return app(environ | {"PATH_INFO": environ["PATH_INFO"].removeprefix(prefix)}, start)
+
+    server = make_server("127.0.0.1", 0, proxy, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.port}{prefix}{readers(study)[1][0]}"
+    finally:
+        server.shutdown()
 
 
 def put(address, body):

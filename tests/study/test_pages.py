@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from browser import LAPTOP, TABLET, chromium, visit  # noqa: F401
+from browser import LAPTOP, PHONE, TABLET, assert_readable, chromium, visit  # noqa: F401
 from PIL import Image
 from playwright.sync_api import expect
 from samples import beats
-from study.studies import METHODS, PRIVATE, SCRIPT, Text, material, query, running
+from study.studies import METHODS, PRIVATE, SCRIPT, Text, behind_a_prefix, material, query, running
 
 from tellwhy.data.signals import Record
 from tellwhy.modalities.signal.encoder import SignalInputs
@@ -108,6 +108,8 @@ def test_a_whole_study_by_mouse_and_keyboard_from_link_to_report(visit, tmp_path
     report = visit(tmp_path / "out" / "report.html")
     assert report.locator("#ranks tbody tr").first.locator("th, td").all_inner_texts()[:2] == [SCRIPT, "1.17 (0.17)"]
     assert report.locator("#classes tbody th").inner_text() == report.locator("q").inner_text() == SCRIPT
+    assert "Repeats are left out" in report.locator("main").inner_text()
+    assert_readable(report)
 
 
 def test_a_killed_server_a_lost_reply_and_two_tabs_lose_nothing(visit, tmp_path):
@@ -222,3 +224,63 @@ def test_a_signal_is_drawn_in_seconds_with_its_kept_windows_and_nothing_else_on_
         expect(first.locator(".cover")).to_have_css("fill", "rgb(255, 255, 255)")
         rank(page, "123")
         at(page, "Case 2 of 2")
+
+
+FIVE = (*METHODS, "method-kite", "method-owl")
+
+
+def test_larger_enlarges_and_nothing_is_saved_before_every_candidate_was_on_screen(visit, tmp_path):
+    study = create(material("image", methods=FIVE), tmp_path / "s", cases=3, readers=1)
+    with running(study) as (_, (link,)):
+        page = begin(visit, link, PHONE)
+        rank(page, "n")
+        expect(page.locator("#summary")).to_contain_text("Still to look at: ")
+        assert saved(study) == []
+        while "Still" in page.locator("#summary").inner_text():
+            page.keyboard.press("Enter")
+        page.keyboard.press("Enter")
+        at(page, "Case 2 of 3")
+
+        for size in LAPTOP, TABLET:
+            page.set_viewport_size({"width": size[0], "height": size[1]})
+            usual = page.locator(".marked svg").bounding_box()["width"]
+            page.keyboard.press("l")
+            page.locator("#letters").get_by_text("E").click()
+            assert page.locator(".marked svg").bounding_box()["width"] > 2 * usual
+            assert page.locator(".candidate:visible h2").all_inner_texts() == ["E"]
+            assert page.locator("#case").evaluate("one => one.scrollHeight <= one.clientHeight")
+            page.keyboard.press("l")
+
+
+def test_retyping_revising_the_bar_by_keyboard_and_a_reload_behind_a_prefix(visit, tmp_path):
+    study = create(material("text"), tmp_path / "s", cases=55, readers=1)
+    with behind_a_prefix(study, "/radiology/round-1") as link:
+        page = begin(visit, link.removesuffix("/"))
+        rank(page, "123321")
+        at(page, "Case 2 of 55")
+        page.keyboard.type("123")
+        page.keyboard.press("Backspace")
+        expect(page.locator("#summary")).to_have_text("Still to rank: C")
+        rank(page, "1")
+        at(page, "Case 3 of 55")
+
+        for key in "j", "End", "ArrowUp", "ArrowLeft", "Enter":
+            page.keyboard.press(key)
+        at(page, "Case 44 of 55")
+        for key in "j", "Home", "Enter":
+            page.keyboard.press(key)
+        at(page, "Case 1 of 55")
+        rank(page, "213")
+        at(page, "Case 3 of 55")
+        assert saved(study) == [(1, [3, 2, 1], 0), (1, [2, 1, 3], 0), (2, [1, 2, 1], 0)]
+
+        page.route("**/cases/3", lambda route: route.abort(), times=1)
+        rank(page, "312")
+        expect(page.get_by_role("alert")).to_contain_text("Not saved")
+        page.reload()
+        expect(page.locator("#summary")).to_have_text("B, then C, then A · not saved yet")
+        page.keyboard.press("Enter")
+        at(page, "Case 4 of 55")
+        assert saved(study)[-1] == (3, [3, 1, 2], 0)
+    assert all(error.startswith("Failed to load resource") for error in visit.errors)
+    visit.errors.clear()

@@ -1,8 +1,13 @@
+import json
+from types import SimpleNamespace
+
 import pytest
-from browser import chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, chromium, visit  # noqa: F401
 from toy_language import STORED, pairs
 
 import tellwhy
+from tellwhy.reports.render import page as whole_page
+from tellwhy.reports.render import render
 
 HOSTILE = '</script><img/src=x/onerror=alert(1)> "{{7*7}}'
 
@@ -53,4 +58,30 @@ def test_the_notebook_view_and_the_report_draw_their_links(explained, visit, tmp
     tellwhy.audit(pairs(50, seed=2), STORED).save(tmp_path / "audit")
     report = visit(tmp_path / "audit" / "report.html")
     report.locator("path").first.wait_for(state="attached")
-    assert "pass" in report.locator(".badge").first.inner_text() and report.locator(".card").count() == 5
+    assert "pass" in report.locator(".badge").first.inner_text() and report.locator(".board").count() == 5
+    assert "POP_SRC moves the read head" in report.locator("main").inner_text()
+    assert_readable(report)
+
+
+def test_in_a_long_sentence_the_word_just_written_stays_in_view_with_its_source(visit, tmp_path):  # noqa: F811
+    source = [f"quellwort{n}" for n in range(21)]
+    spelt = [op for n in range(21) for op in ("SET_MARKER", f"INSERT(word{n})", "JMP_BWD", "POP_SRC")]
+    card = {
+        "title": "Reversed",
+        "note": None,
+        "operations": spelt,
+        "data": json.dumps({"words": [], "operations": spelt}),
+    }
+    words = [f"word{n}" for n in reversed(range(21))]
+    links = [(20 - at, at) for at in range(21)]
+    card["translation"] = SimpleNamespace(source=source, words=words, links=links, program=spelt, attention=None)
+    body = render("translation/templates/translations.html", cards=[card], total=1, operations=True, heads=None)
+    (tmp_path / "page.html").write_text(whole_page("Translations", body), encoding="utf-8")
+    page = visit(tmp_path / "page.html", PHONE)
+    for word in 0, 9, 20:
+        page.locator(".operations li").nth(4 * word + 1).click()
+        assert page.locator(".word.fresh").inner_text() == f"word{word}"
+        for one in page.locator(".word.fresh"), page.locator(".source .read-head"):
+            box = one.bounding_box()
+            assert 0 < box["x"] < PHONE[0] - box["width"]
+    assert_readable(page)

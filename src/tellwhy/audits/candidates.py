@@ -122,6 +122,8 @@ class Candidate:
     """[n, K] a tellwhy model's own."""
     attention: Subject | None = None
     """Somebody else's attention model."""
+    values: np.ndarray | None = None
+    """[n, most units] somebody else's scores, with their signs."""
 
 
 def candidates_of(
@@ -142,7 +144,8 @@ def candidates_of(
         size = keep or _size_of_first(lineup.models.values())
         scores = _read_scores(modality, _label("scores", name, given), given, held)
         evidence = cut_scores(np.abs(scores) if options.rank == "magnitude" else scores, present, size)
-        others.append(Candidate(name, "scores", "subset", evidence, size, f"top {size} by {options.rank}", threshold))
+        setting = f"top {size} by {options.rank}"
+        others.append(Candidate(name, "scores", "subset", evidence, size, setting, threshold, values=scores))
 
     def ours(name: str, model: Model) -> Candidate:
         explainer, settings = model.explainer, model.settings

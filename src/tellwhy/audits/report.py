@@ -7,10 +7,10 @@ from typing import Any
 from markupsafe import Markup
 
 from tellwhy.audits.checks import CHECKS
-from tellwhy.audits.checks.base import Check, Entry
+from tellwhy.audits.checks.base import Check
 from tellwhy.audits.target import TargetAudit
 from tellwhy.modalities import view_of
-from tellwhy.reports import wording
+from tellwhy.reports import verdicts, wording
 from tellwhy.translation import checks as translation
 
 CONCLUSIONS = translation.CONCLUSIONS | {key: words for check in CHECKS for key, words in check.conclusions.items()}
@@ -23,17 +23,17 @@ class TargetReport:
     content: dict[str, Any]
     """The target's part of ``audit.json``."""
 
-    def conclusion(self, entry: Entry) -> str:
-        return wording.conclusion(entry, wording.what_is_read(self.content), CONCLUSIONS)
+    def answer(self, name: str) -> verdicts.Answer:
+        return verdicts.answer(self.content, name, CONCLUSIONS)
 
-    def sections(self) -> Iterator[Markup]:
+    def sections(self, *, folded: bool) -> Iterator[Markup]:
         from tellwhy.reports import plots
         from tellwhy.reports.render import render
 
         content, view = self.content, view_of(self.audit.modality.kind)
         pair = wording.leading_scores(content["headline"])
         shared = {"content": content, "units": content["units"], "headline": pair[0], "pair": pair, "view": view}
-        for check in self.checks:
+        for check in (check for check in self.checks if check.folded == folded):
             template = type(check).__module__.removeprefix("tellwhy.").replace(".", "/") + ".html"
             if entries := {
                 name: entry for name, entry in content["explanations"].items() if not check.key or entry.get(check.key)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tellwhy.reports.saved import Saved
-from tellwhy.reports.wording import overall
+from tellwhy.reports.verdicts import overall
 
 FORMAT = 1
 

@@ -38,7 +38,7 @@ class Match(NamedTuple):
         return cls(rival, {"evaluator": figure(mine), "rival": figure(other), "difference": gap}, bool(lost))
 
     def in_words(self, headline: str) -> str:
-        _, name, style = SCORES[headline]
+        _, name, style, _ = SCORES[headline]
         ours, theirs = (number(self.figures[whose]["value"], style) for whose in ("evaluator", "rival"))
         return f"From the whole input the evaluator trails {self.rival} ({name} {ours} against {theirs})"
 

@@ -14,6 +14,7 @@ from tellwhy.audits.report import CONCLUSIONS
 from tellwhy.core import is_main_process
 from tellwhy.reports import wording
 from tellwhy.reports.terminal import as_text, show
+from tellwhy.reports.verdicts import answer
 from tellwhy.reports.wording import SCORES, SIGNS, value_of
 
 _TONES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
@@ -38,7 +39,7 @@ def print_audit(content: Mapping[str, Any]) -> None:
             show(console, as_text(f"Scores are against the labels. The verdicts are about {part['verdicts_about']}."))
         show(console, _scores(part) if "headline" in part else _translations(part))
         for name, entry in part["explanations"].items():
-            show(console, "", *_verdict(name, entry, wording.what_is_read(part)))
+            show(console, "", *_verdict(name, part))
             show(console, *(Padding(as_text(line), (0, 0, 0, 2)) for line in _further(entry, part.get("headline"))))
         for method, why in part.get("not_fitted", {}).items():
             show(console, "", as_text(f"{method} was left out. {why}"))
@@ -56,7 +57,7 @@ def _table(*headings: str, caption: str) -> Table:
 
 
 def _scores(part: Mapping[str, Any]) -> Table:
-    key, title, style = SCORES[part["headline"]]
+    key, title, style, _ = SCORES[part["headline"]]
     read = "and the glance" if part.get("glance") else "alone"
     caption = f"{title}. Own: the model's score. Evaluated: an independent reader's, from the kept values {read}. "
     caption += "Random and fixed: controls of the same size."
@@ -79,18 +80,19 @@ def _translations(part: Mapping[str, Any]) -> Table:
     return table
 
 
-def _verdict(name: str, entry: Mapping[str, Any], units: str) -> list[Any]:
-    verdict = wording.overall(entry)
-    heading = as_text(name, "bold") + Text(": ") + Text(f"{SIGNS[verdict]} {verdict}", _TONES[verdict])
+def _verdict(name: str, part: Mapping[str, Any]) -> list[Any]:
+    given = answer(part, name, CONCLUSIONS)
+    heading = (
+        as_text(name, "bold") + Text(": ") + Text(f"{SIGNS[given.verdict]} {given.verdict}", _TONES[given.verdict])
+    )
     reasons = Table.grid(padding=(0, 2))
     reasons.add_column(no_wrap=True)
     reasons.add_column(no_wrap=True)
-    for reason in wording.reasons(entry):
-        reasons.add_row(as_text(reason.test), Text(reason.verdict, _TONES[reason.verdict]), as_text(reason.sentence))
-    return [
-        heading,
-        *(Padding(part, (0, 0, 0, 2)) for part in (Text(wording.conclusion(entry, units, CONCLUSIONS)), reasons)),
-    ]
+    for reason in given.deciding + given.others:
+        reasons.add_row(reason.test.name, Text(reason.verdict, _TONES[reason.verdict]), as_text(reason.sentence))
+    parts: list[Any] = [as_text(given.conclusion), reasons, as_text(f"Next: {given.next_step}")]
+    parts += [as_text(given.caveat)] * (name not in part.get("stand_ins", {}))
+    return [heading, *(Padding(one, (0, 0, 0, 2)) for one in parts)]
 
 
 def _further(entry: Mapping[str, Any], headline: str | None) -> Iterator[str]:

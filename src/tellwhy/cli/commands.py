@@ -110,20 +110,18 @@ def explain(
 
     Args:
         data: The rows to explain. They need no labels.
-        out: The file to write: .jsonl, .csv or .html.
+        out: An .html page; .jsonl, .csv, .parquet or .npz; a .pdf, .svg or .png figure; or for pictures, a folder.
         teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
         background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
         output: Which of the teacher's independent outputs: its name, or its number from 0. Repeat it for several.
         model: A model file. With --teacher, its evidence is only tried first.
         device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
     """
-    check_output(out, _named_files(data, model, background))
     from tellwhy.direct.explaining import explain_in_pieces
-    from tellwhy.model.explanations import write
-    from tellwhy.reports.records import check_format
+    from tellwhy.model.writing import check_destination, write
     from tellwhy.reports.terminal import print_explanations
 
-    check_format(out)
+    check_destination(out, _named_files(data, model, background))
     options |= {"output": output} if output else {}
     if not is_main_process():
         return

@@ -36,6 +36,9 @@ class Explanation:
     """The effects are Shapley values, and so do not follow the steps."""
     shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None
     """Where they are not, and it costs little: the way to those of the entries of some rows, in rising order."""
+    about: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By row, for pages and figures and for no record: where they are known, its ``file``, ``group`` and ``label``,
+    and the ``error``, which is 0 or 1 for a class, and NaN without a label."""
 
     @classmethod
     def of(
@@ -95,6 +98,14 @@ class Explanation:
             return np.where(self.columns["effects_on"] == self.labels[1], 1, -1).astype(np.int8)
         return np.ones(len(self), np.int8)
 
+    def by_unit(self, values: np.ndarray | bool) -> np.ndarray:
+        """[N, units] each entry's value in its place, and zero elsewhere. Short rows are padded."""
+        count, lengths = self.units.count or 0, self.inputs.lengths
+        width = self.most if self.of_concepts else count if lengths is None else lengths.max(initial=count)
+        spread = np.zeros((len(self), width or 0), np.asarray(values).dtype)
+        spread[self.owners, self.positions] = values
+        return spread
+
     def usage(self) -> dict[str, np.ndarray]:
         """For each unit that is ever kept, most used first: the ``share`` of rows that keep it.
 
@@ -105,7 +116,7 @@ class Explanation:
 
         entries = pd.DataFrame({"unit": self.evidence["unit"], "owner": self.owners})
         table = (entries.groupby("unit")["owner"].nunique() / max(len(self), 1)).to_frame("share")
-        if (effect := self.evidence.get("effect", self.evidence.get("contribution"))) is not None:
+        if (effect := self.evidence.get("effect")) is not None:
             effect = effect * self.signs[self.owners]
             signs = pd.DataFrame({"mean_effect": effect, "raises": effect > 0, "lowers": effect < 0})
             table = table.join(signs.groupby(entries["unit"]).mean())

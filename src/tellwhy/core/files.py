@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,22 +15,31 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path beside ``path``, and move it into place if the block finishes."""
+    """Yield a temporary path beside ``path``, and move it into place if the block finishes. It may be a folder."""
     final = Path(os.path.realpath(path))
     temporary = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.part")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
+        if not temporary.is_dir():
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        elif final.is_dir():
+            final.rmdir()
         temporary.replace(final)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Free space or choose another path."
         ) from None
     finally:
-        if os.path.lexists(temporary):
-            temporary.unlink()
+        _remove(temporary)
+
+
+def _remove(path: Path) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:

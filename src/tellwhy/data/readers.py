@@ -11,10 +11,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from tellwhy.core import InputError, PathLike, notice
 from tellwhy.data.files import refuse_volume
-from tellwhy.data.images.sources import from_array, from_folder
+from tellwhy.data.images.sources import FOLDER_COLUMN, from_array, from_folder
 from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
@@ -29,6 +30,22 @@ def is_path(data: object) -> TypeGuard[PathLike]:
 
 def holds_pictures(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in IMAGE_SUFFIXES)
+
+
+def lists_pictures(data: Any) -> bool:
+    """Whether it is a list of paths, each named like a picture."""
+    listed = (isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1) and len(data) > 0
+    return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
+
+
+def as_picture_rows(data: Any) -> Any:
+    """A list of files as a table, and one PIL picture or colour array as a row. Anything else as it is."""
+    if lists_pictures(data):
+        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
+    shape = tuple(getattr(data, "shape", ()))
+    if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > 4:
+        return data[None]
+    return [data] if isinstance(data, Image.Image) else data
 
 
 def open_source(

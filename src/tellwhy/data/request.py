@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from tellwhy.core import InputError, warn
+from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.labels import gathered
-from tellwhy.data.readers import implied_options, is_path, open_source, with_column
+from tellwhy.data.readers import as_picture_rows, implied_options, is_path, lists_pictures, open_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import objects
@@ -123,6 +124,9 @@ class Request(Generic[Schema]):
         if not isinstance(spans := options.get("spans", ""), str | os.PathLike):
             columns[array_column("spans")], options["spans"] = objects(list(spans)), array_column("spans")
         held_out = None if test is None else Data(*test) if isinstance(test, tuple) else Data(test)
+        if lists_pictures(data) and "text" not in options and any(map(os.path.isfile, data)):  # type: ignore[call-overload]
+            data, options["image"] = as_picture_rows(data), FOLDER_COLUMN
+            held_out = held_out and replace(held_out, given=as_picture_rows(held_out.given))
         asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}
         return cls(Data(data, y, columns), held_out, teacher, schema.of(options), TeacherOptions.of(asking))
 

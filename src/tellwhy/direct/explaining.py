@@ -8,17 +8,19 @@ import numpy as np
 
 from tellwhy.core import Amount, Explanation, InputError, at_least, check_fits, cut, notice, progress, warn
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.readers import is_path
-from tellwhy.data.tables.cells import counted, display_names
+from tellwhy.data.readers import as_picture_rows, is_path
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import counted, display_names, keys
 from tellwhy.direct.background import some_rows
 from tellwhy.direct.changes import Changes
-from tellwhy.direct.opening import PIECE, Opened, as_rows, callable_teacher
+from tellwhy.direct.opening import PIECE, Opened, callable_teacher
 from tellwhy.direct.oracle import Asking, Oracle, Row
 from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
 from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.explaining import groups_of, masks_of, readable_rows
+from tellwhy.model.about import files_of, groups_of, with_about
+from tellwhy.model.explaining import masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
@@ -68,10 +70,13 @@ def explain_in_pieces(
     if len(outputs) > 1:
         each = {name: options.model_copy(update={"output": name}) for name in outputs}
     teachers = {name: callable_teacher(teacher, one, device) for name, one in each.items()}
+    if getattr(data, "ndim", 0) == 3 and getattr(background, "ndim", 0) == 4:
+        data = data[None]
+    background = background if options.of_signals else as_picture_rows(background)
     opened, runs = Opened(data, proposer, options), dict[str, Run]()
     for name, asked in teachers.items():
         with at_least(logging.ERROR if runs else logging.NOTSET):
-            runs[name] = Run(opened, as_rows(background), asked, each[name])
+            runs[name] = Run(opened, background, asked, each[name])
     first = explained = not_held = 0
     with progress("explaining", sum(run.total for run in runs.values())) as advance:
         for source in opened.sources(opened.data, rows):
@@ -80,9 +85,14 @@ def explain_in_pieces(
             if not len(readable):
                 raise InputError(f"No file from {source.where(0)} on can be read. Check the paths.")
             usable = some_rows(source, readable)
-            targets = {name: run.explain(usable, advance).named(names) for name, run in runs.items()}
-            groups = groups_of(usable.source, opened.settings, opened.kind) if len(runs) > 1 else None
-            yield Explanations(targets, opened.kind.kind, skipped, options.skip_unreadable, groups=groups)
+            about = files_of(usable.source, opened.settings, opened.kind)
+            about |= groups_of(usable.source, opened.settings, opened.kind) if len(runs) > 1 else {}
+            targets = {
+                name: with_about(run.explain(usable, advance).named(names), about, run.labels(usable.source))
+                for name, run in runs.items()
+            }
+            unread = files_of(source.take(np.array(sorted(faults), int)), opened.settings, opened.kind).get("file", ())
+            yield Explanations(targets, opened.kind.kind, skipped, options.skip_unreadable, None, list(unread))
             held = np.all([part.columns["held"] for part in targets.values()], 0)
             explained, not_held = explained + len(held), not_held + int((~held).sum())
             first += len(source)
@@ -156,6 +166,11 @@ class Run:
                 changes += oracle.run(few.tolist(), lambda at: Changes(row(at)).find())
             advance(len(run))
         return explanation_of(oracle, found, changes, options.goal, self.names, view_of(self.kind.kind))
+
+    def labels(self, source: Source) -> np.ndarray | None:
+        """Where the teacher has several outputs, only a column of this one's name holds its labels."""
+        named = [name for name in self.settings.target if self.options.output in (None, name) and source.has(name)]
+        return keys(source, named[0]) if len(named) == 1 else None
 
     def _proposals(self, data: Dataset, fills: FillIns) -> list[np.ndarray | None]:
         if self.proposer is None:

@@ -8,14 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from PIL import Image
 
 from tellwhy.core import InputError, at_least
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import holds_pictures, implied_options, is_path, stream_source
-from tellwhy.data.source import IMAGE_SUFFIXES, Source
+from tellwhy.data.readers import (
+    as_picture_rows,
+    holds_pictures,
+    implied_options,
+    is_path,
+    lists_pictures,
+    stream_source,
+)
+from tellwhy.data.source import Source
 from tellwhy.direct.background import sample_of
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.model.model import Model
@@ -25,17 +30,6 @@ from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.families import adapted
 
 PIECE = 2000
-
-
-def _are_picture_paths(data: Any) -> bool:
-    listed = isinstance(data, list | tuple) and bool(data)
-    return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
-
-
-def as_rows(data: Any) -> Any:
-    if _are_picture_paths(data):
-        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
-    return [data] if isinstance(data, Image.Image) else data
 
 
 def callable_teacher(given: Any, options: DirectOptions, device: str | None) -> Teacher:
@@ -56,9 +50,12 @@ class Opened:
     """``data``, and whatever else is to be read like it. A fitted ``model`` brings its own way to read."""
 
     def __init__(self, data: Any, model: Model | None, options: DirectOptions) -> None:
-        if _are_picture_paths(data):
-            options = options.model_copy(update={"image": FOLDER_COLUMN, "id": FOLDER_COLUMN})
-        self.data, self.model, self.options = as_rows(data), model, options
+        self.of_files = holds_pictures(data) or lists_pictures(data)
+        if lists_pictures(data) and model is None:
+            options = options.model_copy(update={"image": FOLDER_COLUMN})
+        self.data, self.model, self.options = data, model, options
+        if model is None and not options.of_signals:
+            self.data = as_picture_rows(data)
         with at_least(logging.ERROR):  # What reading the data has to say is said once, as the rows are used.
             self.first = next(self.sources(self.data, PIECE))
         if not len(self.first):
@@ -82,7 +79,8 @@ class Opened:
         asked = self.options.reading()
         for name in asked.roles():
             self.first.column(name)
-        named = {"id": asked.id or FOLDER_COLUMN} if holds_pictures(self.data) else asked.chosen(["id"])
+        by_file = self.of_files and self.first.has(FOLDER_COLUMN)
+        named = {"id": asked.id or FOLDER_COLUMN} if by_file else asked.chosen(["id"])
         named |= asked.chosen(["group"])
         if self.model is None:
             implied = implied_options(self.data, self.first, signals=asked.of_signals)

@@ -2,24 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from tellwhy.core import Amount, Evidence, Explainer, Explanation, InputError, Inputs, decide
 from tellwhy.core.rows import send
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
-from tellwhy.data.tables.cells import objects
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
-from tellwhy.modalities.base import Modality
-from tellwhy.options import Settings
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.training.plan import join
 
@@ -123,6 +118,7 @@ def explain_rows(
     concepts = explainer.concepts()
     listed = Explanation.of(inputs, rows, explainer.units, counts, positions, concepts)
     details |= {name: details[name].astype(np.float64) * target.scale for name in IN_TARGET_UNITS if name in details}
+    details |= {"effect": details["contribution"]} if "contribution" in details else {}
     listed = replace(listed, columns=columns, evidence={**listed.evidence, **details}, labels=tuple(target.labels))
     if explainer.claim == "subset" and explainer.units.scalar:
         listed = replace(listed, shapley=partial(_shapley_of, explainer, target.scale))
@@ -160,14 +156,3 @@ def readable_rows(
     ]
     readable = np.delete(np.arange(len(source)), list(faults))
     return readable, {name: column[readable] for name, column in names.items()}, skipped
-
-
-def groups_of(source: Source, settings: Settings, kind: type[Modality]) -> np.ndarray | None:
-    """[N] each row's patient, as a page calls it. One from a file's header gets a number in place of its id."""
-    if settings.group is not None and source.has(settings.group):
-        names = keys(source, settings.group)
-        return objects([name and f"{settings.group} {name}" for name in names])
-    with suppress(InputError):
-        if (ids := kind.file_groups(source, settings)) is not None:
-            return objects([None if at < 0 else f"patient {at + 1}" for at in pd.factorize(ids)[0]])
-    return None

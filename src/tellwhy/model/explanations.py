@@ -2,10 +2,9 @@
 
 import heapq
 import itertools
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,13 @@ import pandas as pd
 from tellwhy.core import Explanation, InputError, PathLike
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities import view_of
-from tellwhy.reports.records import rows_on_page, write_records
+from tellwhy.reports.cases import Case
 from tellwhy.reports.summary import summary_of
 
-_LISTED_IN_CSV = 20
-_ROW_KEYS = ("row", "id")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ROW_KEYS = ("row", "id")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,13 +29,13 @@ class Explanations:
     """The columns themselves, for each target."""
     kind: str
     skipped: list[dict[str, Any]] = field(default_factory=list)
-    """The rows whose image could not be read."""
+    """The records of the rows whose file could not be read."""
     skipping: bool = False
     """Whether rows may be skipped, here or in a later piece."""
     caveat: str | None = None
     """Says that the predictions are a stand-in's, where they are."""
-    groups: np.ndarray | None = None
-    """For a page of several targets: each explained row's patient."""
+    skipped_files: Sequence[str | None] = ()
+    """What each skipped row names, where rows name files."""
 
     @property
     def _first(self) -> Explanation:
@@ -47,8 +48,8 @@ class Explanations:
         first, *others = records = list(records)
         if not others:
             return first
-        nested = [{key: value for key, value in record.items() if key not in _ROW_KEYS} for record in records]
-        return {key: first[key] for key in _ROW_KEYS if key in first} | {
+        nested = [{key: value for key, value in record.items() if key not in ROW_KEYS} for record in records]
+        return {key: first[key] for key in ROW_KEYS if key in first} | {
             "targets": dict(zip(self.targets, nested, strict=True))
         }
 
@@ -73,16 +74,53 @@ class Explanations:
             frames.append(pd.DataFrame(columns | ({"target": name} if len(self.targets) > 1 else {})))
         return pd.concat(frames, ignore_index=True)
 
-    def masks(self) -> np.ndarray:
-        """[rows, units] booleans: each row's evidence. Texts are padded to the longest. A skipped row keeps nothing."""
-        part = self._first
-        if len(self.targets) > 1 or part.of_concepts:
-            raise InputError("Masks are of one target's evidence, in the input's own units. Use to_frame().")
-        lengths, count = part.inputs.lengths, part.units.count or 0
-        masks = np.zeros((len(self), count if lengths is None else lengths.max(initial=count)), bool)
-        rows = np.sort([*part.columns["row"], *(record["row"] for record in self.skipped)])
-        masks[np.searchsorted(rows, part.columns["row"])[part.owners], part.positions] = True
-        return masks
+    def masks(self, shape: Literal["units", "grid", "original"] = "units", target: str | None = None) -> np.ndarray:
+        """Booleans: each row's evidence. Shorter rows are padded with False, and a skipped row keeps nothing.
+
+        Args:
+            shape: ``units`` is [rows, units]. ``grid`` is [rows, down, across] for pictures. ``original`` is by
+                pixel, by channel and sample, or by character.
+            target: Which, where there are several.
+        """
+        if shape not in ("units", "grid", "original"):
+            raise InputError(f"shape is {shape!r}. Choose from units, grid and original.")
+        if target not in self.targets and (target is not None or len(self.targets) > 1):
+            raise InputError(
+                f"Masks are of one target's evidence. Give target=, one of {listed(list(self.targets), 20)}."
+            )
+        part, view = self.targets[target] if target else self._first, view_of(self.kind)
+        if part.of_concepts:
+            raise InputError("Concepts are no part of the input, so they have no masks. Use to_frame().")
+        masks = part.by_unit(True)
+        if shape == "grid":
+            masks = view.on_grid(masks, part.units)
+        elif shape == "original" and len(part) and view.original_mask(Case(part, 0)) is not None:
+            masks = padded([np.asarray(view.original_mask(Case(part, row)))[None] for row in range(len(part))])
+        return self.with_skipped(masks)
+
+    def with_skipped(self, values: np.ndarray, blank: object = 0) -> np.ndarray:
+        """Something of the explained rows, with ``blank`` in the place of each skipped one."""
+        before = np.searchsorted(self._first.columns["row"], [record["row"] for record in self.skipped])
+        return np.insert(values, before, blank, axis=0) if self.skipped else values  # type: ignore[call-overload]
+
+    def plot(self, row: int | Iterable[int] = 0) -> "Figure":
+        """A matplotlib figure of one row, or of several, with a panel for each target."""
+        from tellwhy.reports.figures import figure_of
+
+        places = self.with_skipped(np.arange(len(self._first)), -1)
+        rows = list(row) if isinstance(row, Iterable) else [row]
+        for one in rows or [len(self)]:
+            if not -len(self) <= one < len(self):
+                raise InputError(f"There is no row {one} to plot. Give rows from 0 to {len(self) - 1:,}.")
+            if places[one] < 0:
+                raise InputError(f"Row {one} could not be read, so it has nothing to plot. Choose another.")
+        view, count = view_of(self.kind), len(self.targets)
+        panels = [
+            (name if count > 1 else None, Case(part, int(places[one])))
+            for one in rows
+            for name, part in self.targets.items()
+        ]
+        return figure_of(panels, view, count if 1 < count <= view.panels_across else view.panels_across, self.caveat)
 
     def summary(self) -> pd.DataFrame:
         """Which units are used, their weight, and which values push which way. One not kept may still matter."""
@@ -92,81 +130,21 @@ class Explanations:
         return pd.concat(summaries, names=["target"]) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def save(self, path: PathLike) -> None:
-        """Write .jsonl, .csv or .html."""
+        """Write .jsonl, .csv, .parquet, .npz, .html, a .pdf, .svg or .png figure, or a folder of pictures."""
+        from tellwhy.model.writing import write
+
         write([self], path)
 
     def __repr__(self) -> str:
         return f"<Explanations of {len(self):,} rows for {', '.join(self.targets)}>"
 
     def _repr_html_(self) -> str:
-        from tellwhy.reports.explanations import explanations_page
+        from tellwhy.reports.explanations import explanations_fragment
 
-        return explanations_page(
-            self.targets, view_of(self.kind), 10, len(self), _warnings(self.caveat, self.skipped), notebook=True
-        )
+        return explanations_fragment(self, view_of(self.kind))
 
 
-def write(pieces: Iterable[Explanations], path: PathLike) -> None:
-    """Write the pieces one after another, holding only one at a time."""
-    write_records(path, itertools.chain.from_iterable(pieces), _table(pieces), lambda: _page(iter(pieces)))
-
-
-def _page(pieces: Iterator[Explanations]) -> str:
-    from tellwhy.reports.explanations import explanations_page
-
-    first = next(pieces)
-    sizes, skipped = zip(*((len(piece), piece.skipped) for piece in itertools.chain([first], pieces)), strict=True)
-    total = sum(sizes)
-    return explanations_page(
-        first.targets,
-        view_of(first.kind),
-        rows_on_page(total),
-        total,
-        _warnings(first.caveat, list(itertools.chain(*skipped))),
-        first.groups,
-    )
-
-
-def _warnings(caveat: str | None, skipped: list[dict[str, Any]]) -> list[str]:
-    names = [record.get("id") or f"row {record['row']}" for record in skipped]
-    unread = f"These could not be read, and are left out: {listed(names, 10)}." if names else None
-    return list(filter(None, [caveat, unread]))
-
-
-def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:
-    """One line for each row. ``evidence`` holds all of it as JSON; the first units also get columns of their own."""
-    header = None
-    for piece in pieces:
-        if header is None:
-            yield (header := _csv_header(piece))
-        for record in piece:
-            cells = {key: record[key] for key in (*_ROW_KEYS, "error") if key in record}
-            for name, part in record.get("targets", {"": record}).items():
-                cells |= _flat(part, name and f"{name}.")
-            yield [cells.get(name) for name in header]
-
-
-def _csv_header(piece: Explanations) -> list[str]:
-    header = [key for key in _ROW_KEYS if key in piece._first.columns]
-    for name, part in piece.targets.items():
-        blank: dict[str, Any] = {
-            key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
-        }
-        most = min(_LISTED_IN_CSV, part.most or int(np.diff(part.offsets).max(initial=0)))
-        blank["evidence"] = [dict.fromkeys(part.evidence)] * most
-        header += _flat(blank, f"{name}." if len(piece.targets) > 1 else "")
-    return header + (["error"] if piece.skipping else [])
-
-
-def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for key, value in record.items():
-        if key.endswith("probabilities") and value is not None:
-            cells |= {f"{key.removesuffix('ies')}y_{label}": p for label, p in value.items()}
-        elif key == "evidence":
-            for place, entry in enumerate(value[:_LISTED_IN_CSV], 1):
-                cells |= {f"{name}_{place}": item for name, item in entry.items()}
-            cells[key] = json.dumps(value, ensure_ascii=False)
-        elif key not in _ROW_KEYS:
-            cells[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-    return {prefix + key: value for key, value in cells.items()}
+def padded(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays one after another, each filled out with zeros to the largest on its other axes."""
+    shape = np.max([part.shape for part in parts], 0)
+    return np.concatenate([np.pad(part, [(0, 0), *((0, more) for more in (shape - part.shape)[1:])]) for part in parts])

@@ -14,13 +14,14 @@ from tellwhy.core import Amount, Explainer, InputError, PathLike, Rows, adapt_ne
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import holds_pictures
+from tellwhy.data.readers import holds_pictures, lists_pictures
 from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
 from tellwhy.methods import METHODS, spec_of
 from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
+from tellwhy.model.about import files_of, groups_of, labels_for, with_about
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.sharing import with_trunk
 from tellwhy.options import Settings, TeacherOptions
@@ -169,10 +170,11 @@ class Model:
             raise InputError("--threshold applies only to two classes. Leave it out.")
         if chosen.keep is not None:
             check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
-        if chosen.id is None and holds_pictures(data):
-            chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
+        named_by_files = holds_pictures(data) or lists_pictures(data)
         first, device = 0, str(explaining.device_of(self.explainer)) if self.settings.device else None
         for source in self.modality.sources(data, chosen, rows):
+            if chosen.id is None and named_by_files and source.has(FOLDER_COLUMN):
+                chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
             if chosen.full and not first:
                 teacher = self.teacher_for(teacher, self.settings.present_in(source.names), asking, device)
             yield self._explain(source, first, chosen, teacher)
@@ -243,10 +245,11 @@ class Model:
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
 
     def _explain(self, source: Source, first: int, options: ExplainOptions, teacher: object) -> Explanations:
-        settings, total = self.settings, len(source)
+        settings, kind, total = self.settings, type(self.modality), len(source)
         faults = self.modality.unreadable(source, settings) if options.skip_unreadable else {}
         id_column = options.id or settings.present_in(source.names).id
         readable, names, skipped = explaining.readable_rows(source, first, id_column, faults)
+        unread = files_of(source.take(np.array(sorted(faults), int)), settings, kind).get("file", ())
         source = source.take(readable) if faults else source
         inputs = self.modality.encoder.encode(source)
         data = Dataset(source, readable, total, [], None, None)
@@ -269,9 +272,15 @@ class Model:
             other=other,
             decided=decided,
         )
-        targets = {head.target.name: explain(head.explainer, head.target).named(names) for head in self.heads}
-        groups = explaining.groups_of(source, settings, type(self.modality)) if len(targets) > 1 else None
-        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat, groups)
+        about = files_of(source, settings, kind)
+        about |= groups_of(source, settings, kind) if len(self.heads) > 1 else {}
+        targets = {
+            head.target.name: with_about(
+                explain(head.explainer, head.target).named(names), about, labels_for(head.target, source)
+            )
+            for head in self.heads
+        }
+        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat, list(unread))
 
 
 def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:

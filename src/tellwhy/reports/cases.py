@@ -4,15 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 from rich.console import RenderableType
 from scipy.special import expit
 
-from tellwhy.core import Explanation, Inputs, Units
+from tellwhy.core import Explanation, InputError, Inputs, Units
 from tellwhy.reports.wording import chance, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import SubFigure
 
 
 class Step(NamedTuple):
@@ -23,27 +26,65 @@ class Step(NamedTuple):
     """The probability, or the value, once it was revealed."""
 
 
-def effect_of(entry: dict[str, Any]) -> float | None:
-    return entry.get("effect", entry.get("contribution"))
-
-
 class Case:
     def __init__(self, explanation: Explanation, row: int) -> None:
         self.explanation, self.row, self.record = explanation, row, explanation[row]
         self.entries: list[dict[str, Any]] = self.record["evidence"]
         self.regression = not explanation.labels
-        self.effect_style = "+auto" if self.regression else "+.2f"
-        fields = explanation.evidence
-        self.signed = "effect" in fields or "contribution" in fields
+        self.about = {key: column[row] for key, column in explanation.about.items()}
+        self.signed = "effect" in explanation.evidence
+        self.effect_style = "+.3g" if "base" not in self.record else "+auto" if self.regression else "+.2f"
 
     @cached_property
     def original(self) -> Any:
         return self.explanation.inputs.original(int(self.explanation.rows[self.row]))
 
     @property
+    def name(self) -> str | None:
+        """Its id and its file."""
+        names = dict.fromkeys(str(name) for name in (self.record.get("id"), self.about.get("file")) if name is not None)
+        return " · ".join(names) or None
+
+    @property
     def title(self) -> str:
-        named = self.record.get("id")
-        return f"Row {self.record.get('row', self.row)}" + ("" if named is None else f" · {named}")
+        return " · ".join(filter(None, [f"Row {self.record.get('row', self.row)}", self.name]))
+
+    @property
+    def truth(self) -> str | None:
+        return None if self.about.get("label") is None else self.label(self.about["label"])
+
+    @property
+    def wrong(self) -> bool:
+        return not self.regression and self.about.get("error") == 1
+
+    @property
+    def likelihood(self) -> float | None:
+        """Of the positive class where there are two, and otherwise of the predicted one."""
+        if (chances := self.record.get("probabilities")) is None:
+            return None
+        own = chances.get(self.record.get("effects_on"), max(chances.values()))
+        return chances[self.explanation.labels[1]] if len(chances) == 2 else own
+
+    @property
+    def effect_unit(self) -> str:
+        if "base" not in self.record:
+            return "their own scale"
+        if "effects_on" in self.record:
+            return "log-odds"
+        return "the prediction's units" if self.regression else "shares of trials"
+
+    def direction(self, effect: float) -> str:
+        if self.regression or not effect:
+            return "up" if effect > 0 else "down" if effect < 0 else "neither way"
+        return f"{'towards' if effect > 0 else 'away from'} {self.record.get('effects_on', self.prediction())}"
+
+    @property
+    def start(self) -> str:
+        """The base, in words."""
+        base = number(self.record["base"], self.effect_style.removeprefix("+"))
+        if "effects_on" not in self.record:
+            return base
+        return f"{base}, which is a {chance(float(expit(self.record['base'])))} chance"
 
     def label(self, value: Any) -> str:
         return number(value, "auto") if self.regression else str(value)
@@ -59,7 +100,9 @@ class Case:
         if self.explanation.claim == "decision":
             return chance(chances[self.record["effects_on"]])
         *others, positive = chances
-        return f"{chance(chances[positive])} {positive}" if len(others) == 1 else chance(max(chances.values()))
+        return (
+            f"{chance(chances[positive])} chance of {positive}" if len(others) == 1 else chance(max(chances.values()))
+        )
 
     @property
     def other(self) -> tuple[str, str] | None:
@@ -84,7 +127,7 @@ class Case:
 
 
 class View(ABC):
-    """In pages, in a terminal, and to a study's readers.
+    """In pages, in figures, in a terminal, and to a study's readers.
 
     Pages draw a ``Case`` with the macros of the modality's ``evidence.html``: ``evidence(case)``, ``original(case)``,
     ``beside(example)`` for several explanations of one row, and where the methods have any, ``steps(case)``.
@@ -94,6 +137,45 @@ class View(ABC):
     template: ClassVar[str]
     abreast: ClassVar[int]
     """How many explanations of one row fit in a narrow card."""
+    key: ClassVar[str] = ""
+    """How evidence is marked, in a sentence."""
+    panels_across: ClassVar[int] = 2
+    """In a figure of several rows."""
+
+    def page_rows(self, units: Units) -> int:
+        """The most rows that a page holds."""
+        return 500
+
+    def asset(self, case: Case) -> Markup:
+        """What a page holds once for a row, however often it is drawn."""
+        return Markup()
+
+    def searchable(self, case: Case) -> str:
+        """What a page's search looks in, beside the row's name."""
+        return ""
+
+    def brief(self, case: Case) -> str:
+        """The evidence in a few words, for a list."""
+        return self.in_words(case.entries, case.explanation.units)
+
+    def panel_size(self, case: Case) -> tuple[float, float] | None:
+        """In inches. None to have its entries drawn as bars."""
+        return None
+
+    def draw(self, panel: "SubFigure", case: Case) -> None:
+        raise NotImplementedError
+
+    def overlay_file(self, case: Case) -> bytes:
+        """A PNG of the row at its own size, with the evidence marked."""
+        raise InputError("Only pictures can be written to a folder. End the name in .html, .csv or .pdf.")
+
+    def on_grid(self, values: np.ndarray, units: Units) -> np.ndarray:
+        """[N, units] in the shape in which the units lie."""
+        return values if units.grid is None else values.reshape(len(values), *units.grid)
+
+    def original_mask(self, case: Case) -> np.ndarray | None:
+        """The evidence as booleans in the shape of the row itself. None where a unit is already one of its values."""
+        return None
 
     def in_terminal(self, case: Case, coloured: bool) -> RenderableType | None:
         """None to have its entries listed."""
@@ -116,9 +198,12 @@ class View(ABC):
         return "", ""
 
     def heat_map(
-        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], top: float = 1, *, signed: bool = False
     ) -> Markup:
-        """Where the units have a grid: ``values`` at some of its places. They are shares, or ``signed`` effects."""
+        """Where the units have a grid: ``values`` at some of its places, on a scale that ends at ``top``.
+
+        They are shares, or ``signed`` effects.
+        """
         raise NotImplementedError
 
     @abstractmethod

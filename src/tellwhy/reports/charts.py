@@ -21,23 +21,34 @@ _SETTINGS: Any = {
     "svg.hashsalt": "tellwhy",
     "svg.fonttype": "none",
     "svg.image_inline": True,
+    "pdf.fonttype": 42,
     "text.parse_math": False,
     "text.usetex": False,
 }
+_THEMED = {INK: "var(--ink)", "#000000": "var(--ink)", QUIET: "var(--quiet)", LINE: "var(--line)"}
+"""The colours that follow a page into its dark theme."""
+_STYLE, _COLOUR = re.compile(r'<[^>]* style="[^"]*"'), re.compile("#[0-9a-f]{6}")
 _UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 _NOT_FOR_A_PAGE = re.compile(r'^.*?(?=<svg)|<style.*?</style>| xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"', re.DOTALL)
 
 
-def chart(width: float = 6.4, height: float = 3.4) -> tuple[Figure, Axes]:
+def chart(width: float = 4.4, height: float = 3.4) -> tuple[Figure, Axes]:
     """A figure of so many inches with one pair of axes, in the pages' style."""
     figure = Figure(figsize=(width, height), layout="constrained")
-    axes = figure.subplots()
+    return figure, styled(figure.subplots())
+
+
+def styled(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(QUIET)
     axes.tick_params(colors=QUIET, labelsize=9)
     axes.grid(color=LINE, linewidth=0.6)
     axes.set_axisbelow(True)
-    return figure, axes
+    return axes
+
+
+def drawable(text: Text) -> None:
+    text.set(parse_math=False, usetex=False, text=_UNDRAWABLE.sub(" ", text.get_text()))
 
 
 @contextmanager
@@ -46,7 +57,7 @@ def plain_text(figure: Figure) -> Iterator[None]:
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         for text in figure.findobj(Text):
-            text.set(parse_math=False, usetex=False, text=_UNDRAWABLE.sub(" ", text.get_text()))
+            drawable(text)
         yield
 
 
@@ -58,4 +69,6 @@ def svg(figure: Figure, label: str = "Chart") -> Markup:
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
     drawing = _NOT_FOR_A_PAGE.sub("", text.getvalue()).removeprefix("<svg")
-    return Markup('<svg class="chart" role="img" aria-label="{}"').format(label) + Markup(drawing)
+    drawing = _STYLE.sub(lambda style: _COLOUR.sub(lambda own: _THEMED.get(own[0], own[0]), style[0]), drawing)
+    start = Markup('<div class="scroll"><svg class="chart" style="--width: {:.0f}px" role="img" aria-label="{}"')
+    return start.format(96 * figure.get_figwidth(), label) + Markup(drawing + "</div>")

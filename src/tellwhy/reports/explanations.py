@@ -1,53 +1,103 @@
-"""Explanations as a page, or as part of a notebook: which units are used, and then the rows."""
+"""Explanations as a page, or as part of a notebook: what they claim, which units are used, and the list of rows."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from tellwhy.core import Explanation
+from tellwhy.core import Explanation, at_least, notice
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.render import page, render
+from tellwhy.reports.review import PER_PAGE, Review
 from tellwhy.reports.summary import summary_of
 
 _MOST_UNITS = 15
+_IN_A_NOTEBOOK = 10
 
 
-def explanations_page(
-    targets: Mapping[str, Explanation],
-    view: View,
-    most_rows: int,
-    total: int,
-    warnings: Sequence[str] = (),
-    groups: np.ndarray | None = None,
-    notebook: bool = False,
-) -> str:
-    """The first ``most_rows`` of ``total`` rows. For a notebook, a fragment whose style reaches nothing else."""
-    parts = {name: _Part(explanation, view, most_rows) for name, explanation in targets.items()}
-    patients: dict[object, list[int]] = defaultdict(list)
-    for row in range(len(next(iter(parts.values())).cases)):
-        patients[row if groups is None or groups[row] is None else groups[row]].append(row)
-    shown = {"parts": parts, "patients": patients, "total": total, "view": view, "warnings": warnings}
-    body = render("reports/templates/explanations.html", notebook=notebook, **shown)
-    if notebook:
-        return str(render("reports/templates/fragment.html", body=body))
-    direct = any(explanation.claim == "decision" for explanation in targets.values())
-    return page("Reasons for your model's predictions" if direct else "Explanations for " + ", ".join(targets), body)
+class Piece(Protocol):
+    """Some rows' explanations."""
+
+    @property
+    def targets(self) -> Mapping[str, Explanation]: ...
+    @property
+    def skipped(self) -> Sequence[Mapping[str, Any]]: ...
+    @property
+    def skipped_files(self) -> Sequence[str | None]: ...
+    @property
+    def caveat(self) -> str | None: ...
+
+
+def explanations_page(first: Piece, rest: Iterable[Piece], view: View) -> str:
+    most = view.page_rows(next(iter(first.targets.values())).units)
+    shown = _Shown(first, view, most if most <= 1000 else max(1000, most // len(first.targets)))
+    for piece in rest:
+        shown.add(piece)
+    if (total := shown.review.total) > shown.review.most:
+        notice(f"The page holds the {shown.review.most:,} rows most worth a look, of {total:,}. A .csv holds them all.")
+    direct = any(explanation.claim == "decision" for explanation in first.targets.values())
+    title = "Reasons for your model's predictions" if direct else "Evidence for " + ", ".join(first.targets)
+    return page(title, shown.render(notebook=False))
+
+
+def explanations_fragment(piece: Piece, view: View) -> str:
+    """The first rows, for a notebook: it has no script, and its style reaches nothing else."""
+    with at_least(logging.WARNING):  # A progress bar would be drawn above it.
+        shown = _Shown(piece, view, _IN_A_NOTEBOOK, _IN_A_NOTEBOOK)
+    return str(render("reports/templates/fragment.html", body=shown.render(notebook=True)))
+
+
+class _Shown:
+    def __init__(self, first: Piece, view: View, most: int, only_first: int | None = None) -> None:
+        self.view, self.caveat, self.skipped = view, first.caveat, 0
+        self.parts = {name: _Part(explanation, view) for name, explanation in first.targets.items()}
+        self.review = Review(first.targets, view, most)
+        self.add(first, only_first)
+
+    def add(self, piece: Piece, only_first: int | None = None) -> None:
+        skipped = [{**record, "file": file} for record, file in zip_longest(piece.skipped, piece.skipped_files)]
+        self.review.add(piece.targets, skipped, only_first)
+        self.skipped += len(piece.skipped)
+        for name, explanation in piece.targets.items():
+            self.parts[name].count(explanation)
+
+    def render(self, notebook: bool) -> Markup:
+        tops = {
+            column: max((part.top(column) for part in self.parts.values()), default=1)
+            for column in ("share", "mean_effect")
+        }
+        per_page = len(self.review.lines) if notebook else PER_PAGE
+        return render(
+            "reports/templates/explanations.html", notebook=notebook, tops=tops, per_page=per_page, **vars(self)
+        )
 
 
 class _Part:
-    def __init__(self, explanation: Explanation, view: View, most_rows: int) -> None:
-        self.explanation, self.view = explanation, view
-        self.cases = [Case(explanation, row) for row in range(min(most_rows, len(explanation)))]
+    """One target. Its counts are of all the rows, and its usage of the first piece's."""
+
+    def __init__(self, explanation: Explanation, view: View) -> None:
+        self.explanation, self.view, self.counts = explanation, view, Counter[str]()
+        self.first = Case(explanation, 0) if len(explanation) else None
         self.concepts, units = explanation.of_concepts, explanation.units
         self.noun, self.plural = ("concept", "concepts") if self.concepts else (units.noun, units.plural)
-        self.mean_kept = len(explanation.positions) / max(len(explanation), 1)
-        self.not_held = int(np.sum(np.logical_not(explanation.columns.get("held", True))))
-        self.disagreeing = int(np.sum(explanation.columns.get("disagrees", 0)))
+        self.on_grid = not self.concepts and units.grid is not None
+
+    def count(self, piece: Explanation) -> None:
+        error = piece.about.get("error", np.zeros(0)) if piece.labels else np.zeros(0)
+        self.counts.update(
+            rows=len(piece),
+            kept=len(piece.positions),
+            unheld=int(np.sum(np.logical_not(piece.columns.get("held", True)))),
+            disagrees=int(np.sum(piece.columns.get("disagrees", 0))),
+            labelled=int(np.isfinite(error).sum()),
+            wrong=int((error == 1).sum()),
+        )
 
     @cached_property
     def _usage(self) -> pd.DataFrame:
@@ -68,13 +118,9 @@ class _Part:
     def unlisted(self) -> int:
         return max(0, len(self._usage) - _MOST_UNITS)
 
-    def maps(self) -> dict[str, Markup]:
-        """Where the units are places, the usage over their grid, by caption."""
-        grid, usage = self.explanation.units.grid, self._usage
-        if self.concepts or grid is None:
-            return {}
-        heat_map = partial(self.view.heat_map, self.explanation.inputs)
-        maps = {f"Share of rows that keep each {self.noun}": heat_map(usage["unit"], usage["share"])}
-        if "mean_effect" in usage:
-            maps["Mean effect, where kept"] = heat_map(usage["unit"], usage["mean_effect"], signed=True)
-        return maps
+    def top(self, column: str) -> float:
+        return float(np.abs(self._usage[column].to_numpy()).max(initial=0)) if column in self._usage else 0
+
+    def map_of(self, column: str, top: float) -> Markup:
+        usage, signed = self._usage, column != "share"
+        return self.view.heat_map(self.explanation.inputs, usage["unit"], usage[column], top or 1, signed=signed)

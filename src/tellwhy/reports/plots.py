@@ -1,4 +1,4 @@
-"""The charts of a report: score against share kept, and maps over a picture's grid."""
+"""The charts of a report: score against share kept, maps along a signal, and effects by value."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -8,7 +8,6 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -24,7 +23,7 @@ def score_curve(content: Mapping[str, Any]) -> Markup | None:
     score = SCORES[content["headline"]]
     if not (full := (content["full"] or {}).get(score.key)):
         return None
-    figure, axes = chart(8.6, 3.7)
+    figure, axes = chart(4.4, 3.2 + 0.1 * len(content["explanations"]))
     lines = [(axes.axhline(full["value"], color=INK, linewidth=1, linestyle=(0, (5, 3))), "Whole input")]
     axes.axhspan(full["low"], full["high"], color=INK, alpha=0.06, linewidth=0)
     lines.append((_line(axes, content["random_curve"], QUIET, linestyle=":"), "Random"))
@@ -42,8 +41,8 @@ def score_curve(content: Mapping[str, Any]) -> Markup | None:
     axes.set_xlabel(f"Share of {content['units']} kept", color=QUIET)
     axes.set_ylabel(f"{score.name}, evaluated", color=QUIET)
     # A legend drops a label that begins with an underscore, hence the space.
-    labels = [f" {clipped(name, 24)}" for _, name in lines]
-    figure.legend([line for line, _ in lines], labels, loc="outside right upper", frameon=False, labelcolor=INK)
+    labels = [f" {clipped(name, 20)}" for _, name in lines]
+    figure.legend([line for line, _ in lines], labels, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return svg(figure, f"{score.name} against the share of {content['units']} kept")
 
 
@@ -55,32 +54,19 @@ def _line(axes: Axes, points: Sequence[Mapping[str, Any]], colour: str, **look: 
     return axes.plot(kept, value, color=colour, linewidth=1.5, **look)[0]
 
 
-def heat_map(grid: Sequence[int], units: Sequence[int], values: Sequence[float], *, signed: bool = False) -> Markup:
-    """``values`` at those ``units`` of a grid that is so many down and across: shares, or else ``signed`` effects."""
-    cells = np.zeros(grid[0] * grid[1])
-    cells[np.asarray(units, np.intp)] = values
-    figure, axes = chart(2.7, 2.05)
-    axes.set(xticks=[], yticks=[])
-    return _heated(figure, axes, cells.reshape(grid), signed)
-
-
-def heat_strip(cells: np.ndarray, end: float, axis: str, names: Sequence[str], *, signed: bool = False) -> Markup:
+def heat_strip(cells: np.ndarray, end: float, axis: str, names: Sequence[str], top: float, signed: bool) -> Markup:
     """[lanes, windows] along a time axis that runs to ``end``. Several lanes have ``names``."""
-    figure, axes = chart(4.6, 1.2 + 0.16 * len(names))
+    figure, axes = chart(4.2, 1.2 + 0.16 * len(names))
     axes.grid(False)
     axes.set_yticks(np.arange(len(names)) + 0.5, [clipped(name, 16) for name in names])
     axes.set_xlabel(axis, color=QUIET)
-    return _heated(figure, axes, cells, signed, extent=(0, end, len(cells), 0), aspect="auto")
-
-
-def _heated(figure: Figure, axes: Axes, cells: np.ndarray, signed: bool, **placing: Any) -> Markup:
-    top = np.abs(cells).max() or 1.0
     colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
-    image = axes.imshow(cells, cmap=colours, vmin=bottom, vmax=top, interpolation="none", **placing)
+    placing: dict[str, Any] = {"extent": (0, end, len(cells), 0), "aspect": "auto", "interpolation": "none"}
+    image = axes.imshow(cells, cmap=colours, vmin=bottom, vmax=top, **placing)
     axes.spines[:].set(visible=True, color=LINE)
-    bar = figure.colorbar(image, ticks=MaxNLocator(4), format=None if signed else PercentFormatter(1), aspect=18)
+    bar = figure.colorbar(image, ticks=MaxNLocator(3), format=None if signed else PercentFormatter(1), aspect=12)
     bar.ax.spines[:].set_visible(False)
-    bar.ax.tick_params(colors=QUIET, labelsize=8, length=2)
+    bar.ax.tick_params(colors=QUIET, labelsize=9, length=2)
     return svg(figure, "Mean effect at each place" if signed else "Share of rows that keep each place")
 
 
@@ -111,6 +97,6 @@ def effect_by_value(units: Sequence[Mapping[str, Any]]) -> list[tuple[str, Marku
         axes.set(xlim=(-reach, reach), ylim=(len(bins) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
         if len(labels) > 1:
-            figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8, handletextpad=0)
+            figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9, handletextpad=0)
         charts.append((unit["name"], svg(figure, "Mean effect for each value")))
     return charts

@@ -2,17 +2,18 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tellwhy.core import InputError, PathLike, atomic, check_output, notice, spreadsheet_safe
+from tellwhy.core import InputError, PathLike, atomic, check_output, spreadsheet_safe
+from tellwhy.reports.wording import joined
 
-PAGE_ROWS = 200
+RECORDS = (".jsonl", ".csv", ".html")
 
 
-def check_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in (".jsonl", ".csv", ".html"):
-        raise InputError(f"Cannot write explanations to {path}. End its name in .jsonl, .csv or .html.")
+def check_format(path: PathLike, suffixes: Sequence[str] = RECORDS, otherwise: str = "") -> str:
+    if (suffix := Path(path).suffix.lower()) not in suffixes:
+        raise InputError(f"Cannot write explanations to {path}. End its name in {joined(suffixes, 'or')}{otherwise}.")
     return suffix
 
 
@@ -33,9 +34,3 @@ def write_records(
             csv.writer(file).writerows(map(spreadsheet_safe, line) for line in table)
         else:
             file.write(page())
-
-
-def rows_on_page(total: int) -> int:
-    if total > PAGE_ROWS:
-        notice(f"The page draws the first {PAGE_ROWS} of {total:,} rows. Write .jsonl or .csv for all of them.")
-    return PAGE_ROWS

@@ -7,7 +7,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tellwhy.reports import wording
-from tellwhy.reports.cases import effect_of
 
 
 def interval(figure: Mapping[str, Any] | None, style: str = ".3f") -> Markup:
@@ -33,12 +32,17 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
-_TEMPLATES.globals |= {"wording": wording, "effect_of": effect_of}
+_TEMPLATES.globals |= {"wording": wording}
 
 
 def render(template: str, /, **values: Any) -> Markup:
     """Fill a template, which is named by its path in the package."""
     return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+def macros(template: str, /, **values: Any) -> Any:
+    """A template's macros as functions, for drawing many things without reading it again."""
+    return _TEMPLATES.get_template(template).make_module(values)
 
 
 def page(title: str, body: Markup) -> str:

@@ -16,7 +16,7 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
         {"owner": explanation.owners} | {key: evidence[key] for key in ("unit", "value") if key in evidence}
     )
     if explanation.order_free or "contribution" in evidence:
-        entries["effect"] = evidence.get("effect", evidence.get("contribution"))
+        entries["effect"] = evidence["effect"]
     elif explanation.shapley is not None:
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS])
         entries = entries[entries["owner"].isin(rows)].assign(effect=explanation.shapley(explanation, rows))

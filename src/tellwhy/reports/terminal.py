@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tellwhy.core import Explanation, printable
-from tellwhy.reports.cases import Case, View, effect_of
+from tellwhy.reports.cases import Case, View
 from tellwhy.reports.wording import clipped, number, share
 
 _MOST_ENTRIES = 8
@@ -66,7 +66,7 @@ def _listed(case: Case, view: View) -> Table | Text:
     table.add_column(justify="right", no_wrap=True)
     for entry in case.entries[:_MOST_ENTRIES]:
         name, detail = (entry["unit"], "") if case.explanation.of_concepts else view.entry_in_words(case, entry)
-        effect = number(effect_of(entry), case.effect_style) if case.signed else ""
+        effect = number(entry["effect"], case.effect_style) if case.signed else ""
         table.add_row(as_text(clipped(str(name), 32)), as_text(clipped(detail, 32)), effect)
     if (more := len(case.entries) - _MOST_ENTRIES) > 0:
         table.add_row(Text(f"and {more:,} more", "dim"))

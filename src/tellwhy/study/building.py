@@ -214,6 +214,8 @@ def new(
     from tellwhy.study.held_out import held_out_material  # It imports torch, which serving and results do without.
 
     material, seed = held_out_material(data, y, model, masks, scores, options)
+    if not question:
+        warn(f"Readers will be asked only {QUESTION!r}, and told nothing of the task. Name it with --question.")
     asked = question or QUESTION
     return create(
         material, out, cases=cases, readers=readers, question=asked, control=control, repeats=repeats, seed=seed

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from scipy.stats import rankdata
 
 from tellwhy.core import PathLike, check_output, spreadsheet_safe, warn, write_text
+from tellwhy.reports.render import page, render
 from tellwhy.study import statistics, store
 from tellwhy.study.audited import read_audits
 
@@ -115,16 +115,15 @@ def _raw(answers: list[sqlite3.Row], methods: list[str]) -> str:
     writer = csv.DictWriter(text, _COLUMNS.split(), extrasaction="ignore")
     writer.writeheader()
     for answer in answers:
-        page = {**answer, "reader": answer["name"], "case": answer["number"], "seconds": round(answer["seconds"], 1)}
+        shown = {**answer, "reader": answer["name"], "case": answer["number"], "seconds": round(answer["seconds"], 1)}
         for place, method, given, rank in zip(
             "ABCDEFGHI", json.loads(answer["methods"]), _given(answer), _ranks(answer), strict=False
         ):
-            line = {**page, "method": methods[method], "place": place, "given": given, "rank": float(rank)}
+            line = {**shown, "method": methods[method], "place": place, "given": given, "rank": float(rank)}
             writer.writerow({column: spreadsheet_safe(cell) for column, cell in line.items()})
     return text.getvalue()
 
 
 def _page(figures: dict[str, Any]) -> str:
-    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     order = sorted(figures["methods"], key=lambda name: figures["methods"][name]["rank"]["value"] or 0)
-    return templates.get_template("results.html").render(figures, order=order)
+    return page("Reader study", render("study/templates/results.html", **figures, order=order))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -87,6 +88,11 @@ def application(study: PathLike) -> Flask:
     def home(secret: str) -> Response:
         with reading(secret):
             return app.send_static_file("reader.html")
+
+    @app.get("/read/<secret>")
+    def without_its_slash(secret: str) -> Any:
+        """Flask's own redirect starts from the root, which loses a proxy's prefix."""
+        return flask.redirect(f"./{quote(secret, safe='')}/", 308)
 
     @app.get("/static/draw.js")
     def drawing() -> Response:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tellwhy.reports.render import page, render
+from tellwhy.reports.verdicts import answer
+from tellwhy.translation.checks import CONCLUSIONS
 from tellwhy.translation.operations import Translation, spell
 
 
@@ -45,6 +47,6 @@ def report_page(
         (reference, [_card(name, translations[row]) for name, translations in examples.items()])
         for row, reference in enumerate(references)
     ]
-    return page(
-        "Audit of translations", render("translation/templates/translation_report.html", audit=content, examples=shown)
-    )
+    answers = {name: answer(content, name, CONCLUSIONS) for name in content["explanations"]}
+    body = render("translation/templates/translation_report.html", audit=content, examples=shown, answers=answers)
+    return page("Audit of translations", body)

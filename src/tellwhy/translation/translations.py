@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tellwhy.core import PathLike
-from tellwhy.reports.records import rows_on_page, write_records
+from tellwhy.core import PathLike, notice
+from tellwhy.reports.records import write_records
 from tellwhy.translation.attention import name_heads
 from tellwhy.translation.operations import Translation, spell
 
-_IN_A_NOTEBOOK = 5
+_IN_A_NOTEBOOK, _ON_A_PAGE = 5, 200
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +64,9 @@ class Translations:
 
     def save(self, path: PathLike) -> None:
         """Write ``.jsonl``, ``.csv`` (links in the Pharaoh format) or ``.html``."""
-        write_records(path, self, self._table(), lambda: self._page(rows_on_page(len(self))))
+        write_records(path, self, self._table(), lambda: self._page(_ON_A_PAGE))
+        if len(self) > _ON_A_PAGE and str(path).lower().endswith(".html"):
+            notice(f"The page draws the first {_ON_A_PAGE} of {len(self):,} rows. Write .jsonl or .csv for them all.")
 
     def _table(self) -> Iterator[list[object]]:
         names = ["row", *(() if self.ids is None else ("id",)), "source", "prediction", "links", "operations", "note"]

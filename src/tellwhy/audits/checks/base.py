@@ -31,6 +31,8 @@ class Check:
 
     key: ClassVar[str | None] = None
     """Its template's ``entries`` are those that have this figure. With none of them, it has no section."""
+    folded: ClassVar[bool] = True
+    """Its section is among the statistics, which a reader opens."""
     tolerances: ClassVar[Mapping[str, float]] = {}
     conclusions: ClassVar[Mapping[tuple[str, str], str]] = {}
     """For a method's own claim: each (test, verdict) as the start of the sentence that sums an explanation up."""

@@ -11,6 +11,7 @@ from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Explanation
 from tellwhy.data.splits import strata_of
 from tellwhy.model import explaining
+from tellwhy.model.about import files_of
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.reports.cases import Case
 
@@ -28,6 +29,8 @@ class Example(NamedTuple):
 
 
 class Examples(Check):
+    folded = False
+
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
         self.rows = self._draw()
@@ -47,6 +50,10 @@ class Examples(Check):
     def examine(self, candidate: Candidate) -> None:
         shown = self.context.held.index[self.rows]
         explanation = self._explanation(candidate, shown).named({"row": self.audit.held.data.numbers[shown]})
+        about = files_of(
+            self.audit.held.data.source.take(shown), self.audit.modality.settings, type(self.audit.modality)
+        )
+        explanation = replace(explanation, about=about)
         for row, example in enumerate(self.examples):
             example.cases[candidate.name] = Case(explanation, row)
 
@@ -60,8 +67,12 @@ class Examples(Check):
         assert candidate.evidence is not None
         mean = self.context.task.mean(audit.evaluated(candidate).labels[0, self.rows]).numpy()
         columns = explaining.answer_columns(mean, audit.target, candidate.threshold)
+        listed = audit.explanation(candidate.evidence, self.rows)
+        scores = (
+            {} if candidate.values is None else {"effect": candidate.values[self.rows][listed.owners, listed.positions]}
+        )
         return replace(
-            audit.explanation(candidate.evidence, self.rows), columns=columns, labels=tuple(audit.target.labels)
+            listed, columns=columns, evidence={**listed.evidence, **scores}, labels=tuple(audit.target.labels)
         )
 
     @property

@@ -26,7 +26,7 @@ class Fixed(Check):
         lead = difference(*(scorer.draws(one.labels, brief=True) for one in readings))[scorer.headline]
         figures, remarks = self._named(fixed, masks.sum(1)), []
         if lead is not None and lead["low"] <= 0:
-            _, name, style = SCORES[scorer.headline]
+            _, name, style, _ = SCORES[scorer.headline]
             remarks.append(
                 f"This evidence {'does worse' if lead['high'] < 0 else 'is not shown to do better'} than keeping "
                 f"{figures['words']} in every row: {name} {estimate(lead, '+' + style)}."

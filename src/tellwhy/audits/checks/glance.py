@@ -26,7 +26,7 @@ class Glance(Check):
             return None
         alone = scorer.draws(self._alone.labels)
         lead = difference(scorer.draws(self.audit.evaluated(candidate).labels), alone)
-        (_, name, style), added = SCORES[scorer.headline], lead[scorer.headline]
+        (_, name, style, _), added = SCORES[scorer.headline], lead[scorer.headline]
         adds = "adds" if added and added["low"] > 0 else "is not shown to add anything:"
         remark = (
             f"The evidence includes a {self.context.units.glance_size} glance at the whole, which alone gives {name} "

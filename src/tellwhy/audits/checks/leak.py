@@ -153,17 +153,17 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     readings = [(leak.reference, control.reference, 1, "prediction"), (leak.labels, control.labels, 2, "label")]
     readings = readings[: 1 + labels_count]
     for reading, floor, slack, what in readings:
-        if reading["low"] > max(slack * fail_above + 2 * max(floor["low"], 0), floor["high"]):
+        if reading["low"] > (line := max(slack * fail_above + 2 * max(floor["low"], 0), floor["high"])):
             return findings(
                 "fail",
-                f"The choice of mask itself carries {reading['value']:.3f} nats about the {what}, "
-                f"{reading['value'] / gain.nats:.0%} of what the whole input does.",
+                f"The choice of mask itself carries {estimate(share_of(reading), '.1%')} of what the whole input tells "
+                f"about the {what}. Above {line / gain.nats:.1%} is a fail.",
             )
     if control.reference["value"] > pass_below:
         return findings(
             "inconclusive",
-            f"A control that cannot leak reads {control.reference['value']:.3f} nats here, "
-            "so the test cannot resolve a small leak.",
+            f"A control that cannot leak reads {control.reference['value'] / gain.nats:.1%} of what the whole input "
+            f"tells, where a pass needs under {PASS_BELOW:.1%}, so the test cannot resolve a small leak.",
         )
     small = next(
         (
@@ -175,15 +175,22 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
         ),
         None,
     )
+    needed = f"A pass needs under {PASS_BELOW:.1%}{f', or {2 * PASS_BELOW:.0%} about the label' * labels_count}."
     if all(reading["high"] < slack * pass_below for reading, _, slack, _ in readings):
         figures["leak_test"]["small"] = small is not None
-        bound = max(leak.reference["high"], 0.0001)
-        none = f"The probes found no leak, and exclude one above {bound:.4f} nats of the kinds that they can read."
-        return findings("pass", f"{small}, which is within the tolerance." if small else none)
+        bound = max(leak.reference["high"] / gain.nats, 0.001)
+        none = (
+            f"The probes found no leak. Of the kinds that they can read, they exclude one above {bound:.1%} of what "
+            "the whole input tells."
+        )
+        return findings("pass", f"{f'{small}, which is within the tolerance.' if small else none} {needed}")
+    widest, _, _, what = max(readings, key=lambda one: one[0]["high"] / one[2])
     unclear = (
-        f"{small}, too near the tolerance to call." if small else "The interval neither shows a leak nor excludes one."
+        f"The leak reads {estimate(share_of(widest), '.1%')} of what the whole input tells about the {what}, which "
+        "neither shows a leak nor excludes one."
     )
-    return findings("inconclusive", f"{unclear} More held-out rows would narrow it.")
+    unclear = f"{small}, too near the tolerance to call." if small else unclear
+    return findings("inconclusive", f"{unclear} {needed} More held-out rows would narrow it.")
 
 
 class LeakTest(Check):

@@ -29,6 +29,8 @@ def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None, about: st
             f"The evidence keeps {estimate(retained, '.0%')} of "
             f"what the whole input tells{about}, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
+        if retained["value"] >= 1.005:
+            reason += " It is over 100% as the reader does better with less to read."
         if verdict == "fail" and honest is not None and (own := gain.retained(honest)[0]) >= SHARE_NEEDED:
             verdict = "inconclusive"
             reason = (

@@ -9,7 +9,7 @@ _MOST_USED = 30
 
 
 class Usage(Check):
-    key = "usage"
+    key, folded = "usage", False
 
     def examine(self, candidate: Candidate) -> Findings | None:
         if (evidence := candidate.evidence) is None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
@@ -20,7 +19,7 @@ from tellwhy.data.huggingface import location
 from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import stream_source, with_column
+from tellwhy.data.readers import as_picture_rows, stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput, Outcome
@@ -156,8 +155,11 @@ class ImageModality(Modality):
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """One picture may be given by itself."""
-        if isinstance(data, Image.Image) or (isinstance(data, np.ndarray | Tensor) and data.ndim == 2):
+        shape = tuple(data.shape) if isinstance(data, np.ndarray | Tensor) else ()
+        if len(shape) == 2 or (len(shape) == 3 and shape[0] == self.shape[0] == 3):
             data = [data]
+        elif shape[1:] != self.shape[1:]:
+            data = as_picture_rows(data)
         column, dialects = self.settings.image, self.settings.for_another_file(options.layout())
         for source in stream_source(data, dialects, list(filter(None, [options.column or column])), rows):
             yield (

@@ -1,16 +1,18 @@
-"""A PNG of image explanations, one line for each method, as in Figures 1 and 2 of Jethani et al. (2021)."""
+"""Image explanations outside a page: figures like the first two of Jethani et al. (2021), and full-size overlays."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from PIL import Image, ImageDraw
+from PIL.ImageColor import getrgb
 
 from tellwhy.core import Explanation, PathLike, atomic
-from tellwhy.modalities.image.view import DIMMING, TINY, WASH, YELLOW, outline, scaled_down
+from tellwhy.modalities.image.view import BLUE, DIMMING, TINY, WASH, YELLOW, Box, outline, scaled_down
 from tellwhy.reports.cases import Case
 from tellwhy.reports.charts import INK, QUIET, plain_text
 from tellwhy.reports.wording import clipped
@@ -50,19 +52,55 @@ def evidence_grid(
         figure.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
 
 
-def _draw(axes: Axes, case: Case) -> None:
-    width, height = case.original.size
-    tiny, boxes = max(width, height) <= TINY, [entry["box"] for entry in case.entries]
-    pixels = np.asarray(scaled_down(case.original).convert("RGB")) / 255
-    kept, scale = np.zeros((*pixels.shape[:2], 1), bool), pixels.shape[1] / width
+def _shaded(picture: Image.Image, boxes: Sequence[Box]) -> Image.Image:
+    """A tiny picture, with its evidence tinted and the rest dimmed."""
+    pixels = np.asarray(picture.convert("RGB"), np.float64)
+    shown = (1 - DIMMING) * pixels
     for x, y, w, h in boxes:
-        kept[round(y * scale) : round((y + h) * scale), round(x * scale) : round((x + w) * scale)] = True
-    wash = WASH if tiny else 0
-    shown = np.where(kept, (1 - wash) * pixels + wash * np.array(to_rgb(YELLOW)), (1 - DIMMING) * pixels)
-    axes.imshow(shown.clip(0, 1), extent=(0, width, height, 0), interpolation="nearest" if tiny else "antialiased")
-    sides = np.reshape(outline(boxes), (-1, 2, 2)).tolist()
-    thickness = 1.4 if width <= 16 else 0.8
-    axes.add_collection(
-        LineCollection(sides, colors=YELLOW, linewidths=thickness, capstyle="projecting", clip_on=False)
-    )
+        shown[y : y + h, x : x + w] = (1 - WASH) * pixels[y : y + h, x : x + w] + WASH * np.array(getrgb(YELLOW))
+    return Image.fromarray(np.rint(shown).astype(np.uint8))
+
+
+def _marks(case: Case) -> list[tuple[list[Box], str]]:
+    sides = (case.record.get("against", ()), BLUE), (case.entries, YELLOW)
+    return [([entry["box"] for entry in entries], colour) for entries, colour in sides]
+
+
+def outlined(case: Case) -> Image.Image:
+    """At its own size."""
+    if max(case.original.size) <= TINY:
+        return _shaded(case.original, _marks(case)[-1][0])
+    picture = case.original.convert("RGB")
+    pen, reach = ImageDraw.Draw(picture), max(picture.size) // 800
+    for boxes, colour in _marks(case):
+        for side in outline(boxes):
+            left, top, right, bottom = np.minimum(side, np.subtract(picture.size * 2, 1)).tolist()
+            pen.rectangle((left - reach, top - reach, right + reach, bottom + reach), colour)
+    return picture
+
+
+def _show(axes: Axes, picture: Image.Image, size: tuple[int, int]) -> None:
+    smoothing = "nearest" if max(picture.size) <= TINY else "antialiased"
+    axes.imshow(scaled_down(picture).convert("RGB"), extent=(0, *size, 0), interpolation=smoothing)
     axes.set_axis_off()
+
+
+def _draw(axes: Axes, case: Case) -> None:
+    size = case.original.size
+    _show(axes, outlined(case) if max(size) <= TINY else case.original, size)
+    for boxes, colour in _marks(case):
+        sides = np.reshape(outline(boxes), (-1, 2, 2)).tolist()
+        look: dict[str, Any] = {"linewidths": 1.4 if size[0] <= 16 else 0.8, "capstyle": "projecting", "clip_on": False}
+        axes.add_collection(LineCollection(sides, colors=colour, **look))
+
+
+def draw_pair(panel: SubFigure, case: Case, glance: Image.Image | None) -> None:
+    """The original beside the outline, and any glance."""
+    row = panel.subplots(1, 2 if glance is None else 3)
+    _show(row[0], case.original, case.original.size)
+    _draw(row[1], case)
+    if glance is not None:
+        _show(row[2], glance, case.original.size)
+    titles = "Original", "Evidence" + "; blue is against" * bool(case.record.get("against")), "Glance: evidence too"
+    for axes, title in zip(row, titles, strict=False):
+        axes.set_title(title, size=9, color=QUIET, pad=3)

@@ -1,27 +1,32 @@
-"""How images are shown: the rest is dimmed and the kept area outlined, so that no tint hides it."""
+"""How images are shown: the kept area is outlined, and no pixel is changed, since any tint could pass for a finding."""
 
 import base64
 import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
 from tellwhy.core import Inputs, Units
+from tellwhy.modalities.image.grid import boxes as grid_boxes
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.units import Patches
 from tellwhy.reports.cases import Case, View
+from tellwhy.reports.wording import number
 
-YELLOW = "#ffd23f"
-DIMMING = 0.38
-WASH = 0.3
-"""A faint fill, only for tiny pictures, where a kept black pixel would otherwise look like any other."""
+if TYPE_CHECKING:
+    from matplotlib.figure import SubFigure
+
+YELLOW, ORANGE, BLUE = "#ffd23f", "#ff7a1a", "#2aa7ff"
 TINY = 48
-_LONGEST_SIDE = 384
+DIMMING, WASH = 0.38, 0.3
+"""Only for tiny pictures, where an outline would hide a kept pixel: the rest is dimmed, and that one is tinted."""
+_SMALL_SIDE, _FULL_SIDE = 384, 1024
 _AVERAGED = 50
+_TINT = 0.75
 
 Box = Sequence[int]
 Edge = tuple[int, int, int, int]
@@ -37,40 +42,82 @@ def outline(boxes: Iterable[Box]) -> list[Edge]:
     return [side for side, count in sides.items() if count % 2]
 
 
-def scaled_down(picture: Image.Image) -> Image.Image:
+def scaled_down(picture: Image.Image, side: int = _FULL_SIDE) -> Image.Image:
     small = picture.copy()
-    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
+    small.thumbnail((side, side), Image.Resampling.LANCZOS)
     return small
 
 
-def _address(picture: Image.Image) -> str:
-    kind, data = "png" if max(picture.size) <= TINY else "jpeg", io.BytesIO()
-    scaled_down(picture).save(data, kind, quality=90)
-    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+def _image(picture: Image.Image, size: tuple[int, int], side: int = _SMALL_SIDE, named: str = "") -> str:
+    tiny, data = max(picture.size) <= TINY, io.BytesIO()
+    scaled_down(picture, side).save(data, kind := "png" if tiny else "jpeg", quality=90)
+    address = f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+    attributes = f' id="{named}"' * bool(named) + ' class="tiny"' * tiny
+    return f'<image{attributes} width="{size[0]}" height="{size[1]}" preserveAspectRatio="none" href="{address}"/>'
 
 
-def _border(boxes: Sequence[Box]) -> str:
+def _border(boxes: Sequence[Box], colour: str = YELLOW, dashed: bool = False) -> str:
     sides = "".join("M{} {}L{} {}".format(*side) for side in outline(boxes))
-    return f'<path class="border" d="{sides}" stroke="{YELLOW}"/>'
+    dashes = ' stroke-dasharray="2 4"' * dashed
+    return f'<path class="casing" d="{sides}"/><path class="border" d="{sides}" stroke="{colour}"{dashes}/>'
 
 
-def _drawn(picture: Image.Image, size: tuple[int, int], marks: str, label: str) -> Markup:
-    (width, height), tiny = size, max(picture.size) <= TINY
+def _drawn(size: tuple[int, int], content: str, label: str) -> Markup:
     return Markup(
-        f'<svg class="picture{" tiny" * tiny}" viewBox="0 0 {width} {height}" role="img" aria-label="{label}">'
-        f'<image width="{width}" height="{height}" preserveAspectRatio="none" href="{_address(picture)}"/>{marks}</svg>'
+        f'<svg class="picture" viewBox="0 0 {size[0]} {size[1]}" role="img" aria-label="{label}">{content}</svg>'
     )
 
 
-def overlay(picture: Image.Image, boxes: Sequence[Box] | None = None) -> Markup:
-    """The picture as SVG. ``boxes`` are x, y, w, h in its own pixels; None draws it plain."""
-    if boxes is None:
-        return _drawn(picture, picture.size, "", "The picture")
-    kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
-    marks = f'<path d="M0 0h{picture.width}v{picture.height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
-    marks += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>' if max(picture.size) <= TINY else ""
-    label = f"The picture, with the evidence outlined: {len(boxes)} kept"
-    return _drawn(picture, picture.size, marks + _border(boxes), label)
+def plain(picture: Image.Image) -> Markup:
+    return _drawn(picture.size, _image(picture, picture.size), "The picture")
+
+
+def _inputs(case: Case) -> tuple[ImageInputs, int]:
+    inputs = case.explanation.inputs
+    assert isinstance(inputs, ImageInputs)
+    return inputs, int(case.explanation.rows[case.row])
+
+
+def size_of(case: Case) -> tuple[int, int]:
+    inputs, row = _inputs(case)
+    return int(inputs.sizes[row][0]), int(inputs.sizes[row][1])
+
+
+def _asset_name(case: Case) -> str:
+    inputs, row = _inputs(case)
+    return "picture-{:x}-{}-{}".format(int(inputs.facts["fingerprint"][row]), *size_of(case))
+
+
+def _mean_picture(inputs: ImageInputs, rows: np.ndarray) -> Image.Image:
+    mean = inputs.read(rows[:: -(-len(rows) // _AVERAGED)]).mean(0).permute(1, 2, 0).numpy()
+    mean = mean if mean.shape[2] == 3 else mean.mean(2)
+    return Image.fromarray(np.rint(255 * (mean - mean.min()) / (np.ptp(mean) or 1)).astype(np.uint8))
+
+
+def _heated(
+    inputs: ImageInputs, rows: np.ndarray, places: Sequence[int], values: Sequence[float], top: float, signed: bool
+) -> Markup:
+    """Over the mean of some rows, with its scale beneath."""
+    width, height = np.median(inputs.sizes[rows], 0).astype(int).tolist()
+    cells = "".join(
+        f'<path d="M{x} {y}h{w}v{h}h{-w}z" fill="{BLUE if value < 0 else ORANGE if signed else YELLOW}" '
+        f'opacity="{_TINT * abs(value) / top:.2f}"/>'
+        for (x, y, w, h), value in zip(
+            grid_boxes(np.array([width, height]), np.asarray(places, np.int64), inputs.grid).tolist(),
+            values,
+            strict=True,
+        )
+        if value
+    )
+    content = _image(_mean_picture(inputs, rows), (width, height)) + f'<g shape-rendering="crispEdges">{cells}</g>'
+    picture = _drawn((width, height), content, "The mean picture, tinted by the scale beneath it")
+    tint = f"{round(255 * _TINT):x}"
+    colours = f"{BLUE}{tint}, #0000, {ORANGE}{tint}" if signed else f"#0000, {YELLOW}{tint}"
+    ends = [number(-top, "+.2g"), "0", number(top, "+.2g")] if signed else ["0%", number(top, ".0%")]
+    legend = Markup('<div class="legend" style="--scale: linear-gradient(90deg, {})">{}</div>')
+    return Markup('<div class="map">{}{}</div>').format(
+        picture, legend.format(colours, Markup().join(map(Markup("<span>{}</span>").format, ends)))
+    )
 
 
 def third_in_words(down: int, across: int) -> str:
@@ -89,18 +136,66 @@ def _boxes(inputs: Inputs, row: int, units: np.ndarray) -> list[Box]:
 
 class ImageView(View):
     template, abreast = "modalities/image/evidence.html", 1
-    overlay = staticmethod(overlay)
+    key, panels_across = "The evidence is outlined in yellow. Left and right are the viewer's.", 3
+    plain = staticmethod(plain)
+
+    def page_rows(self, units: Units) -> int:
+        return 200
+
+    def asset(self, case: Case) -> Markup:
+        image = _image(case.original, size_of(case), _FULL_SIDE, _asset_name(case))
+        return Markup(f'<svg class="asset" aria-hidden="true"><defs>{image}</defs></svg>')
+
+    def overlay(
+        self, case: Case, entries: Sequence[dict[str, Any]] | None = None, against: Sequence[dict[str, Any]] = ()
+    ) -> Markup:
+        """The row's ``asset``: as it is, or with some entries outlined."""
+        (width, height), content = size_of(case), f'<use href="#{_asset_name(case)}"/>'
+        if entries is None:
+            return _drawn((width, height), content, "The picture")
+        boxes = [entry["box"] for entry in entries]
+        if max(width, height) <= TINY:
+            kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
+            content += f'<path d="M0 0h{width}v{height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
+            content += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>'
+        content += _border([entry["box"] for entry in against], BLUE, dashed=True) * bool(against) + _border(boxes)
+        return _drawn((width, height), content, f"The picture, with the evidence outlined: {len(boxes)} kept")
+
+    def panel_size(self, case: Case) -> tuple[float, float]:
+        width, height = size_of(case)
+        count = 3 if case.explanation.units.glance else 2
+        return 2.4 * count, 0.25 + 2.3 * min(2, height / width)
+
+    def draw(self, panel: "SubFigure", case: Case) -> None:
+        from tellwhy.modalities.image.picture import draw_pair
+
+        draw_pair(panel, case, self.thumbnail(case) if case.explanation.units.glance else None)
+
+    def overlay_file(self, case: Case) -> bytes:
+        from tellwhy.modalities.image.picture import outlined
+
+        return _bare_png(outlined(case))
+
+    def original_mask(self, case: Case) -> np.ndarray:
+        mask = np.zeros(size_of(case)[::-1], bool)
+        for x, y, w, h in (entry["box"] for entry in case.entries):
+            mask[y : y + h, x : x + w] = True
+        return mask
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return f"{case.explanation.units.noun} {entry['unit']}", "x {}, y {}, {} by {}".format(*entry["box"])
 
-    def glance(self, case: Case) -> Markup:
-        """The thumbnail that the model saw, in the picture's shape."""
+    def thumbnail(self, case: Case) -> Image.Image:
+        """The glance, as the model saw it."""
         inputs, units = case.explanation.inputs, case.explanation.units
         assert isinstance(units, Patches)
         small = units.thumbnail(inputs.read(case.explanation.rows[[case.row]]))[0]
         pixels = (small.permute(1, 2, 0) if len(small) == 3 else small.mean(0)).clamp(0, 1).mul(255).round().byte()
-        return _drawn(Image.fromarray(pixels.numpy()), case.original.size, "", "The glance: a thumbnail of the picture")
+        return Image.fromarray(pixels.numpy())
+
+    def glance(self, case: Case) -> Markup:
+        size = size_of(case)
+        return _drawn(size, _image(self.thumbnail(case), size), "The glance: a thumbnail of the picture")
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         assert units.grid is not None
@@ -121,35 +216,27 @@ class ImageView(View):
             min(picture.width, x + w + margin),
             min(picture.height, y + h + margin),
         )
-        return overlay(picture.crop(ends))
+        return plain(picture.crop(ends))
 
     def where(self, inputs: Inputs, rows: np.ndarray, masks: np.ndarray) -> Markup:
         """Over the mean of these rows, the share of their [n, units] ``masks`` that cover each patch."""
-        rows, shares = rows[:_AVERAGED], masks.mean(0)
-        size = scaled_down(first := inputs.original(rows[0])).size
-        mean = np.mean([_as_pixels(inputs.original(row), size) for row in rows.tolist()], 0).round().astype(np.uint8)
-        cells = "".join(
-            f'<path d="M{x} {y}h{w}v{h}h{-w}z" opacity="{0.6 * share / shares.max():.2f}"/>'
-            for (x, y, w, h), share in zip(_boxes(inputs, rows[0], shares > 0), shares[shares > 0], strict=True)
-        )
-        marks = f'<g fill="{YELLOW}" shape-rendering="crispEdges">{cells}</g>'
-        return _drawn(Image.fromarray(mean), first.size, marks, "The mean picture, tinted where the pattern lies")
+        assert isinstance(inputs, ImageInputs)
+        shares = masks.mean(0)
+        return _heated(inputs, rows, range(len(shares)), shares, shares.max() or 1, False)
 
     def pasted(self, inputs: Inputs, row: int, source: int, units: np.ndarray) -> Markup:
-        """Outlined, with nothing dimmed."""
         picture, boxes = inputs.original(row).convert("RGB"), _boxes(inputs, row, units)
         lent = Image.fromarray(_as_pixels(inputs.original(source), picture.size))
         for x, y, w, h in boxes:
             picture.paste(lent.crop((x, y, x + w, y + h)), (x, y))
-        return _drawn(picture, picture.size, _border(boxes), "The picture, with the pattern pasted in and outlined")
+        content = _image(picture, picture.size) + _border(boxes)
+        return _drawn(picture.size, content, "The picture, with the pattern pasted in and outlined")
 
     def heat_map(
-        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], top: float = 1, *, signed: bool = False
     ) -> Markup:
-        from tellwhy.reports.plots import heat_map
-
         assert isinstance(inputs, ImageInputs)
-        return heat_map(inputs.grid, places, values, signed=signed)
+        return _heated(inputs, np.arange(len(inputs)), places, values, top, signed)
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

@@ -1,7 +1,7 @@
 """How signals are shown: a trace for each channel, with the evidence as bands behind it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -10,7 +10,10 @@ from tellwhy.core import Inputs, Units
 from tellwhy.modalities.signal.encoder import SignalInputs
 from tellwhy.modalities.signal.units import Windows
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.wording import joined
+from tellwhy.reports.wording import clipped, joined
+
+if TYPE_CHECKING:
+    from matplotlib.figure import SubFigure
 
 _COLUMNS = 1000
 """A longer trace is drawn as the lowest and the highest value in so many columns, so that no peak is lost."""
@@ -64,6 +67,43 @@ def _path(heights: np.ndarray) -> str:
 
 class SignalView(View):
     template, abreast = "modalities/signal/evidence.html", 0
+    key, panels_across = (
+        "The evidence is the yellow bands. Each channel is drawn over its own range, which is given.",
+        1,
+    )
+
+    def panel_size(self, case: Case) -> tuple[float, float]:
+        return 7.3, 0.5 + min(0.8, 9 / len(case.original)) * len(case.original)
+
+    def draw(self, panel: "SubFigure", case: Case) -> None:
+        from tellwhy.reports.charts import COLOURS, INK, QUIET, styled
+
+        units, values = case.explanation.units, case.original
+        assert isinstance(units, Windows)
+        lanes, rate = panel.subplots(len(values), sharex=True, squeeze=False)[:, 0], units.rate or 1
+        marks = [(entry, "#ffd23f") for entry in case.entries]
+        marks += [(entry, COLOURS[5]) for entry in case.record.get("against", ())]
+        for channel, axes in enumerate(map(styled, lanes)):
+            axes.plot(np.arange(values.shape[1]) / rate, values[channel], color=INK, linewidth=0.7)
+            axes.set_ylabel(clipped(units.channels[channel], 14), color=QUIET, size=9, rotation=0, ha="right")
+            axes.set_xlim(0, values.shape[1] / rate)
+            for entry, colour in marks:
+                if entry.get("channel", channel) == channel:
+                    axes.axvspan(*np.divide(entry["span"], rate), color=colour, alpha=0.45, linewidth=0)
+        key = "Yellow is the evidence" + ", and blue counts against" * bool(case.record.get("against"))
+        glance = f". The model also saw a {units.glance_size} glance" * bool(units.glance)
+        lanes[-1].set_xlabel(f"{'Seconds' if units.rate else 'Samples'}. {key}{glance}.", color=QUIET, size=9)
+
+    def on_grid(self, values: np.ndarray, units: Units) -> np.ndarray:
+        """[N, windows], or by channel [N, channels, windows]."""
+        assert isinstance(units, Windows)
+        return values.reshape(len(values), -1, units.lanes).swapaxes(1, 2) if units.by_channel else values
+
+    def original_mask(self, case: Case) -> np.ndarray:
+        mask = np.zeros(case.original.shape, bool)
+        for entry in case.entries:
+            mask[entry.get("channel", slice(None)), slice(*entry["span"])] = True
+        return mask
 
     def trace(self, inputs: SignalInputs, row: int, span: Sequence[int] | None = None) -> Trace:
         """The whole record, or a ``span`` with a margin."""
@@ -114,7 +154,7 @@ class SignalView(View):
         return f"{super().in_words(entries, units)}, at {places}"
 
     def heat_map(
-        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], *, signed: bool = False
+        self, inputs: Inputs, places: Sequence[int], values: Sequence[float], top: float = 1, *, signed: bool = False
     ) -> Markup:
         from tellwhy.reports.plots import heat_strip
 
@@ -124,7 +164,7 @@ class SignalView(View):
         cells[np.asarray(places, np.intp)] = values
         lanes = np.pad(cells, (0, -len(cells) % units.lanes)).reshape(-1, units.lanes).T
         end, names = lanes.shape[1] * units.window / (units.rate or 1), units.channels if units.by_channel else ()
-        return heat_strip(lanes, end, "seconds" if units.rate else "samples", names, signed=signed)
+        return heat_strip(lanes, end, "seconds" if units.rate else "samples", names, top, signed)
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], None]:
         assert isinstance(inputs, SignalInputs)

@@ -19,6 +19,8 @@ from tellwhy.data.tables.limits import check_columns
 from tellwhy.modalities.base import Encoder
 from tellwhy.options import FileOptions
 
+_SHOWN_TOGETHER = 256
+
 
 class TableEncoder(Encoder):
     """The types, categories, centres and scales that were learnt at ``fit``."""
@@ -82,6 +84,7 @@ class TableInputs(Inputs):
     def __init__(self, names: list[str], columns: list[QuantityCells | CategoryCells]) -> None:
         self.names, self.columns = objects(names), columns
         self.matrix = np.stack([cells.encoded().astype(np.float32) for cells in columns], axis=1)
+        self._shown = -1, np.empty(0)
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -105,7 +108,11 @@ class TableInputs(Inputs):
         return {"unit": self.names[units], "value": values}
 
     def original(self, row: int) -> dict[str, Any]:
-        return {name: cells.shown(np.array([row]))[0] for name, cells in zip(self.names, self.columns, strict=True)}
+        """Pages ask for rows in order, so their neighbours are worked out with them."""
+        if (first := row - row % _SHOWN_TOGETHER) != self._shown[0]:
+            rows = np.arange(first, min(first + _SHOWN_TOGETHER, len(self)))
+            self._shown = first, np.stack([cells.shown(rows) for cells in self.columns], 1)
+        return dict(zip(self.names, self._shown[1][row - first], strict=True))
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:

@@ -12,10 +12,22 @@ from tellwhy.reports.wording import joined
 _OPEN_COLUMNS = 10
 """A table with more columns than this folds away those that no explanation kept."""
 _MOST_COLUMNS = 20
+_PAGE_ROWS, _PAGE_CELLS = 50_000, 2_500_000
+_IN_BRIEF = 4
 
 
 class TableView(View):
     template, abreast = "modalities/table/evidence.html", 2
+
+    def page_rows(self, units: Units) -> int:
+        return min(_PAGE_ROWS, _PAGE_CELLS // (units.count or 1))
+
+    def searchable(self, case: Case) -> str:
+        return "\n".join(map(self.cell, case.original.values()))
+
+    def brief(self, case: Case) -> str:
+        named = [": ".join(self.entry_in_words(case, entry)) for entry in case.entries[:_IN_BRIEF]]
+        return " · ".join(named + ["…"] * (len(case.entries) > _IN_BRIEF))
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return str(entry.get("name", entry["unit"])), self.cell(entry["value"])

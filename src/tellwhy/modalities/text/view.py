@@ -1,13 +1,17 @@
 """How texts are shown."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from rich.text import Text
 
-from tellwhy.core import Inputs, Units
-from tellwhy.reports.cases import Case, View, effect_of
+from tellwhy.core import InputError, Inputs, Units
+from tellwhy.reports.cases import Case, View
 from tellwhy.reports.terminal import as_text
-from tellwhy.reports.wording import clipped, joined
+from tellwhy.reports.wording import clipped, joined, whole_words
+
+if TYPE_CHECKING:
+    from matplotlib.figure import SubFigure
 
 _MOST_CHARACTERS = 600
 _MOST_QUOTED = 8
@@ -20,7 +24,11 @@ class Piece(NamedTuple):
     entry: dict[str, Any] | None = None
     """The evidence that this run of text is, if it is any."""
     omitted: bool = False
-    """The text stands for a long run that is not shown."""
+    """It is a long run that is folded away."""
+
+    @property
+    def shown(self) -> str:
+        return f" … {len(self.text):,} more characters … " if self.omitted else self.text
 
 
 def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:
@@ -28,7 +36,7 @@ def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:
     runs: list[tuple[int, int, dict[str, Any]]] = []
     for entry in entries:
         start, end = entry["span"]
-        if runs and "weight" not in entry and effect_of(entry) is None and not text[runs[-1][1] : start].strip():
+        if runs and not entry.keys() & {"weight", "effect"} and not text[runs[-1][1] : start].strip():
             start = runs.pop()[0]
         runs.append((start, end, entry))
     pieces, done = [], 0
@@ -41,13 +49,38 @@ def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:
 def _gap(text: str) -> list[Piece]:
     if len(text) <= _LONGEST_GAP:
         return [Piece(text)] if text else []
-    edge = _LONGEST_GAP // 3
-    left_out = Piece(f" … {len(text) - 2 * edge:,} characters not shown … ", omitted=True)
-    return [Piece(text[:edge]), left_out, Piece(text[-edge:])]
+    head, tail = (whole_words(text, _LONGEST_GAP // 3, last=last) for last in (False, True))
+    return [Piece(head), Piece(text[len(head) : len(text) - len(tail)], omitted=True), Piece(tail)]
 
 
 class TextView(View):
     template, abreast = "modalities/text/evidence.html", 0
+    key, panels_across = "The evidence is marked in the text.", 1
+
+    def page_rows(self, units: Units) -> int:
+        return 10_000
+
+    def searchable(self, case: Case) -> str:
+        return "\n".join(case.original.values()) if isinstance(case.original, dict) else case.original
+
+    def panel_size(self, case: Case) -> tuple[float, float]:
+        from tellwhy.modalities.text.figure import size_of
+
+        return size_of(self.passages(case))
+
+    def draw(self, panel: "SubFigure", case: Case) -> None:
+        from tellwhy.modalities.text.figure import draw
+
+        draw(panel, self.passages(case), case)
+
+    def original_mask(self, case: Case) -> np.ndarray:
+        """By character."""
+        if isinstance(case.original, dict):
+            raise InputError("A query and its text are two strings. Use the spans in to_frame().")
+        mask = np.zeros(len(case.original), bool)
+        for entry in case.entries:
+            mask[slice(*entry["span"])] = True
+        return mask
 
     def passages(self, case: Case) -> dict[str | None, list[Piece]]:
         """The text in runs that are evidence and runs that are not: under None, or by column if there is a query."""
@@ -64,14 +97,16 @@ class TextView(View):
         lines = []
         for column, pieces in self.passages(case).items():
             line = Text() if column is None else Text.assemble(as_text(f"{column}: ", "dim"))
-            for piece in pieces:
-                words = piece.text.replace("\n", " ")
+            for place, piece in enumerate(pieces):
+                words = whole_words(piece.shown, max(1, _MOST_CHARACTERS - len(line))).replace("\n", " ")
                 if piece.entry is not None and piece.entry.get("weight", 0) >= least:
-                    line += as_text(words, "black on yellow") if coloured else as_text(f"[{words}]")
+                    line.append(as_text(words, "black on yellow") if coloured else as_text(f"[{words}]"))
                 else:
-                    line += as_text(words, "dim" if piece.omitted else "")
-            if (more := len(line) - _MOST_CHARACTERS) > 0:
-                line = line[:_MOST_CHARACTERS] + Text(f" … {more:,} more characters", "dim")
+                    line.append(as_text(words, "dim" if piece.omitted else ""))
+                if len(words) < len(piece.shown) or (len(line) >= _MOST_CHARACTERS and pieces[place + 1 :]):
+                    more = sum(len(one.text) for one in pieces[place:]) - len(words) * (not piece.omitted)
+                    line.append(f" … {more:,} more characters", "dim")
+                    break
             lines.append(line)
         return Text("\n").join(lines)
 

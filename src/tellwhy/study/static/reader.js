@@ -9,9 +9,18 @@ const $ = (id) => document.getElementById(id);
 const lens = new Lens($("panels"), (zoom) => { $("zoom-reset").textContent = `${Math.round(zoom * 100)}%`; });
 
 let study; // { reader, kind, question, pages, answered }
-let open = null; // The case on screen: { page, saved, unsure, ranks, none, cursor, seconds, since, address }
+let open = null; // The case on screen: { page, saved, unsure, ranks, none, seen, cursor, wrapped, seconds, since, address }
 let busy = false;
-const drafts = new Map(); // Half-ranked cases that the reader has stepped away from, by page.
+const drafts = new Map(stored()); // Unsaved answers, by page. The tab's own storage carries them over a reload.
+
+function stored(entries) {
+  try {
+    if (entries) sessionStorage.setItem(location.pathname, JSON.stringify(entries));
+    return JSON.parse(sessionStorage.getItem(location.pathname));
+  } catch {
+    return null; // Storage is turned off, so only the question on leaving protects them.
+  }
+}
 
 // Talking to the server
 
@@ -94,8 +103,12 @@ async function load(choose) {
 // The answer on screen
 
 const from = (saved, count) =>
-  ({ saved, unsure: false, ranks: saved.ranks?.slice() ?? Array(count).fill(0), none: saved.none_adequate });
-const complete = () => open.ranks.every(Boolean) || (open.none && !open.ranks.some(Boolean));
+  ({
+    saved, unsure: false, ranks: saved.ranks?.slice() ?? Array(count).fill(0), none: saved.none_adequate,
+    seen: Array(count).fill(saved.revision > 0),
+  });
+const ranked = () => open.ranks.every(Boolean) || (open.none && !open.ranks.some(Boolean));
+const complete = () => ranked() && open.seen.every(Boolean);
 const changed = () =>
   open.unsure ||
   open.none !== open.saved.none_adequate ||
@@ -117,15 +130,17 @@ function edit(change) {
 }
 
 function mark(at) {
-  open.cursor = (at + open.ranks.length) % open.ranks.length;
-  candidates()[open.cursor].focus();
+  Object.assign(open, { cursor: (at + open.ranks.length) % open.ranks.length, wrapped: false });
+  showMarked();
+  candidates()[open.cursor].focus({ preventScroll: true });
+  candidates()[open.cursor].scrollIntoView({ block: "nearest" });
 }
 
 function next() {
   if (busy || !open) return;
-  const { page } = open;
-  if (complete()) move(() => (page < study.pages ? page + 1 : firstToDo()));
-  else edit(() => mark(open.ranks.indexOf(0)));
+  const { page } = open, revised = open.saved.revision > 0 && changed();
+  if (complete()) move(() => (page < study.pages && !revised ? page + 1 : firstToDo()));
+  else edit(() => mark(ranked() ? open.seen.indexOf(false) : open.ranks.indexOf(0)));
 }
 
 function back() {
@@ -136,6 +151,18 @@ function back() {
 // Drawing
 
 const candidates = () => [...$("panels").querySelectorAll(".candidate")];
+
+const showMarked = () => candidates().forEach((node, at) => node.classList.toggle("marked", at === open.cursor));
+
+// A candidate has been seen once nearly all of it, or as much as fits, has been on screen.
+function noteSeen() {
+  const frame = $("case").getBoundingClientRect();
+  candidates().forEach((node, at) => {
+    const box = node.querySelector(".view").getBoundingClientRect();
+    const visible = Math.min(box.bottom, frame.bottom) - Math.max(box.top, frame.top);
+    open.seen[at] ||= box.width > 0 && visible >= Math.min(0.9 * box.height, 0.6 * frame.height);
+  });
+}
 
 function panel(title, shown, marks) {
   const heading = element("h2", {}, title);
@@ -159,20 +186,29 @@ function candidate(shown, marks, at) {
   return Object.assign(node, { tabIndex: -1 });
 }
 
-function leave() {
-  if (!open) return;
+function keepDraft() {
   if (changed()) drafts.set(open.page, { ...open, seconds: seconds() });
   else drafts.delete(open.page);
+  stored([...drafts]);
+}
+
+function leave() {
+  if (!open) return;
+  keepDraft();
   if (open.address) URL.revokeObjectURL(open.address);
   open = null;
 }
 
 function show(page, shown) {
   const answer = drafts.get(page) ?? { ...from(shown.answer, shown.candidates.length), seconds: 0 };
-  open = { ...answer, page, cursor: 0, since: performance.now(), address: shown.address };
+  open = { ...answer, page, cursor: 0, wrapped: false, since: performance.now(), address: shown.address };
   document.body.classList.toggle("pictures", Boolean(shown.size));
+  document.body.classList.toggle("dark", Boolean(shown.size) || matchMedia("(prefers-color-scheme: dark)").matches);
   $("question").textContent = study.question;
   $("panels").replaceChildren(panel("Original", shown, null), ...shown.candidates.map((marks, at) => candidate(shown, marks, at)));
+  const letter = (_, at) => element("button", { type: "button", onclick: () => edit(() => mark(at)) }, LETTERS[at]);
+  $("letters").replaceChildren(...shown.candidates.map(letter));
+  showMarked();
   if ($("panels").dataset.view === "hide") view("hide"); // Nobody should rank a case whose overlay they never saw.
   $("case").hidden = false;
   lens.look(shown.size);
@@ -193,16 +229,19 @@ function refresh() {
     const here = open?.page === at + 1;
     const state = (here ? changed() : drafts.has(at + 1)) ? "unsaved" : study.answered.includes(at + 1) ? "saved" : "new";
     const title = `Case ${at + 1}, ${state}`;
-    Object.assign(button, { className: state, title, ariaLabel: title, ariaCurrent: here, tabIndex: here || !open ? 0 : -1 });
+    Object.assign(button, { className: state, title, ariaLabel: title, ariaCurrent: here, tabIndex: (open ? here : !at) ? 0 : -1 });
   });
   if (!open) return;
+  showMarked();
+  noteSeen();
+  keepDraft();
   candidates().forEach((node, at) => {
-    node.classList.toggle("marked", at === open.cursor);
+    $("letters").children[at].ariaPressed = at === open.cursor;
     node.querySelectorAll("button").forEach((button, below) => { button.ariaPressed = open.ranks[at] === below + 1; });
   });
-  const missing = [...LETTERS].filter((_, at) => open.ranks[at] === 0);
+  const missing = [...LETTERS].filter((_, at) => (ranked() ? open.seen[at] === false : open.ranks[at] === 0));
   const words = `${inWords(open.ranks, open.none)} · ${changed() ? "not saved yet" : "saved"}`;
-  $("summary").textContent = complete() ? words : `Still to rank: ${missing.join(", ")}`;
+  $("summary").textContent = complete() ? words : `Still to ${ranked() ? "look at" : "rank"}: ${missing.join(", ")}`;
   $("none").checked = open.none;
   $("back").disabled = open.page === 1;
   $("next").ariaDisabled = !complete();
@@ -217,10 +256,11 @@ function view(name) {
 // Mouse and keyboard
 
 const toggleNone = () => edit(() => { open.none = !open.none; });
-const toggleLarge = () => {
-  $("large").ariaPressed = $("panels").classList.toggle("large");
+const toggleLarge = () => edit(() => {
+  $("large").ariaPressed = document.body.classList.toggle("large");
   lens.arrange();
-};
+  mark(open.cursor);
+});
 const commands = {
   o: ["hide", () => view("hide")],
   v: ["only", () => view("only")],
@@ -231,6 +271,7 @@ const commands = {
   "?": ["help-open", () => $("help").showModal()],
 };
 for (const [id, act] of Object.values(commands)) $(id).onclick = act;
+for (const [node, type] of [[$("case"), "scroll"], [window, "resize"]]) node.addEventListener(type, () => edit(() => {}));
 $("back").onclick = back;
 $("next").onclick = (event) => { if (event.detail < 2) next(); }; // A double click must not skip a case.
 $("none").onclick = () => { toggleNone(); return !busy; };
@@ -248,6 +289,12 @@ function press(event) {
   const arrow = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] }[key];
   const letter = key.length === 1 ? LETTERS.toLowerCase().indexOf(key) : -1;
   if (key === "p") return back;
+  if (key === "j") return () => $("pages").querySelector("[tabindex='0']").focus();
+  if (event.target.parentElement === $("pages")) {
+    const by = arrow ? arrow[0] + 10 * arrow[1] : { home: -Infinity, end: Infinity }[key], bar = [...$("pages").children];
+    if (by) return () => bar[Math.max(0, Math.min(bar.length - 1, bar.indexOf(event.target) + by))].focus();
+    if (key === "escape" && open) return () => edit(() => mark(open.cursor));
+  }
   if (key === "?" || (open && Object.hasOwn(commands, key))) return commands[key][1];
   if (!open) return null;
   if (key === "n") return toggleNone;
@@ -258,14 +305,15 @@ function press(event) {
   if (letter >= 0 && letter < open.ranks.length) return () => edit(() => mark(letter));
   if (key === "backspace" || key === "delete") {
     return () => edit(() => {
-      if (!open.ranks[open.cursor] && open.cursor) mark(open.cursor - 1);
+      if (open.wrapped || (!open.ranks[open.cursor] && open.cursor)) mark(open.cursor - 1);
       open.ranks[open.cursor] = 0;
     });
   }
   if (!(key >= 1 && key <= open.ranks.length)) return null;
   return () => edit(() => {
     open.ranks[open.cursor] = Number(key);
-    mark(Math.min(open.cursor + 1, open.ranks.length - 1));
+    mark(open.cursor + 1); // After the last comes the first, so that a ranking can be typed again.
+    open.wrapped = open.cursor === 0;
   });
 }
 
@@ -280,5 +328,5 @@ addEventListener("beforeunload", (event) => {
   if ((open && changed()) || [...drafts.keys()].some((page) => page !== open?.page)) event.preventDefault();
 });
 
-await move(firstToDo);
-if (open && !study.answered.length) $("help").showModal();
+await move(() => [...drafts.keys()].at(-1) ?? firstToDo());
+if (open && !study.answered.length && !drafts.size) $("help").showModal();

@@ -53,11 +53,10 @@ export class Lens {
 
   // As few rows as fit, of equal length: no candidate should be left alone at the foot of the page.
   arrange() {
-    const usual = this.panels.querySelector(".trace") ? 600 : 210, count = this.panels.children.length;
-    const least = this.panels.classList.contains("large") ? 2.05 * usual : usual;
+    const least = this.panels.querySelector(".trace") ? 600 : 210, count = this.panels.children.length;
     const rows = Math.ceil(count / Math.max(1, Math.floor(this.panels.clientWidth / least)));
     this.panels.style.setProperty("--columns", Math.ceil(count / rows));
-    this.panels.style.setProperty("--rows", least > 210 ? 1 : rows);
+    this.panels.style.setProperty("--rows", least > 210 || this.panels.matches(".large *") ? 1 : rows);
     this.showMore();
   }
 

@@ -20,6 +20,18 @@
     return { segments, read, write };
   }
 
+  // Scrolls a word's own sentence, and nothing else.
+  function reveal(word) {
+    if (!word) return;
+    const own = word.getBoundingClientRect(), line = word.parentNode.getBoundingClientRect();
+    const margin = line.width / 8;
+    if (own.left < line.left + margin || own.right > line.right - margin) {
+      word.parentNode.scrollLeft += (own.left + own.right - line.left - line.right) / 2;
+    }
+  }
+
+  const HUES = ["var(--blue)", "var(--up)", "var(--good)", "var(--quiet)"];
+
   class Card {
     constructor(root) {
       this.root = root;
@@ -29,6 +41,8 @@
       this.step = this.data.operations.length;
       const board = this.find(".board");
       new ResizeObserver(() => this.drawLinks()).observe(board);
+      board.addEventListener("scroll", () => this.drawLinks(), true);
+      board.addEventListener("click", (event) => this.bringIntoView(event.target.closest(".word")?.dataset.source));
       board.addEventListener("pointerover", (event) => this.light(event.target.closest(".word")?.dataset.source));
       board.addEventListener("pointerleave", () => this.light());
       if (this.step) this.wireSteps();
@@ -70,28 +84,37 @@
       const heads = `Reading “${this.sources[read]?.textContent}”, writing in part ${write + 1} of ${segments.length}.`;
       const done = step ? `Step ${step} of ${operations.length}: ${operations[step - 1]}.` : "Start.";
       this.find("output").textContent = `${done} ${running ? heads : "Finished."}`;
-      const board = this.find(".scroller");
-      if (running) board.scrollLeft = this.sources[read].offsetLeft - board.clientWidth / 2;
+      [this.sources[read], this.find(".fresh.word") ?? this.find(".write-head")].forEach(reveal);
       this.drawLinks();
       this.markAttention();
     }
 
     drawLinks() {
       const band = this.find("svg");
-      const { left, height } = band.getBoundingClientRect();
-      const middle = (word) => {
+      const { left, width, height } = band.getBoundingClientRect();
+      const words = [...this.root.querySelectorAll(".target .word")];
+      const at = (word, share) => {
         const box = word.getBoundingClientRect();
-        return box.left + box.width / 2 - left;
+        return box.left + box.width * share - left;
       };
-      const paths = [...this.root.querySelectorAll(".target .word")].map((word) => {
-        const path = document.createElementNS(band.namespaceURI, "path");
-        const from = middle(this.sources[word.dataset.source]), to = middle(word);
-        path.setAttribute("d", `M${from},0 C${from},${height / 2} ${to},${height / 2} ${to},${height}`);
+      const paths = words.map((word) => {
+        // Straight lines cross where curves would run together, and a source word's links leave it apart.
+        const siblings = words.filter((other) => other.dataset.source === word.dataset.source);
+        const from = at(this.sources[word.dataset.source], (siblings.indexOf(word) + 1) / (siblings.length + 1));
+        const path = document.createElementNS(band.namespaceURI, "path"), to = at(word, 0.5);
+        path.setAttribute("d", `M${from},0 L${to},${height}`);
+        path.style.setProperty("--hue", HUES[word.dataset.source % HUES.length]);
+        path.classList.toggle("far", [from, to].some((end) => end < 0 || end > width));
+        path.classList.toggle("lit", word.classList.contains("lit"));
         path.dataset.source = word.dataset.source;
         path.classList.toggle("fresh", word.classList.contains("fresh"));
         return path;
       });
       band.replaceChildren(...paths);
+    }
+
+    bringIntoView(source) {
+      for (const line of [".source", ".target"]) reveal(this.find(`${line} [data-source="${source}"]`));
     }
 
     light(source) {

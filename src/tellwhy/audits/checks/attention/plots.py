@@ -30,7 +30,7 @@ def _ranking(columns: dict[str, np.ndarray]) -> Markup:
         counts, edges = np.histogram(columns[key].clip(-1, 1), 20, (-1, 1))
         axes.stairs(counts, edges, label=label, color=colour, linestyle=style, linewidth=1.5)
     axes.set(xlabel="Kendall τ", ylabel="Texts")
-    axes.legend(loc="upper left", fontsize=8, frameon=False)
+    axes.legend(loc="upper left", fontsize=9, frameon=False)
     return svg(figure, "Histograms of the rank correlations")
 
 
@@ -58,19 +58,19 @@ def _adversary(columns: dict[str, np.ndarray], figures: dict[str, Any]) -> Marku
 
 def _sweep(figures: dict[str, Any]) -> Markup:
     """Wiegreffe and Pinter's plot of TVD against JSD."""
-    figure, axes = chart(7.2, 3.4)
+    figure, axes = chart(4.4, 3.8)
     retrained = figures["retrained"]
     trained = _points(axes, retrained["adversaries"], "trained adversaries", "o-", COLOURS[1])
     for number, (model, point) in enumerate(trained):
         offset = 6, (-11, -2, 7)[number % 3]  # Neighbouring weights often end at one point.
-        axes.annotate(f"λ = {model['lambda']:g}", point, offset, textcoords="offset points", fontsize=8, color=QUIET)
+        axes.annotate(f"λ = {model['lambda']:g}", point, offset, textcoords="offset points", fontsize=9, color=QUIET)
     _points(axes, retrained["seeds"], "other seeds", "^", COLOURS[0])
     _points(axes, [retrained["uniform"]], "uniform attention", "s", COLOURS[2])
     searched = {"jsd": figures["adversarial_jsd"], "tvd": figures["adversarial_tvd"]}
     _points(axes, [searched], "search, text by text", "X", COLOURS[6])
     axes.set(xlabel="Mean JSD from the model's attention", ylabel="Mean TVD from its predictions", xlim=(0, 0.78))
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    figure.legend(loc="outside right upper", fontsize=8, frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, fontsize=9, frameon=False)
     return svg(figure, "The change in prediction against the change in attention, for each retrained model")
 
 

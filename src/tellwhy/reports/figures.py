@@ -1,0 +1,97 @@
+"""Explanations as a matplotlib figure: a panel for each row and target."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.text import Text
+
+from tellwhy.core import PathLike, atomic, warn
+from tellwhy.reports.cases import Case, View
+from tellwhy.reports.charts import COLOURS, INK, QUIET, drawable, plain_text, styled
+from tellwhy.reports.wording import clipped, number, share
+
+_MOST_BARS = 15
+_HEADING = 0.5
+
+
+class Drawing(Figure):
+    """A figure that pyplot does not know of, and that a notebook shows all the same."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(data := io.BytesIO(), format="png")
+        return data.getvalue()
+
+
+def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int, caveat: str | None) -> Figure:
+    """Each case has its target's name, where there are several."""
+    sizes = [None if case.explanation.of_concepts else view.panel_size(case) for _, case in panels]
+    inches = [size or (5.4, 0.7 + 0.26 * len(_bars(case))) for size, (_, case) in zip(sizes, panels, strict=True)]
+    across = min(across, len(panels))
+    heights = [_HEADING + max(height for _, height in inches[at : at + across]) for at in range(0, len(panels), across)]
+    figure = Drawing((across * max(width for width, _ in inches), sum(heights) + 0.2), layout="constrained")
+    places = figure.subfigures(len(heights), across, squeeze=False, height_ratios=heights).flat
+    for panel, size, (target, case) in zip(places, sizes, panels, strict=False):
+        panel.suptitle(_heading(target, case), x=0.01, ha="left", size=10, color=INK)
+        if size:
+            view.draw(panel, case)
+        else:
+            _draw_bars(panel, case, view)
+    whose = "your model's" if panels[0][1].explanation.claim == "decision" else "a fitted tellwhy model's"
+    whose = "a stand-in's, not your model's" if caveat else whose
+    figure.supxlabel(f"The predictions are {whose}.", size=8, color=QUIET)
+    for text in figure.findobj(Text):
+        drawable(text)
+    return figure
+
+
+def _heading(target: str | None, case: Case) -> str:
+    parts = [f"{target}: " * bool(target) + case.prediction() + f" ({case.confidence()})" * bool(case.confidence())]
+    parts += [] if case.truth is None else [f"label {case.truth}"]
+    if "holds" in case.record:
+        parts.append(f"{'holds' if case.record['held'] else 'does not hold:'} {share(case.record['holds'])}")
+    return f"{clipped(case.title, 60)}\n{clipped(', '.join(parts), 70)}"
+
+
+def _bars(case: Case) -> list[dict]:
+    return [*case.entries[:_MOST_BARS], *case.record.get("against", ())]
+
+
+def _name(case: Case, entry: dict, view: View) -> str:
+    parts = [entry["unit"]] if case.explanation.of_concepts else view.entry_in_words(case, entry)
+    return ": ".join(clipped(str(part), 24) for part in parts if part != "") + " (against)" * (
+        entry not in case.entries
+    )
+
+
+def _draw_bars(panel: SubFigure, case: Case, view: View) -> None:
+    axes, entries = styled(panel.subplots()), _bars(case)
+    effects = [entry.get("effect", 1) for entry in entries]
+    colours = [COLOURS[int(effect > 0)] if case.signed else "#ffd23f" for effect in effects]
+    bars = axes.barh(range(len(entries)), effects, 0.6, color=colours)
+    axes.set_yticks(range(len(entries)), [_name(case, entry, view) for entry in entries])
+    axes.set_ylim(max(len(entries), 1) - 0.5, -0.5)
+    axes.tick_params(axis="y", colors=INK, length=0)
+    axes.grid(False, axis="y")
+    label = "The evidence. This method gives no effects" if entries else "Nothing was kept"
+    if case.signed and entries:
+        axes.bar_label(bars, [number(effect, case.effect_style) for effect in effects], padding=3, size=8)
+        axes.axvline(0, color=QUIET, linewidth=0.8)
+        axes.margins(x=0.2)
+        label = f"Effect {clipped(case.direction(1), 30)}, in {case.effect_unit}"
+    else:
+        axes.set_xticks([])
+    more = len(case.entries) - _MOST_BARS
+    axes.set_xlabel(label + f"; {more:,} more are not drawn" * (more > 0), color=QUIET, size=9)
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    kind = Path(path).suffix.lower()[1:]
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    with atomic(path) as temporary, plain_text(figure), warnings.catch_warnings(record=True) as raised:
+        warnings.filterwarnings("always", "Glyph .* missing")
+        figure.savefig(temporary, format=kind, dpi=200, metadata=undated)
+    if kind != "svg" and any("Glyph" in str(one.message) for one in raised):
+        warn(f"The figure's font lacks some characters, which {path} shows as boxes. An .svg or a page shows them.")
