@@ -16,8 +16,9 @@ from harness import DATA, WORK, show, timed
 import tellwhy
 from tellwhy.core.intervals import Resampler, figure
 from tellwhy.data.tables.decoding import read_lines
+from tellwhy.translation.aligner import align
 from tellwhy.translation.checks import alignment_errors, diagonal
-from tellwhy.translation.links import align, read_links
+from tellwhy.translation.links import read_links
 from tellwhy.translation.pairs import Pairs
 
 FILES, HOME = DATA / "parallel", WORK / "translation"

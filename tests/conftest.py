@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,15 @@ def shared():
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TELLWHY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def flags_in_errors(request):
+    """Tests quote errors as the source spells them, with flags. ``test_keywords`` covers what Python callers get."""
+    from tellwhy.core.errors import in_a_shell
+
+    with nullcontext() if request.path.stem == "test_keywords" else in_a_shell():
         yield
 
 

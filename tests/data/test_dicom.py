@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -237,20 +239,79 @@ def test_a_damaged_lossless_jpeg_is_refused_and_ends_nothing(shared, tmp_path, c
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless"])
-@pytest.mark.parametrize("signed", [False, True])
-def test_lossless_compression_changes_nothing(tmp_path, syntax, signed):
-    gdcm = pytest.importorskip("gdcm")
-    stored = np.tile(STORED, (4, 4))
-    plain = write(tmp_path / "plain", stored.astype(np.int16) - 2048 if signed else stored)
+def packed(plain, syntax):
+    gdcm, path = pytest.importorskip("gdcm"), plain.with_name("packed")
     reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
     reader.SetFileName(str(plain))
     assert reader.Read()
     change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
     change.SetInput(reader.GetImage())
     assert change.Change()
-    writer.SetFileName(str(tmp_path / "packed"))
+    writer.SetFileName(str(path))
     writer.SetFile(reader.GetFile())
     writer.SetImage(change.GetOutput())
-    assert writer.Write() and pydicom.dcmread(tmp_path / "packed").file_meta.TransferSyntaxUID.is_compressed
-    np.testing.assert_array_equal(read_image(tmp_path / "packed"), read_image(plain))
+    assert writer.Write() and pydicom.dcmread(path).file_meta.TransferSyntaxUID.is_compressed
+    return path
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless"])
+@pytest.mark.parametrize("signed", [False, True])
+def test_lossless_compression_changes_nothing(tmp_path, syntax, signed):
+    stored = np.tile(STORED, (4, 4))
+    plain = write(tmp_path / "plain", stored.astype(np.int16) - 2048 if signed else stored)
+    np.testing.assert_array_equal(read_image(packed(plain, syntax)), read_image(plain))
+
+
+def test_sixteen_bit_ybr_is_read_and_partial_ybr_is_refused_by_name(shown):
+    red, green, blue = rgb = np.random.default_rng(1).random((3, 12, 10))
+    luma = 0.299 * red + 0.587 * green + 0.114 * blue
+    ybr = np.stack([luma, (blue - luma) / 1.772 + 0.5, (red - luma) / 1.402 + 0.5], -1)
+    deep = np.rint(ybr * 65535).astype(np.uint16)
+    np.testing.assert_allclose(shown(deep, "YBR_FULL", 16), np.moveaxis(rgb, 0, -1), atol=1e-4)
+    with pytest.raises(InputError, match="YBR_PARTIAL, is retired"):
+        shown((deep >> 8).astype(np.uint8), "YBR_FULL", 8, PhotometricInterpretation="YBR_PARTIAL_422")
+
+
+@pytest.mark.parametrize("kind", [uid.XRayAngiographicImageStorage, uid.XRayRadiofluoroscopicImageStorage])
+def test_an_angiograms_modality_table_is_not_for_display(shown, kind):
+    to_linear, window = (
+        table(0, np.expm1(np.linspace(0, 6, 4096)).astype(int), 16),
+        {"WindowCenter": 2048, "WindowWidth": 4096},
+    )
+    np.testing.assert_array_equal(shown(SOPClassUID=kind, ModalityLUTSequence=to_linear, **window), shown(**window))
+
+
+@pytest.mark.parametrize(("kind", "signed"), [("MONOCHROME2", False), ("MONOCHROME1", False), ("MONOCHROME1", True)])
+def test_padding_is_black(shown, kind, signed):
+    stored, value = (STORED // 3 + 100).astype("i2" if signed else "u2"), -2000 if signed else 4095
+    stored[0], stored[1] = value, value - 3
+    expected = shown(stored, kind)
+    for rows, limit in (1, {}), (2, {"PixelPaddingRangeLimit": value - 3}):
+        expected[:rows] = 0
+        np.testing.assert_array_equal(shown(stored, kind, PixelPaddingValue=value, **limit), expected)
+
+
+def test_a_stream_that_only_a_later_decoder_reads_and_one_that_none_here_does(tmp_path):
+    colours = (np.arange(48 * 40).reshape(48, 40, 1) * [34, 20, 3]).astype(np.uint16)
+    path = packed(write(tmp_path / "plain", colours, "RGB", 16), "JPEG2000Lossless")
+    with pytest.raises(RuntimeError):
+        pydicom.pixels.pixel_array(path, decoding_plugin="pillow")
+    np.testing.assert_allclose(read_image(path), colours / 65535, atol=STEP)
+    data = pydicom.dcmread(path)
+    data.file_meta.TransferSyntaxUID = uid.HTJ2K
+    data.save_as(path)
+    if not pydicom.pixels.get_decoder(uid.HTJ2K).is_available:
+        with pytest.raises(InputError, match="pip install pylibjpeg pylibjpeg-openjpeg"):
+            read_image(path)
+
+
+def test_no_decoder_makes_up_the_rest_of_a_stream_that_is_cut_short(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 256, (96, 80), np.uint8)
+    for syntax, kind in (uid.JPEGBaseline8Bit, "JPEG"), (uid.JPEG2000Lossless, "JPEG2000"):
+        Image.fromarray(grey).save(stream := io.BytesIO(), kind, no_jp2=True)
+        data = pydicom.dcmread(write(tmp_path / "scan", grey, bits=8))
+        data.file_meta.TransferSyntaxUID = syntax
+        data.PixelData = pydicom.encaps.encapsulate([stream.getvalue()[: stream.tell() // 2]])
+        data.save_as(tmp_path / "scan")
+        with pytest.raises(InputError, match="damaged or cut short"):
+            read_image(tmp_path / "scan")

@@ -233,7 +233,7 @@ def test_json_lines_gain_columns_late_and_keep_nested_values(saved):
         (workbook(a=[[1]])[:-30], "damaged workbook"),
         (parquet(pa.table({"a": [1]}))[:-9], "damaged Parquet"),
         ('[{"a": 1}]', "line 1 is not one whole JSON object"),
-        ('{"a": ' + "[" * 100_000, "line 1 is not one whole JSON object"),
+        ('{"a": ' + "[" * 100_000, "line 1 has JSON nested more than 100 deep"),
         (b"\x89PNG\r\n", "is an image"),
         (bytes(range(256)), "is not a table"),
     ],

@@ -1,7 +1,7 @@
 """A second device for machines that have none. ``pytest -p devices.pretend_gpu`` makes it tellwhy's default.
 
 Its tensors hold real numbers on the CPU, and are as strict as a GPU's: they mix with no other tensors but single
-numbers and indices, and NumPy cannot read them. It says nothing of speed, precision or a GPU's own kernels.
+numbers and indices, NumPy cannot read them, and as on Apple's, none is float64. It says nothing of speed or of kernels.
 Registering it changes the whole process, so the suite uses it only in a process of its own.
 """
 
@@ -74,6 +74,8 @@ def compute(func, args, kwargs):
     result = func(*plain, **(options if target is None else options | {"device": torch.device("cpu")}))
     if not stays:
         return result
+    if any(getattr(leaf, "dtype", None) == torch.float64 for leaf in tree_leaves(result)):
+        raise TypeError(f"{func} would give float64, which Apple's GPUs lack.")
     result = tree_map_only(torch.Tensor, Remote, result)
     return return_and_correct_aliasing(func, args, kwargs, result) if remote else result
 

@@ -155,3 +155,21 @@ def test_gradients_are_traced_back_through_a_preprocess_that_crops_and_flips():
         pictures[:2], Counting(), preprocess=cropped, background=pictures, grid=8, keep=1, logits=True
     )
     assert [boxes(one) for one in found] == [MARK, MARK] and sum(differentiated) > 20
+
+
+def test_patches_that_the_model_cannot_read_are_no_evidence_even_where_it_needs_nearly_all_that_it_can():
+    class Region(torch.nn.Module):
+        def forward(self, x):
+            lead = 200 * (x[:, 0, 8:20, 8:20].mean((1, 2)) - 0.5)
+            return torch.stack([-lead, lead], 1)
+
+    rng = np.random.default_rng(0)
+    background = rng.uniform(0, 0.1, (60, 1, 32, 32)).astype(np.float32)
+    picture = rng.uniform(0.502, 0.51, (1, 1, 32, 32)).astype(np.float32)
+    picture[..., 8:10, 8:12] = 0.2  # Darker than some fill-ins there, so these two are ranked below the unread ones.
+    picture[..., 18:20, 8:16] = 0.7
+    background[::2, :, 8:10, 8:12] = 0.9
+    background[1::2, :, 8:10, 8:12] = 0
+    found = tellwhy.explain(picture, Region(), background=background, grid=16)
+    mask = found.masks("grid")[0]
+    assert found[0]["held"] and mask.sum() == mask[4:10, 4:10].sum() >= 34

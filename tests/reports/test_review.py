@@ -145,3 +145,12 @@ def test_a_cut_falls_between_words_where_there_is_a_space(text, most, last):
     assert text.startswith(cut) and len(cut) <= most
     if len(text) > most and re.search(r"\s", text[: most + 1]):
         assert text[len(cut)].isspace() or cut[-1].isspace()
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"), [([0, 1], ["low", "high"]), ([False, True], []), (["Low", "HIGH"], ["low", "high"])]
+)
+def test_a_teachers_errors_are_counted_however_the_labels_are_spelt(labels, classes):
+    frame = pd.DataFrame({"a": np.linspace(-1, 1, 30), "label": [labels[0]] * 12 + [labels[1]] * 18})
+    found = tellwhy.explain(frame, lambda rows: np.eye(2)[(rows.a > 0).astype(int)], target="label", classes=classes)
+    assert "wrong in 3 of the 30" in found._repr_html_()

@@ -139,3 +139,13 @@ def test_compare_and_a_study_from_the_command_line(tmp_path):
     assert audit["kind"] == "signal" and audit["explanations"]["l2x"]["agreement_with_people"]["rows"] == 8
     flags = f"--model {tmp_path}/realx.tellwhy --control --cases 4 --out {tmp_path}/study"
     assert main(["study", "new", str(data), *flags.split()]) == 0
+
+
+def test_records_in_another_unit_get_a_warning(said):
+    x, labels, _ = beats(40)
+    model = tellwhy.fit(x, labels, kind="signal", keep=1, epochs=1)
+    said.clear()
+    model.explain(3 * x)
+    assert not said
+    model.predict(np.concatenate([x[:2], x[2:3] / 200]))
+    assert "1 of the 3 signals" in said[0] and "row 2, at 0.00" in said[0]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from study.studies import METHODS, UNITS, Pictures, material, query
 
+import tellwhy
 from tellwhy.core.errors import InputError
 from tellwhy.study import design
 from tellwhy.study.building import create
@@ -120,3 +121,9 @@ def test_bad_settings_are_refused(tmp_path, methods, options, words):
     with pytest.raises(InputError, match=words):
         create(material(methods=methods), tmp_path / "s", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_study_opens_by_its_path_where_that_has_no_address_that_sqlite_takes(tmp_path, monkeypatch):
+    study = create(material(), tmp_path / "50% #1?.study", cases=2)
+    monkeypatch.setattr(type(study), "as_uri", lambda path: f"file://server/share/{path.name}")
+    assert tellwhy.study.results(study, tmp_path / "out", audit=[])["cases"] == 2

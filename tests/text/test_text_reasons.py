@@ -149,3 +149,16 @@ def test_evidence_for_an_answer_that_the_model_gives_anyway_says_so():
 def test_a_function_that_returns_records_is_refused():
     with pytest.raises(InputError, match="pipeline itself"):
         tellwhy.explain(TEXTS, lambda texts: [{"label": "good", "score": 0.9} for _ in texts])
+
+
+def test_the_terminals_preview_of_a_long_text_stops_early_and_counts_the_rest(monkeypatch):
+    from tellwhy.modalities.text import view
+
+    words = [f"w{n:04}" for n in range(9000)]
+    entries = [{"span": [6 * n, 6 * n + 5], "effect": 1.0} for n in range(0, 9000, 2)]
+    case = SimpleNamespace(original=" ".join(words), entries=entries, explanation=SimpleNamespace(of_concepts=False))
+    drawn, as_text = [], view.as_text
+    monkeypatch.setattr(view, "as_text", lambda *given: drawn.append(given) or as_text(*given))
+    shown, rest = view.VIEW.in_terminal(case, coloured=True).plain.split(" … ")
+    assert len(drawn) < 300 and case.original.startswith(shown)
+    assert rest == f"{len(case.original) - len(shown):,} more characters"

@@ -9,7 +9,8 @@ from toy_language import STORED, links_of, pairs, write_lines
 
 import tellwhy
 from tellwhy.core.errors import InputError
-from tellwhy.translation.links import align, read_links
+from tellwhy.translation.aligner import align, symmetrised
+from tellwhy.translation.links import read_links
 from tellwhy.translation.pairs import Pairs
 
 QUICK = {"method": "osnmt", "network": "tiny", "epochs": 1}
@@ -167,3 +168,9 @@ def test_saved_files_hold_the_records(model, tmp_path):
     assert (rows[1]["source"], rows[2]["note"]) == ("'=1+1", "empty")
     with pytest.raises(InputError, match=r"\.jsonl, \.csv or \.html"):
         explained.save(tmp_path / "out.txt")
+
+
+def test_two_directions_are_joined_by_growing_and_then_by_free_words():
+    forward, backward = {(0, 0), (1, 1), (1, 2), (4, 5), (0, 4)}, {(0, 0), (1, 1), (2, 2), (3, 0), (4, 6)}
+    assert symmetrised(forward, backward) == {(0, 0), (1, 1), (1, 2), (2, 2), (4, 5)}
+    assert align([[], ["a"]], [["b"], []]) == [set(), set()]

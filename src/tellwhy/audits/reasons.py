@@ -1,6 +1,5 @@
 """What ``explain`` with a teacher wrote, read back as masks. Its claim is only that the model's decision holds."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from tellwhy.core import InputError
 from tellwhy.data.readers import is_path
+from tellwhy.data.tables.limits import parse_json
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.model.explanations import Explanations
 
@@ -20,8 +20,8 @@ def direct_records(given: object) -> Sequence[dict[str, Any]] | None:
     records: Any = list(given) if isinstance(given, Explanations) else given
     if is_path(given) and Path(given).suffix.lower() == ".jsonl":
         try:
-            records = [json.loads(line) for line in Path(given).read_bytes().splitlines()]
-        except (OSError, ValueError):
+            records = [parse_json(line.decode(), str(given)) for line in Path(given).read_bytes().splitlines()]
+        except (OSError, UnicodeDecodeError):
             return None  # The modality's own reader says what is wrong with it.
     direct = isinstance(records, list) and any(
         isinstance(one, dict) and {"holds", "evidence"} <= one.keys() for one in records

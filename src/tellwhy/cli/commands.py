@@ -1,7 +1,6 @@
 """The command line. Each command checks its output path, and then calls the Python function of the same name."""
 
 import itertools
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,7 +12,9 @@ from cyclopts import App, CycloptsError
 
 import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
+from tellwhy.cli.streams import lasting_streams
 from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, notice, printable
+from tellwhy.core.errors import in_a_shell
 from tellwhy.modalities import view_of
 from tellwhy.options import (
     AuditOptions,
@@ -24,7 +25,6 @@ from tellwhy.options import (
     OverviewOptions,
     Settings,
     TeacherOptions,
-    flag,
 )
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import TextOptions
@@ -34,7 +34,6 @@ Several = Annotated[list[str] | None, REPEATED]
 Switch = Annotated[bool, REPEATED]
 _STRICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _AUDIT_FILES = ("audit.json", "report.html")
-_WITH_A_MODEL = {*ExplainOptions.model_fields, *TeacherOptions.model_fields, *TranslationExplainOptions.model_fields}
 
 app = App(
     name="tellwhy",
@@ -125,21 +124,12 @@ def explain(
     options |= {"output": output} if output else {}
     if not is_main_process():
         return
-    if teacher is not None and not options.get("full"):
-        pieces = explain_in_pieces(data, teacher, background, model, device, options)
-    elif model is None:
-        raise InputError("Name your own model with --teacher, or a fitted one with --model. --full needs --model.")
+    pieces = explain_in_pieces(data, teacher, background, model, device, options)
+    if isinstance(first := next(pieces), tellwhy.Explanations):
+        write(itertools.chain([first], pieces), out)
+        print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
     else:
-        given = [*options, *(["background"] if background else [])]
-        if direct := next((name for name in given if name not in _WITH_A_MODEL), None):
-            raise InputError(f"{flag(direct)} applies only to reasons from --teacher, without --full. Leave it out.")
-        if not isinstance(loaded := tellwhy.load(model, device=device), tellwhy.Model):
-            loaded.explain(data, **options).save(out)
-            return notice(f"Wrote {out}.")
-        pieces = loaded.explain_in_pieces(data, teacher=teacher, **options)
-    first = next(pieces)
-    write(itertools.chain([first], pieces), out)
-    print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
+        first.save(out)
     notice(f"Wrote {out}.")
 
 
@@ -292,7 +282,7 @@ def study_results(study: Path, /, *, out: Path, audit: Several = None) -> None:
         out: The folder for report.html, results.json and answers.csv.
         audit: An audit's folder or audit.json, to show beside the ranks.
     """
-    tellwhy.study.results(study, out, audits=audit or ())
+    tellwhy.study.results(study, out, audit=audit or ())
 
 
 @app.command(sort_key=7)
@@ -320,6 +310,11 @@ def export(model: Path, /, *, out: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 2 bad input, or training that gave no result; under --strict, 1 fail and 3 inconclusive."""
+    with lasting_streams(), in_a_shell():
+        return _run(arguments)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         return command(*bound.args, **bound.kwargs) or 0
@@ -329,9 +324,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
     except TellwhyError as error:
         return _refuse(str(error))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         return _refuse(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
     except (MemoryError, RuntimeError) as error:

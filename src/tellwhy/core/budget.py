@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tellwhy.core.errors import InputError
@@ -48,9 +49,9 @@ class Amount:
 
     def ceilings(self, present: Tensor) -> Tensor:
         """[B] ``ceiling`` for each row of a [B, U] mask."""
-        size = present.sum(-1).double()
-        wanted = size * self.value + 1e-9 if self.is_share else size.clamp_max(self.value)
-        return wanted.floor().clamp_min(1).float()
+        size, share = present.sum(-1).long(), Fraction(self.value).limit_denominator(10**9)
+        wanted = size * share.numerator // share.denominator if self.is_share else size.clamp_max(int(self.value))
+        return wanted.clamp_min(1).float()
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,36 @@
 """Writing files so that a crash or a full disk leaves the earlier version whole."""
 
 import os
+import platform
+import re
 import secrets
 import shutil
 import tempfile
+import time
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tellwhy.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_OWNER = re.compile(r"\.([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\.part$")
+_DAY = 24 * 3600
+_writing: set[Path] = set()
+
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path beside ``path``, and move it into place if the block finishes. It may be a folder."""
     final = Path(os.path.realpath(path))
-    temporary = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.part")
+    temporary = final.with_name(f".{final.name[:100]}.{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.part")
+    _writing.add(temporary)
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
+        _sweep(final)
         yield temporary
         if not temporary.is_dir():
             with temporary.open("r+b") as file:
@@ -33,6 +44,33 @@ def atomic(path: PathLike) -> Iterator[Path]:
         ) from None
     finally:
         _remove(temporary)
+        _writing.discard(temporary)
+
+
+def _sweep(final: Path) -> None:
+    """Remove what killed runs left in this folder. The first release's name for it had only the random part."""
+    for part in final.parent.glob(".*.part"):
+        with suppress(OSError):
+            if owner := _OWNER.search(part.name):
+                gone = (
+                    not _runs(int(owner[2]), part) if owner[1] == _HOST else time.time() - part.stat().st_mtime > _DAY
+                )
+            else:
+                gone = re.fullmatch(rf"\.{re.escape(final.name[:100])}\.[0-9a-f]{{8}}\.part", part.name) is not None
+            if gone:
+                _remove(part)
+
+
+def _runs(process: int, part: Path) -> bool:
+    if process == os.getpid():
+        return part in _writing
+    if os.name == "nt":  # There, any signal would end it; and a file that is open cannot be removed.
+        return part.is_dir() and time.time() - part.stat().st_mtime < _DAY
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def _remove(path: Path) -> None:

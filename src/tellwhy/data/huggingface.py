@@ -11,6 +11,7 @@ from typing import Any
 from tellwhy.core import InputError, blaming, require
 
 _CODE = ("auto_map", "custom_pipelines", "quantization_config", "transformers_weights")
+_WEIGHTS = "model.safetensors"
 
 
 def location(name: str) -> str:
@@ -57,13 +58,15 @@ def read_tokenizer(name: str) -> Any:
 
 def read_model(name: str, kind: str = "AutoModel") -> tuple[Any, list[str]]:
     """The model in float32, and the names of the weights that its files lack."""
-    transformers = require("transformers", "text")
+    transformers, config = require("transformers", "text"), read_config(name)
+    # Given a name with no such weights, transformers would send that name to a service that converts them.
+    folder = weight_files(name)[0].parent
     noise, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         model, report = getattr(transformers, kind).from_pretrained(
-            name, config=read_config(name), use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            folder, config=config, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     finally:
         transformers.logging.set_verbosity(noise)
@@ -78,6 +81,30 @@ def model_file(name: str, file: str, extra: str = "text") -> Path:
     if Path(name).exists() or name.startswith((".", "~", "/")) or name.count("/") > 1:
         raise InputError(f"There is no model folder at {name}. Check the path.")
     return Path(require("huggingface_hub", extra).hf_hub_download(name, file))
+
+
+def weight_files(name: str, extra: str = "text") -> list[Path]:
+    """The one safetensors file, or its shards."""
+
+    def fetched(file: str) -> Path | None:
+        try:
+            return path if (path := model_file(name, file, extra)).is_file() else None
+        except Exception as error:
+            if type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
+                return None
+            if type(error).__name__ == "LocalEntryNotFoundError" and file == _WEIGHTS:  # Offline; there may be shards.
+                return None
+            raise
+
+    if single := fetched(_WEIGHTS):
+        return [single]
+    if not (index := fetched(f"{_WEIGHTS}.index.json")):
+        raise InputError(
+            f"{name} has no safetensors weights. Its .bin files, if any, are pickles, which can run code. "
+            "If you trust the model, load it yourself, call save_pretrained(FOLDER), and give that folder."
+        )
+    shards = dict.fromkeys(json.loads(index.read_text(encoding="utf-8"))["weight_map"].values())
+    return [model_file(name, shard, extra) for shard in shards]
 
 
 def longest_input(model: Any) -> int:

@@ -13,15 +13,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tellwhy.core import InputError, PathLike, notice
+from tellwhy.core import InputError, PathLike, blaming, notice
 from tellwhy.data.files import refuse_volume
 from tellwhy.data.images.sources import FOLDER_COLUMN, from_array, from_folder
 from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
+from tellwhy.data.tables.limits import check_unpacked
 from tellwhy.options import FileOptions
-
-_MOST_ARRAY_BYTES = 16 << 30
 
 
 def is_path(data: object) -> TypeGuard[PathLike]:
@@ -30,6 +29,25 @@ def is_path(data: object) -> TypeGuard[PathLike]:
 
 def holds_pictures(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in IMAGE_SUFFIXES)
+
+
+def in_memory(data: Any) -> Any:
+    """Lazy and foreign containers as a table or a list: those of polars, Arrow, and Hugging Face's datasets."""
+    library, kind = type(data).__module__.partition(".")[0], type(data).__name__
+    if (library, kind) == ("polars", "LazyFrame"):
+        with blaming("The LazyFrame cannot be collected", "Mend its query."):
+            return data.collect()
+    if (library, kind) == ("polars", "Series"):
+        return data.to_pandas()
+    if library == "pyarrow" and kind.endswith("Array"):
+        return data.to_pylist()
+    if library != "datasets":
+        return data
+    if isinstance(data, dict):
+        raise InputError(f"The data is a {kind} of {', '.join(map(str, data))}. Pass one part, and any other as test=.")
+    if kind.startswith("Iterable"):
+        raise InputError(f"An {kind} may have no end. Pass some of it, as list(data.take(10_000)).")
+    return data.with_format(None)[:] if kind == "Dataset" else data[:]
 
 
 def lists_pictures(data: Any) -> bool:
@@ -62,7 +80,7 @@ def stream_source(
     ``expect`` names columns that the caller knows of. The first of ``dialects`` that finds them all is used.
     With ``signals``, an array holds signals, and not pictures or a table.
     """
-    if not is_path(data) or holds_pictures(data) or _is_numpy(data):
+    if not is_path(data := in_memory(data)) or holds_pictures(data) or _is_numpy(data):
         return iter([data if isinstance(data, Source) else replace(_open_other(data, signals), given=data)])
     refuse_volume(Path(data))
 
@@ -126,14 +144,28 @@ def load_numpy(path: Path) -> Any:
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
-            if sum(entry.file_size for entry in loaded.zip.infolist()) > _MOST_ARRAY_BYTES:
-                raise ValueError(f"it unpacks to more than {_MOST_ARRAY_BYTES >> 30} GB")
-            return dict(loaded)
+            size = sum(entry.file_size for entry in loaded.zip.infolist())
+            check_unpacked(str(path), path.stat().st_size, size=size, plain="with numpy.savez, which does not compress")
+            return {name: _member(path, loaded, name) for name in loaded}
+    except InputError:
+        raise
     except FileNotFoundError:
         raise InputError(f"There is no file at {path}. Check the path.") from None
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         reason = "it is not a plain array of numbers" if "pickle" in str(error).lower() else error
         raise InputError(f"Cannot read {path}: {reason}. Save it again with numpy.save.") from None
+
+
+def _member(path: Path, archive: Any, name: str) -> np.ndarray:
+    try:
+        return archive[name]
+    except ValueError as error:
+        if "pickle" not in str(error):
+            raise
+        raise InputError(
+            f"In {path}, {name!r} holds Python objects, which need pickle and are not read. Save it again with a "
+            "plain type: for text, numpy.array(values, dtype=str)."
+        ) from None
 
 
 def _from_numpy_file(path: Path, signals: bool) -> Source:

@@ -11,10 +11,18 @@ import numpy as np
 from tellwhy.core import InputError, warn
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.labels import gathered
-from tellwhy.data.readers import as_picture_rows, implied_options, is_path, lists_pictures, open_source, with_column
+from tellwhy.data.readers import (
+    as_picture_rows,
+    implied_options,
+    in_memory,
+    is_path,
+    lists_pictures,
+    open_source,
+    with_column,
+)
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
-from tellwhy.data.tables.cells import objects
+from tellwhy.data.tables.cells import keys, objects
 from tellwhy.options import (
     COLUMN_OPTIONS,
     PATIENT_ID,
@@ -78,10 +86,13 @@ class Data:
             labels = {name if hasattr(y, "columns") else f"y{name[1:]}": frame[name] for name in frame.columns}
         else:
             labels = {targets[0] if targets else y.name if isinstance(getattr(y, "name", None), str) else "target": y}
-        if not targets and (clash := next(filter(source.has, labels), None)):
-            raise InputError(
-                f"The data already has a column {clash!r}. Pass target={clash!r} in place of y, or drop it."
-            )
+        for name in [] if targets else list(filter(source.has, labels)):
+            # Labels that were worked out from a column keep its name. If they are that column, it gives them away.
+            if np.array_equal(keys(with_column(source, name, labels[name]), name), keys(source, name)):
+                raise InputError(
+                    f"The data already has y, as {name!r}. Pass target={name!r} in place of y, or drop it."
+                )
+            labels = {f"{name} (y)" if key == name else key: values for key, values in labels.items()}
         for name, values in {**self.columns, **labels}.items():
             source = with_column(source, name, values)
         return source, list(labels)
@@ -100,7 +111,8 @@ class Request(Generic[Schema]):
     @classmethod
     def parse(cls, schema: type[Schema], data: object, y: object, teacher: object, given: Mapping[str, Any]) -> Self:
         """Sort out the arguments, and check the options. No file is read."""
-        options = {name: value for name, value in given.items() if value is not None}
+        data, y = in_memory(data), in_memory(y)
+        options = {name: in_memory(value) for name, value in given.items() if value is not None}
         if isinstance(y, str) and "target" not in options:
             options["target"], y = y, None
         if options.get("negative") == "":
@@ -123,8 +135,8 @@ class Request(Generic[Schema]):
                 columns[array_column(option)], options[option] = options[option], array_column(option)
         if not isinstance(spans := options.get("spans", ""), str | os.PathLike):
             columns[array_column("spans")], options["spans"] = objects(list(spans)), array_column("spans")
-        held_out = None if test is None else Data(*test) if isinstance(test, tuple) else Data(test)
-        if lists_pictures(data) and "text" not in options and any(map(os.path.isfile, data)):  # type: ignore[call-overload]
+        held_out = None if test is None else Data(*map(in_memory, test)) if isinstance(test, tuple) else Data(test)
+        if lists_pictures(data) and "text" not in options and any(map(os.path.isfile, data)):
             data, options["image"] = as_picture_rows(data), FOLDER_COLUMN
             held_out = held_out and replace(held_out, given=as_picture_rows(held_out.given))
         asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}

@@ -13,7 +13,7 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import Cell, Lookup, as_number
-from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally
+from tellwhy.data.tables.decide import commonest, kind_of, merged, spread, tally, wild, wild_cells
 from tellwhy.data.tables.dialect import PLAIN, FileSource, in_force
 from tellwhy.data.tables.quantities import quantities
 from tellwhy.options import FileOptions
@@ -179,6 +179,8 @@ def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputErro
 
 def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
     values, european, _ = quantities(source, column, "number", dialect)
+    if len(astray := np.flatnonzero(wild(values))):
+        warn(wild_cells(source, column, astray, "A fit will learn little but that."))
     values = values[~np.isnan(values)]
     if not len(values) or values.min() == values.max():
         raise _nothing_to_learn(source, column, [spelling(value) for value in values[:1]])

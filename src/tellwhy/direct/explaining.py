@@ -1,16 +1,16 @@
-"""``explain``: reasons for the predictions of the user's own model, with no fitting."""
+"""``explain``: reasons for the predictions of the user's own model, with no fitting; or a fitted model's evidence."""
 
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from tellwhy.core import Amount, Explanation, InputError, at_least, check_fits, cut, notice, progress, warn
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.readers import as_picture_rows, is_path
+from tellwhy.data.readers import as_picture_rows, in_memory, is_path
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import counted, display_names, keys
+from tellwhy.data.tables.cells import counted, display_names, keys, objects
 from tellwhy.direct.background import some_rows
 from tellwhy.direct.changes import Changes
 from tellwhy.direct.opening import PIECE, Opened, callable_teacher
@@ -19,29 +19,44 @@ from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
 from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.about import files_of, groups_of, with_about
+from tellwhy.model.about import files_of, groups_of, places_of, with_about
 from tellwhy.model.explaining import masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
-from tellwhy.options import DirectOptions, flag
+from tellwhy.options import DirectOptions, TeacherOptions, flag
+from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import as_names
+from tellwhy.options.translation import TranslationExplainOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.reading import Reading
+from tellwhy.translation.translations import Translations
 
 _CHANGES_TOGETHER = 32
+_WITH_A_MODEL = {*ExplainOptions.model_fields, *TeacherOptions.model_fields, *TranslationExplainOptions.model_fields}
 
 
+@overload
+def explain(data: Any, teacher: None = None, *, model: Any, **options: Any) -> Explanations | Translations: ...
+@overload
+def explain(data: Any, teacher: Any, **options: Any) -> Explanations: ...
 def explain(
-    data: Any, teacher: Any, *, background: Any = None, model: Any = None, device: str | None = None, **options: Any
-) -> Explanations:
+    data: Any,
+    teacher: Any = None,
+    *,
+    background: Any = None,
+    model: Any = None,
+    device: str | None = None,
+    **options: Any,
+) -> Explanations | Translations:
     """Find the evidence that holds each of a model's decisions, and check it on that model.
 
     Args:
         data: A path (table, image manifest, folder of images), a DataFrame, an array, or a list of texts or pictures.
         teacher: A model, a pipeline or a function; or the name or folder of a Hugging Face classifier.
         background: The rows from which hidden units are filled in, such as the training data. The default is ``data``.
-        model: A fitted tellwhy model or its path, whose evidence is tried first.
+        model: A fitted tellwhy model or its path. Alone, it is what is explained; with a teacher, its evidence is
+            only tried first.
         device: Where a torch teacher runs.
         options: The flags of ``tellwhy explain``, with underscores.
     """
@@ -57,8 +72,23 @@ def explain_in_pieces(
     device: str | None,
     given: dict[str, Any],
     rows: int | None = PIECE,
-) -> Iterator[Explanations]:
+) -> Iterator[Any]:
+    """Of the teacher; or without one, or with ``full``, of the fitted model. A translator's come as one piece."""
     given = {name: value for name, value in given.items() if value is not None}
+    if teacher is not None and not given.get("full"):
+        return _of_teacher(in_memory(data), teacher, in_memory(background), model, device, given, rows)
+    if model is None:
+        raise InputError("Name your own model with --teacher, or a fitted one with --model. --full needs --model.")
+    if direct := next((name for name in given if name not in _WITH_A_MODEL), background is not None and "background"):
+        raise InputError(f"{flag(direct)} applies only to reasons from --teacher, without --full. Leave it out.")
+    if not isinstance(fitted := as_model(model, device, "Pass it as the teacher."), Model):
+        return iter([fitted.explain(data, **given)])
+    return fitted.explain_in_pieces(data, teacher=teacher, **given, **({} if rows else {"rows": None}))
+
+
+def _of_teacher(
+    data: Any, teacher: Any, background: Any, model: Any, device: str | None, given: dict[str, Any], rows: int | None
+) -> Iterator[Explanations]:
     outputs = list(dict.fromkeys(as_names(given.pop("output", None))))
     options = DirectOptions.of(given | {"output": outputs[:1]})
     if not options.change and (limit := next(iter(options.chosen(["freeze", "bound"])), None)):
@@ -170,7 +200,13 @@ class Run:
     def labels(self, source: Source) -> np.ndarray | None:
         """Where the teacher has several outputs, only a column of this one's name holds its labels."""
         named = [name for name in self.settings.target if self.options.output in (None, name) and source.has(name)]
-        return keys(source, named[0]) if len(named) == 1 else None
+        if len(named) != 1:
+            return None
+        labels, renamed = keys(source, named[0]), self.reading.renamed
+        own = places_of(labels, list(renamed))
+        if (places_of(labels, self.reading.labels) < 0).all():  # They are spelt as the model does, not as --classes.
+            labels[own >= 0] = objects(list(renamed.values()))[own[own >= 0]]
+        return labels
 
     def _proposals(self, data: Dataset, fills: FillIns) -> list[np.ndarray | None]:
         if self.proposer is None:

@@ -16,6 +16,7 @@ from tellwhy.data.readers import (
     as_picture_rows,
     holds_pictures,
     implied_options,
+    in_memory,
     is_path,
     lists_pictures,
     stream_source,
@@ -50,6 +51,7 @@ class Opened:
     """``data``, and whatever else is to be read like it. A fitted ``model`` brings its own way to read."""
 
     def __init__(self, data: Any, model: Model | None, options: DirectOptions) -> None:
+        data = in_memory(data)
         self.of_files = holds_pictures(data) or lists_pictures(data)
         if lists_pictures(data) and model is None:
             options = options.model_copy(update={"image": FOLDER_COLUMN})

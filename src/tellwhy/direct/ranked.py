@@ -4,6 +4,8 @@ The teacher's gradients rank them where it has any. Otherwise blocks are weighed
 what it adds to the evidence so far, and by what the rest loses without it.
 """
 
+from itertools import chain
+
 import numpy as np
 
 from tellwhy.direct.oracle import Asking
@@ -134,11 +136,17 @@ class Ranked(Search):
                 return
 
     def prune(self, aim: float) -> Asking[None]:
-        """The weakest first. A unit goes if nothing is lost, or if the decision still both holds and flips surely."""
+        """First, at one stroke, those that never moved the model; then one by one, the weakest first.
+
+        They go if nothing is lost, or if the decision still both holds and flips surely.
+        """
         least = min(self._worth(self.margins) - _NOTHING, _SURE)
         needed = np.minimum(self._shares(self.margins), aim)
-        for unit in self.order[self.kept[self.order]][::-1]:
-            mask = self.kept & (np.arange(self.row.count) != unit)
+        singly = (np.arange(self.row.count) == unit for unit in self.order[self.kept[self.order]][::-1])
+        for some in chain([self.lean == 0], singly):
+            if not (self.kept & some).any():
+                continue
+            mask = self.kept & ~some
             margins = (yield from self._both(mask[None]))[0]
             if self._worth(margins) >= least and (self._shares(margins) >= needed).all():
                 self.kept, self.margins = mask, margins

@@ -68,7 +68,10 @@ def explanation_of(
     if changes:
         columns["change"] = objects(_confirmed(oracle, changes, names))
     listed = replace(_listed(oracle, effects, names), columns=columns)
-    sentences = [sentence(record, view, oracle.fills, one.needless) for record, one in zip(listed, found, strict=True)]
+    sentences = [
+        sentence(record, view, oracle.fills, one.needless, oracle.fills.count(row))
+        for row, (record, one) in enumerate(zip(listed, found, strict=True))
+    ]
     return replace(listed, columns=columns | {"sentence": objects(sentences)})
 
 

@@ -8,11 +8,11 @@ from tellwhy.reports.cases import View
 from tellwhy.reports.wording import chance, joined, number, share
 
 
-def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool) -> str:
-    return " ".join(_parts(record, view, fills, needless))
+def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool, units: int) -> str:
+    return " ".join(_parts(record, view, fills, needless, units))
 
 
-def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool) -> Iterator[str]:
+def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool, units: int) -> Iterator[str]:
     def answer(of: Mapping[str, Any]) -> str:
         return number(of["prediction"], "auto") if "tolerance" in record else str(of["prediction"])
 
@@ -26,7 +26,9 @@ def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool
     result = stays + often if record["trials"] > 1 else stays if record["held"] else "changes"
     hiding = fills.hiding if fills.donors or not fills.fallback else fills.fallback
     evidence = record["evidence"] and view.in_words(record["evidence"], fills.units)
-    if evidence and record["held"] and needless:
+    if evidence and len(record["evidence"]) == units > 1:
+        yield f"Nothing smaller than the whole input, {evidence}, was found to hold that."
+    elif evidence and record["held"] and needless:
         yield f"The strongest evidence for that is {evidence}: with everything else {hiding}, the answer {result}."
         yield f"But the model gives this answer even with every {fills.units.noun} {hiding}."
     elif evidence and record["held"]:

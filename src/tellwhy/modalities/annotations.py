@@ -1,6 +1,5 @@
 """What people marked: reading their spans, and how far evidence lies in their regions. That is not faithfulness."""
 
-import json
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from tellwhy.core import Figure, InputError, Resampler, top
 from tellwhy.data.source import Source
+from tellwhy.data.tables.limits import parse_json
 
 
 def with_regions(masks: Tensor, scores: Tensor | None, cover: Tensor, resampler: Resampler) -> dict[str, Figure]:
@@ -36,7 +36,7 @@ def read_spans(source: Source, column: str, lengths: Iterable[int], of: str = "c
             marked.append(None)
             continue
         where = f"{source.where(row)}, column {column!r}"
-        spans = parsed(cell) if isinstance(cell, str) else cell
+        spans = parse_json(cell, where) if isinstance(cell, str) else cell
         if not is_list(spans):
             raise InputError(f"{where} holds {brief(cell)}. Give a list of [start, end] pairs, such as [[0, 4]].")
         marked.append(np.array([checked_span(span, length, where, of) for span in spans], np.int64).reshape(-1, 2))
@@ -53,13 +53,6 @@ def checked_span(given: Any, length: int, where: str, of: str = "characters") ->
             f"Count {of} from 0, with the end after the start and not included."
         )
     return start, end
-
-
-def parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def is_list(value: Any) -> bool:

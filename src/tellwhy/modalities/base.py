@@ -39,6 +39,10 @@ class Encoder(BaseModel):
     @abstractmethod
     def encode(self, source: Source) -> Inputs: ...
 
+    def encode_own(self, source: Source) -> Inputs:
+        """The data that it was fitted on, of which only the training rows taught it."""
+        return self.encode(source)
+
 
 class OnnxInput(NamedTuple):
     encode: nn.Module
@@ -126,7 +130,7 @@ class Modality(ABC):
         if faults := cls.faults(source, settings):
             row, reason = next(iter(faults.items()))
             first = f"first: {source.where(row)}, {reason}"
-            warn(f"{len(faults):,} {cls.plural} cannot be read and are skipped ({first}).")
+            warn(f"{len(faults):,} of the {cls.plural} cannot be read, and will be skipped ({first}).")
         return faults
 
     @classmethod
@@ -145,6 +149,9 @@ class Modality(ABC):
 
     def inspect(self, inputs: Inputs, rows: np.ndarray, y: np.ndarray) -> None:  # noqa: B027
         """Before training, warn of whatever in these rows and labels would make the evidence mislead."""
+
+    def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:  # noqa: B027
+        """Before predicting, warn of rows that are unlike what the model's own networks remember of training."""
 
     @abstractmethod
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:

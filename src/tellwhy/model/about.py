@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from tellwhy.data.labels import key_of
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import objects, spelling
+from tellwhy.data.tables.columns import Lookup
 from tellwhy.data.targets import Target
 from tellwhy.modalities.base import Modality
 from tellwhy.model.explaining import predictions
@@ -50,18 +52,20 @@ def labels_for(target: Target, source: Source) -> np.ndarray | None:
     return labels
 
 
+def places_of(cells: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """[N] each cell's class, however it is spelt, or -1."""
+    lookup, (codes, distinct) = Lookup(map(key_of, classes)), pd.factorize(cells)
+    return np.array([*(lookup.find(key_of(spelling(cell))) for cell in distinct), -1])[codes]
+
+
 def with_about(explanation: Explanation, about: dict[str, np.ndarray], labels: np.ndarray | None) -> Explanation:
     """A label that is none of the model's classes is shown, and is neither right nor wrong."""
     if labels is None or not pd.notna(labels).any():
         return replace(explanation, about=about)
     predicted = explanation.columns["prediction"]
     if explanation.labels:
-        places = {key_of(label): place for place, label in enumerate(explanation.labels)}
-        true, given = (
-            pd.Series(cells, dtype=object).map(lambda cell: places.get(key_of(spelling(cell))), "ignore")
-            for cells in (labels, predicted)
-        )
-        error = np.where(true.isna() | given.isna(), np.nan, true != given)
+        true, given = (places_of(cells, explanation.labels) for cells in (labels, predicted))
+        error = np.where((true < 0) | (given < 0), np.nan, true != given)
     else:
         values = pd.to_numeric(labels, errors="coerce").astype(np.float64)
         labels, error = objects([None if np.isnan(value) else value for value in values]), np.abs(values - predicted)

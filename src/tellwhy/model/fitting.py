@@ -113,7 +113,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     modality = kind.fit(data.source, train, settings)
     check_fits(settings.budget().keep, "--keep", modality.units)
     check_fits(settings.budget().mean, "--keep-mean", modality.units)
-    inputs = modality.encoder.encode(data.source)
+    inputs = modality.encoder.encode_own(data.source)
 
     training_targets, reading, threshold = data.labels, TeacherReading(), None
     if (answers := modality.ask_teacher(teacher, data, inputs)) is not None:

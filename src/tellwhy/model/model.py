@@ -10,11 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Amount, Explainer, InputError, PathLike, Rows, adapt_networks, check_fits, container, warn
+from tellwhy.core import (
+    Amount,
+    Explainer,
+    InputError,
+    Inputs,
+    PathLike,
+    Rows,
+    adapt_networks,
+    check_fits,
+    container,
+    warn,
+)
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import holds_pictures, lists_pictures
+from tellwhy.data.readers import holds_pictures, in_memory, lists_pictures
 from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
 from tellwhy.methods import METHODS, spec_of
@@ -170,6 +181,7 @@ class Model:
             raise InputError("--threshold applies only to two classes. Leave it out.")
         if chosen.keep is not None:
             check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
+        data = in_memory(data)
         named_by_files = holds_pictures(data) or lists_pictures(data)
         first, device = 0, str(explaining.device_of(self.explainer)) if self.settings.device else None
         for source in self.modality.sources(data, chosen, rows):
@@ -240,8 +252,13 @@ class Model:
             head = replace(head, explainer=copy.deepcopy(head.explainer).to(device))
         return replace(self, heads=[head])
 
+    def _encode(self, source: Source) -> Inputs:
+        inputs = self.modality.encoder.encode(source)
+        self.modality.inspect_new(self.explainer, source, inputs)
+        return inputs
+
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
-        inputs = self.modality.encoder.encode(next(self.modality.sources(data, ExplainOptions(), None)))
+        inputs = self._encode(next(self.modality.sources(in_memory(data), ExplainOptions(), None)))
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
 
     def _explain(self, source: Source, first: int, options: ExplainOptions, teacher: object) -> Explanations:
@@ -251,7 +268,7 @@ class Model:
         readable, names, skipped = explaining.readable_rows(source, first, id_column, faults)
         unread = files_of(source.take(np.array(sorted(faults), int)), settings, kind).get("file", ())
         source = source.take(readable) if faults else source
-        inputs = self.modality.encoder.encode(source)
+        inputs = self._encode(source)
         data = Dataset(source, readable, total, [], None, None)
         answers = self.modality.ask_teacher(teacher, data, inputs) if options.full else None
         other = decided = None

@@ -58,7 +58,7 @@ def _figure(piece: Explanations, path: PathLike) -> None:
     readable = np.flatnonzero(piece.with_skipped(np.ones(len(_first(piece)), bool)))
     if not len(rows := readable[: max(1, _PANELS // len(piece.targets))]):
         raise InputError(f"No row could be explained, so there is nothing to draw in {path}.")
-    if len(rows) < len(piece):
+    if len(rows) < len(readable):
         notice(f"The figure draws the first {len(rows)} readable rows. Explain only those that you want to show.")
     save_figure(piece.plot(rows.tolist()), path)
 
@@ -72,9 +72,12 @@ def _overlays(pieces: Iterator[Explanations], path: PathLike) -> None:
                 for row in range(len(_first(piece))):
                     for target, part in piece.targets.items():
                         case = Case(part, row)
-                        file = str(case.record.get("id") or "") or Path(case.about.get("file") or "").stem
-                        names = [file.rpartition("/")[2], *[target] * (len(piece.targets) > 1)]
-                        names = [re.sub(r"[^\w.]+", "_", name.removesuffix(".png"))[-40:] for name in names]
+                        file, own = case.about.get("file"), case.record.get("id")
+                        names = [
+                            Path(file or "").stem if own in (None, file) else own,
+                            *[target] * (len(piece.targets) > 1),
+                        ]
+                        names = [re.sub(r"[^\w.]+", "_", name)[-40:] for name in names]
                         stem = "-".join(filter(None, [f"{case.record['row']:06}", *names]))
                         (folder / f"{stem}.png").write_bytes(view_of(piece.kind).overlay_file(case))
                     advance(1)

@@ -98,7 +98,7 @@ class CompareOptions(FindingOptions):
     keeps: list[int] = []
     """With no budget, the values of k to try for l2x, separated by commas. The default is the paper's."""
     penalties: list[float] = []
-    """With no budget, the values of λ to try, separated by commas. The default is the paper's."""
+    """With no budget, the values of --penalty to try, separated by commas. The default is the paper's."""
 
     @field_validator("methods", "keeps", "penalties", mode="before")
     @classmethod

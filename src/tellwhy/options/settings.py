@@ -53,7 +53,7 @@ class MethodOptions(Options):
     tolerance: str | None = None
     """Choose the smallest selection whose validation accuracy is within this share, such as 5%, of the full input's."""
     penalty: float | None = Field(None, ge=0)
-    """λ on the share of units kept, in place of a budget."""
+    """The paper's lambda: a price on the share of units kept, in place of a budget."""
     remember_rows: bool = True
     """Store salted digests of the training rows, so that an audit can leave them out."""
 

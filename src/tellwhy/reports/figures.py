@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 
@@ -79,7 +80,9 @@ def _draw_bars(panel: SubFigure, case: Case, view: View) -> None:
     if case.signed and entries:
         axes.bar_label(bars, [number(effect, case.effect_style) for effect in effects], padding=3, size=8)
         axes.axvline(0, color=QUIET, linewidth=0.8)
-        axes.margins(x=0.2)
+        room = 0.35 * np.ptp([0, *effects]) or 1
+        axes.set_xlim(min(0, *effects) - room * (min(effects) < 0), max(0, *effects) + room * (max(effects) >= 0))
+        axes.locator_params("x", nbins=4)
         label = f"Effect {clipped(case.direction(1), 30)}, in {case.effect_unit}"
     else:
         axes.set_xticks([])

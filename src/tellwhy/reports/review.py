@@ -131,8 +131,9 @@ class Review:
         patients: dict[object, list[Row]] = {}
         for row in sorted(self.rows, key=lambda row: row.number):
             patients.setdefault(row.number if row.group is None else row.group, []).append(row)
+        grouped = any(row.group for row in self.rows)
         return [
-            ((rows[0].group or rows[0].lines[0].facts["name"]) if self.several else None, row.lines[target])
+            (rows[0].group or ("No group" if grouped else None), row.lines[target])
             for rows in patients.values()
             for target in range(len(rows[0].lines))
             for row in rows

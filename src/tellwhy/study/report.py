@@ -28,10 +28,17 @@ GROUP BY reader, page ORDER BY reader, page
 """
 
 
-def results(study: PathLike, out: PathLike, *, audits: Iterable[PathLike] = ()) -> dict[str, Any]:
+def results(
+    study: PathLike,
+    out: PathLike,
+    *,
+    audit: PathLike | Iterable[PathLike] = (),
+    audits: PathLike | Iterable[PathLike] = (),
+) -> dict[str, Any]:
     """Write ``report.html``, ``results.json`` and ``answers.csv`` into the folder ``out``, and return the figures.
 
-    ``audits`` are ``audit.json`` files or their folders. The study may be unfinished, and may be being served.
+    ``audit`` is an ``audit.json`` or its folder, or several; ``audits`` is the same. The study may be unfinished, and
+    may be being served.
     """
     with store.opened(study) as db:
         about = dict(db.execute("SELECT kind, question, seed FROM study").fetchone())
@@ -44,7 +51,10 @@ def results(study: PathLike, out: PathLike, *, audits: Iterable[PathLike] = ()) 
     for name in _FILES:
         check_output(Path(out, name), [study])
     methods = list(kept)
-    audited = read_audits([audits] if isinstance(audits, str | os.PathLike) else audits, methods)
+    audited = read_audits(
+        [one for given in (audit, audits) for one in ([given] if isinstance(given, str | os.PathLike) else given)],
+        methods,
+    )
 
     first, again = showings = np.full((2, len(classes), len(readers), len(methods)), np.nan)
     for answer in answers:

@@ -45,8 +45,8 @@ def opened(path: PathLike, *, write: bool = False) -> Iterator[sqlite3.Connectio
     if not Path(path).is_file():
         raise InputError(f"There is no study at {path}. Make one with: tellwhy study new")
     try:
-        address = f"{Path(path).resolve().as_uri()}?mode=rw"  # Even to read: a killed server's journal is undone.
-        with closing(sqlite3.connect(address, uri=True, timeout=_SECONDS_TO_WAIT, isolation_level=None)) as db:
+        # By its path, since SQLite takes no URI with a host in it, as a network share's has.
+        with closing(sqlite3.connect(Path(path).absolute(), timeout=_SECONDS_TO_WAIT, isolation_level=None)) as db:
             db.row_factory = sqlite3.Row
             db.execute("PRAGMA trusted_schema = OFF")
             db.execute("PRAGMA synchronous = EXTRA")

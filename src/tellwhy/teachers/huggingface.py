@@ -84,7 +84,7 @@ class Classifier(Module):
     @torch.no_grad()
     def call(self, batch: Any) -> np.ndarray:
         if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
-            logits = super().call(batch).logits.double().numpy(force=True)
+            logits = super().call(batch).logits.cpu().double().numpy(force=True)
         elif self._reads_pictures:
             raise InputError(f"{self.name} reads pictures. Name their column with --image.")
         else:
@@ -126,7 +126,8 @@ class Classifier(Module):
                 np.add.at(
                     logits,
                     owners[run],
-                    self._copy(**inputs.to(self._copy.device)).logits.double().numpy(force=True) * shares[run, None],
+                    self._copy(**inputs.to(self._copy.device)).logits.cpu().double().numpy(force=True)
+                    * shares[run, None],
                 )
         return logits
 

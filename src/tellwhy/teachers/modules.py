@@ -29,7 +29,9 @@ class Module(Teacher):
             array = np.array(batch)
             batch = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else np.float64))
         like = next(self._copy.parameters(), torch.zeros(()))
-        return batch.to(like.device, torch.long if self._takes_codes and not batch.is_floating_point() else like.dtype)
+        return batch.to(torch.long if self._takes_codes and not batch.is_floating_point() else like.dtype).to(
+            like.device
+        )
 
     @torch.no_grad()
     def call(self, batch: Any) -> Any:

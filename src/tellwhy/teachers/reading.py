@@ -52,6 +52,7 @@ class Reading:
             )
         if any(name in self.labels and name != own for name, own in zip(names, self.labels, strict=False)):
             raise InputError(f"--classes would swap the model's own names, {listed(self.classes)}. Keep their order.")
+        self.renamed = dict(zip(self.labels, names, strict=False))
         self.classes = list(names or self.classes)
         if threshold is not None and (len(self.classes) != 2 or self.labels_only):
             raise InputError("--threshold applies only to the probabilities of two classes. Leave it out.")

@@ -38,6 +38,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
+def widest(tensor: Tensor) -> Tensor:
+    """In float64, where the device has it. Apple's has not."""
+    return tensor.double() if tensor.device.type in ("cpu", "cuda") else tensor.float()
+
+
 def precision(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16 and has_bfloat16(device))
 

@@ -13,8 +13,9 @@ from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted
 from tellwhy.options import AuditOptions
 from tellwhy.translation import checks as tests
+from tellwhy.translation.aligner import align
 from tellwhy.translation.attention import name_heads
-from tellwhy.translation.links import ENOUGH_PAIRS, Links, align, read_links
+from tellwhy.translation.links import ENOUGH_PAIRS, Links, read_links
 from tellwhy.translation.pairs import Pairs
 from tellwhy.translation.reading import Reader
 from tellwhy.translation.translator import Translator

@@ -10,9 +10,10 @@ from tellwhy.data.request import Request
 from tellwhy.data.tables.cells import counted
 from tellwhy.options import FileOptions, Settings, TranslationOptions, flag
 from tellwhy.training.loop import Trainer
+from tellwhy.translation.aligner import align
 from tellwhy.translation.decoder import Decoder
 from tellwhy.translation.learning import DESIGNS, as_rows, growth, train
-from tellwhy.translation.links import ENOUGH_PAIRS, align, read_links
+from tellwhy.translation.links import ENOUGH_PAIRS, read_links
 from tellwhy.translation.operations import Link
 from tellwhy.translation.pairs import Pairs
 from tellwhy.translation.pieces import Pieces

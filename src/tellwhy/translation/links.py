@@ -1,19 +1,11 @@
-"""Word alignments: read from a Pharaoh file, or found by fast_align (Dyer, Chahuneau and Smith 2013).
-
-A Pharaoh file has a line for each pair, of ``source-target`` positions counted from 0.
-"""
+"""Word alignments in a Pharaoh file: a line for each pair, of ``source-target`` positions counted from 0."""
 
 import re
-import tempfile
-from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import regex
 
-from tellwhy.core import InputError, PathLike, require, warn
+from tellwhy.core import InputError, PathLike, warn
 from tellwhy.data.tables.cells import counted, quoted
 from tellwhy.data.tables.decoding import read_lines
 from tellwhy.translation.operations import Link
@@ -21,9 +13,6 @@ from tellwhy.translation.pairs import Pairs
 
 ENOUGH_PAIRS = 2000
 """With fewer, the user is warned that the links are rough."""
-
-_OUTER_PUNCTUATION = regex.compile(r"^\p{P}+|\p{P}+$")
-
 
 _LINK = re.compile(r"([0-9]{1,9})([-?p])([0-9]{1,9})")
 _ODD_SPACE = re.compile(r"[^\S \t\r\n]")
@@ -64,24 +53,3 @@ def read_links(path: PathLike, pairs: Pairs, some: np.ndarray | None = None) -> 
     if odd := [row for row, texts in enumerate(pairs.texts()) if _ODD_SPACE.search(" ".join(texts))]:
         warn(f"Special spaces, such as no-break ones, divide words here; check that {path} agrees: {pairs.where(odd)}.")
     return dict(zip(rows.tolist(), by_row, strict=True))
-
-
-@lru_cache(maxsize=1 << 16)
-def _plain(word: str) -> str:
-    """One spelling for “House,” and “house”, in characters that the aligner's file format cannot misread."""
-    return (_OUTER_PUNCTUATION.sub("", word) or word).casefold().encode(errors="replace").hex()
-
-
-def align(sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]]) -> list[set[Link]]:
-    """(source, target) word links for each pair, learnt from these pairs alone in both directions, and symmetrised."""
-    library = require("systran_align", "translation")
-    left, right = ([[_plain(word) for word in words] for words in side] for side in (sources, targets))
-    with tempfile.TemporaryDirectory() as folder:
-        corpus, forward, backward = (str(Path(folder, name)) for name in ("corpus", "forward", "backward"))
-        with open(corpus, "w", encoding="ascii") as file:
-            file.writelines(f"{' '.join(a)} ||| {' '.join(b)}\n" for a, b in zip(left, right, strict=True))
-        library.generate_alignment_probabilities(
-            corpus, forward, backward, favor_diagonal=True, optimize_tension=True, variational_bayes=True
-        )
-        aligner = library.Aligner(forward, backward)
-    return [set(aligner.align(a, b)["alignments"]) for a, b in zip(left, right, strict=True)]

@@ -15,6 +15,7 @@ from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Batch, Figure, Prototypes, warn
 from tellwhy.methods.senn.model import Parts, Senn, dead_concepts, find_prototypes
+from tellwhy.training.devices import widest
 
 CONCEPTS_SHARE = 0.5
 """With every relevance held at its average, the model must keep this share of its gain over the base rate."""
@@ -52,8 +53,8 @@ def faithfulness(senn: Senn, batch: Batch) -> Tensor:
     The cost is the fall in the predicted class's probability, or in the value. r is NaN where either side is constant.
     """
     parts = senn.parts(batch.x)
-    terms, logits = senn.terms(parts), senn.logits(parts).double()
-    each = senn.aggregate.isolate(terms.flatten(0, 1))[0].view_as(terms).double()
+    terms, logits = senn.terms(parts), widest(senn.logits(parts))
+    each = widest(senn.aggregate.isolate(terms.flatten(0, 1))[0].view_as(terms))
     output, without = senn.output(logits), senn.output(logits[:, None] - each.mT)
     rows, chosen = torch.arange(len(output), device=output.device), output.argmax(1)
     if not senn.task.regression:
@@ -61,7 +62,7 @@ def faithfulness(senn: Senn, batch: Batch) -> Tensor:
     cost = output[rows, chosen, None] - without[rows, :, chosen]
     towards = 2 * chosen[:, None] - 1 if senn.task.outputs == 2 else 1
     explained = logits.argmax(1)
-    scores = parts.relevance[rows, :, explained].double(), each[rows, explained]
+    scores = widest(parts.relevance[rows, :, explained]), each[rows, explained]
     return torch.stack([_pearson(cost, towards * score) for score in scores], 1)
 
 

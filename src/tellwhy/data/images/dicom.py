@@ -1,6 +1,7 @@
 """DICOM as a viewer shows it: stored values, modality LUT, VOI LUT, polarity (part 3 of the standard, C.11)."""
 
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ _PIXEL_DATA = 0x7FE00010
 _EXPLICIT, _IMPLICIT, _BIG_ENDIAN = "1.2.840.10008.1.2.1", "1.2.840.10008.1.2", "1.2.840.10008.1.2.2"
 _DEFLATED = "1.2.840.10008.1.2.1.99"
 _TWELVE_BIT_JPEG = "1.2.840.10008.1.2.4.51"
+_ANGIOGRAMS = tuple(f"1.2.840.10008.5.1.4.1.1.12.{kind}" for kind in (1, 2, 3))
+"""XA, XRF and biplane XA."""
+_FROM_YBR = np.array([[1, 1, 1], [0, -0.114 * 1.772 / 0.587, 1.772], [1.402, -0.299 * 1.402 / 0.587, 0]])
 
 
 def is_dicom(path: Path) -> bool:
@@ -45,6 +49,8 @@ def read_dicom(path: Path) -> np.ndarray:
     kind = str(data.PhotometricInterpretation).strip().upper()
     if not kind.startswith(("MONOCHROME", "RGB", "YBR", "PALETTE")):
         raise Unreadable("its colour model is not grey, RGB, YBR or a palette")
+    if kind.startswith("YBR_PARTIAL"):
+        raise Unreadable("its colour model, YBR_PARTIAL, is retired and is not read: convert it to RGB")
     stored = _stored(data, path)
     bits = int(data.BitsStored)
     low = -(2 ** (bits - 1)) if data.PixelRepresentation else 0
@@ -55,11 +61,25 @@ def read_dicom(path: Path) -> np.ndarray:
         deep = colours.itemsize > 1 and (data.RedPaletteColorLookupTableDescriptor[2] > 8 or _wide_palette(data))
         return quantise(colours / (65535 if deep else 255))
     if stored.ndim == 3:
-        return quantise((stored.astype(np.float64) - low) / (2**bits - 1))
+        colours = stored.astype(np.float64) - low
+        if kind.startswith("YBR_FULL") and data.BitsAllocated != 8:
+            colours = (colours - [0, 2 ** (bits - 1), 2 ** (bits - 1)]) @ _FROM_YBR
+        return quantise(colours / (2**bits - 1))
     shown = _voi(data, *_modality(data, stored.astype(np.float64), low, low + 2**bits - 1))
     # A MONOCHROME1 file that also says INVERSE states one fact twice (C.8.11.3.1.2).
     inverse = kind == "MONOCHROME1" or str(data.get("PresentationLUTShape", "")).strip().upper() == "INVERSE"
-    return quantise(0.5 - shown if inverse else 0.5 + shown)[..., None]
+    return quantise(np.where(_padding(data, stored), 0, 0.5 - shown if inverse else 0.5 + shown))[..., None]
+
+
+def _padding(data: Any, stored: np.ndarray) -> np.ndarray | bool:
+    """The pixels that are no part of the picture (C.7.5.1.1.2). Writers differ in whether their value has a sign."""
+    if (first := _number(data, "PixelPaddingValue")) is None:
+        return False
+    last = _number(data, "PixelPaddingRangeLimit")
+    ends = np.array([first, first if last is None else last], np.int64).astype(
+        "i2" if data.PixelRepresentation else "u2"
+    )
+    return (stored >= ends.min()) & (stored <= ends.max())
 
 
 def _wide_palette(data: Any) -> bool:
@@ -96,22 +116,25 @@ def _check_inflated(file: Any) -> None:
 
 
 def _stored(data: Any, path: Path) -> np.ndarray:
-    """The stored values, with colour as RGB."""
-    pixels = require("pydicom.pixels", "dicom")
+    """The stored values. Colour of 8 bits comes as RGB, and pydicom can convert no other."""
+    pixels, raw = require("pydicom.pixels", "dicom"), data.BitsAllocated != 8
     syntax = data.file_meta.TransferSyntaxUID
     try:
         decoder = pixels.get_decoder(syntax)
     except NotImplementedError:
         raise Unreadable("its transfer syntax is not one that holds a still picture") from None
     if decoder.is_native:
-        return pixels.pixel_array(data)
+        return pixels.pixel_array(data, raw=raw)
     plugins = [name for name in ("pylibjpeg", "pyjpegls", "pillow", "pydicom") if name in decoder.available_plugins]
     if syntax == _TWELVE_BIT_JPEG and data.BitsStored > 8 and "pylibjpeg" not in plugins:
         raise Unreadable("12-bit JPEG needs: pip install pylibjpeg pylibjpeg-libjpeg, which is under the GPL")
     if not decoder.is_available:
-        raise Unreadable(f"no decoder for {syntax.name} is installed; python-gdcm or pylibjpeg has one")
-    stored = pixels.pixel_array(data, decoding_plugin=plugins[0]) if plugins else decode_in_worker(path)
-    if stored is None:
+        package = "pylibjpeg pylibjpeg-openjpeg" if "High-Throughput" in syntax.name else "python-gdcm"
+        raise Unreadable(f"{syntax.name} needs: pip install {package}")
+    for plugin in plugins:  # Each reads some files that another does not.
+        with suppress(RuntimeError):
+            return pixels.pixel_array(data, decoding_plugin=plugin, raw=raw)
+    if "gdcm" not in decoder.available_plugins or (stored := decode_in_worker(path)) is None:
         raise Unreadable("its compressed pixels are damaged or cut short")
     return stored
 
@@ -159,6 +182,8 @@ def _look_up(data: Any, item: Any, values: np.ndarray, signed: bool) -> tuple[np
 
 def _modality(data: Any, stored: np.ndarray, low: float, high: float) -> tuple[np.ndarray, float, float]:
     """Stored values and their possible range to modality values and theirs (C.11.1)."""
+    if data.get("SOPClassUID") in _ANGIOGRAMS:  # Their table undoes a logarithm for measuring, and is not for display.
+        return stored, low, high
     holder = _holder(data, "PixelValueTransformationSequence")
     if holder.get("ModalityLUTSequence"):
         values, top = _look_up(data, holder.ModalityLUTSequence[0], stored, low < 0)

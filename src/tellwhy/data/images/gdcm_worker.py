@@ -84,7 +84,8 @@ def _serve() -> None:
         answer = io.BytesIO()
         with suppress(Exception):
             data = pydicom.dcmread(json.loads(line), force=True)
-            np.save(answer, pydicom.pixels.pixel_array(data, decoding_plugin="gdcm"), allow_pickle=False)
+            stored = pydicom.pixels.pixel_array(data, decoding_plugin="gdcm", raw=data.BitsAllocated != 8)
+            np.save(answer, stored, allow_pickle=False)
         answers.write(answer.tell().to_bytes(8, "little") + answer.getvalue())
         answers.flush()
 

@@ -6,7 +6,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -88,17 +88,16 @@ class Quantity(BaseModel):
             )
         cells = QuantityCells(self, values, column_named(source, self.name).dtype.name.lower().startswith("float32"))
         reach = max(self.high - self.low, self.scale)
-        if (far := (values < self.low - reach) | (values > self.high + reach)).any():
-            row = int(far.argmax())
-            low, high = QuantityCells(self, np.array([self.low, self.high])).shown(np.arange(2))
-            warn_once(
-                source,
-                (self.name, "range"),
-                f"{source.where(row)}: {cells.shown(np.array([row]))[0]} in column {quoted(self.name)} is far outside "
-                f"the training range, {low} to {high} ({counted(int(far.sum()), 'such row')}). "
-                "Check its unit; the prediction may be poor.",
-            )
-        return cells
+        if not (far := (values < self.low - reach) | (values > self.high + reach)).any():
+            return cells
+        row = int(far.argmax())
+        low, high = QuantityCells(self, np.array([self.low, self.high])).shown(np.arange(2))
+        novelty = (
+            f"{source.where(row)}: {cells.shown(np.array([row]))[0]} in column {quoted(self.name)} is far outside "
+            f"the training range, {low} to {high} ({counted(int(far.sum()), 'such row')}). "
+            "Check its unit; the prediction may be poor."
+        )
+        return replace(cells, novelty=novelty)
 
 
 @dataclass(frozen=True)
@@ -107,6 +106,8 @@ class QuantityCells:
     values: np.ndarray
     single: bool = False
     """Whether the cells came as float32."""
+    novelty: str = ""
+    """A warning of values unlike the training rows'."""
 
     def encoded(self) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -169,16 +170,15 @@ class Category(BaseModel):
         known = self.categories + self.rare
         shown = objects([known[at] if at >= 0 else text for at, text in zip(places, cells.spellings, strict=True)])
         shown[blank] = None
+        novelty = ""
         if (unseen := (places < 0) & ~blank).any() and not self.open_ended:
             rows = np.flatnonzero(unseen[cells.codes])
-            warn_once(
-                source,
-                (self.name, "unseen"),
+            novelty = (
                 f"{source.where(int(rows[0]))}: column {quoted(self.name)} has {listed(list(shown[unseen]), 3)}, "
-                f"unseen in training ({counted(len(rows), 'row')}). The model reads that as an unknown category.",
+                f"unseen in training ({counted(len(rows), 'row')}). The model reads that as an unknown category."
             )
         codes = np.where(blank, np.nan, np.where(places < len(self.categories), places + 1, 0))
-        return CategoryCells(cells.codes, codes, shown)
+        return CategoryCells(cells.codes, codes, shown, novelty)
 
 
 @dataclass(frozen=True)
@@ -187,6 +187,7 @@ class CategoryCells:
     """[N] positions in the other two, which have an entry for each distinct cell."""
     codes: np.ndarray
     cells: np.ndarray
+    novelty: str
 
     def encoded(self) -> np.ndarray:
         return self.codes[self.items]

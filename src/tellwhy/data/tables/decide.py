@@ -17,6 +17,7 @@ from tellwhy.options import FileOptions
 
 _MOST_CATEGORIES = 1000
 _ROWS_TO_JUDGE = 20
+_GAP = 100
 _LISTED_COLUMNS = 30
 _WARNINGS_OF_A_KIND = 5
 _NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
@@ -67,6 +68,25 @@ def spread(values: np.ndarray) -> tuple[float, float]:
     return (float(values.mean()), scale) if values.min() < values.max() and scale > 0 else (float(values[0]), 1.0)
 
 
+def wild(values: np.ndarray) -> np.ndarray:
+    """[N] the few that lie beyond a gap: a hundred times as far from the median as any of the rest."""
+    known = values[~np.isnan(values)]
+    middle = np.median(known) if len(known) else 0.0
+    distances = np.sort(np.abs(known - middle))
+    distances = distances[distances > 0]
+    outer = distances[max(2, len(distances) // 2) :]
+    gaps = outer[:-1][outer[1:] > _GAP * outer[:-1]]
+    return np.abs(values - middle) > gaps.min(initial=np.inf)
+
+
+def wild_cells(source: Source, name: str, rows: np.ndarray, outcome: str) -> str:
+    cell = quoted(spelling(column_named(source, name).iloc[rows[0]]))
+    return (
+        f"{source.where(rows[0])}: {cell} in column {quoted(name)} is far beyond the others "
+        f"({counted(len(rows), 'such row')}). {outcome} Correct it, or if it means no value, pass --missing={cell}."
+    )
+
+
 def decide(source: Source, name: str, rows: np.ndarray, given: str | None, dialect: FileOptions) -> Decision:
     kind, doubt = kind_of(source, name, dialect) if given is None else (given, "")
     if kind == "number" or kind == "date":
@@ -85,7 +105,8 @@ def _identifier(name: str) -> tuple[str, str]:
 def _quantity(source: Source, name: str, rows: np.ndarray, kind: Kind, dialect: FileOptions) -> Decision:
     values, european, sign = quantities(source, name, kind, dialect)
     seen = values[rows][~np.isnan(values[rows])]
-    known = seen if len(seen) else np.zeros(1)
+    astray = wild(values[rows])
+    known = values[rows][~astray & ~np.isnan(values[rows])] if len(seen) else np.zeros(1)
     centre, scale = spread(known)
     low, high = float(known.min()), float(known.max())
     column = Quantity(
@@ -102,7 +123,9 @@ def _quantity(source: Source, name: str, rows: np.ndarray, kind: Kind, dialect: 
         parts.append(f"in {sign}")
     if len(seen) < len(rows):
         parts.append(f"{len(rows) - len(seen):,} missing")
-    doubts = []
+    doubts = (
+        [("wild", wild_cells(source, name, rows[astray], "It is kept, but sets no scale."))] if astray.any() else []
+    )
     if kind == "number" and len(values) >= _ROWS_TO_JUDGE and (values == np.floor(values)).all():
         distinct = len(pd.unique(values))
         counter = distinct == len(values) and np.ptp(values) < 1.1 * len(values)

@@ -17,6 +17,8 @@ _SEPARATORS = "\t;,|"
 _NONE = "\x1f"  # The separator of a file with one column.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 5000, 1 << 19, 200
 _WELL_QUOTED = re.compile(r' *"(?:[^"]|"")*+"|[^"]*')
+_ALIGNED = re.compile(r" *[-+.\deE?]+ {2,}[-+.\deE? ]+\t")
+"""Numbers in columns of spaces, and only then a tab."""
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -30,10 +32,20 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
+def _with_spaces(lines: Iterable[str]) -> Iterator[str]:
+    """For cells that are set apart by blank space: outside quotes, a tab is a space, and a line is not padded."""
+    inside = False
+    for line in lines:
+        parts = (line if inside else line.lstrip()).split('"')
+        parts[inside::2] = [part.replace("\t", " ") for part in parts[inside::2]]
+        inside ^= len(parts) % 2 == 0
+        yield '"'.join(parts) if inside else '"'.join(parts).rstrip() + "\n"
+
+
 def _try(sample: list[str], separator: str) -> list[list[str]]:
     """The first rows, read leniently. If stray quotes swallow rows of a TSV, they are read as text."""
     rows: list[list[str]] = []
-    lines = (line.strip() for line in sample) if separator == " " else sample
+    lines = _with_spaces(sample) if separator == " " else sample
     try:
         rows.extend(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), _SAMPLE_ROWS))
     except csv.Error:
@@ -79,6 +91,8 @@ def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
     best = max(scores.values(), default=(0, 0.0))
     if hits(_NONE) > best[0]:
         return _NONE
+    if not best[0] and _regularity(tried[" "]) == 1 and all(map(_ALIGNED.match, sample[1:50] or [""])):
+        return " "
     headed = any(len(tried[mark][0]) > 1 for mark in scores if scores[mark] == best)
     if not best[0] and best[1] < 0.5 and not headed:
         cells = [cell for row in tried[" "][:20] for cell in row[:100]]
@@ -141,10 +155,10 @@ def records(file: File, encoding: str, dialect: FileOptions, expect: Sequence[st
 
     def measured() -> Iterator[str]:
         nonlocal size
-        for line in lines():
+        for line in _with_spaces(lines()) if separator == " " else lines():
             if (size := size + len(line)) > limits.LINE_CHARACTERS:
                 raise limits.long_row(f"{file.name}, line {at}")
-            yield line.strip() + "\n" if separator == " " else line
+            yield line
 
     reader = csv.reader(
         measured(),

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -18,6 +18,8 @@ from tellwhy.options import FileOptions
 
 Record = tuple[int, list[Any]]
 """A row's line number and its cells."""
+Reader = Callable[[], Iterator[Record]]
+"""Each call starts from the top."""
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 200_000
 _TITLE_ROWS, _FOOTER_ROWS, _VOTING_COLUMNS = 50, 5, 100
@@ -135,7 +137,7 @@ class Layout:
     """The first line that may hold data."""
 
 
-def _find(name: str, sample: list[Record], dialect: FileOptions, expect: Sequence[str]) -> Layout:
+def _find(name: str, sample: list[Record], read: Reader, dialect: FileOptions, expect: Sequence[str]) -> Layout:
     rows = [cells for _, cells in sample]
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda count: (widths[count] * (1 if count > 1 else 0.01), count))
@@ -157,11 +159,12 @@ def _find(name: str, sample: list[Record], dialect: FileOptions, expect: Sequenc
         titles = f"{counted(at, 'title line')} above line {line}"
         notice(f"{name}: skipped {titles}, starting {quoted(next(c for c in rows[0] if not _empty(c)))} (see --skip).")
 
-    count = min(len(first), max(map(_extent, rows[at:]))) if header else len(first)
+    reach = min(len(first), max(map(_extent, rows[at:])))
+    if reach < len(first) and (header or dialect.names):  # Columns with no name may fill far down, or never.
+        reach = min(len(first), max(_extent(cells) for below, cells in read() if below >= line))
+    count = reach if header else len(first)
     if dialect.names and not own_names:
-        names = _given_names(
-            name, dialect.names, expect, range(min(count, max(map(_extent, rows[at:]))), count + 1), len(first)
-        )
+        names = _given_names(name, dialect.names, expect, reach, len(first))
         if header and dialect.header is None:
             notice(f"{name}, line {line} is a header, and --names replaces it.")
     else:
@@ -175,21 +178,21 @@ def _find(name: str, sample: list[Record], dialect: FileOptions, expect: Sequenc
     return Layout(names, first if header else None, line + header)
 
 
-def _given_names(name: str, names: list[str], expect: Sequence[str], counts: range, width: int) -> list[str]:
+def _given_names(name: str, names: list[str], expect: Sequence[str], least: int, width: int) -> list[str]:
     """All of ``--names`` or, for a file without the target, just those that are expected."""
     for choice in names, [column for column in names if column in expect]:
-        if counts.start <= len(choice) <= width:
+        if least <= len(choice) <= width:
             return column_names(choice, "--names")
     raise InputError(f"{name} has {width} columns, and --names gives {len(names)}: {listed(names)}. Give one for each.")
 
 
 def table_rows(
-    name: str, records: Iterator[Record], dialect: FileOptions, expect: Sequence[str]
+    name: str, read: Reader, dialect: FileOptions, expect: Sequence[str]
 ) -> tuple[list[str], Iterator[Record]]:
     """The column names, and the rows of data, each with one cell for each name."""
     seen: list[Record] = []
     sample: list[Record] = []
-    size = 0
+    size, records = 0, read()
     for record in records:
         if _filled(record[1]):
             sample.append(record)
@@ -200,7 +203,7 @@ def table_rows(
             break
     if not sample:
         raise InputError(f"{name} is empty{' below the lines that --skip leaves out' if dialect.skip else ''}.")
-    layout = _find(name, sample, dialect, expect)
+    layout = _find(name, sample, read, dialect, expect)
     below = chain((record for record in seen if record[0] >= layout.start), records)
     if len(layout.names) == 1:
         return layout.names, _single_column(name, _with_gaps(below, layout.start))

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -198,6 +199,11 @@ def settle(
     """From both readings of each cell to one."""
     if readings.stray.any():
         row, cell = readings.first(readings.stray)
+        if kind == "date" and re.fullmatch(r"'\d{4,5}([.,]\d+)?'", cell):
+            raise InputError(
+                f"{source.where(row)}: {cell} in column {quoted(name)} is no date, and looks like a spreadsheet's "
+                "serial number for one. Format that column as dates in the spreadsheet, and save it again."
+            )
         raise InputError(
             f"{source.where(row)}: {cell} in column {quoted(name)} is not a {kind}. Correct it, or pass "
             f"--missing={cell} if it means no value, or fit with --type {quoted(name)}=category."

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -28,6 +29,10 @@ _JSON = re.compile(r'\s*+(?:(?:#|//|```)[^\r\n]*+\s*+)*+(?:\[\s*)?\{\s*(?:"[^"]*
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar": "an archive, to be unpacked",
+    rb"\$FL[23]@\(#\)|.{40}ASCII SPSS PORT": "an SPSS file, to be exported from there",
+    rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": "a Stata file, which pandas.read_stata can convert",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB": "a SAS file, which pandas.read_sas can convert",
+    rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]": "an R data file, to be exported from there",
     rb"%PDF-": "a PDF",
     rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|.{128}DICM": "an image",
     rb"\x93NUMPY|ARROW1|SQLite format|\x89HDF|\x80[\x02-\x05]": "in a binary format that is not read",
@@ -84,8 +89,8 @@ def _chunks(file: File, dialect: FileOptions, expect: Sequence[str], rows: int) 
         return
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with _seekable(file) as stream:
-            records = workbook.records(file.name, stream, file.size, dialect, expect)
-        yield from _framed(*table_rows(file.name, records, dialect, expect), rows, object)
+            held = list(workbook.records(file.name, stream, file.size, dialect, expect))
+        yield from _framed(*table_rows(file.name, held.__iter__, dialect, expect), rows, object)
         return
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, start, re.DOTALL):
@@ -95,8 +100,8 @@ def _chunks(file: File, dialect: FileOptions, expect: Sequence[str], rows: int) 
     if dialect.separator is None and _JSON.match(opening):
         yield from _framed(*json_rows(file, encoding, dialect.skip or 0), rows, object)
     else:
-        records = delimited.records(file, encoding, dialect, expect)
-        yield from _framed(*table_rows(file.name, records, dialect, expect), rows, str)
+        read = partial(delimited.records, file, encoding, dialect, expect)
+        yield from _framed(*table_rows(file.name, read, dialect, expect), rows, str)
 
 
 def _framed(names: list[str], records: Iterator[Record], rows: int, dtype: type) -> Iterator[_Chunk]:

@@ -58,10 +58,7 @@ def parquet_frames(name: str, stream: IO[bytes], packed: int, rows: int) -> Iter
 def _objects(file: File, encoding: str, skip: int) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(file.lines(encoding), 1):
         if number > skip and line.strip() and not line.startswith(("#", "//", "```")):
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
+            row = limits.parse_json(line, f"{file.name}, line {number}")
             if not isinstance(row, dict):
                 raise InputError(
                     f"{file.name}, line {number} is not one whole JSON object. Write one on each line, as "

@@ -17,7 +17,7 @@ import numpy as np
 from tellwhy.core import InputError, atomic, cache_folder, notice
 from tellwhy.data.images.pixels import fingerprint, has_colour, is_faint
 
-FORMAT = 1
+FORMAT = 2
 """Raise this whenever decoding or resizing would give other values."""
 
 IN_MEMORY_BYTES = 200 << 20

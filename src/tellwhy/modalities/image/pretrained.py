@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from tellwhy.core import InputError, blaming
-from tellwhy.data.huggingface import model_file
+from tellwhy.data.huggingface import model_file, weight_files
 
 _REMEDY = "Give a Hugging Face name, a .safetensors file, or a folder that holds model.safetensors."
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -128,7 +128,8 @@ def _shape(kind: str, config: dict[str, Any]) -> dict[str, Any] | None:
 def read_weights(source: str) -> dict[str, Tensor]:
     """From a safetensors file, a folder that holds model.safetensors, or a Hugging Face name."""
     with blaming(f"Cannot read weights from {source}", _REMEDY):
-        return load_file(source if Path(source).is_file() else model_file(source, "model.safetensors", "vision"))
+        files = [Path(source)] if Path(source).is_file() else weight_files(source, "vision")
+        return {name: weights for file in files for name, weights in load_file(file).items()}
 
 
 def renamed(name: str, network: str) -> str:

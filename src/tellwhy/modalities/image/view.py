@@ -202,6 +202,8 @@ class ImageView(View):
         cells = np.stack(np.divmod([entry["unit"] for entry in entries], units.grid[1]), 1)
         thirds = Counter(map(tuple, ((cells + 0.5) * 3 // units.grid).astype(int).tolist()))
         (down, across), count = thirds.most_common(1)[0]
+        if 2 * count <= len(entries) and (3 * np.ptp(cells, axis=0) < units.grid).all():  # One clump, on a border.
+            (down, across), count = ((cells.mean(0) + 0.5) * 3 // units.grid).astype(int).tolist(), len(entries)
         where = third_in_words(down, across)
         where = f"{'mostly ' * (count < len(entries))}in the {where} of" if 2 * count > len(entries) else "across"
         return f"{super().in_words(entries, units)} {where} the picture"

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from torch import nn
 
-from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least
+from tellwhy.core import InputError, Inputs, Network, Rows, Schedule, at_least, warn
 from tellwhy.core.network import Branch
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import stream_source, with_column
@@ -21,7 +21,7 @@ from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.signal import marks
 from tellwhy.modalities.signal.encoder import SignalEncoder, SignalInputs, prints_of, records_of
 from tellwhy.modalities.signal.fill_ins import SignalFillIns
-from tellwhy.modalities.signal.networks import SignalPredictor, SignalSelector
+from tellwhy.modalities.signal.networks import SignalPredictor, SignalSelector, WindowEncoder
 from tellwhy.modalities.signal.patterns import SignalFinder
 from tellwhy.modalities.signal.units import Windows
 from tellwhy.options import DirectOptions, FindingOptions, Settings
@@ -31,6 +31,7 @@ from tellwhy.training.plan import Plan, epochs_for
 
 _LEAST_BACKGROUND = 10
 """With fewer signals, hidden windows are only made flat."""
+_COMPARED, _OTHER_UNIT = 200, 10
 
 
 class SignalModality(Modality):
@@ -80,6 +81,17 @@ class SignalModality(Modality):
         column, dialects = self.encoder.column, self.settings.for_another_file(options.layout())
         for source in stream_source(data, dialects, [options.column or column], rows, signals=True):
             yield with_column(source, column, source.column(options.column)) if options.column else source
+
+    def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:
+        encoder = next(part for part in model.modules() if isinstance(part, WindowEncoder))
+        rows = np.arange(len(inputs))[:: max(1, len(inputs) // _COMPARED)]
+        ratios = np.array([encoder.relative_size(inputs.read(row[None])) for row in rows])
+        if (odd := (ratios > _OTHER_UNIT) | ((ratios > 0) & (ratios < 1 / _OTHER_UNIT))).any():
+            warn(
+                f"{odd.sum():,} of the {len(rows):,} signals compared are on another scale than the training signals "
+                f"(first: {source.where(rows[odd][0])}, at {ratios[odd][0]:.2g} times their size). Check their unit: "
+                "nothing is rescaled, and the predictions may mean nothing."
+            )
 
     def describe(self) -> str:
         glance = f", after a {self.units.glance_size} glance" if self.units.glance else ""

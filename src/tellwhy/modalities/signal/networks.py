@@ -64,6 +64,12 @@ class WindowEncoder(nn.Module):
         self.centre.copy_(centre[:, None])
         self.spread.copy_(typical.nan_to_num(1.0).sqrt()[..., None, None])
 
+    def relative_size(self, x: Tensor) -> float:
+        """How far one record swings within its windows, over the training set's, in the channel where that is most."""
+        cells = self.units.cells(x).double()
+        swings = (cells - cells.nanmean(3, keepdim=True)).square().nanmean((0, 2, 3)).sqrt()
+        return float((swings / self.spread[0].flatten().cpu()).max())
+
     def _in_lanes(self, values: Tensor) -> Tensor:
         """[B, C, windows, n] to [B × lanes, C / lanes, windows, n], within bounds."""
         return values.nan_to_num().clamp(-100, 100).reshape(-1, values.shape[1] // self.units.lanes, *values.shape[2:])

@@ -14,12 +14,13 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
 from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
 from tellwhy.data.tables.decide import announce, decide
-from tellwhy.data.tables.dialect import PLAIN, in_force
+from tellwhy.data.tables.dialect import PLAIN, in_force, warn_once
 from tellwhy.data.tables.limits import check_columns
 from tellwhy.modalities.base import Encoder
 from tellwhy.options import FileOptions
 
 _SHOWN_TOGETHER = 256
+_NOVELTIES = 3
 
 
 class TableEncoder(Encoder):
@@ -64,6 +65,16 @@ class TableEncoder(Encoder):
         return [column.levels for column in self.columns]
 
     def encode(self, source: Source) -> TableInputs:
+        inputs = TableInputs(self.names, self._read(source))
+        novel = {name: cells.novelty for name, cells in zip(self.names, inputs.columns, strict=True) if cells.novelty}
+        for name in list(novel)[:_NOVELTIES]:
+            warn_once(source, (name, "novelty"), novel[name])
+        if others := list(novel)[_NOVELTIES:]:
+            warn_once(source, ("", "novelty"), f"{listed(others, 12)} also have values unlike those in training.")
+        return inputs
+
+    def encode_own(self, source: Source) -> TableInputs:
+        """That a few validation rows have a category that no training row has is no news."""
         return TableInputs(self.names, self._read(source))
 
     def _read(self, source: Source) -> list[QuantityCells | CategoryCells]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tellwhy.core import Inputs, Units
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.wording import joined
+from tellwhy.reports.wording import clipped, joined
 
 _OPEN_COLUMNS = 10
 """A table with more columns than this folds away those that no explanation kept."""
@@ -26,7 +26,8 @@ class TableView(View):
         return "\n".join(map(self.cell, case.original.values()))
 
     def brief(self, case: Case) -> str:
-        named = [": ".join(self.entry_in_words(case, entry)) for entry in case.entries[:_IN_BRIEF]]
+        parts = (self.entry_in_words(case, entry) for entry in case.entries[:_IN_BRIEF])
+        named = [f"{clipped(name, 24)}: {clipped(value, 24)}" for name, value in parts]
         return " · ".join(named + ["…"] * (len(case.entries) > _IN_BRIEF))
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import InputError, notice
-from tellwhy.modalities.annotations import brief, checked_span, is_list, parsed
+from tellwhy.data.tables.limits import parse_json
+from tellwhy.modalities.annotations import brief, checked_span, is_list
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.text.inputs import TextInputs
 
@@ -142,7 +143,11 @@ def _json_lines(path: Path) -> tuple[list[int], list[Any]]:
         raise InputError(f"{path} is not a .jsonl file. For text, give JSON Lines as `tellwhy explain` writes them.")
     try:
         with path.open(encoding="utf-8-sig") as file:
-            records = {number: parsed(line) for number, line in enumerate(file, 1) if line.strip()}
+            records = {
+                number: parse_json(line, f"{path}, line {number}")
+                for number, line in enumerate(file, 1)
+                if line.strip()
+            }
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
     except UnicodeDecodeError:

@@ -65,11 +65,13 @@ def describe_table(name: str) -> Pretrained:
 
 def embedding_table(name: str) -> Tensor:
     """[tokens, dim] a model's input embeddings, read without building it."""
-    with huggingface.loading(name), safe_open(huggingface.model_file(name, "model.safetensors"), "pt") as file:
-        for key in file.keys():  # noqa: SIM118
-            if key.endswith(_TABLES) or key in _STATIC_TABLES:
-                return file.get_tensor(key).to(torch.float32)
-    raise InputError(f"{name} has no table of word embeddings in its model.safetensors. Name another model.")
+    with huggingface.loading(name):
+        for path in huggingface.weight_files(name):
+            with safe_open(path, "pt") as file:
+                for key in file.keys():  # noqa: SIM118
+                    if key.endswith(_TABLES) or key in _STATIC_TABLES:
+                        return file.get_tensor(key).to(torch.float32)
+    raise InputError(f"{name} has no table of word embeddings among its weights. Name another model.")
 
 
 def _plain_json(tokenizer: Any) -> str:

@@ -14,6 +14,7 @@ from tellwhy.modalities.text.networks.contexts import Context
 from tellwhy.modalities.text.networks.lexicon import Facts, slots
 from tellwhy.modalities.text.networks.readers import TextNetwork
 from tellwhy.modalities.text.units import GRAMS, KEY, QUERY, UNIT, Words, pack, signatures
+from tellwhy.training.devices import widest
 
 MARGIN = 1.0
 
@@ -103,7 +104,7 @@ class BiEncoder(TextNetwork):
             strength = functional.pad(self.gram.exp().expand(_FEATURES - 1), (1, 0), value=1.0)
             entries = (weight.sum(1)[..., None] * rarity.detach() * strength).flatten(1)
             # The order of the sums depends on the hidden words. Where an answer is given, their rounding must not.
-            entries = entries if self.training else entries.double()
+            entries = entries if self.training else widest(entries)
             width = int(shared.max()) + 1
             at = (shared.detach() + width * in_query[..., None]).long().flatten(1)
             sparse = entries.new_zeros(len(mask), 2 * width).scatter_add(1, at, entries).unflatten(1, (2, width))

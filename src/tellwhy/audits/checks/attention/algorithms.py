@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tellwhy.core import Task
 from tellwhy.methods.attention.attender import Attender, attendable, softmax_over
+from tellwhy.training.devices import widest
 
 MOST_JSD = math.log(2)
 _FLOOR = 1e-12
@@ -107,7 +108,7 @@ def leave_one_out(network: Attender, task: Task, x: Tensor, most: int, at_once: 
     tried = allowed & (allowed.sum(1, keepdim=True) > 1)
     luck = torch.rand(tried.shape, device=x.device) * tried
     tried &= luck >= luck.topk(min(most, width)).values[:, -1:]
-    change = torch.full(x.shape[:2], torch.nan, dtype=torch.float64, device=x.device)
+    change = widest(torch.full(x.shape[:2], torch.nan, device=x.device))
     places = torch.arange(width - 1, device=x.device)
     for pairs in tried.nonzero().split(max(1, at_once // width)) if tried.any() else ():
         row, gone = pairs.T
@@ -118,8 +119,8 @@ def leave_one_out(network: Attender, task: Task, x: Tensor, most: int, at_once: 
 
 
 def precise_mean(task: Task, output: Tensor) -> Tensor:
-    """``Task.mean`` in float64, in which confident predictions still differ."""
-    return output.double() if task.regression else output.double().softmax(-1)
+    """``Task.mean`` in float64 if it can be had, in which confident predictions still differ."""
+    return widest(output) if task.regression else widest(output).softmax(-1)
 
 
 def kendall(first: np.ndarray, second: np.ndarray) -> float:
