@@ -28,4 +28,4 @@ with sync_playwright() as browsers:
     browser = browsers.chromium.launch(executable_path=os.environ.get("TELLWHY_CHROMIUM") or shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1100, "height": 900}, device_scale_factor=1.3)
     page.goto((WORK / "reasons.html").resolve().as_uri())
-    page.locator(".cards").screenshot(path=Path(__file__).parents[1] / "docs/images/reasons.png")
+    page.locator(".rows").screenshot(path=Path(__file__).parents[1] / "docs/images/reasons.png")

@@ -85,3 +85,9 @@ def test_in_a_long_sentence_the_word_just_written_stays_in_view_with_its_source(
             box = one.bounding_box()
             assert 0 < box["x"] < PHONE[0] - box["width"]
     assert_readable(page)
+
+
+def test_a_figure_has_a_line_for_each_link(explained):
+    (axes,) = explained.plot(0).axes
+    assert [list(line.get_ydata()) for line in axes.lines] == explained[0]["links"]
+    assert [text.get_text() for text in axes.texts][-4:] == explained[0]["prediction"].split()

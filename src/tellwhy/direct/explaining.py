@@ -19,7 +19,7 @@ from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
 from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.about import files_of, groups_of, places_of, with_about
+from tellwhy.model.about import files_of, groups_of, places_of, skipped_files, with_about
 from tellwhy.model.explaining import masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
@@ -121,8 +121,8 @@ def _of_teacher(
                 name: with_about(run.explain(usable, advance).named(names), about, run.labels(usable.source))
                 for name, run in runs.items()
             }
-            unread = files_of(source.take(np.array(sorted(faults), int)), opened.settings, opened.kind).get("file", ())
-            yield Explanations(targets, opened.kind.kind, skipped, options.skip_unreadable, None, list(unread))
+            unread = skipped_files(source, faults, opened.settings, opened.kind)
+            yield Explanations(targets, opened.kind.kind, skipped, options.skip_unreadable, None, unread)
             held = np.all([part.columns["held"] for part in targets.values()], 0)
             explained, not_held = explained + len(held), not_held + int((~held).sum())
             first += len(source)

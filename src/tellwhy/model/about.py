@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,6 +28,12 @@ def files_of(source: Source, settings: Settings, kind: type[Modality]) -> dict[s
         return {}
     cells = source.column(column).tolist()
     return {"file": objects([str(cell) if isinstance(cell, str | os.PathLike) else None for cell in cells])}
+
+
+def skipped_files(
+    source: Source, faults: Collection[int], settings: Settings, kind: type[Modality]
+) -> list[str | None]:
+    return list(files_of(source.take(np.array(sorted(faults))), settings, kind).get("file", ())) if faults else []
 
 
 def groups_of(source: Source, settings: Settings, kind: type[Modality]) -> dict[str, np.ndarray]:

@@ -32,7 +32,7 @@ from tellwhy.methods import METHODS, spec_of
 from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
-from tellwhy.model.about import files_of, groups_of, labels_for, with_about
+from tellwhy.model.about import files_of, groups_of, labels_for, skipped_files, with_about
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.sharing import with_trunk
 from tellwhy.options import Settings, TeacherOptions
@@ -266,7 +266,7 @@ class Model:
         faults = self.modality.unreadable(source, settings) if options.skip_unreadable else {}
         id_column = options.id or settings.present_in(source.names).id
         readable, names, skipped = explaining.readable_rows(source, first, id_column, faults)
-        unread = files_of(source.take(np.array(sorted(faults), int)), settings, kind).get("file", ())
+        unread = skipped_files(source, faults, settings, kind)
         source = source.take(readable) if faults else source
         inputs = self._encode(source)
         data = Dataset(source, readable, total, [], None, None)
@@ -297,7 +297,7 @@ class Model:
             )
             for head in self.heads
         }
-        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat, list(unread))
+        return Explanations(targets, self.modality.kind, skipped, options.skip_unreadable, self.caveat, unread)
 
 
 def stored_modality(header: dict[str, Any], networks: Networks) -> Modality:

@@ -23,9 +23,10 @@ _PANELS = 12
 
 def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
     """Its suffix, which is empty for a folder."""
-    if Path(path).suffix and not Path(path).is_dir():
+    suffix, known = Path(path).suffix.lower(), (*RECORDS, ".parquet", ".npz", *_FIGURES)
+    if suffix in known or (suffix and not Path(path).is_dir()):
         check_output(path, inputs)
-        return check_format(path, (*RECORDS, ".parquet", ".npz", *_FIGURES), "; or for pictures, name a folder")
+        return check_format(path, known, "; or for pictures, name a folder")
     check_output(path, inputs, folder=True)
     if Path(path).is_dir() and any(Path(path).iterdir()):
         raise InputError(f"{path} is a folder that already holds files. Name a new or empty one, or a file.")

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +88,20 @@ def _draw_bars(panel: SubFigure, case: Case, view: View) -> None:
         axes.set_xticks([])
     more = len(case.entries) - _MOST_BARS
     axes.set_xlabel(label + f"; {more:,} more are not drawn" * (more > 0), color=QUIET, size=9)
+
+
+def figure_of_links(left: Sequence[str], right: Sequence[str], links: Iterable[tuple[int, int]]) -> Figure:
+    lines = max(len(left), len(right), 1)
+    figure = Drawing((5.4, 0.3 + 0.24 * lines), layout="constrained")
+    axes = figure.subplots()
+    for words, place, side in (left, -0.03, "right"), (right, 1.03, "left"):
+        for line, word in enumerate(words):
+            drawable(axes.text(place, line, clipped(word, 24), ha=side, va="center", size=10, color=INK))
+    for link in links:
+        axes.plot([0, 1], link, color=COLOURS[link[0] % 3], linewidth=1.2)
+    axes.set(xlim=(-1, 2), ylim=(lines - 0.5, -0.5))
+    axes.set_axis_off()
+    return figure
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tellwhy.core import PathLike, notice
+from tellwhy.core import InputError, PathLike, notice
 from tellwhy.reports.records import write_records
 from tellwhy.translation.attention import name_heads
 from tellwhy.translation.operations import Translation, spell
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _IN_A_NOTEBOOK, _ON_A_PAGE = 5, 200
 
@@ -50,6 +53,15 @@ class Translations:
     def heads(self) -> dict[str, dict[str, float]] | None:
         """The attention heads that best follow the read head and look ahead of it. It needs ``attention=True``."""
         return name_heads(self.translations)
+
+    def plot(self, row: int = 0) -> "Figure":
+        """A matplotlib figure: the source down the left, the translation down the right, and their links."""
+        from tellwhy.reports.figures import figure_of_links
+
+        if not -len(self) <= row < len(self):
+            raise InputError(f"There is no row {row} to plot. Give one from 0 to {len(self) - 1:,}.")
+        one = self.translations[row]
+        return figure_of_links(one.source, one.words, one.links)
 
     def _page(self, most: int) -> str:
         from tellwhy.translation.pages import translations_page
