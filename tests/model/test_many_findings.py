@@ -45,7 +45,7 @@ def test_each_finding_has_its_own_evidence_and_a_page_goes_by_patient_then_findi
     explanations.save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<bdi>patient 0</bdi>" in page
-    cards = re.findall(r"Row (\d+)</bdi></span>\n.*?<small><bdi>(\w+)</bdi>", page)
+    cards = re.findall(r"Row (\d+)[^\n]*</bdi></span>\n.*?<small><bdi>(\w+)</bdi>", page)
     assert cards[:12] == [(row, name) for name in PLACES for row in ("0", "60", "120", "180")]
 
 

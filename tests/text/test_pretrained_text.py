@@ -59,7 +59,7 @@ def test_pickled_weights_and_a_models_own_code_are_refused(berts, tmp_path):
     folder = Path(shutil.copytree(berts.classifier, tmp_path / "copy"))
     (folder / "model.safetensors").unlink()
     torch.save({}, folder / "pytorch_model.bin")
-    with pytest.raises(InputError, match=r"Cannot load .*safetensors"):
+    with pytest.raises(InputError, match="has no safetensors weights"):
         classifier_probabilities(str(folder), ["a"])
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))

@@ -127,7 +127,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         learnt |= _learnt(model, main, holder, offered, is_marked)
     held, notes = offered & ~learnt, []
     if holder is main:
-        marked = np.where(held, splits.TEST, np.where(offered & (learnt | ~is_marked), splits.TRAIN, marked))
+        marked = np.where(held, splits.TEST, np.where(offered & (learnt | (not is_marked)), splits.TRAIN, marked))
     held &= ~_overlapping(main, marked != splits.TEST, holder, modality)
     if not held.any():
         raise InputError(

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tellwhy.core import Amount, top
 from tellwhy.core.gates import Gate, anchor
+from tellwhy.training.devices import widest
 
 
 class Size(nn.Module):
@@ -100,7 +101,7 @@ class OnAverage(Size):
         first = top(scores, 1, present)
         rest = (allowed > 0) & (first == 0)
         ranked, order = scores[rest].sort(descending=True)
-        spent = (weight * first).sum() + weight[rest][order].double().cumsum(0)
+        spent = (weight * first).sum() + widest(weight[rest][order]).cumsum(0)
         fitting = int((spent <= total + 1e-6).sum())
         if fitting == len(ranked):
             return -1e30
