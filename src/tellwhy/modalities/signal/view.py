@@ -68,7 +68,7 @@ def _path(heights: np.ndarray) -> str:
 class SignalView(View):
     template, abreast = "modalities/signal/evidence.html", 0
     key, panels_across = (
-        "The evidence is the yellow bands. Each channel is drawn over its own range, which is given.",
+        "The evidence is in yellow, and any glance in grey. Each channel is drawn over its own range.",
         1,
     )
 
