@@ -82,9 +82,11 @@ class Case:
     def start(self) -> str:
         """The base, in words."""
         base = number(self.record["base"], self.effect_style.removeprefix("+"))
-        if "effects_on" not in self.record:
+        if (label := self.record.get("effects_on")) is None:
             return base
-        return f"{base}, which is a {chance(float(expit(self.record['base'])))} chance"
+        if self.explanation.claim == "decision":  # A mean of log-odds is not that of the chances.
+            return f"{base}, the mean log-odds of {label} with nothing kept"
+        return f"{base}, which is a {chance(float(expit(self.record['base'])))} chance of {label}"
 
     def label(self, value: Any) -> str:
         return number(value, "auto") if self.regression else str(value)
