@@ -48,29 +48,28 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 
 def _sweep(final: Path) -> None:
-    """Remove what killed runs left in this folder. The first release's name for it had only the random part."""
+    """Remove what killed runs left in this folder."""
     for part in final.parent.glob(".*.part"):
         with suppress(OSError):
-            if owner := _OWNER.search(part.name):
-                gone = (
-                    not _runs(int(owner[2]), part) if owner[1] == _HOST else time.time() - part.stat().st_mtime > _DAY
-                )
-            else:
-                gone = re.fullmatch(rf"\.{re.escape(final.name[:100])}\.[0-9a-f]{{8}}\.part", part.name) is not None
-            if gone:
+            if _is_abandoned(part, final):
                 _remove(part)
 
 
-def _runs(process: int, part: Path) -> bool:
-    if process == os.getpid():
-        return part in _writing
-    if os.name == "nt":  # There, any signal would end it; and a file that is open cannot be removed.
-        return part.is_dir() and time.time() - part.stat().st_mtime < _DAY
+def _is_abandoned(part: Path, final: Path) -> bool:
+    own = re.fullmatch(rf"\.{re.escape(final.name[:100])}\.(?:[0-9a-f]{{8}}-\d+-)?[0-9a-f]{{8}}\.part", part.name)
+    if not (owner := _OWNER.search(part.name)):  # The first release's name had only the random part.
+        return own is not None
+    if owner[1] != _HOST:
+        return time.time() - part.stat().st_mtime > _DAY
+    if int(owner[2]) == os.getpid():
+        return part not in _writing
+    if os.name == "nt":  # There, to ask after a process would end it; and a file that is open cannot be removed.
+        return own is not None
     try:
-        os.kill(process, 0)
+        os.kill(int(owner[2]), 0)
     except ProcessLookupError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _remove(path: Path) -> None:

@@ -17,6 +17,9 @@ from tellwhy.reports.wording import chance, number
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
 
+YELLOW = "#ffd23f"
+"""Of evidence, wherever a style sheet does not reach."""
+
 
 class Step(NamedTuple):
     entries: list[dict[str, Any]]

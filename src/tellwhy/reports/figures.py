@@ -10,7 +10,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 
 from tellwhy.core import PathLike, atomic, warn
-from tellwhy.reports.cases import Case, View
+from tellwhy.reports.cases import YELLOW, Case, View
 from tellwhy.reports.charts import COLOURS, INK, QUIET, drawable, plain_text, styled
 from tellwhy.reports.wording import clipped, number, share
 
@@ -70,7 +70,7 @@ def _name(case: Case, entry: dict, view: View) -> str:
 def _draw_bars(panel: SubFigure, case: Case, view: View) -> None:
     axes, entries = styled(panel.subplots()), _bars(case)
     effects = [entry.get("effect", 1) for entry in entries]
-    colours = [COLOURS[int(effect > 0)] if case.signed else "#ffd23f" for effect in effects]
+    colours = [COLOURS[int(effect > 0)] if case.signed else YELLOW for effect in effects]
     bars = axes.barh(range(len(entries)), effects, 0.6, color=colours)
     axes.set_yticks(range(len(entries)), [_name(case, entry, view) for entry in entries])
     axes.set_ylim(max(len(entries), 1) - 0.5, -0.5)

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 from PIL.ImageColor import getrgb
 
 from tellwhy.core import Explanation, PathLike, atomic
-from tellwhy.modalities.image.view import BLUE, DIMMING, TINY, WASH, YELLOW, Box, outline, scaled_down
-from tellwhy.reports.cases import Case
+from tellwhy.modalities.image.drawing import BLUE, DIMMING, TINY, WASH, Box, outline, scaled_down
+from tellwhy.reports.cases import YELLOW, Case
 from tellwhy.reports.charts import INK, QUIET, plain_text
 from tellwhy.reports.wording import clipped
 

@@ -1,9 +1,8 @@
-"""How images are shown: the kept area is outlined, and no pixel is changed, since any tint could pass for a finding."""
+"""How images are shown."""
 
-import base64
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,65 +10,25 @@ from markupsafe import Markup
 from PIL import Image
 
 from tellwhy.core import Inputs, Units
-from tellwhy.modalities.image.grid import boxes as grid_boxes
+from tellwhy.modalities.image.drawing import (
+    BLUE,
+    DIMMING,
+    FULL_SIDE,
+    TINY,
+    WASH,
+    Box,
+    border,
+    drawn,
+    embedded,
+    heated,
+    plain,
+)
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.units import Patches
-from tellwhy.reports.cases import Case, View
-from tellwhy.reports.wording import number
+from tellwhy.reports.cases import YELLOW, Case, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
-
-YELLOW, ORANGE, BLUE = "#ffd23f", "#ff7a1a", "#2aa7ff"
-TINY = 48
-DIMMING, WASH = 0.38, 0.3
-"""Only for tiny pictures, where an outline would hide a kept pixel: the rest is dimmed, and that one is tinted."""
-_SMALL_SIDE, _FULL_SIDE = 384, 1024
-_AVERAGED = 50
-_TINT = 0.75
-
-Box = Sequence[int]
-Edge = tuple[int, int, int, int]
-
-
-def outline(boxes: Iterable[Box]) -> list[Edge]:
-    """The border of some cells of one grid, as x, y, x, y: every side that two of them do not share."""
-    sides = Counter(
-        side
-        for x, y, w, h in boxes
-        for side in ((x, y, x + w, y), (x, y + h, x + w, y + h), (x, y, x, y + h), (x + w, y, x + w, y + h))
-    )
-    return [side for side, count in sides.items() if count % 2]
-
-
-def scaled_down(picture: Image.Image, side: int = _FULL_SIDE) -> Image.Image:
-    small = picture.copy()
-    small.thumbnail((side, side), Image.Resampling.LANCZOS)
-    return small
-
-
-def _image(picture: Image.Image, size: tuple[int, int], side: int = _SMALL_SIDE, named: str = "") -> str:
-    tiny, data = max(picture.size) <= TINY, io.BytesIO()
-    scaled_down(picture, side).save(data, kind := "png" if tiny else "jpeg", quality=90)
-    address = f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
-    attributes = f' id="{named}"' * bool(named) + ' class="tiny"' * tiny
-    return f'<image{attributes} width="{size[0]}" height="{size[1]}" preserveAspectRatio="none" href="{address}"/>'
-
-
-def _border(boxes: Sequence[Box], colour: str = YELLOW, dashed: bool = False) -> str:
-    sides = "".join("M{} {}L{} {}".format(*side) for side in outline(boxes))
-    dashes = ' stroke-dasharray="2 4"' * dashed
-    return f'<path class="casing" d="{sides}"/><path class="border" d="{sides}" stroke="{colour}"{dashes}/>'
-
-
-def _drawn(size: tuple[int, int], content: str, label: str) -> Markup:
-    return Markup(
-        f'<svg class="picture" viewBox="0 0 {size[0]} {size[1]}" role="img" aria-label="{label}">{content}</svg>'
-    )
-
-
-def plain(picture: Image.Image) -> Markup:
-    return _drawn(picture.size, _image(picture, picture.size), "The picture")
 
 
 def _inputs(case: Case) -> tuple[ImageInputs, int]:
@@ -86,38 +45,6 @@ def size_of(case: Case) -> tuple[int, int]:
 def _asset_name(case: Case) -> str:
     inputs, row = _inputs(case)
     return "picture-{:x}-{}-{}".format(int(inputs.facts["fingerprint"][row]), *size_of(case))
-
-
-def _mean_picture(inputs: ImageInputs, rows: np.ndarray) -> Image.Image:
-    mean = inputs.read(rows[:: -(-len(rows) // _AVERAGED)]).mean(0).permute(1, 2, 0).numpy()
-    mean = mean if mean.shape[2] == 3 else mean.mean(2)
-    return Image.fromarray(np.rint(255 * (mean - mean.min()) / (np.ptp(mean) or 1)).astype(np.uint8))
-
-
-def _heated(
-    inputs: ImageInputs, rows: np.ndarray, places: Sequence[int], values: Sequence[float], top: float, signed: bool
-) -> Markup:
-    """Over the mean of some rows, with its scale beneath."""
-    width, height = np.median(inputs.sizes[rows], 0).astype(int).tolist()
-    cells = "".join(
-        f'<path d="M{x} {y}h{w}v{h}h{-w}z" fill="{BLUE if value < 0 else ORANGE if signed else YELLOW}" '
-        f'opacity="{_TINT * abs(value) / top:.2f}"/>'
-        for (x, y, w, h), value in zip(
-            grid_boxes(np.array([width, height]), np.asarray(places, np.int64), inputs.grid).tolist(),
-            values,
-            strict=True,
-        )
-        if value
-    )
-    content = _image(_mean_picture(inputs, rows), (width, height)) + f'<g shape-rendering="crispEdges">{cells}</g>'
-    picture = _drawn((width, height), content, "The mean picture, tinted by the scale beneath it")
-    tint = f"{round(255 * _TINT):x}"
-    colours = f"{BLUE}{tint}, #0000, {ORANGE}{tint}" if signed else f"#0000, {YELLOW}{tint}"
-    ends = [number(-top, "+.2g"), "0", number(top, "+.2g")] if signed else ["0%", number(top, ".0%")]
-    legend = Markup('<div class="legend" style="--scale: linear-gradient(90deg, {})">{}</div>')
-    return Markup('<div class="map">{}{}</div>').format(
-        picture, legend.format(colours, Markup().join(map(Markup("<span>{}</span>").format, ends)))
-    )
 
 
 def third_in_words(down: int, across: int) -> str:
@@ -143,7 +70,7 @@ class ImageView(View):
         return 200
 
     def asset(self, case: Case) -> Markup:
-        image = _image(case.original, size_of(case), _FULL_SIDE, _asset_name(case))
+        image = embedded(case.original, size_of(case), FULL_SIDE, _asset_name(case))
         return Markup(f'<svg class="asset" aria-hidden="true"><defs>{image}</defs></svg>')
 
     def overlay(
@@ -152,14 +79,14 @@ class ImageView(View):
         """The row's ``asset``: as it is, or with some entries outlined."""
         (width, height), content = size_of(case), f'<use href="#{_asset_name(case)}"/>'
         if entries is None:
-            return _drawn((width, height), content, "The picture")
+            return drawn((width, height), content, "The picture")
         boxes = [entry["box"] for entry in entries]
         if max(width, height) <= TINY:
             kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
             content += f'<path d="M0 0h{width}v{height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
             content += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>'
-        content += _border([entry["box"] for entry in against], BLUE, dashed=True) * bool(against) + _border(boxes)
-        return _drawn((width, height), content, f"The picture, with the evidence outlined: {len(boxes)} kept")
+        content += border([entry["box"] for entry in against], BLUE, dashed=True) * bool(against) + border(boxes)
+        return drawn((width, height), content, f"The picture, with the evidence outlined: {len(boxes)} kept")
 
     def panel_size(self, case: Case) -> tuple[float, float]:
         width, height = size_of(case)
@@ -195,7 +122,7 @@ class ImageView(View):
 
     def glance(self, case: Case) -> Markup:
         size = size_of(case)
-        return _drawn(size, _image(self.thumbnail(case), size), "The glance: a thumbnail of the picture")
+        return drawn(size, embedded(self.thumbnail(case), size), "The glance: a thumbnail of the picture")
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         assert units.grid is not None
@@ -224,21 +151,21 @@ class ImageView(View):
         """Over the mean of these rows, the share of their [n, units] ``masks`` that cover each patch."""
         assert isinstance(inputs, ImageInputs)
         shares = masks.mean(0)
-        return _heated(inputs, rows, range(len(shares)), shares, shares.max() or 1, False)
+        return heated(inputs, rows, range(len(shares)), shares, shares.max() or 1, False)
 
     def pasted(self, inputs: Inputs, row: int, source: int, units: np.ndarray) -> Markup:
         picture, boxes = inputs.original(row).convert("RGB"), _boxes(inputs, row, units)
         lent = Image.fromarray(_as_pixels(inputs.original(source), picture.size))
         for x, y, w, h in boxes:
             picture.paste(lent.crop((x, y, x + w, y + h)), (x, y))
-        content = _image(picture, picture.size) + _border(boxes)
-        return _drawn(picture.size, content, "The picture, with the pattern pasted in and outlined")
+        content = embedded(picture, picture.size) + border(boxes)
+        return drawn(picture.size, content, "The picture, with the pattern pasted in and outlined")
 
     def heat_map(
         self, inputs: Inputs, places: Sequence[int], values: Sequence[float], top: float = 1, *, signed: bool = False
     ) -> Markup:
         assert isinstance(inputs, ImageInputs)
-        return _heated(inputs, np.arange(len(inputs)), places, values, top, signed)
+        return heated(inputs, np.arange(len(inputs)), places, values, top, signed)
 
     def for_reader(self, inputs: Inputs, row: int, units: int) -> tuple[dict[str, Any], bytes]:
         picture = inputs.original(row)

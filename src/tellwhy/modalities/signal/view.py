@@ -9,7 +9,7 @@ from markupsafe import Markup
 from tellwhy.core import Inputs, Units
 from tellwhy.modalities.signal.encoder import SignalInputs
 from tellwhy.modalities.signal.units import Windows
-from tellwhy.reports.cases import Case, View
+from tellwhy.reports.cases import YELLOW, Case, View
 from tellwhy.reports.wording import clipped, joined
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class SignalView(View):
         units, values = case.explanation.units, case.original
         assert isinstance(units, Windows)
         lanes, rate = panel.subplots(len(values), sharex=True, squeeze=False)[:, 0], units.rate or 1
-        marks = [(entry, "#ffd23f") for entry in case.entries]
+        marks = [(entry, YELLOW) for entry in case.entries]
         marks += [(entry, COLOURS[5]) for entry in case.record.get("against", ())]
         for channel, axes in enumerate(map(styled, lanes)):
             axes.plot(np.arange(values.shape[1]) / rate, values[channel], color=INK, linewidth=0.7)

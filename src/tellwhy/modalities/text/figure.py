@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import SubFigure
 
 from tellwhy.modalities.text.view import Piece
-from tellwhy.reports.cases import Case
+from tellwhy.reports.cases import YELLOW, Case
 from tellwhy.reports.charts import COLOURS, INK, QUIET
 
 Passages = Mapping[str | None, list[Piece]]
@@ -20,7 +20,6 @@ _SIZE = 9
 _ADVANCE, _LEADING = 0.602 * _SIZE, 1.7 * _SIZE
 """In points, for DejaVu Sans Mono."""
 _WORD = re.compile(rf"\s+|\S{{1,{_COLUMNS}}}")
-_KEPT = "#ffd23f"
 
 
 def _words(passages: Passages) -> Iterator[Run]:
@@ -73,4 +72,4 @@ def draw(panel: SubFigure, passages: Passages, case: Case) -> None:
 def _mark(entry: Mapping[str, Any], heaviest: float) -> dict[str, Any]:
     if "effect" in entry:
         return {"facecolor": COLOURS[int(entry["effect"] > 0)], "alpha": 0.3}
-    return {"facecolor": _KEPT, "alpha": 0.7 * entry.get("weight", heaviest) / heaviest}
+    return {"facecolor": YELLOW, "alpha": 0.7 * entry.get("weight", heaviest) / heaviest}
