@@ -52,7 +52,8 @@ def test_explain_takes_a_fitted_model_alone_as_the_command_does():
     ("written", "read"),
     [
         ("--keep-mean is 0. Lower --batch-size, or --size.", "keep_mean= is 0. Lower batch_size=, or size=."),
-        ("Pass --header or --no-header.", "Pass header= or header=False."),
+        ("Pass --header or --no-header.", "Pass header=True or header=False."),
+        ("Or fit with --type 'a b'=category.", "Or fit with type='a b=category'."),
         ("Give --kind signal, or --skip 3; or --keep 10%.", "Give kind='signal', or skip=3; or keep='10%'."),
         (
             "Pass --missing='-999' if so, or --decimal . or --decimal ,",

@@ -33,6 +33,8 @@ def test_unnamed_last_columns_are_kept_if_they_ever_fill(tmp_path, ending):
     (frame.to_csv if ending == "csv" else frame.to_excel)(path, header=False, index=False)
     read = read_table(path, expect=["kind"]).frame
     assert list(read) == ["kind", "message", "column3", "column4"] and read["column4"][349] == "late"
+    frame[:9].to_csv(tmp_path / "first.csv", header=False, index=False)
+    assert list(read_table(tmp_path / "first.csv", expect=list(read)).frame) == list(read), "a model still finds them"
 
 
 @pytest.mark.parametrize("told", [{}, {"separator": " "}])
@@ -40,6 +42,18 @@ def test_numbers_set_apart_by_spaces_and_then_a_tab(tmp_path, told):
     (tmp_path / "cars.data").write_text("".join(f'{n}.5   {n % 8}   {n}00.\t"old\tred  car"\n' for n in range(1, 40)))
     read = read_table(tmp_path / "cars.data", FileOptions(**told)).frame
     assert read.shape == (39, 4) and read.iloc[8].tolist() == ["9.5", "1", "900.", "old\tred  car"]
+
+
+def test_single_spaces_before_a_tab_divide_decimals_and_not_a_telephone_number_or_a_time(tmp_path):
+    for header, cell, columns in (
+        ("a b c", "{}.5 -2.0 3", 4),
+        ("a", "555 123 45{}", 2),
+        ("a", "2020-01-{} 10:00:00.5", 2),
+    ):
+        (tmp_path / "rows").write_text(
+            f"{header}\ty\n" + "".join(f"{cell.format(n)}\t{n % 2}\n" for n in range(10, 29))
+        )
+        assert read_table(tmp_path / "rows", expect=["y"]).frame.shape == (19, columns)
 
 
 @pytest.mark.parametrize("method", ["stepwise", "senn"])
@@ -67,7 +81,7 @@ def test_fit_says_nothing_of_its_own_rare_categories_and_explain_says_little(sai
     frame = customers(200)
     for n in range(8):
         frame[f"c{n}"] = [f"rare {row}" if row % 10 == n else "ab"[row % 2] for row in range(200)]
-    fitted = tellwhy.fit(frame, target="churn", keep=2, epochs=1)
+    fitted = tellwhy.fit(frame[:160], target="churn", test=frame[160:], keep=2, epochs=1)
     assert not [words for words in said if "unseen" in words]
     said.clear()
     fitted.explain(frame[:3].assign(**{f"c{n}": "new" for n in range(8)}))
@@ -77,6 +91,9 @@ def test_fit_says_nothing_of_its_own_rare_categories_and_explain_says_little(sai
 def test_lazy_frames_and_series_of_polars(model):
     frame = customers(20)
     assert list(model.explain(pl.from_pandas(frame).lazy())) == list(model.explain(frame))
+    lazy = pl.from_pandas(frame[["spend", "plan"]]).lazy()
+    estimator = tellwhy.EvidenceClassifier(keep=1, epochs=1).fit(lazy, pl.from_pandas(frame)["churn"])
+    assert estimator.predict(lazy).tolist() == estimator.predict(frame[["spend", "plan"]]).tolist()
     texts = pl.from_pandas(reviews(40))
     assert tellwhy.fit(texts["text"], texts["mood"], keep=1, epochs=1).classes == ["negative", "positive"]
 
@@ -89,6 +106,11 @@ def test_hugging_face_datasets_and_their_columns():
     assert list(fitted.explain(data["text"])) == list(fitted.explain(data)) == list(fitted.explain(data.to_pandas()))
     with pytest.raises(InputError, match="DatasetDict of train, test"):
         fitted.explain(data.train_test_split())
+    features = datasets.Features({"a": datasets.Value("float64"), "y": datasets.ClassLabel(names=["no", "yes"])})
+    numbers = datasets.Dataset.from_dict({"a": np.arange(30.0), "y": [0, 1, -1] * 10}, features)
+    assert tellwhy.fit(numbers, "y", keep=1, epochs=1).classes == [0, 1]
+    regressor = tellwhy.EvidenceRegressor(keep=1, epochs=1).fit(numbers.select_columns("a"), numbers["a"])
+    assert regressor.predict(numbers.select_columns("a")).shape == (30,)
 
 
 def test_labels_that_kept_a_columns_name_are_used_unless_they_are_that_column():

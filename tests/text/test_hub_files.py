@@ -7,7 +7,7 @@ import transformers
 
 from tellwhy import InputError
 from tellwhy.data.huggingface import read_model
-from tellwhy.modalities.text.pretrained import embedding_table
+from tellwhy.modalities.text.pretrained import describe_encoder, embedding_table
 
 
 @pytest.fixture
@@ -44,3 +44,8 @@ def test_a_model_with_only_pickled_weights_is_refused_before_transformers_sees_i
     with pytest.raises(InputError, match="some/model has no safetensors weights"):
         read_model("some/model")
     assert asked == ["config.json", "model.safetensors", "model.safetensors.index.json"]
+
+
+def test_a_folder_with_no_tokenizer_is_refused(hub, tmp_path):
+    with pytest.raises(InputError, match="tokenizer"):
+        describe_encoder(str(tmp_path))

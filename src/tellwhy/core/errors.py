@@ -9,7 +9,8 @@ from types import ModuleType
 _KEPT = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"(?!\w)|\btellwhy [a-z]+(?: --[a-z-]+)+"""
 """The user's own text, which is quoted, and whole commands."""
 _WORDS = "classification|regression|retrieval|signal|image|shapley|stepwise|realx|attention|transformer|paper"
-_VALUE = rf"(?:=|\ (?=[\d'.,]|(?:{_WORDS})\b(?!\ [a-z]+s\b)|[A-Z]+=))(?P<value>'[^']*'|[.,](?!\S)|[^\s,;:)]*[^\s,;:).])"
+_BEFORE_A_VALUE = rf"=|\ (?=[\d'.,]|(?:{_WORDS})\b(?!\ [a-z]+s\b)|[A-Z]+=)"
+_VALUE = rf"(?:{_BEFORE_A_VALUE})(?P<value>'[^']*'(?:=\w+)?|[.,](?!\S)|[^\s,;:)]*[^\s,;:).])"
 _FLAG = re.compile(rf"{_KEPT}|(?<![\w/-])--(?P<off>no-)?(?P<name>[a-z]+(?:-[a-z]+)*)(?:{_VALUE})?")
 _shells: list[None] = []
 
@@ -17,8 +18,9 @@ _shells: list[None] = []
 def _as_keyword(found: re.Match[str]) -> str:
     if not (name := found["name"]):
         return found[0]
-    value = "False" if found["off"] else found["value"] or ""
-    plain = found["off"] or re.fullmatch(r"|'.*'|\d+(\.\d+)?", value)
+    switch = "False" if found["off"] else "True" * found.string.startswith(f" or --no-{name}", found.end())
+    value = switch or re.sub(r"'(=\w+)$", r"\1'", found["value"] or "")
+    plain = switch or re.fullmatch(r"|'.*'|\d+(\.\d+)?", value)
     return f"{name.replace('-', '_')}={value if plain else repr(value)}"
 
 

@@ -53,7 +53,10 @@ def read_config(name: str) -> Any:
 
 
 def read_tokenizer(name: str) -> Any:
-    return require("transformers", "text").AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = require("transformers", "text").AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # What transformers builds when it finds no files.
+        raise InputError(f"{name} has no tokenizer, so every word would be unknown. Save its tokenizer beside it.")
+    return tokenizer
 
 
 def read_model(name: str, kind: str = "AutoModel") -> tuple[Any, list[str]]:

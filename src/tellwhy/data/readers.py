@@ -47,7 +47,12 @@ def in_memory(data: Any) -> Any:
         raise InputError(f"The data is a {kind} of {', '.join(map(str, data))}. Pass one part, and any other as test=.")
     if kind.startswith("Iterable"):
         raise InputError(f"An {kind} may have no end. Pass some of it, as list(data.take(10_000)).")
-    return data.with_format(None)[:] if kind == "Dataset" else data[:]
+    if kind != "Dataset":
+        return data[:]
+    columns = data.with_format(None)[:]
+    for name in (name for name, feature in data.features.items() if type(feature).__name__ == "ClassLabel"):
+        columns[name] = [None if label == -1 else label for label in columns[name]]  # Its mark for no label.
+    return columns
 
 
 def lists_pictures(data: Any) -> bool:

@@ -78,7 +78,8 @@ def explain_in_pieces(
     if teacher is not None and not given.get("full"):
         return _of_teacher(in_memory(data), teacher, in_memory(background), model, device, given, rows)
     if model is None:
-        raise InputError("Name your own model with --teacher, or a fitted one with --model. --full needs --model.")
+        needed = " --full needs --model." * bool(given.get("full"))
+        raise InputError(f"Name your own model with --teacher, or a fitted one with --model.{needed}")
     if direct := next((name for name in given if name not in _WITH_A_MODEL), background is not None and "background"):
         raise InputError(f"{flag(direct)} applies only to reasons from --teacher, without --full. Leave it out.")
     if not isinstance(fitted := as_model(model, device, "Pass it as the teacher."), Model):

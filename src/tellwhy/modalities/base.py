@@ -40,7 +40,7 @@ class Encoder(BaseModel):
     def encode(self, source: Source) -> Inputs: ...
 
     def encode_own(self, source: Source) -> Inputs:
-        """The data that it was fitted on, of which only the training rows taught it."""
+        """The data of its own fit, of which only the training rows taught it."""
         return self.encode(source)
 
 

@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tellwhy.core import InputError, at_least
+from tellwhy.data.readers import in_memory
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import spelling
 from tellwhy.data.targets import Target
@@ -64,7 +65,7 @@ class _EvidenceEstimator(BaseEstimator):
         """A DataFrame keeps its types. After ``fit``, columns go by position, once scikit-learn has checked names."""
         if not reset:
             check_is_fitted(self, "model_")
-        cells = X
+        cells = X = pd.DataFrame(held) if isinstance(held := in_memory(X), dict) else held
         if not hasattr(X, "columns") or 0 in X.shape:
             as_given = np.array(X, dtype=object) if isinstance(X, list) else X
             cells = check_array(as_given, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
@@ -77,7 +78,7 @@ class _EvidenceEstimator(BaseEstimator):
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         name = y.name if isinstance(getattr(y, "name", None), str) else "target"
-        values = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+        values = column_or_1d(check_array(in_memory(y), ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
         check_consistent_length(table, values)
         if len(values) == 1:
             raise InputError("The data has 1 sample. Give more rows.")

@@ -141,7 +141,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     with suppress(InputError) if request.test_in_memory and not methods else nullcontext():
         if (test := request.open_test(settings)) is not None:
             apart = Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind)
-            theirs = modality.encoder.encode(apart.source).fingerprints(), apart.group_names
+            theirs = modality.encoder.encode_own(apart.source).fingerprints(), apart.group_names
             _warn_of_overlap("held-out", (prints, groups), theirs)
     if settings.test is not None:
         modality = modality.with_settings(

@@ -83,7 +83,8 @@ def wild_cells(source: Source, name: str, rows: np.ndarray, outcome: str) -> str
     cell = quoted(spelling(column_named(source, name).iloc[rows[0]]))
     return (
         f"{source.where(rows[0])}: {cell} in column {quoted(name)} is far beyond the others "
-        f"({counted(len(rows), 'such row')}). {outcome} Correct it, or if it means no value, pass --missing={cell}."
+        f"({counted(len(rows), 'such training row')}). {outcome} Correct it, or if it means no value, pass "
+        f"--missing={cell}."
     )
 
 

@@ -17,8 +17,6 @@ _SEPARATORS = "\t;,|"
 _NONE = "\x1f"  # The separator of a file with one column.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 5000, 1 << 19, 200
 _WELL_QUOTED = re.compile(r' *"(?:[^"]|"")*+"|[^"]*')
-_ALIGNED = re.compile(r" *[-+.\deE?]+ {2,}[-+.\deE? ]+\t")
-"""Numbers in columns of spaces, and only then a tab."""
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
@@ -77,6 +75,14 @@ def _cleanness(rows: list[list[str]]) -> float:
     return sum(is_quantity(cell) or not any(mark in cell for mark in '\t;,|"') for cell in cells) / len(cells)
 
 
+def _numbers_then_tab(line: str) -> bool:
+    """Several before the first tab. Whole ones with single spaces may be one number, or a telephone's."""
+    start, tab, _ = line.strip().partition("\t")
+    cells = start.split()
+    several = len(cells) > 1 and ("  " in start or "." in start) and not is_quantity(start)
+    return bool(tab) and several and all(cell == "?" or is_quantity(cell) for cell in cells)
+
+
 def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
     """The one that shows the expected names, and then the one that makes the rows most alike."""
     wanted = {fold(tidy(column)) for column in expect}
@@ -91,7 +97,7 @@ def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
     best = max(scores.values(), default=(0, 0.0))
     if hits(_NONE) > best[0]:
         return _NONE
-    if not best[0] and _regularity(tried[" "]) == 1 and all(map(_ALIGNED.match, sample[1:50] or [""])):
+    if hits(" ") >= best[0] and _regularity(tried[" "]) == 1 and all(map(_numbers_then_tab, sample[1:50] or [""])):
         return " "
     headed = any(len(tried[mark][0]) > 1 for mark in scores if scores[mark] == best)
     if not best[0] and best[1] < 0.5 and not headed:

@@ -162,6 +162,7 @@ def _find(name: str, sample: list[Record], read: Reader, dialect: FileOptions, e
     reach = min(len(first), max(map(_extent, rows[at:])))
     if reach < len(first) and (header or dialect.names):  # Columns with no name may fill far down, or never.
         reach = min(len(first), max(_extent(cells) for below, cells in read() if below >= line))
+        reach = max([reach, *(place for place in range(reach, len(first) + 1) if f"column{place}" in expect)])
     count = reach if header else len(first)
     if dialect.names and not own_names:
         names = _given_names(name, dialect.names, expect, reach, len(first))
