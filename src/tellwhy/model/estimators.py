@@ -65,7 +65,7 @@ class _EvidenceEstimator(BaseEstimator):
         """A DataFrame keeps its types. After ``fit``, columns go by position, once scikit-learn has checked names."""
         if not reset:
             check_is_fitted(self, "model_")
-        cells = X = pd.DataFrame(held) if isinstance(held := in_memory(X), dict) else held
+        cells = X = pd.DataFrame(held) if (held := in_memory(X)) is not X and isinstance(held, dict) else held
         if not hasattr(X, "columns") or 0 in X.shape:
             as_given = np.array(X, dtype=object) if isinstance(X, list) else X
             cells = check_array(as_given, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
