@@ -98,3 +98,19 @@ def test_a_verdict_on_scores_opens_with_its_caveat_and_its_line_and_the_examples
     line = float(re.search(r"Above ([\d.]+)% is a fail", card)[1]) / 100
     assert line == pytest.approx(test["fail_above"] / audit["gain"]["value"], abs=0.02)
     assert set(page.locator("td.kept").all_inner_texts()) == {"−7.25", "+3.5"}
+
+
+def test_overviews_of_a_table_and_of_pictures(visit, tmp_path):
+    frame = table()[0]
+    found = tellwhy.overview(
+        frame, lambda rows: rows["plan"] == HOSTILE, target="churn", subgroup="region", calls=20_000
+    )
+    found.save(tmp_path / "table")
+    assert_sound(visit(tmp_path / "table" / "report.html"))
+    pictures = squares(120)[0]
+    tellwhy.overview(pictures, lambda x: x[:, 8:16, 8:16].mean((1, 2)) > 125, grid=4, calls=6000).save(
+        tmp_path / "images"
+    )
+    page = visit(tmp_path / "images" / "report.html")
+    assert page.locator(".map .legend").count() > 0
+    assert_readable(page)
