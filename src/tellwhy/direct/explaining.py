@@ -19,7 +19,7 @@ from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
 from tellwhy.modalities import view_of
 from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.about import files_of, groups_of, places_of, skipped_files, with_about
+from tellwhy.model.about import about_rows, places_of, skipped_files, with_about
 from tellwhy.model.explaining import masks_of, readable_rows
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.loading import as_model
@@ -116,8 +116,7 @@ def _of_teacher(
             if not len(readable):
                 raise InputError(f"No file from {source.where(0)} on can be read. Check the paths.")
             usable = some_rows(source, readable)
-            about = files_of(usable.source, opened.settings, opened.kind)
-            about |= groups_of(usable.source, opened.settings, opened.kind) if len(runs) > 1 else {}
+            about = about_rows(usable.source, opened.settings, opened.kind, len(runs))
             targets = {
                 name: with_about(run.explain(usable, advance).named(names), about, run.labels(usable.source))
                 for name, run in runs.items()

@@ -36,7 +36,12 @@ def skipped_files(
     return list(files_of(source.take(np.array(sorted(faults))), settings, kind).get("file", ())) if faults else []
 
 
-def groups_of(source: Source, settings: Settings, kind: type[Modality]) -> dict[str, np.ndarray]:
+def about_rows(source: Source, settings: Settings, kind: type[Modality], targets: int) -> dict[str, np.ndarray]:
+    """Only a page of several targets goes by patient."""
+    return files_of(source, settings, kind) | (_groups_of(source, settings, kind) if targets > 1 else {})
+
+
+def _groups_of(source: Source, settings: Settings, kind: type[Modality]) -> dict[str, np.ndarray]:
     """A patient from a file's header gets a number in place of the id."""
     if settings.group is not None and source.has(settings.group):
         return {"group": objects([name and f"{settings.group} {name}" for name in keys(source, settings.group)])}

@@ -32,7 +32,7 @@ from tellwhy.methods import METHODS, spec_of
 from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
-from tellwhy.model.about import files_of, groups_of, labels_for, skipped_files, with_about
+from tellwhy.model.about import about_rows, labels_for, skipped_files, with_about
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.sharing import with_trunk
 from tellwhy.options import Settings, TeacherOptions
@@ -289,8 +289,7 @@ class Model:
             other=other,
             decided=decided,
         )
-        about = files_of(source, settings, kind)
-        about |= groups_of(source, settings, kind) if len(self.heads) > 1 else {}
+        about = about_rows(source, settings, kind, len(self.heads))
         targets = {
             head.target.name: with_about(
                 explain(head.explainer, head.target).named(names), about, labels_for(head.target, source)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import Explanation, InputError, PathLike, atomic, check_output, notice, progress
+from tellwhy.core import InputError, PathLike, atomic, check_output, notice, progress
 from tellwhy.data.tables.cells import spelling
 from tellwhy.modalities import view_of
 from tellwhy.model.explanations import ROW_KEYS, Explanations, padded
@@ -43,10 +43,6 @@ def write(pieces: Iterable[Explanations], path: PathLike) -> None:
         {".parquet": _parquet, ".npz": _arrays, "": _overlays}[suffix](pieces, path)
 
 
-def _first(piece: Explanations) -> Explanation:
-    return next(iter(piece.targets.values()))
-
-
 def _page(pieces: Iterator[Explanations]) -> str:
     from tellwhy.reports.explanations import explanations_page
 
@@ -56,7 +52,7 @@ def _page(pieces: Iterator[Explanations]) -> str:
 def _figure(piece: Explanations, path: PathLike) -> None:
     from tellwhy.reports.figures import save_figure
 
-    readable = np.flatnonzero(piece.with_skipped(np.ones(len(_first(piece)), bool)))
+    readable = np.flatnonzero(piece.with_skipped(np.ones(len(piece._first), bool)))
     if not len(rows := readable[: max(1, _PANELS // len(piece.targets))]):
         raise InputError(f"No row could be explained, so there is nothing to draw in {path}.")
     if len(rows) < len(readable):
@@ -69,8 +65,8 @@ def _overlays(pieces: Iterator[Explanations], path: PathLike) -> None:
 
     def drawn(folder: Path) -> Iterator[Explanations]:
         for piece in pieces:
-            with progress("drawing", len(_first(piece))) as advance:
-                for row in range(len(_first(piece))):
+            with progress("drawing", len(piece._first)) as advance:
+                for row in range(len(piece._first)):
                     for target, part in piece.targets.items():
                         case = Case(part, row)
                         file, own = case.about.get("file"), case.record.get("id")
@@ -101,7 +97,7 @@ def _arrays(pieces: Iterator[Explanations], path: PathLike) -> None:
 
 
 def _arrays_of(piece: Explanations) -> Iterator[tuple[str, np.ndarray]]:
-    view, first = view_of(piece.kind), _first(piece)
+    view, first = view_of(piece.kind), piece._first
     for key in (key for key in ROW_KEYS if key in first.columns):
         names = piece.with_skipped(first.columns[key], [record[key] for record in piece.skipped])
         yield key, names if key == "row" else np.array(["" if name is None else name for name in names], str)
@@ -163,7 +159,7 @@ def _table(pieces: Iterable[Explanations]) -> Iterator[list[Any]]:
 
 
 def _csv_header(piece: Explanations) -> list[str]:
-    header = [key for key in ROW_KEYS if key in _first(piece).columns]
+    header = [key for key in ROW_KEYS if key in piece._first.columns]
     for name, part in piece.targets.items():
         blank: dict[str, Any] = {
             key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
