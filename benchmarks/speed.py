@@ -1,21 +1,30 @@
 """Speed beside the peers. Each ratio comes from one process, with the same rows and threads on both sides.
 
-    python benchmarks/speed.py [adult] [xrays] [sst2] [syn4] [tabnet] [step]
+    python benchmarks/speed.py [row] [batch] [command] [xrays] [sst2] [teacher] [syn4] [tabnet] [step]
 
 ``xrays`` reads the models that xrays.py saves. ``tabnet`` needs ``pip install pytorch-tabnet``.
 """
 
 import copy
+import os
+import resource
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import algorithm1
 import numpy as np
 import pandas as pd
 import torch
 from harness import DATA, WORK, show, timed
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from syn import synthetic
 from synthetic import ROWS, recovery
 from tables import INCOME, divided, table
@@ -41,49 +50,117 @@ def fastest(function, repeats=5):
     return min(seconds)
 
 
-def adult():
-    import shap
-    from xgboost import XGBClassifier
+def in_turn(repeats, **works):
+    """CPU seconds: each one's median, over turns that they take together, so that a busy machine slows all alike."""
+    turns = [[fastest(work, 1) for work in works.values()] for _ in range(1 + repeats)]
+    return dict(zip(works, np.median(turns[1:], 0), strict=True))
 
-    x, y, x_test, y_test = divided(table("adult.csv.gz"), "income")
-    approved = XGBClassifier(enable_categorical=True).fit(x, y.cat.codes)
-    model = tellwhy.fit(x, approved, keep=4)
-    ours = len(x_test) / fastest(lambda: model.explain(x_test))
-    tree = shap.TreeExplainer(approved)
-    by_tree = 5000 / fastest(lambda: tree(x_test[:5000]), 2)
-    codes = pd.concat([x, x_test]).apply(lambda column: column.cat.codes if column.dtype == "category" else column)
-    coded = XGBClassifier().fit(codes[: len(x)].to_numpy(), y.cat.codes)
-    kernel = shap.KernelExplainer(
-        lambda rows: coded.predict_proba(rows)[:, 1], shap.kmeans(codes[:5000].to_numpy(), 10)
+
+TABLES = {"adult": "income", "housing": "median_house_value", "letter": "letter"}
+
+
+def with_four(name):
+    """Its parts, and a default model of at most four columns, which is kept for the next run."""
+    x, y, x_test, _ = divided(frame := table(f"{name}.csv.gz"), TABLES[name])
+    if not (path := WORK / f"speed/{name}.tellwhy").exists():
+        tellwhy.fit(frame, target=TABLES[name], split="split", keep=4).save(path)
+    return x, (y.cat.codes if y.dtype == "category" else y), x_test, tellwhy.load(path)
+
+
+def booster_for(model, **options):
+    from xgboost import XGBClassifier, XGBRegressor
+
+    return (XGBClassifier if model.classes else XGBRegressor)(n_jobs=1, **options)
+
+
+def row():
+    """The pipeline needs a DataFrame of the dict, and is also timed on one that is ready."""
+    for name in TABLES:
+        x, y, x_test, model = with_four(name)
+        codes = make_column_transformer(
+            (OneHotEncoder(handle_unknown="ignore"), list(x.select_dtypes("category"))), remainder="passthrough"
+        )
+        pipeline = make_pipeline(codes, booster_for(model)).fit(x, y)
+        predict, rows = getattr(pipeline, "predict_proba", pipeline.predict), x_test[:100].to_dict("records")
+        frames = [pd.DataFrame([one]) for one in rows]
+        seconds = in_turn(
+            7,
+            from_a_dict=lambda model=model, rows=rows: [model.explain(one)[0] for one in rows],
+            from_a_frame=lambda model=model, frames=frames: [model.explain(one)[0] for one in frames],
+            pipeline=lambda predict=predict, frames=frames: list(map(predict, frames)),
+        )
+        ms = {key: 1000 * value / len(rows) for key, value in seconds.items()}
+        show(f"one row of {name}, ms", **ms, ratio=ms["from_a_dict"] / ms["pipeline"])
+
+
+def batch():
+    """Adult's rows often show the same cells, and are then read once. Housing's seldom do."""
+    from xgboost import DMatrix
+
+    for name in "adult", "housing":
+        x, y, x_test, model = with_four(name)
+        booster = booster_for(model, enable_categorical=True).fit(x, y).get_booster()
+        few = DMatrix(x_test[:2000], enable_categorical=True, nthread=1)
+        seconds = in_turn(
+            5, ours=partial(model.explain, x_test), tree=partial(booster.predict, few, pred_contribs=True)
+        )
+        ours, tree = len(x_test) / seconds["ours"], few.num_row() / seconds["tree"]
+        show(f"explain {name}, rows a second", stepwise=ours, tree_shap=tree, ratio=ours / tree)
+
+
+def process_seconds(*arguments, **environment):
+    """The CPU time of a whole Python process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(
+        [sys.executable, *map(str, arguments)], check=True, capture_output=True, env=os.environ | environment
     )
-    by_kernel = 40 / fastest(lambda: kernel.shap_values(codes[-40:].to_numpy(), silent=True), 1)
-    show(
-        "explain Adult, rows a second",
-        stepwise=ours,
-        tree=by_tree,
-        kernel=by_kernel,
-        over_tree=ours / by_tree,
-        over_kernel=ours / by_kernel,
-        auroc_from_evidence=roc_auc_score(y_test, model.predict_proba(x_test)[:, 1]),
-        auroc_of_xgboost=roc_auc_score(y_test, approved.predict_proba(x_test)[:, 1]),
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def command():
+    one, model = WORK / "speed/row.csv", WORK / "speed/adult.tellwhy"
+    with_four("adult")[2][:1].to_csv(one, index=False)
+    commands = (
+        ["-m", "tellwhy", "explain", one, "--model", model, "--out", one.with_suffix(".jsonl")],
+        ["-c", "import torch"],
     )
+    ours, theirs = np.median([[process_seconds(*words) for words in commands] for _ in range(5)], 0)
+    show("tellwhy explain on one row, seconds", ours=ours, import_torch=theirs, ratio=ours / theirs)
 
 
 @torch.no_grad()
 def passes(explainer, batches):
     """Seconds for the evidence and the prediction, and for the predictor's one pass over the whole input."""
-    return [fastest(lambda call=call: [call(x) for x in batches], 7) for call in (explainer, explainer.full)]
+    work = {"ours": lambda: list(map(explainer, batches)), "once": lambda: list(map(explainer.full, batches))}
+    return in_turn(7, **work).values()
 
 
 def xrays():
+    """From files, both sides read and shrink the picture, and the one pass is ``predict_proba(full=True)``."""
     from captum.attr import IntegratedGradients, Occlusion
 
-    test = np.flatnonzero(pd.read_csv(MANIFEST)["split"] == "test")
+    frame = pd.read_csv(MANIFEST)
+    test = np.flatnonzero(frame["split"] == "test")
+    files = [str(MANIFEST.parent / name) for name in frame["image"][test[:60]]]
     for method in "realx", "stepwise":
         model = tellwhy.load(WORK / f"xrays/{method}-0.tellwhy")
         x = model.modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
         explainer, few, patch = model.explainer, x[:60], (1, x.shape[2] // 16, x.shape[3] // 16)
         ours, once = (seconds / len(x) for seconds in passes(explainer, x.split(120)))
+        alone, alone_once = passes(explainer, few.split(1))
+        from_files = in_turn(
+            5,
+            ours=lambda model=model: [model.explain(file)[0] for file in files],
+            once=lambda model=model: [model.predict_proba(file, full=True) for file in files],
+        )
+        show(
+            f"one X-ray, {method}",
+            ms_from_its_file=1000 * from_files["ours"] / len(files),
+            passes_from_its_file=from_files["ours"] / from_files["once"],
+            ms_from_a_tensor=1000 * alone / len(few),
+            passes_from_a_tensor=alone / alone_once,
+        )
         peers = {
             "integrated_gradients": (IntegratedGradients(explainer.full), {"internal_batch_size": 120}),
             "occlusion": (Occlusion(explainer.full), {"sliding_window_shapes": patch, "strides": patch}),
@@ -193,6 +270,6 @@ def step():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (adult, xrays, sst2, syn4, tabnet, step)}
+    parts = {part.__name__: part for part in (row, batch, command, xrays, sst2, syn4, tabnet, step)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

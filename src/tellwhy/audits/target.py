@@ -234,6 +234,6 @@ class TargetAudit:
     def explanation(self, evidence: MaskSet, rows: np.ndarray) -> Explanation:
         """Some held-out rows' masks, as a person sees them."""
         held, (masks, scores) = self.context.held, evidence
-        order, listed = listing(masks[rows], (masks if scores is None else scores)[rows])
-        kept = listed.sum(1).numpy(), order[listed].numpy()
+        owners, units = listing(masks[rows].numpy(), (masks if scores is None else scores)[rows].numpy())
+        kept = np.bincount(owners, minlength=len(rows)), units
         return Explanation.of(held.inputs, held.index[rows], self.context.units, *kept)

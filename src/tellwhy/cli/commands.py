@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError
 
 import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
+from tellwhy.cli.starting import importing
 from tellwhy.cli.streams import lasting_streams
 from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, notice, printable
 from tellwhy.core.errors import in_a_shell
@@ -81,8 +82,9 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
         out: The model file to write.
     """
     check_output(out, _named_files(data, options))
-    from tellwhy.data.readers import holds_pictures
-    from tellwhy.training.checkpoints import checkpoints_beside
+    with importing():
+        from tellwhy.data.readers import holds_pictures
+        from tellwhy.training.checkpoints import checkpoints_beside
 
     if holds_pictures(out):
         raise InputError(f"{out} is named like an image, and might replace one. End the model's name with .tellwhy.")
@@ -116,9 +118,10 @@ def explain(
         model: A model file. With --teacher, its evidence is only tried first.
         device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
     """
-    from tellwhy.direct.explaining import explain_in_pieces
-    from tellwhy.model.writing import check_destination, write
-    from tellwhy.reports.terminal import print_explanations
+    with importing():
+        from tellwhy.direct.explaining import explain_in_pieces
+        from tellwhy.model.writing import check_destination, write
+        from tellwhy.reports.terminal import print_explanations
 
     check_destination(out, _named_files(data, model, background))
     options |= {"output": output} if output else {}
@@ -166,8 +169,9 @@ def overview(
 
 
 def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:
-    from tellwhy.audits.terminal import print_audit
-    from tellwhy.training.checkpoints import checkpoints_beside
+    with importing():
+        from tellwhy.audits.terminal import print_audit
+        from tellwhy.training.checkpoints import checkpoints_beside
 
     with checkpoints_beside(out) as folder:
         result = run(checkpoints=folder)

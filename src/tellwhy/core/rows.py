@@ -126,6 +126,13 @@ def digests(rows: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in rows), "<u8")
 
 
+def mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: each bit of the input moves every bit of the output."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
 def cut(positions: np.ndarray, size: int, lengths: np.ndarray | None) -> list[np.ndarray]:
     """Cut ``positions`` into runs of at most ``size`` rows, and fewer where padding long rows would fill memory."""
     if lengths is None:

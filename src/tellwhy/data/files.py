@@ -127,6 +127,11 @@ def each_file(work: Callable[[Path], T], files: Sequence[Found], label: str) -> 
                 results.append(Unreadable(str(reason)))  # Without the traceback, which holds the pixels.
         return results
 
+    if len(files) == 1:
+        with quiet_decoders():
+            results = attempt(files)
+        yield from results
+        return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MOST_WORKERS)
     step = min(8, 1 + len(files) // (8 * workers))

@@ -5,7 +5,7 @@ nearest to being lost, since the others say little about what is missing.
 """
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from tellwhy.direct.oracle import Asking
 from tellwhy.direct.search import Search
@@ -67,7 +67,7 @@ class Greedy(Search):
     def _worth(self, margins: np.ndarray, last: bool) -> np.ndarray:
         """At the last step only crossing the line counts. Before it, so does every step towards the line."""
         x = margins / (_SOFTNESS * self.scale)
-        return expit(2 * x) if last else -np.logaddexp(0, -x)
+        return scipy.special.expit(2 * x) if last else -np.logaddexp(0, -x)
 
     def _hard(self, count: int) -> np.ndarray:
         """Places of donors, spread evenly over those that fail or nearly do."""

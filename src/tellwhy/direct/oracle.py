@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from tellwhy.core import InputError
 from tellwhy.modalities.fill_ins import FillIns
@@ -74,7 +74,7 @@ class Oracle:
         chance = values[at].clip(SURE, 1 - SURE)
         level = np.log(chance / (1 - chance))
         if values.shape[1] == 2:
-            lead = level - logit(self.reading.line) * (2 * own - 1)
+            lead = level - scipy.special.logit(self.reading.line) * (2 * own - 1)
         else:
             values[at] = 0
             lead = np.log(chance / values.max(1).clip(SURE))

@@ -43,6 +43,10 @@ class Encoder(BaseModel):
         """The data of its own fit, of which only the training rows taught it."""
         return self.encode(source)
 
+    def encode_row(self, cells: Mapping[str, Any]) -> Inputs | None:
+        """What ``encode`` would make of one row, with no DataFrame. None leaves the row, and any message, to that."""
+        return None
+
 
 class OnnxInput(NamedTuple):
     encode: nn.Module

@@ -2,9 +2,11 @@
 
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ import pandas as pd
 from tellwhy.core import Explanation, InputError, at_least
 from tellwhy.data.labels import key_of
 from tellwhy.data.source import Source
-from tellwhy.data.tables import keys
+from tellwhy.data.tables import from_frame, keys
 from tellwhy.data.tables.cells import objects, spelling
 from tellwhy.data.tables.columns import Lookup
 from tellwhy.data.targets import Target
@@ -81,3 +83,29 @@ def with_about(explanation: Explanation, about: dict[str, np.ndarray], labels: n
         values = pd.to_numeric(labels, errors="coerce").astype(np.float64)
         labels, error = objects([None if np.isnan(value) else value for value in values]), np.abs(values - predicted)
     return replace(explanation, about=about | {"label": labels, "error": error})
+
+
+@dataclass(eq=False)
+class AboutRow(Mapping[str, np.ndarray]):
+    """The same of one row's cells, worked out only if a page or a figure asks."""
+
+    explanation: Explanation
+    cells: dict[str, Any]
+    target: Target
+    modality: Modality
+    targets: int
+
+    @cached_property
+    def _facts(self) -> Mapping[str, np.ndarray]:
+        source = from_frame(self.cells)
+        about = about_rows(source, self.modality.settings, type(self.modality), self.targets)
+        return with_about(self.explanation, about, labels_for(self.target, source)).about
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._facts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._facts)
+
+    def __len__(self) -> int:
+        return len(self._facts)

@@ -1,6 +1,5 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -52,10 +51,11 @@ def means(explainer: Explainer, inputs: Inputs, *, full: bool = False) -> np.nda
     return torch.cat(parts).numpy()
 
 
-def listing(mask: torch.Tensor, score: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """[B, U] each row's units, the kept ones first and by falling score; and which of those places are kept."""
-    order = score.masked_fill(mask <= 0, -torch.inf).argsort(dim=1, descending=True, stable=True)
-    return order, mask.gather(1, order) > 0
+def listing(mask: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the unit of each piece of evidence: by row, and in a row by falling score."""
+    order, kept = np.where(mask > 0, -score, np.inf).argsort(1, kind="stable"), (mask > 0).sum(1)
+    rows, places = (np.arange(mask.shape[1]) < kept[:, None]).nonzero()
+    return rows, order[rows, places]
 
 
 @torch.no_grad()
@@ -64,19 +64,19 @@ def _evidence(explainer: Explainer, inputs: Inputs, rows: np.ndarray, options: E
     keep = None if options.keep is None else Amount.parse(options.keep)
     if options.effects == "shapley" and explainer.claim != "subset":
         raise InputError("--effects shapley applies only to methods that select a subset. Leave it out.")
-    parts: dict[str, list[torch.Tensor]] = defaultdict(list)
+    parts = []
     for x in _batches(explainer, inputs, rows):
         evidence: Evidence = explainer(x, keep)
         if options.effects == "shapley":
             evidence = with_shapley(explainer, x, evidence)
-        order, listed = listing(evidence.mask, evidence.score)
-        fields = {"mean": explainer.task.mean(evidence.output), "count": listed.sum(1), "position": order[listed]}
-        fields |= {name: detail.gather(1, order)[listed] for name, detail in evidence.details.items()}
-        for name, tensor in (fields | ({} if evidence.base is None else {"base": evidence.base})).items():
-            parts[name].append(tensor.cpu())
+        owners, units = listing(evidence.mask.cpu().numpy(), evidence.score.cpu().numpy())
+        fields = {"mean": explainer.task.mean(evidence.output).cpu().numpy(), "position": units}
+        fields["count"] = np.bincount(owners, minlength=len(x))
+        fields |= {name: detail.cpu().numpy()[owners, units] for name, detail in evidence.details.items()}
+        parts.append(fields | ({} if evidence.base is None else {"base": evidence.base.cpu().numpy()}))
     if not parts:
         return {"mean": np.zeros((0, explainer.task.outputs)), "count": np.zeros(0, int), "position": np.zeros(0, int)}
-    return {name: torch.cat(tensors).numpy() for name, tensors in parts.items()}
+    return {name: np.concatenate([fields[name] for fields in parts]) for name in parts[0]}
 
 
 def answer_columns(
@@ -115,15 +115,21 @@ def explain_rows(
         columns[f"{prefix}prediction"] = predictions(other, target, options.threshold, decided)
         differs = columns[f"{prefix}prediction"] != columns["prediction"]
         columns["disagrees"] = np.abs(other - mean)[:, 0] > _DISAGREEING_SPREAD if regression else differs
-    concepts = explainer.concepts()
+    concepts, of_cells = explainer.concepts(), explainer.claim == "subset" and explainer.units.scalar
     listed = Explanation.of(inputs, rows, explainer.units, counts, positions, concepts)
     details |= {name: details[name].astype(np.float64) * target.scale for name in IN_TARGET_UNITS if name in details}
     details |= {"effect": details["contribution"]} if "contribution" in details else {}
-    listed = replace(listed, columns=columns, evidence={**listed.evidence, **details}, labels=tuple(target.labels))
-    if explainer.claim == "subset" and explainer.units.scalar:
-        listed = replace(listed, shapley=partial(_shapley_of, explainer, target.scale))
-    most, order_free = len(concepts or []) or explainer.most(), options.effects == "shapley"
-    return replace(listed, claim=explainer.claim, most=most, prototypes=explainer.prototypes(), order_free=order_free)
+    return replace(
+        listed,
+        columns=columns,
+        evidence={**listed.evidence, **details},
+        labels=tuple(target.labels),
+        claim=explainer.claim,
+        most=len(concepts or []) or explainer.most(),
+        prototypes=explainer.prototypes(),
+        order_free=options.effects == "shapley",
+        shapley=partial(_shapley_of, explainer, target.scale) if of_cells else None,
+    )
 
 
 @torch.no_grad()
@@ -154,5 +160,5 @@ def readable_rows(
         | {"prediction": None, "error": reason, "evidence": []}
         for row, reason in sorted(faults.items())
     ]
-    readable = np.delete(np.arange(len(source)), list(faults))
+    readable = np.delete(np.arange(len(source)), list(faults)) if faults else np.arange(len(source))
     return readable, {name: column[readable] for name, column in names.items()}, skipped

@@ -27,12 +27,14 @@ from tellwhy.data.fingerprints import TrainingFingerprints
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import holds_pictures, in_memory, lists_pictures
 from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import MISSING, fold, objects, spelling
+from tellwhy.data.tables.frames import only_row
 from tellwhy.data.targets import Target
 from tellwhy.methods import METHODS, spec_of
 from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality, Networks
 from tellwhy.model import explaining
-from tellwhy.model.about import about_rows, labels_for, skipped_files, with_about
+from tellwhy.model.about import AboutRow, about_rows, labels_for, skipped_files, with_about
 from tellwhy.model.explanations import Explanations
 from tellwhy.model.sharing import with_trunk
 from tellwhy.options import Settings, TeacherOptions
@@ -181,6 +183,9 @@ class Model:
             raise InputError("--threshold applies only to two classes. Leave it out.")
         if chosen.keep is not None:
             check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
+        if (one := self._one_row(data, chosen, teacher)) is not None:
+            yield one
+            return
         data = in_memory(data)
         named_by_files = holds_pictures(data) or lists_pictures(data)
         first, device = 0, str(explaining.device_of(self.explainer)) if self.settings.device else None
@@ -258,8 +263,27 @@ class Model:
         return inputs
 
     def _means(self, data: Any, full: bool) -> list[np.ndarray]:
-        inputs = self._encode(next(self.modality.sources(in_memory(data), ExplainOptions(), None)))
+        if not (cells := only_row(data)) or (inputs := self.modality.encoder.encode_row(cells)) is None:
+            inputs = self._encode(next(self.modality.sources(in_memory(data), ExplainOptions(), None)))
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
+
+    def _one_row(self, data: Any, options: ExplainOptions, teacher: object) -> Explanations | None:
+        """With no DataFrame, which takes longer to make and read than the row does to explain."""
+        cells, asks = only_row(data), options.full and (teacher is not None or self.facts.explains_a_model)
+        if not cells or asks or (inputs := self.modality.encoder.encode_row(cells)) is None:
+            return None
+        names = {"row": np.zeros(1, np.int64)}
+        if id_column := options.id or (self.settings.id in cells and self.settings.id):
+            if cells.get(id_column) is None or fold(name := spelling(cells[id_column])) in MISSING:
+                return None
+            names["id"] = objects([name])
+        targets = {}
+        for head in self.heads:
+            found = explaining.explain_rows(head.explainer, head.target, inputs, names["row"], options).named(names)
+            targets[head.target.name] = replace(
+                found, about=AboutRow(found, dict(cells), head.target, self.modality, len(self.heads))
+            )
+        return Explanations(targets, self.modality.kind, [], options.skip_unreadable, self.caveat)
 
     def _explain(self, source: Source, first: int, options: ExplainOptions, teacher: object) -> Explanations:
         settings, kind, total = self.settings, type(self.modality), len(source)

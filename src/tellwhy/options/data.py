@@ -77,15 +77,13 @@ class FileOptions(Options):
 
     def layout(self) -> dict[str, Any]:
         """The overrides that were given."""
-        return {name: value for name, value in self.given().items() if name in FileOptions.model_fields}
+        return self.given(FileOptions.model_fields)
 
     def dialect(self) -> "FileOptions":
-
         return FileOptions(**self.layout())
 
     def for_another_file(self, layout: dict[str, Any]) -> "list[FileOptions]":
         """The dialects to try on a later file: one that finds the layout afresh, then the remembered one."""
-
         meanings = {name: value for name, value in self.layout().items() if name in ("missing", "day_first")}
         remembered, afresh = FileOptions(**self.layout() | layout), FileOptions(**meanings | layout)
         return [remembered] if remembered == afresh else [afresh, remembered]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -12,7 +13,9 @@ from tellwhy.core import InputError
 class Options(BaseModel):
     """A field is a Python keyword and, with dashes, a flag. The string under it is the flag's help."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -31,10 +34,15 @@ class Options(BaseModel):
         """Those of these options that the user passed, even at their defaults."""
         return {name: getattr(self, name) for name in among if name in self.model_fields_set}
 
-    def given(self) -> dict[str, Any]:
+    def given(self, among: Iterable[str] | None = None) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        fields = type(self).model_fields
-        return {name: value for name, value in self if value != fields[name].get_default(call_default_factory=True)}
+        defaults, values = _defaults(type(self)), vars(self)
+        return {name: values[name] for name in among or values if values[name] != defaults[name]}
+
+
+@cache
+def _defaults(group: type[Options]) -> dict[str, Any]:
+    return {name: field.get_default(call_default_factory=True) for name, field in group.model_fields.items()}
 
 
 def flag(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from markupsafe import Markup
 from rich.console import RenderableType
-from scipy.special import expit
+import scipy
 
 from tellwhy.core import Explanation, InputError, Inputs, Units
 from tellwhy.reports.wording import chance, number
@@ -89,7 +89,7 @@ class Case:
             return base
         if self.explanation.claim == "decision":  # A mean of log-odds is not that of the chances.
             return f"{base}, the mean log-odds of {label} with nothing kept"
-        return f"{base}, which is a {chance(float(expit(self.record['base'])))} chance of {label}"
+        return f"{base}, which is a {chance(float(scipy.special.expit(self.record['base'])))} chance of {label}"
 
     def label(self, value: Any) -> str:
         return number(value, "auto") if self.regression else str(value)
@@ -127,7 +127,7 @@ class Case:
         rounds = [list(entries) for _, entries in groupby(ordered, key=lambda entry: entry["step"])]
         effects = [sum(entry["effect"] for entry in entries) for entries in rounds]
         path = np.cumsum([self.record["base"], *effects])
-        reached = (path if self.regression else expit(path)).tolist()
+        reached = (path if self.regression else scipy.special.expit(path)).tolist()
         return [Step([], None, reached[0]), *map(Step, rounds, effects, reached[1:])]
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 
 from tellwhy.core import InputError, notice, warn
 from tellwhy.data.tables.cells import fold, listed, spelling
@@ -173,7 +173,7 @@ def as_targets(
     if answers.partial:
         values, classes = _with_every_class(values, classes or [], ours)
     elif values.shape[1] == 1:
-        positive = expit(values) if logits else values.clip(0, 1)
+        positive = scipy.special.expit(values) if logits else values.clip(0, 1)
         values = np.concatenate([1 - positive, positive], 1)
         # One number is the positive class's. Only a model that was asked may have its own idea of which that is.
         if answers.asked and not answers.named and ours not in (["0", "1"], ["false", "true"]):
@@ -182,7 +182,10 @@ def as_targets(
             classes = list(target.labels)
             _warn_if_contrary(values, labels, target)
     else:
-        values, classes = softmax(values, 1) if logits else values, classes or list(range(values.shape[1]))
+        values, classes = (
+            scipy.special.softmax(values, 1) if logits else values,
+            classes or list(range(values.shape[1])),
+        )
     theirs = [_key(name) for name in classes or []]
     values = values / values.sum(1, keepdims=True)
     if len(ours) == 2 and ours[0] == f"not {ours[1]}" and ours[1] in theirs and ours[0] not in theirs:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
 from PIL import Image
-from scipy.special import expit, softmax
 
 from tellwhy.core import InputError, cut, notice, require
 from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer
@@ -92,7 +92,7 @@ class Classifier(Module):
             logits = self._of_texts(batch)
         if self.form != "probabilities":
             return logits
-        return expit(logits) if self.independent else softmax(logits, 1)
+        return scipy.special.expit(logits) if self.independent else scipy.special.softmax(logits, 1)
 
     def processed(self, pictures: list[Image.Image]) -> Any:
         if not self._reads_pictures:

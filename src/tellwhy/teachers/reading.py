@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 
 from tellwhy.core import InputError, notice
 from tellwhy.data.tables.cells import listed, spelling
@@ -77,7 +77,7 @@ class Reading:
                 decided = np.array(list(map(self.classes.index, answers.classes or ())))[decided]
             return Reply(values[:, :0], decided)
         if self.logits:
-            values = expit(values) if values.shape[1] == 1 else softmax(values, 1)
+            values = scipy.special.expit(values) if values.shape[1] == 1 else scipy.special.softmax(values, 1)
         elif not are_shares(values):
             raise InputError(
                 f"The model's outputs looked like probabilities, and now run from {values.min():.4g} to "

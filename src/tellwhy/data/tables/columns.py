@@ -8,17 +8,28 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import Cells, column_named, counted, fold, listed, objects, quoted, spelling
+from tellwhy.data.tables.cells import (
+    MISSING,
+    Cells,
+    column_named,
+    counted,
+    fold,
+    listed,
+    objects,
+    quoted,
+    spelling,
+    spelt,
+)
 from tellwhy.data.tables.dates import iso
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tables.numbers import read_number
-from tellwhy.data.tables.quantities import quantities
+from tellwhy.data.tables.quantities import plain_quantity, quantities
 from tellwhy.options import FileOptions
 
 Cell = bool | int | float | str
@@ -87,8 +98,7 @@ class Quantity(BaseModel):
                 "12% is read as 12, not as 0.12: check that the two agree.",
             )
         cells = QuantityCells(self, values, column_named(source, self.name).dtype.name.lower().startswith("float32"))
-        reach = max(self.high - self.low, self.scale)
-        if not (far := (values < self.low - reach) | (values > self.high + reach)).any():
+        if not (far := self._is_far(values)).any():
             return cells
         row = int(far.argmax())
         low, high = QuantityCells(self, np.array([self.low, self.high])).shown(np.arange(2))
@@ -98,6 +108,17 @@ class Quantity(BaseModel):
             "Check its unit; the prediction may be poor."
         )
         return replace(cells, novelty=novelty)
+
+    def read_one(self, cell: Any, missing: list[str]) -> QuantityCells | None:
+        """As ``read``, for one cell that it would have nothing to say about. None for any other."""
+        value = plain_quantity(cell, self.type, missing)
+        if value is None or self.percent or self._is_far(value):
+            return None
+        return QuantityCells(self, np.array([value]), isinstance(cell, np.float32))
+
+    def _is_far(self, values: Any) -> Any:
+        reach = max(self.high - self.low, self.scale)
+        return (values < self.low - reach) | (values > self.high + reach)
 
 
 @dataclass(frozen=True)
@@ -110,8 +131,7 @@ class QuantityCells:
     """A warning of values unlike the training rows'."""
 
     def encoded(self) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.clip((self.values - self.column.centre) / self.column.scale, -FARTHEST, FARTHEST)
+        return np.minimum(np.maximum((self.values - self.column.centre) / self.column.scale, -FARTHEST), FARTHEST)
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
         values = self.values[rows]
@@ -179,6 +199,22 @@ class Category(BaseModel):
             )
         codes = np.where(blank, np.nan, np.where(places < len(self.categories), places + 1, 0))
         return CategoryCells(cells.codes, codes, shown, novelty)
+
+    def read_one(self, cell: Any, missing: list[str]) -> CategoryCells | None:
+        """As ``read``, for one cell that it would have nothing to say about. None for any other."""
+        text = "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else spelling(cell)
+        shown: Cell | None
+        if (at := self.lookup.find(folded := fold(text))) >= len(self.categories):
+            code, shown = 0.0, self.rare[at - len(self.categories)]
+        elif at >= 0:
+            code, shown = at + 1.0, self.categories[at]
+        elif not text:
+            code, shown = math.nan, None
+        elif self.open_ended and folded not in MISSING and folded not in spelt(missing):
+            code, shown = 0.0, text
+        else:
+            return None
+        return CategoryCells(np.zeros(1, np.intp), np.array([code]), objects([shown]), "")
 
 
 @dataclass(frozen=True)

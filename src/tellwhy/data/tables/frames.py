@@ -1,6 +1,8 @@
 """Tables that are already in memory."""
 
+import datetime
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from tellwhy.core import InputError, notice
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import listed, spelling, tidy
 from tellwhy.data.tables.limits import check_columns
+
+_PLAIN = str, int, float, type(None), datetime.date, np.integer, np.float32, np.bool_
 
 
 def column_names(labels: Iterable[Any], where: str) -> list[str]:
@@ -50,6 +54,24 @@ def from_frame(data: Any) -> Source:
     frame = frame.copy(deep=False)
     frame.index, frame.columns = pd.RangeIndex(len(frame)), pd.Index(column_names(frame.columns, "The data"))
     return Source(frame)
+
+
+def only_row(data: Any) -> dict[str, Any] | None:
+    """The cells of one row that came as a dict or a DataFrame, where they are plain values under plain names."""
+    if isinstance(data, list) and len(data) == 1:
+        (data,) = data
+    elif isinstance(data, pd.DataFrame) and len(data) == 1 and data.columns.is_unique:
+        if any(str(kind).lower() == "float32" for kind in set(data.dtypes.tolist())):  # As objects they gain digits.
+            return None
+        data = dict(zip(data.columns.tolist(), data.to_numpy(object)[0].tolist(), strict=True))
+    if not isinstance(data, dict) or not all(map(_is_plain_name, data)):
+        return None
+    return data if all(isinstance(cell, _PLAIN) and cell is not pd.NaT for cell in data.values()) else None
+
+
+@lru_cache(maxsize=4096)
+def _is_plain_name(name: Any) -> bool:
+    return isinstance(name, str) and column_names([name], "The data") == [name]
 
 
 def _frame(data: Any) -> pd.DataFrame:

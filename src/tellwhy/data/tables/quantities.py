@@ -115,6 +115,18 @@ def _missing_numbers(missing: list[str]) -> list[float]:
     return values + [-math.inf] * (math.inf in values)
 
 
+def plain_quantity(cell: Any, kind: Kind, missing: list[str]) -> float | None:
+    """One cell's value, which is NaN for a null. None where it takes more thought, or a word to the user."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return math.nan
+    first, second, mark = _read(cell, kind)
+    if mark or math.isnan(first) or not (first == second or (kind == "number" and math.isnan(second))):
+        return None
+    if missing and (kind == "date" or first in _missing_numbers(missing) or fold(spelling(cell)) in spelt(missing)):
+        return None
+    return first
+
+
 def native_kind(column: pd.Series) -> Kind | None:
     """The kind that a typed column has by itself."""
     return "date" if column.dtype.kind == "M" else "number" if column.dtype.kind in "iufm" else None

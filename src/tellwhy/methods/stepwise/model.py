@@ -5,14 +5,21 @@ hidden again. The mask, and so the prediction, is then a function of the reveale
 Where the units have a glance, that is revealed from the start.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tellwhy.core import Amount, Evidence, Explainer, InputError, Network, Task, Units, exporting
+from tellwhy.core.network import is_alone
+from tellwhy.methods.stepwise.reading import Reader
+
+_ROUNDING = 2e-5
+"""Many rows lie exactly on the edge of a bin, and must fall on one side of it in any batch and on any device."""
 
 
 class Step(NamedTuple):
@@ -52,6 +59,10 @@ class Stepwise(Explainer):
     def certainty(self, output: Tensor) -> Tensor:
         return self.task.signed(output, output)
 
+    @staticmethod
+    def bins(certainty: Tensor, edges: Tensor) -> Tensor:
+        return (certainty[:, None] - _ROUNDING > edges).sum(1)
+
     def _size(self, keep: Amount | None) -> int:
         fitted, count = self.tuning["ends"][-1], self.units.count or 1
         if keep is not None and keep.ceiling(count) > fitted and "floor" not in self.tuning:
@@ -68,58 +79,95 @@ class Stepwise(Explainer):
         fitted = Amount.parse(self.tuning.get("keep", "100%")).ceilings(present)
         return fitted if keep is None else torch.minimum(fitted, keep.ceilings(present))
 
+    def _course(self, keep: Amount | None) -> tuple[list[tuple[int, int]], list[int] | None, list[list[bool]]]:
+        """Each round's start and end; any fixed units; and for the first rounds, the bins that stop."""
+        size = self._size(keep)
+        fixed, ends = self.fixed(size), [end for end in self.tuning["ends"] if end < size]
+        # When to stop was learnt for the fitted size, so it holds only on the same path.
+        stops = self.tuning.get("settled", []) if fixed == self.fixed(self.most()) else []
+        return list(pairwise([0, *ends, size])), fixed, stops
+
     def walk(self, x: Tensor, keep: Amount | None = None) -> Iterator[Step]:
         """The state with nothing revealed, then after each round. A row that has stopped repeats its last state."""
-        size, tuning = self._size(keep), self.tuning
-        fixed = self.fixed(size)
-        # When to stop was learnt for the fitted size, so it holds only on the same path.
-        stops = tuning.get("settled", ()) if fixed == self.fixed(self.most()) else ()
-        seen, looked_at = self.predictor.prepare(x), self.policy.prepare(x)
+        (spans, fixed, stops), tuning = self._course(keep), self.tuning
+        predict, choose = (Reader(network, self.units, x) for network in (self.predictor, self.policy))
         present = self.units.present(x)
         mask, room = torch.zeros_like(present), self._room(present, keep)
-        output = self.predictor.blank(seen, mask).float().expand(x.shape[0], -1)
+        output = predict.blank(mask).float().expand(x.shape[0], -1)
         yield Step(mask, output)
         going = torch.ones_like(mask[:, 0], dtype=torch.bool)
-        for index, (start, end) in enumerate(pairwise([0, *(e for e in tuning["ends"] if e < size), size])):
+        for index, (start, end) in enumerate(spans):
             # Finished rows are dropped, except in an exported graph, whose shapes cannot depend on the data.
             rows = slice(None) if exporting() or going.all() else going.nonzero()[:, 0]
+            before = mask[rows]
             if fixed is not None:
-                picked = torch.tensor(fixed[start:end], device=x.device).expand(mask[rows].shape[0], -1)
+                picked = torch.tensor(fixed[start:end], device=x.device).expand(before.shape[0], -1)
             else:
-                scores = self.policy.read(looked_at[rows], mask[rows]) if index else self.policy.blank(looked_at, mask)
+                scores = choose(rows, before) if index else choose.blank(mask)
                 best, picked = _best(
-                    torch.where(mask[rows] >= present[rows], -torch.inf, scores[..., 0].float()), end - start
+                    torch.where(before >= present[rows], -torch.inf, scores[..., 0].float()), end - start
                 )
                 if "floor" in tuning and index:
                     going = _put(going, rows, going[rows] & (best[:, 0] > tuning["floor"]))
             moving = going[rows][:, None]
-            grown = mask[rows].scatter(1, picked, 1.0)
+            revealed = moving.float().expand_as(picked)
             if room is not None:
-                fitting = torch.arange(start, end, device=x.device) < room[rows][:, None]
-                grown = torch.maximum(mask[rows], grown.scatter(1, picked, fitting.float()) * present[rows])
-            mask = _put(mask, rows, torch.where(moving, grown, mask[rows]))
-            output = _put(
-                output, rows, torch.where(moving, self.predictor.read(seen[rows], mask[rows]).float(), output[rows])
-            )
+                revealed = revealed * (torch.arange(start, end, device=x.device) < room[rows][:, None])
+                revealed = revealed * present[rows].gather(1, picked)
+            after = torch.maximum(before, before.scatter(1, picked, revealed))
+            mask = _put(mask, rows, after)
+            output = _put(output, rows, torch.where(moving, predict(rows, after).float(), output[rows]))
             yield Step(mask, output)
-            if index < len(stops):
+            if index < len(stops) and any(stops[index]):
                 edges, settled = (torch.tensor(tuning[key][index], device=x.device) for key in ("edges", "settled"))
-                going = going & ~settled[(self.certainty(output)[:, None] > edges).sum(1)]
+                going = going & ~settled[self.bins(self.certainty(output), edges)]
             if not exporting() and not going.any():
                 return
 
     def forward(self, x: Tensor, keep: Amount | None = None) -> Evidence:
         """A unit's ``effect`` is the change at its step, shared equally by the units of that round."""
-        steps = list(self.walk(x, keep))
-        mask, output = steps[-1]
-        path = self.task.signed(torch.stack([step.output for step in steps], 1), output)
-        step, effect = torch.zeros_like(mask), torch.zeros_like(mask)
-        for number, (before, after) in enumerate(pairwise(steps), 1):
-            new = after.mask - before.mask
-            step = step + number * new
-            effect = effect + new * ((path[:, number] - path[:, number - 1]) / new.sum(1).clamp_min(1))[:, None]
-        score = mask * (self.tuning["ends"][-1] + 1 - step)
-        return Evidence(output, mask, score, {"step": step.long(), "effect": effect}, path[:, 0])
+        if is_alone(x) and not self.units.padded:
+            return self._alone(x, keep)
+        masks, outputs = zip(*self.walk(x, keep), strict=True)
+        mask, path = masks[-1], self.task.signed(torch.stack(outputs, 1), outputs[-1])
+        step = (mask * (len(masks) - sum(masks[1:]))).long()
+        counts = torch.stack([one.sum(1) for one in masks], 1)
+        shares = (path[:, 1:] - path[:, :-1]) / (counts[:, 1:] - counts[:, :-1]).clamp_min(1)
+        effect = torch.cat([torch.zeros_like(shares[:, :1]), shares], 1).gather(1, step)
+        return Evidence(
+            outputs[-1], mask, mask * (self.most() + 1 - step), {"step": step, "effect": effect}, path[:, 0]
+        )
+
+    def _alone(self, x: Tensor, keep: Amount | None) -> Evidence:
+        """``forward`` for one row, in NumPy. The whole path is laid first, so that the predictor reads it at once."""
+        (spans, fixed, stops), tuning = self._course(keep), self.tuning
+        masks = np.zeros((len(spans) + 1, self.units.count or 0), np.float32)
+        if fixed is not None:
+            for index, (start, end) in enumerate(spans):
+                masks[index + 1 :, fixed[start:end]] = 1
+        else:
+            choose = self.policy.for_one_row(x)
+            for index, (start, end) in enumerate(spans):
+                scores = np.where(masks[index] > 0, -np.inf, choose(masks[index : index + 1])[0, :, 0])
+                picked = (-scores).argsort(kind="stable")[: end - start]
+                if "floor" in tuning and index and scores[picked[0]] <= tuning["floor"]:
+                    masks = masks[: index + 1]
+                    break
+                masks[index + 1 :, picked] = 1
+        outputs = self.predictor.for_one_row(x)(masks)
+        certainties = self.certainty(torch.from_numpy(outputs[1:])).tolist() if any(map(any, stops)) else []
+        for last, (certainty, settled) in enumerate(zip(certainties, stops, strict=False), 1):
+            if settled[bisect_left(tuning["edges"][last - 1], certainty - _ROUNDING)]:
+                masks, outputs = masks[: last + 1], outputs[: last + 1]
+                break
+        mask, output, counts = masks[-1:], torch.from_numpy(outputs[-1:]), masks.sum(1)
+        path = self.task.signed(torch.from_numpy(outputs[None]), output).numpy()[0]
+        step = (mask * (len(masks) - masks.sum(0))).astype(np.int64)
+        effect = np.zeros(len(path), np.float32)
+        effect[1:] = (path[1:] - path[:-1]) / (counts[1:] - counts[:-1])
+        details = {"step": torch.from_numpy(step), "effect": torch.from_numpy(effect[step])}
+        score = torch.from_numpy(mask * (self.most() + 1 - step).astype(np.float32))
+        return Evidence(output, torch.from_numpy(mask), score, details, torch.from_numpy(path[:1]))
 
 
 def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

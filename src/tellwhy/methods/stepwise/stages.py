@@ -146,7 +146,7 @@ def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, training: Tr
     for index, end in enumerate(ends[:-1]):
         certainty = model.certainty(paths[:, index])
         edges.append(certainty.quantile(torch.arange(1, bins) / bins))
-        members.append((certainty[:, None] > edges[-1]).sum(1))
+        members.append(model.bins(certainty, edges[-1]))
         total = torch.zeros(bins).index_add(0, members[-1], change[:, index])
         seen = members[-1].bincount(minlength=bins)
         # One imaginary typical row in each bin, so that a nearly empty bin cannot look settled by luck.

@@ -43,17 +43,21 @@ class ImageNetwork(Placed):
         return super().blank(prepared, mask) if self.prior is None else self.placed[None]
 
     def prepare(self, x: Tensor) -> Tensor:
-        """Any glance follows the picture, as further channels."""
+        """[B, 1 or 2, H, W, C + 1] the body's input with all shown; and then, if there is a glance, with none."""
+        views = torch.stack([x, self.units.enlarged_glance(x)], 1) if self.units.glance else x[:, None]
+        standard = ((views - self.centre) / self.spread).clamp(-1e3, 1e3).permute(0, 1, 3, 4, 2)
+        prepared = functional.pad(standard, (0, 1), value=1.0).contiguous()
         if self.units.glance:
-            x = torch.cat([x, self.units.enlarged_glance(x)], 1)
-        standard = (x.unflatten(1, (-1, len(self.centre))) - self.centre) / self.spread
-        return standard.flatten(1, 2).clamp(-1e3, 1e3)
+            prepared[:, 1, ..., -1] = 0
+        return prepared
 
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        shown = self.units.pixels(mask, *prepared.shape[2:]).permute(0, 2, 3, 1)
-        sharp, *coarse = prepared.permute(0, 2, 3, 1).split(len(self.centre), -1)
+        """A whole line of pixels is hidden at once, since torch is slow along an axis of a few channels."""
+        (height, width, channels), (rows, columns) = prepared.shape[2:], self.units.grid
+        shown = mask.view(-1, rows, 1, columns, 1).expand(-1, -1, -1, -1, width // columns * channels).flatten(3)
+        sharp, *coarse = prepared.flatten(3).unflatten(2, (rows, -1)).unbind(1)
         pixels = sharp * shown + coarse[0] * (1 - shown) if coarse else sharp * shown
-        output = self.body(torch.cat([pixels, shown], -1).permute(0, 3, 1, 2))
+        output = self.body(pixels.reshape(-1, height, width, channels).permute(0, 3, 1, 2))
         if self.prior is None:
             return output
         if output.dim() == 4:

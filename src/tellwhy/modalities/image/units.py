@@ -73,10 +73,15 @@ class Patches(Units):
         if not self.shift:
             return x
         with torch.autocast(x.device.type, enabled=False):
-            zoom, across, down = (torch.rand(3, len(x), device=x.device) * 2 - 1) * self.shift
-            zero = torch.zeros_like(zoom)
-            move = torch.stack([1 + 1.5 * zoom, zero, 2 * across, zero, 1 + 1.5 * zoom, 2 * down], 1).view(-1, 2, 3)
-            grid = functional.affine_grid(move, list(x.shape), align_corners=False)
+            zoom, across, down = (torch.rand(3, len(x), 1, device=x.device) * 2 - 1) * self.shift
+            ys, xs = (
+                (1 + 1.5 * zoom) * ((2 * torch.arange(side, device=x.device) + 1) / side - 1) + 2 * move
+                for side, move in zip(x.shape[2:], (down, across), strict=True)
+            )
+            # The grid of affine_grid, which takes far longer since it allows for turning.
+            second = torch.arange(2 * x.shape[3], device=x.device) % 2
+            lines = functional.pad(xs[..., None], (0, 1)).flatten(1)[:, None]
+            grid = torch.addcmul(lines, ys[..., None], second.float()).unflatten(2, (-1, 2))
             return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 
 from tellwhy.core import InputError, Inputs
+from tellwhy.core.rows import mixed
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
 from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
@@ -77,6 +78,14 @@ class TableEncoder(Encoder):
         """That a few validation rows have a category that no training row has is no news."""
         return TableInputs(self.names, self._read(source))
 
+    def encode_row(self, cells: Mapping[str, Any]) -> TableInputs | None:
+        columns = []
+        for column in self.columns:
+            if column.name not in cells or (read := column.read_one(cells[column.name], self.missing)) is None:
+                return None
+            columns.append(read)
+        return TableInputs(self.names, columns)
+
     def _read(self, source: Source) -> list[QuantityCells | CategoryCells]:
         if absent := [name for name in self.names if not source.has(name)]:
             spare = {fold(name) for name in set(source.frame.columns) - set(self.names)}
@@ -94,7 +103,8 @@ class TableInputs(Inputs):
 
     def __init__(self, names: list[str], columns: list[QuantityCells | CategoryCells]) -> None:
         self.names, self.columns = objects(names), columns
-        self.matrix = np.stack([cells.encoded().astype(np.float32) for cells in columns], axis=1)
+        with np.errstate(over="ignore"):
+            self.matrix = np.array([cells.encoded() for cells in columns], np.float32).T.copy()
         self._shown = -1, np.empty(0)
 
     def __len__(self) -> int:
@@ -106,16 +116,16 @@ class TableInputs(Inputs):
     def fingerprints(self) -> np.ndarray:
         total = np.zeros(len(self), dtype=np.uint64)
         for name, cells in zip(self.names, self.columns, strict=True):
-            total += _mix(_mix(cells.digests()) ^ np.uint64(digest(fold(name))))
+            total += mixed(mixed(cells.digests()) ^ np.uint64(digest(fold(name))))
         return total
 
     def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
         rows, units = np.asarray(rows, dtype=np.intp), np.asarray(units, dtype=np.intp)
         values = np.empty(len(units), dtype=object)
-        order = np.argsort(units.astype(np.uint16), kind="stable")
-        for pairs in np.split(order, np.flatnonzero(np.diff(units[order])) + 1):
-            if len(pairs):
-                values[pairs] = self.columns[units[pairs[0]]].shown(rows[pairs])
+        order, ends = np.argsort(units.astype(np.uint16), kind="stable"), np.bincount(units).cumsum().tolist()
+        for cells, start, end in zip(self.columns, [0, *ends], ends, strict=False):
+            if start < end:
+                values[order[start:end]] = cells.shown(rows[order[start:end]])
         return {"unit": self.names[units], "value": values}
 
     def original(self, row: int) -> dict[str, Any]:
@@ -124,10 +134,3 @@ class TableInputs(Inputs):
             rows = np.arange(first, min(first + _SHOWN_TOGETHER, len(self)))
             self._shown = first, np.stack([cells.shown(rows) for cells in self.columns], 1)
         return dict(zip(self.names, self._shown[1][row - first], strict=True))
-
-
-def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser: each bit of the input moves every bit of the output."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
