@@ -15,6 +15,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import algorithm1
 import numpy as np
@@ -37,6 +38,7 @@ from tellwhy.data.request import Request
 from tellwhy.methods.surrogate import SurrogateObjective
 from tellwhy.model.fitting import prepare, training_contexts
 from tellwhy.options import Settings
+from tellwhy.teachers.huggingface import Classifier
 from tellwhy.training.devices import precision
 
 
@@ -61,7 +63,9 @@ TABLES = {"adult": "income", "housing": "median_house_value", "letter": "letter"
 
 def with_four(name):
     """Its parts, and a default model of at most four columns, which is kept for the next run."""
-    x, y, x_test, _ = divided(frame := table(f"{name}.csv.gz"), TABLES[name])
+    if "split" not in (frame := table(f"{name}.csv.gz")):
+        frame["split"] = np.where(np.random.default_rng(0).random(len(frame)) < 0.2, "test", "train")
+    x, y, x_test, _ = divided(frame, TABLES[name])
     if not (path := WORK / f"speed/{name}.tellwhy").exists():
         tellwhy.fit(frame, target=TABLES[name], split="split", keep=4).save(path)
     return x, (y.cat.codes if y.dtype == "category" else y), x_test, tellwhy.load(path)
@@ -183,6 +187,30 @@ def sst2():
     show("explain SST-2", forward_passes=ours / once, from_strings=explain / predict, rows_a_second=len(test) / explain)
 
 
+def teacher():
+    """Texts that DistilBERT reads, on 1,500 rows of SST-2. An audit's trials, with words deleted, are new texts."""
+    from reasons import DISTILBERT
+
+    frame, read = pd.read_csv(DATA / "text/sst2.csv").sample(1500, random_state=0), []
+    options = {"text": "text", "target": "sentiment", "split": "split", "keep_mean": "20%", "epochs": 2}
+    of_texts = Classifier._of_texts
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TELLWHY_CACHE=folder),
+        mock.patch.object(Classifier, "_of_texts", lambda self, texts: read.extend(texts) or of_texts(self, texts)),
+    ):
+        path = Path(folder) / "model.tellwhy"
+        for name, work in {
+            "fit": lambda: tellwhy.fit(frame, teacher=DISTILBERT, **options).save(path),
+            "audit": lambda: tellwhy.audit(frame, path, teacher=DISTILBERT, epochs=2),
+        }.items():
+            read.clear()
+            with timed() as clock:
+                work()
+            whole = int(pd.Series(read).isin(frame["text"]).sum())
+            show(f"{name} with a teacher", cpu=clock.cpu, whole_texts=whole, trials=len(read) - whole)
+
+
 def syn4(limit=90):
     """The plain loop stops once it meets the target, or after ``limit`` seconds. Scoring is off its clock."""
     train, test = (synthetic(4, ROWS, seed=seed) for seed in (0, 1))
@@ -206,40 +234,42 @@ def syn4(limit=90):
 
 
 def tabnet():
-    """TabNet as in its own census example, but for its default sparsemax; timed up to its best validation epoch."""
+    """TabNet as in its own census example, but for its default sparsemax; timed up to its best validation epoch.
+
+    That epoch varies widely, so the ratios are to the median of three seeds.
+    """
     from pytorch_tabnet.tab_model import TabNetClassifier
 
     frame = table("adult.csv.gz")
     x, y, x_test, y_test = divided(frame, "income")
-    seconds = {}
-    for setting, epochs in ("default", None), ("3 epochs", 3):
-        with timed() as ours:
-            model = tellwhy.fit(frame, keep=4, epochs=epochs, **INCOME)
-        scores = {
-            name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
-            for name, full in (("auroc", True), ("auroc_from_evidence", False))
-        }
-        show(f"fit Adult, stepwise, {setting}", cpu=ours.cpu, **scores)
-        seconds[setting] = ours.cpu
     both = pd.concat([x, x_test])
     kinds = {n: len(both[name].cat.categories) + 1 for n, name in enumerate(both) if both[name].dtype == "category"}
     codes = both.apply(lambda c: c.cat.codes + 1 if c.dtype == "category" else c).to_numpy(np.float32)
     val, labels = np.random.default_rng(0).random(len(x)) < 0.1, y.cat.codes.to_numpy()
-    peer = TabNetClassifier(
-        cat_idxs=list(kinds),
-        cat_dims=list(kinds.values()),
-        cat_emb_dim=2,
-        scheduler_fn=torch.optim.lr_scheduler.StepLR,
-        scheduler_params={"step_size": 50, "gamma": 0.9},
-        verbose=0,
-    )
-    known = codes[: len(x)]
-    with timed() as theirs:
-        peer.fit(known[~val], labels[~val], [(known[val], labels[val])], max_epochs=200, patience=20, num_workers=0)
-    to_best = theirs.cpu * (peer.best_epoch + 1) / len(peer.history["loss"])
-    auroc = roc_auc_score(y_test, peer.predict_proba(codes[len(x) :])[:, 1])
-    ratios = {setting: to_best / cpu for setting, cpu in seconds.items()}
-    show("fit Adult, TabNet", cpu=theirs.cpu, cpu_to_best=to_best, auroc=auroc, ratios=ratios)
+    known, to_best = codes[: len(x)], []
+    for seed in range(3):
+        peer = TabNetClassifier(
+            cat_idxs=list(kinds),
+            cat_dims=list(kinds.values()),
+            cat_emb_dim=2,
+            scheduler_fn=torch.optim.lr_scheduler.StepLR,
+            scheduler_params={"step_size": 50, "gamma": 0.9},
+            seed=seed,
+            verbose=0,
+        )
+        with timed() as clock:
+            peer.fit(known[~val], labels[~val], [(known[val], labels[val])], max_epochs=200, patience=20, num_workers=0)
+        to_best.append(clock.cpu * (peer.best_epoch + 1) / len(peer.history["loss"]))
+        auroc = roc_auc_score(y_test, peer.predict_proba(codes[len(x) :])[:, 1])
+        show("fit Adult, TabNet", seed=seed, cpu=clock.cpu, cpu_to_best=to_best[-1], auroc=auroc)
+    for options in {}, {"batch_size": 1024, "learning_rate": 0.02}:
+        with timed() as clock:
+            model = tellwhy.fit(frame, keep=4, **options, **INCOME)
+        scores = {
+            name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
+            for name, full in (("auroc", True), ("auroc_from_evidence", False))
+        }
+        show("fit Adult, stepwise", **options, cpu=clock.cpu, ratio=clock.cpu / np.median(to_best), **scores)
 
 
 def step():
@@ -247,29 +277,28 @@ def step():
     prepared = prepare(Request.parse(Settings, MANIFEST, None, None, OPTIONS))
     modality = prepared.modality
     (training,) = training_contexts(prepared, modality, None)
-    network, schedule = modality.predictor(2), replace(training.plan.masked, epochs=3)
+    network, schedule = modality.predictor(2), replace(training.plan.masked, epochs=1)
     objective, body = (
         SurrogateObjective(network, modality.units, modality.task(2), "mixed"),
         copy.deepcopy(network.body),
     )
-    batch = training.train.batch(np.arange(schedule.batch), training.loop.device)
+    steps = -(-len(training.train) // schedule.batch)
+    batch = training.train.batch(np.arange(round(len(training.train) / steps)), training.loop.device)
     x = torch.cat([batch.x, torch.ones_like(batch.x[:, :1])], 1).contiguous(memory_format=torch.channels_last)
 
     def bare():
-        for _ in range(round(schedule.epochs * len(training.train) / schedule.batch)):
+        for _ in range(steps):
             body.zero_grad()
             with precision(training.loop.device, schedule.bf16):
                 loss = functional.cross_entropy(body(x), batch.y)
             loss.backward()
 
-    ours, theirs = (
-        fastest(lambda: training.loop("step", objective, training.train, None, schedule), 3),
-        fastest(bare, 3),
-    )
-    show("a training step on X-rays", ratio=ours / theirs, images_a_second=schedule.epochs * len(training.train) / ours)
+    stage = partial(training.loop, "step", objective, training.train, None, schedule)
+    ours, theirs = in_turn(5, ours=stage, bare=bare).values()
+    show("a training step on X-rays", ratio=ours / theirs, images_a_second=len(training.train) / ours)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (row, batch, command, xrays, sst2, syn4, tabnet, step)}
+    parts = {part.__name__: part for part in (row, batch, command, xrays, sst2, teacher, syn4, tabnet, step)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

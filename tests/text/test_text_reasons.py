@@ -162,3 +162,33 @@ def test_the_terminals_preview_of_a_long_text_stops_early_and_counts_the_rest(mo
     shown, rest = view.VIEW.in_terminal(case, coloured=True).plain.split(" … ")
     assert len(drawn) < 300 and case.original.startswith(shown)
     assert rest == f"{len(case.original) - len(shown):,} more characters"
+
+
+def test_a_named_classifier_reads_each_text_once_until_its_files_change(berts, tmp_path, monkeypatch, said):
+    from tellwhy.teachers.huggingface import Classifier
+
+    read, own = [], Classifier._of_texts
+    monkeypatch.setattr(Classifier, "_of_texts", lambda self, texts: read.extend(texts) or own(self, texts))
+    monkeypatch.setenv("TELLWHY_CACHE", str(tmp_path / "cache"))
+    texts = [f"{text} {word}" for text in TEXTS for word in "abcdefghij"]
+
+    def asked(rows):
+        read.clear()
+        return [record["model_prediction"] for record in stand_in.explain(rows, full=True)]
+
+    (before,) = retuned(berts, tmp_path / "model", num_labels=1, problem_type="regression")
+    stand_in = tellwhy.fit([*texts, texts[0]], teacher=tmp_path / "model", keep=1, epochs=1)
+    assert read == texts
+    first = asked([TEXTS[0], *texts])
+    assert (read, first[0]) == ([TEXTS[0]], pytest.approx(before, abs=1e-4))
+    assert (asked([TEXTS[0], *texts]), read) == (first, [])
+    (store,) = (tmp_path / "cache/teachers").iterdir()
+    assert b"film" not in store.read_bytes()
+
+    store.write_bytes(b"damaged" * 1000)
+    assert asked(texts) == pytest.approx(first[1:], abs=1e-4)
+    assert "cannot be kept" in said[-1]
+
+    (after,) = retuned(berts, tmp_path / "model", num_labels=1, problem_type="regression", initializer_range=0.1)
+    assert asked(TEXTS[:1]) == [pytest.approx(after, abs=1e-4)]
+    assert after != pytest.approx(before, abs=1e-2)

@@ -1,15 +1,10 @@
 """Stopping and resuming, alone and as two processes."""
 
-import contextlib
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 import time
 
 import pytest
+from processes import Processes
 from samples import customers, squares
 
 import tellwhy
@@ -59,44 +54,13 @@ def test_a_checkpoint_from_other_data_or_settings_or_a_damaged_one_is_never_reus
     assert not reused(frame.assign(age=frame["age"] + (frame["spend"] > 70)))
 
 
-class Processes:
-    """The real command, as one process or as the ranks that torchrun would start, on loopback."""
-
-    def __init__(self, folder, arguments, ranks):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        processes = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-        processes |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-        self.processes = []
-        for rank in range(ranks):
-            settings = {"TELLWHY_CHECKPOINT_SECONDS": 0.05, "CUDA_VISIBLE_DEVICES": ""}
-            settings |= processes | {"RANK": rank, "LOCAL_RANK": rank} if ranks > 1 else {}
-            environment = os.environ | {name: str(value) for name, value in settings.items()}
-            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-            self.processes.append(subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes))
-
-    def kill(self):
-        for process in self.processes:
-            with contextlib.suppress(ProcessLookupError):
-                process.send_signal(signal.SIGKILL)
-            process.communicate()
-
-    def finish(self):
-        try:
-            printed = [process.communicate(timeout=200)[0] for process in self.processes]
-            assert not any(process.returncode for process in self.processes), printed
-            return printed
-        finally:
-            for process in self.processes:
-                process.kill()
-
-
 EVERY_RANK = """
 import hashlib, os, tellwhy
 model = tellwhy.fit("data.csv", target="churn", keep=2, epochs=4)
 model.save("unbroken")
 weights = b"".join(tensor.numpy().tobytes() for tensor in model.explainer.state_dict().values())
 if "RANK" in os.environ:
+    tellwhy.core.Inputs.read_rows = 32
     tellwhy.audit("data.csv", model, epochs=1).save("audit")
 print(hashlib.sha256(weights).hexdigest())
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,8 @@ from tellwhy.model.explaining import device_of
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
 from tellwhy.options import AuditOptions
-from tellwhy.training.plan import join, over
+from tellwhy.training.loop import Trainer
+from tellwhy.training.plan import join
 from tellwhy.translation.translator import Translator
 
 if TYPE_CHECKING:
@@ -84,16 +85,24 @@ class ModelAdapter:
     places: list[int] | None
     """Where its units lie among the audit's, if they differ."""
     width: int
+    loop: Trainer | None
+    """Its processes divide the rows."""
 
-    def over(self, function: Callable[[Batch], Tensor]) -> Tensor:
-        return over(self.rows, function, device_of(self.model.explainer))
+    def over(self, function: Callable[[Batch], Sequence[Tensor]]) -> list[Tensor]:
+        """Each of the function's results, for all the rows."""
 
-    @torch.no_grad()
+        @torch.no_grad()
+        def parts(batch: Batch) -> list[Tensor]:
+            return [part.float().cpu() for part in function(batch)]
+
+        rows, device = self.rows, device_of(self.model.explainer)
+        batches = self.loop.each_batch(rows, parts, device) if self.loop else map(parts, rows.batches(device))
+        return list(map(join, zip(*batches, strict=True)))
+
     def explain(self, size: Amount | None) -> tuple[Tensor, MaskSet]:
         """Its output, and its evidence over the audit's units."""
         explainer = self.model.explainer
-        batches = [explainer(batch.x, size)[:3] for batch in self.rows.batches(device_of(explainer))]
-        output, masks, scores = (join(part.float().cpu() for part in parts) for parts in zip(*batches, strict=True))
+        output, masks, scores = self.over(lambda batch: explainer(batch.x, size)[:3])
         if self.places is not None and explainer.concepts() is None:
             blank, places = torch.zeros(len(masks), self.width), torch.tensor(self.places)
             masks, scores = blank.index_copy(1, places, masks), (blank - 1e30).index_copy(1, places, scores)
@@ -127,7 +136,13 @@ class Candidate:
 
 
 def candidates_of(
-    lineup: Lineup, holdout: Holdout, rows: Rows, held: HeldOut, present: Tensor, options: AuditOptions
+    lineup: Lineup,
+    holdout: Holdout,
+    rows: Rows,
+    held: HeldOut,
+    present: Tensor,
+    options: AuditOptions,
+    loop: Trainer | None = None,
 ) -> list[Candidate]:
     """The models, which have one target each; then the masks and the scores, whose files are read first."""
     modality, keep = holdout.modality, None if options.keep is None else Amount.parse(options.keep)
@@ -150,7 +165,7 @@ def candidates_of(
     def ours(name: str, model: Model) -> Candidate:
         explainer, settings = model.explainer, model.settings
         own_rows = replace(rows, inputs=holdout.holder.inputs(model.modality))
-        adapter = ModelAdapter(model, own_rows, model.modality.places_among(modality), present.shape[1])
+        adapter = ModelAdapter(model, own_rows, model.modality.places_among(modality), present.shape[1], loop)
         size = None if explainer.claim == "subset" else keep or settings.budget().keep or DEFAULT_KEEP
         output, evidence = adapter.explain(size)
         setting = settings.size_in_words() if size is None else f"top {size}"

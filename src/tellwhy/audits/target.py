@@ -69,7 +69,7 @@ class TargetAudit:
         )
         models = {name: model.for_target(number, loop.device) for name, model in lineup.models.items()}
         self.candidates = candidates_of(
-            replace(lineup, models=models), holdout, context.held, self.held, context.present, options
+            replace(lineup, models=models), holdout, context.held, self.held, context.present, options, loop
         )
         self.candidates += [attention_candidate(*named, context, options) for named in lineup.attention.items()]
         self.evaluated = cache(self._evaluated)
@@ -200,7 +200,7 @@ class TargetAudit:
         """A model's own output on the audit's scale: models of one number may have standardised it differently."""
         if (adapter := candidate.adapter) is None or (output := candidate.output) is None:
             return None
-        output = adapter.over(lambda batch: adapter.model.explainer.full(batch.x)) if full else output
+        output = adapter.over(lambda batch: [adapter.model.explainer.full(batch.x)])[0] if full else output
         theirs = adapter.model.target
         return (output * theirs.scale + (theirs.centre - self.target.centre)) / self.target.scale
 

@@ -2,7 +2,9 @@
 
 import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -122,17 +124,23 @@ def explain(
         from tellwhy.direct.explaining import explain_in_pieces
         from tellwhy.model.writing import check_destination, write
         from tellwhy.reports.terminal import print_explanations
+        from tellwhy.training.devices import ALONE, launched
 
     check_destination(out, _named_files(data, model, background))
     options |= {"output": output} if output else {}
+    processes = launched() if teacher and not options.get("full") else ALONE
+    pieces = processes.in_step(
+        explain_in_pieces(data, teacher, background, model, device, options, processes=processes)
+    )
     if not is_main_process():
+        deque(pieces if processes.size > 1 else (), maxlen=0)
         return
-    pieces = explain_in_pieces(data, teacher, background, model, device, options)
-    if isinstance(first := next(pieces), tellwhy.Explanations):
-        write(itertools.chain([first], pieces), out)
-        print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
-    else:
-        first.save(out)
+    with closing(pieces):
+        if isinstance(first := next(pieces), tellwhy.Explanations):
+            write(itertools.chain([first], pieces), out)
+            print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
+        else:
+            first.save(out)
     notice(f"Wrote {out}.")
 
 
@@ -158,12 +166,16 @@ def overview(
         device: Where a torch model runs, such as cpu or cuda:1.
     """
     _check_folder(out, ("overview.json", "report.html"), data, model, options)
-    from rich.console import Console
+    with importing():
+        from rich.console import Console
 
-    from tellwhy.reports.terminal import as_text, show
+        from tellwhy.direct.overviews.run import overview_by
+        from tellwhy.reports.terminal import as_text, show
+        from tellwhy.training.devices import launched
 
+    result = overview_by(launched(), data, teacher, model, device, options)
     if is_main_process():
-        (result := tellwhy.overview(data, teacher, model=model, device=device, **options)).save(out)
+        result.save(out)
         show(Console(), as_text(repr(result)))
         notice(f"Wrote {out / 'report.html'} and {out / 'overview.json'}.")
 

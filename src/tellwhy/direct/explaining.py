@@ -12,7 +12,7 @@ from tellwhy.data.readers import as_picture_rows, in_memory, is_path
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, display_names, keys, objects
 from tellwhy.direct.background import some_rows
-from tellwhy.direct.changes import Changes
+from tellwhy.direct.changes import Changes, Edits
 from tellwhy.direct.opening import PIECE, Opened, callable_teacher
 from tellwhy.direct.oracle import Asking, Oracle, Row
 from tellwhy.direct.reasons import Reasons, find_reasons
@@ -30,9 +30,11 @@ from tellwhy.options.data import as_names
 from tellwhy.options.translation import TranslationExplainOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.reading import Reading
+from tellwhy.training.devices import ALONE, ProcessGroup
 from tellwhy.translation.translations import Translations
 
 _CHANGES_TOGETHER = 32
+_RUNS_BETWEEN_EXCHANGES = 32
 _WITH_A_MODEL = {*ExplainOptions.model_fields, *TeacherOptions.model_fields, *TranslationExplainOptions.model_fields}
 
 
@@ -72,11 +74,15 @@ def explain_in_pieces(
     device: str | None,
     given: dict[str, Any],
     rows: int | None = PIECE,
+    processes: ProcessGroup = ALONE,
 ) -> Iterator[Any]:
-    """Of the teacher; or without one, or with ``full``, of the fitted model. A translator's come as one piece."""
+    """Of the teacher; or without one, or with ``full``, of the fitted model. A translator's come as one piece.
+
+    ``processes`` divide the rows of a teacher.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     if teacher is not None and not given.get("full"):
-        return _of_teacher(in_memory(data), teacher, in_memory(background), model, device, given, rows)
+        return _of_teacher(in_memory(data), teacher, in_memory(background), model, device, given, rows, processes)
     if model is None:
         needed = " --full needs --model." * bool(given.get("full"))
         raise InputError(f"Name your own model with --teacher, or a fitted one with --model.{needed}")
@@ -88,7 +94,14 @@ def explain_in_pieces(
 
 
 def _of_teacher(
-    data: Any, teacher: Any, background: Any, model: Any, device: str | None, given: dict[str, Any], rows: int | None
+    data: Any,
+    teacher: Any,
+    background: Any,
+    model: Any,
+    device: str | None,
+    given: dict[str, Any],
+    rows: int | None,
+    processes: ProcessGroup,
 ) -> Iterator[Explanations]:
     outputs = list(dict.fromkeys(as_names(given.pop("output", None))))
     options = DirectOptions.of(given | {"output": outputs[:1]})
@@ -118,7 +131,7 @@ def _of_teacher(
             usable = some_rows(source, readable)
             about = about_rows(usable.source, opened.settings, opened.kind, len(runs))
             targets = {
-                name: with_about(run.explain(usable, advance).named(names), about, run.labels(usable.source))
+                name: with_about(run.explain(usable, advance, processes).named(names), about, run.labels(usable.source))
                 for name, run in runs.items()
             }
             unread = skipped_files(source, faults, opened.settings, opened.kind)
@@ -178,7 +191,7 @@ class Run:
             trials = fills.donors - fills.donors // 2
             warn(f"Each check has only {trials} fill-ins, so its figures are rough. Give a larger --background.")
 
-    def explain(self, data: Dataset, advance: Callable[[int], None]) -> Explanation:
+    def explain(self, data: Dataset, advance: Callable[[int], None], processes: ProcessGroup) -> Explanation:
         options, is_value = self.options, self.reading.regression
         oracle = Oracle(self.reading, fills := self.fills_of(data), options.tolerance)
         proposals, prints = self._proposals(data, fills), fills.inputs.fingerprints().tolist()
@@ -189,12 +202,21 @@ class Run:
         def reasons(at: int) -> Asking[Reasons]:
             return find_reasons(row(at), options.goal, self.keep, proposals[at], is_value=is_value)
 
-        found, changes = [], []
-        for run in cut(np.arange(len(data)), fills.effort.together, None):
-            found += oracle.run(run.tolist(), reasons)
-            for few in cut(run, _CHANGES_TOGETHER, None) if options.change else ():
-                changes += oracle.run(few.tolist(), lambda at: Changes(row(at)).find())
-            advance(len(run))
+        def work(run: np.ndarray) -> tuple[list[Reasons], list[Edits | None], list[Any]]:
+            fews = cut(run, _CHANGES_TOGETHER, None) if options.change else []
+            found = oracle.run(run.tolist(), reasons)
+            changes = [one for few in fews for one in oracle.run(few.tolist(), lambda at: Changes(row(at)).find())]
+            advance(len(run) * processes.size)
+            return found, changes, list(self.reading.classes)
+
+        runs, classes = cut(np.arange(len(data)), fills.effort.together, None), list(self.reading.classes)
+        found, changes, together = [], [], _RUNS_BETWEEN_EXCHANGES * processes.size
+        for start in range(0, len(runs), together):
+            for some_found, some_changes, met in processes.divide(runs[start : start + together], work):
+                found += some_found
+                changes += some_changes
+                classes += [name for name in met if name not in classes]
+        self.reading.classes = classes  # A function of bare labels shows new ones as it goes, to each process others.
         return explanation_of(oracle, found, changes, options.goal, self.names, view_of(self.kind.kind))
 
     def labels(self, source: Source) -> np.ndarray | None:

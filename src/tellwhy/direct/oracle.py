@@ -40,7 +40,7 @@ class Oracle:
         self.reading, self.fills = reading, fills
         rows = np.arange(len(fills.inputs))
         runs = np.split(rows, rows[1:]) if fills.effort.together == 1 else [rows]
-        replies = [reading.ask(fills.whole(run)) for run in runs]
+        replies = [reading.ask(fills.whole(run), whole=True) for run in runs]
         self.own = Reply(*map(np.concatenate, zip(*replies, strict=True)))
         """The teacher's answers for the rows as they are."""
         self.tolerances = self._tolerances(tolerance) if reading.regression else None

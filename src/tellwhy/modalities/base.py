@@ -215,7 +215,7 @@ class Modality(ABC):
             settings = self.settings.present_in(data.source.names)
             return from_columns(data.source, settings) if settings.probabilities else None
         if isinstance(teacher, Teacher):
-            return teacher.ask(self.teacher_batches(teacher, data, inputs))
+            return teacher.ask(self.teacher_batches(teacher, data, inputs), recalling=True)
         return from_predictions(teacher, data.numbers, data.total)
 
     # Audits.

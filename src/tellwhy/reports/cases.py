@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+import scipy
 from markupsafe import Markup
 from rich.console import RenderableType
-import scipy
 
 from tellwhy.core import Explanation, InputError, Inputs, Units
 from tellwhy.reports.wording import chance, number

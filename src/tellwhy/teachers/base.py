@@ -13,6 +13,7 @@ from tellwhy.data.readers import as_numpy
 from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.options import TeacherOptions
 from tellwhy.teachers.answers import Answers, Form
+from tellwhy.training.devices import ALONE, ProcessGroup
 
 _MOST_CLASSES = 20
 """With more distinct whole numbers than this, a function's answers are values."""
@@ -72,20 +73,23 @@ class Teacher:
         """[n] labels, where the model has a rule of its own that need not pick the likeliest class."""
         return None
 
-    def ask(self, batches: Iterable[Any]) -> Answers:
-        replies, sizes, decisions = [], [], []
-        for batch in batches:
-            sizes.append(len(batch))
+    def recall(self, batch: Any) -> Any:
+        """``call``, for rows of the data as they are, whose answers an earlier command may have kept."""
+        return self.call(batch)
+
+    def ask(self, batches: Iterable[Any], processes: ProcessGroup = ALONE, *, recalling: bool = False) -> Answers:
+        def answer(batch: Any) -> tuple[np.ndarray, Any, list[Any] | None, str | None]:
             pictures = isinstance(batch, list) and isinstance(batch[0], Image.Image)
             remedy = "It was given PIL pictures: pass --preprocess" if pictures else "Pass the data as it expects"
             with blaming("The model to explain failed on this data", f"{remedy}, or wrap it in a function."):
-                replies.append(self.call(batch))
-                decisions.append(self.decide(batch))
-        output, classes = self.options.output, self.classes
-        if output is not None and (parts := [_part(reply, output) for reply in replies])[0] is not None:
-            replies, output = parts, None
-        classes = list(replies[0].columns) if isinstance(replies[0], pd.DataFrame) else classes
-        values = np.concatenate([by_row(reply, size) for reply, size in zip(replies, sizes, strict=True)])
+                reply, decision = (self.recall if recalling else self.call)(batch), self.decide(batch)
+            if (output := self.options.output) is not None and (part := _part(reply, output)) is not None:
+                reply, output = part, None
+            classes = list(reply.columns) if isinstance(reply, pd.DataFrame) else self.classes
+            return by_row(reply, len(batch)), decision, classes, output
+
+        replies, decisions, (classes, *_), (output, *_) = zip(*processes.divide(batches, answer), strict=True)
+        values = np.concatenate(replies)
         form = "logits" if self.options.logits else self.form
         if output is not None:
             return _picked(values, classes, output, form)

@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 
 from tellwhy.core import InputError, cut, notice, require
-from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer
+from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer, weight_files
 from tellwhy.options import TeacherOptions
 from tellwhy.teachers.base import Teacher
+from tellwhy.teachers.memory import Memory
 from tellwhy.teachers.modules import Module
 from tellwhy.training.devices import choose_device
 
@@ -93,6 +94,18 @@ class Classifier(Module):
         if self.form != "probabilities":
             return logits
         return scipy.special.expit(logits) if self.independent else scipy.special.softmax(logits, 1)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        self._reader  # noqa: B018  # From a hub, its files join the weights only when they are first read.
+        with loading(self.name):
+            return Memory(weight_files(self.name)[0].parent)
+
+    def recall(self, batch: Any) -> np.ndarray:
+        """A loaded model may have been changed since it was last asked, so only one that is named is remembered."""
+        if isinstance(self.model, str) and isinstance(batch, list) and isinstance(batch[0], str):
+            return self._memory.answers(batch, self.call)
+        return self.call(batch)
 
     def processed(self, pictures: list[Image.Image]) -> Any:
         if not self._reads_pictures:

@@ -12,6 +12,7 @@ from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.teachers.answers import ONE_OUTPUT, Answers, are_logits, are_shares, as_values
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.modules import Module
+from tellwhy.training.devices import ALONE
 
 
 class Reply(NamedTuple):
@@ -22,7 +23,13 @@ class Reply(NamedTuple):
 
 
 class Reading:
-    """``sample`` is some batches on which the form of the outputs is found. ``names`` rename its classes."""
+    """``sample`` is some batches on which the form of the outputs is found. ``names`` rename its classes.
+
+    With ``recalling``, the answers for whole rows may be those that an earlier command kept.
+    """
+
+    processes = ALONE
+    """Those among which the batches of each question are divided."""
 
     def __init__(
         self,
@@ -32,8 +39,10 @@ class Reading:
         names: list[str],
         threshold: float | None,
         logits: bool | None = None,
+        recalling: bool = False,
     ) -> None:
-        self.teacher, answers = copy.copy(teacher), teacher.ask(sample)
+        self.recalling, answers = recalling, teacher.ask(sample, recalling=recalling)
+        self.teacher = copy.copy(teacher)
         _check_finite(answers)
         self.regression = _is_regression(answers, task or teacher.task, teacher)
         self.labels_only = not self.regression and answers.form == "labels"
@@ -64,8 +73,8 @@ class Reading:
     def labels(self) -> tuple[str, ...]:
         return tuple(map(spelling, self.classes))
 
-    def ask(self, batches: Iterable[Any]) -> Reply:
-        answers = self.teacher.ask(batches)
+    def ask(self, batches: Iterable[Any], *, whole: bool = False) -> Reply:
+        answers = self.teacher.ask(batches, self.processes, recalling=whole and self.recalling)
         _check_finite(answers)
         values = answers.values
         if self.regression:

@@ -1,7 +1,7 @@
 """Which device computes, in what precision, and with which other processes. The only file that imports accelerate."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from tellwhy.core import InputError, require
+from tellwhy.core import InputError, TellwhyError, require
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -48,11 +49,14 @@ def precision(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
 
 
 class ProcessGroup:
-    """The processes that ``torchrun`` or ``accelerate launch`` started. Alone, every method does nothing."""
+    """The processes that ``torchrun`` or ``accelerate launch`` started. All of them must make each call.
 
-    def __init__(self, device: torch.device) -> None:
+    With no ``device``, it is this process alone, whatever started it.
+    """
+
+    def __init__(self, device: torch.device | None = None) -> None:
         self.rank, self.size = 0, 1
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        if device is not None and int(os.environ.get("WORLD_SIZE", "1")) > 1:
             threads = torch.get_num_threads()
             # Without cpu=True, processes on CPUs would each train alone without a word.
             state = require("accelerate", "distributed").PartialState(cpu=device.type == "cpu")
@@ -75,3 +79,39 @@ class ProcessGroup:
         box = [value]
         torch.distributed.broadcast_object_list(box)
         return box[0]
+
+    def divide(self, items: Iterable[Item], work: Callable[[Item], T]) -> list[T]:
+        """Every item's result, in order, on every process. They take the items in turn, and all fail if one does."""
+        if self.size == 1:
+            return list(map(work, items))
+        own: dict[int, T | TellwhyError] = {}
+        for at, item in enumerate(items):
+            if at % self.size == self.rank:
+                try:
+                    own[at] = work(item)
+                except TellwhyError as error:
+                    own[at] = error
+                    break
+        shares: list[Any] = [None] * self.size
+        torch.distributed.all_gather_object(shares, own)
+        results = [result for _, result in sorted(entry for share in shares for entry in share.items())]
+        if errors := [result for result in results if isinstance(result, TellwhyError)]:
+            raise errors[0]
+        return results
+
+    def in_step(self, items: Iterator[T]) -> Generator[T, None, None]:
+        """The others take an item only when rank 0 does, and so end when it closes this."""
+        try:
+            while self.agree(True) and (item := next(items, None)) is not None:
+                yield item
+        except GeneratorExit:
+            self.agree(False)
+            raise
+
+
+ALONE = ProcessGroup()
+
+
+def launched() -> ProcessGroup:
+    """For a command that exchanges only answers. A call from Python may be one rank's alone, and so has none."""
+    return ProcessGroup(torch.device("cpu"))

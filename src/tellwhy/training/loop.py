@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Objective, PathLike, Rows, Schedule, TrainingError, cut, frozen, notice, progress
+from tellwhy.core import Batch, Objective, PathLike, Rows, Schedule, TrainingError, cut, frozen, notice, progress
 from tellwhy.core.container import under
 from tellwhy.training.checkpoints import Checkpoints, State, identify
 from tellwhy.training.devices import ProcessGroup, choose_device, precision
@@ -61,6 +61,18 @@ class Trainer:
         with self._own_randomness():
             self.reseed(name)
             return build()
+
+    @torch.no_grad()
+    def each_batch(self, rows: Rows, function: Callable[[Batch], T], device: torch.device | None = None) -> list[T]:
+        """``function`` of every batch, in order. Processes divide them, so it may leave nothing but its result."""
+        device = device or self.device
+        if self.processes.size == 1:
+            return list(map(function, rows.batches(device)))
+        # Each batch has random numbers of its own, so that the processes' generators stay in step.
+        runs, seed = self.processes.agree(rows.inputs.runs(rows.index, device)), int(torch.randint(2**62, ()))
+        return self.processes.divide(
+            runs, lambda run: self.seeded(f"{seed} {run[0]}", lambda: function(rows.batch(run, device)))
+        )
 
     def __call__(self, stage: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule) -> None:
         """Train in place, and end in eval mode with the best weights on ``val`` (without it, the last)."""
@@ -191,7 +203,7 @@ class _Stage:
 
     def _end_epoch(self) -> None:
         self._swap_average()
-        loss = -self.epoch if self.val is None else self.trainer.processes.agree(self._validate(self.val))
+        loss = -self.epoch if self.val is None else self._validate(self.val)
         self._check(loss)
         if loss < self.best_loss:
             self.best_loss, self.best_epoch = loss, self.epoch + 1
@@ -206,15 +218,14 @@ class _Stage:
             parameter.copy_(average)
             average.copy_(held)
 
-    @torch.no_grad()
     def _validate(self, val: Rows) -> float:
+        def total(batch: Batch) -> float:
+            with precision(self.trainer.device, self.schedule.bf16):
+                return self.objective.validate(batch).item() * len(batch.index)
+
         self.objective.eval()
         self.trainer.reseed(self.name, "validation")
-        total = 0.0
-        for batch in val.batches(self.trainer.device):
-            with precision(self.trainer.device, self.schedule.bf16):
-                total += self.objective.validate(batch).item() * len(batch.index)
-        return total / len(val)
+        return sum(self.trainer.each_batch(val, total)) / len(val)
 
     def _weights(self) -> State:
         """What training can change: frozen modules and parameters, such as a table of word vectors, are left out."""

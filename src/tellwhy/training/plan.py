@@ -62,7 +62,8 @@ class TrainingContext:
     plan: Plan
 
     def over(self, rows: Rows, function: Callable[[Batch], Tensor]) -> Tensor:
-        return over(rows, function, self.loop.device)
+        """As ``over``, but divided among the loop's processes."""
+        return join(self.loop.each_batch(rows, lambda batch: function(batch).cpu()))
 
 
 @torch.no_grad()

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.core import Amount, Rows, Task, Units, top
+from tellwhy.core import Amount, Batch, Rows, Task, Units, top
+from tellwhy.training.loop import Trainer
 
 AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 """The AOPC forms average over these shares of the highest scores, each rounded down to at least one unit."""
@@ -25,7 +26,6 @@ AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 Read = Callable[[Tensor, Tensor], Tensor]
 
 
-@torch.no_grad()
 def eraser(
     read: Read,
     held: Rows,
@@ -33,7 +33,7 @@ def eraser(
     task: Task,
     masks: Tensor,
     scores: Tensor | None,
-    device: torch.device | str,
+    loop: Trainer,
 ) -> dict[str, np.ndarray]:
     """[n] ``sufficiency`` and ``comprehensiveness``; with ``scores``, also ``aopc_`` of each. An empty row has NaN.
 
@@ -41,8 +41,8 @@ def eraser(
     """
     names = ["sufficiency", "comprehensiveness"]
     names += [] if scores is None else [f"aopc_{name}" for name in names]
-    measures = torch.full((len(names), len(held)), torch.nan)
-    for batch in held.batches(device):
+
+    def measures(batch: Batch) -> Tensor:
         rows, present = batch.index.cpu(), units.present(batch.x)
         whole = task.mean(read(batch.x, present))
         kept = [_like(present, masks[rows]) * present]
@@ -54,8 +54,9 @@ def eraser(
             for mask in kept
         )
         falls = torch.cat([given, torch.stack(curve).mean(0)]) if curve else given
-        measures[:, rows] = falls.masked_fill(present.sum(-1) == 0, torch.nan).cpu()
-    return dict(zip(names, measures.double().numpy(), strict=True))
+        return falls.masked_fill(present.sum(-1) == 0, torch.nan).cpu()
+
+    return dict(zip(names, torch.cat(loop.each_batch(held, measures), 1).double().numpy(), strict=True))
 
 
 def _like(present: Tensor, values: Tensor) -> Tensor:
@@ -78,8 +79,6 @@ class Eraser(Check):
         if candidate.evidence is None or context.units.count is not None:
             return None
         for key, evidence in audit.beside_random(candidate.evidence).items():
-            rows = eraser(
-                audit.evaluator.on_labels, context.held, context.units, context.task, *evidence, audit.loop.device
-            )
+            rows = eraser(audit.evaluator.on_labels, context.held, context.units, context.task, *evidence, audit.loop)
             figures[key] = {name: self.resampler.mean(values) for name, values in rows.items()}
         return Findings({"eraser": figures})

@@ -48,7 +48,10 @@ class Holding(Check):
         order, line = asked.reading.order, context.scorer.threshold
         if line is not None:
             line = None if order is None or line == asked.threshold else line if order[1] else 1 - line
-        reading = Reading(asked.teacher, first.sample(), audit.target.task, [], line, asked.reading.logits)
+        reading = Reading(
+            asked.teacher, first.sample(), audit.target.task, [], line, asked.reading.logits, recalling=True
+        )
+        reading.processes = audit.loop.processes
         among = sample_rows(len(context.held), _CHOSEN_AMONG * first.effort.audited, rng)
         oracle = Oracle(reading, fills_of(holdout.holder.data.take(context.held.index[among])), None)
         kinds = [np.flatnonzero(oracle.own.decided == kind) for kind in np.unique(oracle.own.decided)]

@@ -18,6 +18,7 @@ from tellwhy.modalities.patterns.base import Finder, Pattern
 from tellwhy.model.loading import as_model
 from tellwhy.model.model import Model
 from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions, flag
+from tellwhy.training.devices import ALONE, ProcessGroup
 
 _SHARES = 0.6, 0.15, 0.25
 """Of the calls: to propose patterns, to screen them, and to test the best."""
@@ -39,11 +40,18 @@ def overview(
         device: Where a torch model runs.
         options: The flags of ``tellwhy overview``, with underscores.
     """
+    return overview_by(ALONE, data, teacher, model, device, options | {"target" if isinstance(y, str) else "y": y})
+
+
+def overview_by(
+    processes: ProcessGroup, data: Any, teacher: Any, model: Any, device: str | None, options: dict[str, Any]
+) -> Overview:
+    """Every process takes the same steps, and asks the model about its own share of each step's batches."""
     if isinstance(getattr(teacher, "model_", teacher), Model) and model is None:
         teacher, model = None, teacher
     if (teacher is None) == (model is None):
         raise InputError("Name one model: your own with --teacher, or a fitted one with --model.")
-    own, asking, arrays = _sorted(options | ({"target": y} if isinstance(y, str) else {"y": y}))
+    own, asking, arrays = _sorted(options)
     fitted = None if model is None else _one_target(model, asking, device)
     if fitted is not None and fitted.target.among:
         asking = asking.model_copy(update={"target": []})  # It named a finding, which is no column.
@@ -56,6 +64,7 @@ def overview(
         raise InputError(f"--calls is {calls:,}, and so many rows need {least:,}. Raise it, or lower --rows.")
     asked = callable_teacher(teacher, asking, device) if fitted is None else Fitted(fitted)
     subject = Subject(opened, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
+    subject.reading.processes = processes
     notice(
         f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of {subject.data.total:,} "
         f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs "

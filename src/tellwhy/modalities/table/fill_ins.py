@@ -25,6 +25,8 @@ from tellwhy.teachers.base import Teacher
 
 _CELLS_AT_ONCE = 1 << 21
 _CELLS_TOGETHER = 12_000
+_ROWS_TOGETHER = 250
+"""Processes divide a file by such runs, which are the same for any number of them."""
 
 
 def shown(cell: Any) -> Any:
@@ -107,7 +109,7 @@ class TableFillIns(FillIns):
             source,
             [display_names(options.display_names, source).get(name, name) for name in names],
         )
-        together = max(1, _CELLS_TOGETHER // len(names))
+        together = min(_ROWS_TOGETHER, max(1, _CELLS_TOGETHER // len(names)))
         self.effort = Effort(
             10_000 + 40 * len(names), search=256, check=200, effects=256, together=together, audited=1000
         )

@@ -17,7 +17,6 @@ from tellwhy.methods.attention.attender import Attender, attendable, uniform
 from tellwhy.methods.attention.model import Attending
 from tellwhy.methods.attention.networks import AttentionNetwork
 from tellwhy.options import AttentionAuditOptions
-from tellwhy.training.plan import over
 
 _MLPS = 4
 _ADVERSARY_EPOCHS = 2
@@ -169,4 +168,4 @@ def _score(subject: Subject, model: Attending, rows: Rows) -> Outcome:
         return torch.stack([task.loss(output, batch.y), right, moved, jsd(attention, base_attention)], 1)
 
     with frozen(model, subject.network):
-        return Outcome(*over(rows, observe, subject.training.loop.device).double().numpy().T)
+        return Outcome(*subject.training.over(rows, observe).double().numpy().T)
