@@ -1,6 +1,6 @@
 """Speed beside the peers. Each ratio comes from one process, with the same rows and threads on both sides.
 
-    python benchmarks/speed.py [row] [batch] [command] [xrays] [sst2] [teacher] [syn4] [tabnet] [step]
+python benchmarks/speed.py [row] [batch] [kernel] [command] [xrays] [sst2] [teacher] [syn4] [tabnet] [step]
 
 ``xrays`` reads the models that xrays.py saves. ``tabnet`` needs ``pip install pytorch-tabnet``.
 """
@@ -78,7 +78,7 @@ def booster_for(model, **options):
 
 
 def row():
-    """The pipeline needs a DataFrame of the dict, and is also timed on one that is ready."""
+    """The pipeline needs a DataFrame, whose making is off its clock."""
     for name in TABLES:
         x, y, x_test, model = with_four(name)
         codes = make_column_transformer(
@@ -86,7 +86,7 @@ def row():
         )
         pipeline = make_pipeline(codes, booster_for(model)).fit(x, y)
         predict, rows = getattr(pipeline, "predict_proba", pipeline.predict), x_test[:100].to_dict("records")
-        frames = [pd.DataFrame([one]) for one in rows]
+        frames = [x_test[at : at + 1] for at in range(len(rows))]
         seconds = in_turn(
             7,
             from_a_dict=lambda model=model, rows=rows: [model.explain(one)[0] for one in rows],
@@ -110,6 +110,21 @@ def batch():
         )
         ours, tree = len(x_test) / seconds["ours"], few.num_row() / seconds["tree"]
         show(f"explain {name}, rows a second", stepwise=ours, tree_shap=tree, ratio=ours / tree)
+
+
+def kernel():
+    import shap
+
+    x, y, x_test, model = with_four("adult")
+    codes = pd.concat([x, x_test]).apply(lambda column: column.cat.codes if column.dtype == "category" else column)
+    coded = booster_for(model).fit(codes[: len(x)].to_numpy(), y)
+    peer = shap.KernelExplainer(lambda rows: coded.predict_proba(rows)[:, 1], shap.kmeans(codes[:5000].to_numpy(), 10))
+    theirs = 40 / fastest(lambda: peer.shap_values(codes[-40:].to_numpy(), silent=True), 1)
+    show(
+        "explain adult, rows a second",
+        kernel_shap=theirs,
+        ratio=len(x_test) / fastest(lambda: model.explain(x_test)) / theirs,
+    )
 
 
 def process_seconds(*arguments, **environment):
@@ -299,6 +314,6 @@ def step():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (row, batch, command, xrays, sst2, teacher, syn4, tabnet, step)}
+    parts = {part.__name__: part for part in (row, batch, kernel, command, xrays, sst2, teacher, syn4, tabnet, step)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -11,7 +11,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and the
 SHARED = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 
-SLOWEST = "test_flags", "test_devices", "test_examples", "test_resume", "test_estimators", "test_fitting", "test_pages"
+SLOWEST = (
+    "test_flags",
+    "test_devices",
+    "test_examples",
+    "test_resume",
+    "test_dividing",
+    "test_estimators",
+    "test_fitting",
+    "test_pages",
+)
 
 
 def pytest_collection_modifyitems(items):

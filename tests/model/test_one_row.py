@@ -10,12 +10,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import customers
+from torch.nn import functional
 
 import tellwhy
 from tellwhy.core import Amount, Task
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.frames import only_row
 from tellwhy.methods.stepwise.model import Stepwise
+from tellwhy.modalities.image.networks import ConvSelector, ImageNetwork
+from tellwhy.modalities.image.units import Patches
 from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.modalities.table.networks import LinearFirst, TableNetwork
 from tellwhy.modalities.table.units import Columns
@@ -182,3 +185,28 @@ def test_only_plain_rows_take_the_short_way():
     assert only_row(pd.DataFrame({"id": [2**60 + 1], "x": [0.5]})) == {"id": 2**60 + 1, "x": 0.5}
     for data in {"x": [1]}, {" x": 1}, {0: 1}, {"x": pd.NA}, [{"x": 1}] * 2, pd.DataFrame({"x": [0.1]}, dtype="f4"):
         assert only_row(data) is None
+
+
+@pytest.mark.parametrize("glance", [None, 2])
+def test_a_picture_network_gets_the_kept_pixels_and_the_mask(glance):
+    units, x = Patches(2, 4, glance=glance), torch.rand(3, 2, 4, 12)
+    network, mask = ImageNetwork(torch.nn.Identity(), units, 2), torch.rand(3, 8)
+    network.centre += 0.5
+    shown = mask.view(3, 1, 2, 4).repeat_interleave(2, 2).repeat_interleave(3, 3)
+    rest = units.enlarged_glance(x) - 0.5 if glance else 0
+    torch.testing.assert_close(network(x, mask), torch.cat([(x - 0.5) * shown + rest * (1 - shown), shown], 1))
+
+
+def test_a_selectors_quicker_last_layer_and_the_shifts_in_training_are_torchs_own():
+    torch.manual_seed(0)
+    last, maps = ConvSelector((1, 8, 8), Patches(4, 4), 1, 8).eval().merge[1], torch.randn(3, 16, 4, 6)
+    torch.testing.assert_close(last(maps), functional.conv2d(maps, last.weight, last.bias, padding=1))
+    torch.manual_seed(0)
+    zoom, across, down = (torch.rand(3, 3) * 2 - 1) * 0.1
+    moves = torch.tensor(
+        [[[1 + 1.5 * z, 0, 2 * a], [0, 1 + 1.5 * z, 2 * d]] for z, a, d in zip(zoom, across, down, strict=True)]
+    )
+    grid = functional.affine_grid(moves, list(maps.shape), align_corners=False)
+    torch.manual_seed(0)
+    expected = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+    torch.testing.assert_close(Patches(2, 2, shift=0.1).jitter(maps), expected)

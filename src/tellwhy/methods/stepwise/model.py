@@ -155,13 +155,13 @@ class Stepwise(Explainer):
                     break
                 masks[index + 1 :, picked] = 1
         outputs = self.predictor.for_one_row(x)(masks)
-        certainties = self.certainty(torch.from_numpy(outputs[1:])).tolist() if any(map(any, stops)) else []
+        certainties = self.task.signed_for(outputs, outputs.argmax(1)).tolist()[1:]
         for last, (certainty, settled) in enumerate(zip(certainties, stops, strict=False), 1):
             if settled[bisect_left(tuning["edges"][last - 1], certainty - _ROUNDING)]:
                 masks, outputs = masks[: last + 1], outputs[: last + 1]
                 break
         mask, output, counts = masks[-1:], torch.from_numpy(outputs[-1:]), masks.sum(1)
-        path = self.task.signed(torch.from_numpy(outputs[None]), output).numpy()[0]
+        path = self.task.signed_for(outputs, outputs[-1].argmax())
         step = (mask * (len(masks) - masks.sum(0))).astype(np.int64)
         effect = np.zeros(len(path), np.float32)
         effect[1:] = (path[1:] - path[:-1]) / (counts[1:] - counts[:-1])

@@ -45,8 +45,8 @@ class ImageNetwork(Placed):
     def prepare(self, x: Tensor) -> Tensor:
         """[B, 1 or 2, H, W, C + 1] the body's input with all shown; and then, if there is a glance, with none."""
         views = torch.stack([x, self.units.enlarged_glance(x)], 1) if self.units.glance else x[:, None]
-        standard = ((views - self.centre) / self.spread).clamp(-1e3, 1e3).permute(0, 1, 3, 4, 2)
-        prepared = functional.pad(standard, (0, 1), value=1.0).contiguous()
+        standard = (views - self.centre).div_(self.spread).clamp_(-1e3, 1e3).permute(0, 1, 3, 4, 2)
+        prepared = functional.pad(standard, (0, 1), value=1.0)
         if self.units.glance:
             prepared[:, 1, ..., -1] = 0
         return prepared
@@ -107,6 +107,18 @@ class ConvPredictor(nn.Module):
         return self.head(torch.cat([maps.flatten(1), maps.amax(1)], 1))
 
 
+class _Scores(nn.Conv2d):
+    """A CPU takes as long over one output channel as over sixteen, so each input is filtered alone, and then summed."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.out_channels > 1 or self.training or maps.device.type != "cpu":
+            return super().forward(maps)
+        each = functional.conv2d(maps, self.weight.transpose(0, 1), padding=self.padding, groups=self.in_channels)
+        return functional.linear(each.permute(0, 2, 3, 1), maps.new_ones(1, self.in_channels), self.bias).permute(
+            0, 3, 1, 2
+        )
+
+
 class ConvSelector(nn.Module):
     """A small UNet: local features at the grid's resolution, plus a summary of the picture spread back over it."""
 
@@ -116,7 +128,9 @@ class ConvSelector(nn.Module):
         down, across = height // units.rows, width // units.columns
         fine = 16
         self.cells = nn.Sequential(
-            nn.Conv2d(channels + 1, fine, (down, across), (down, across), bias=False), nn.BatchNorm2d(fine), nn.ReLU()
+            nn.Conv2d(channels + 1, fine, (down, across), (down, across), bias=False),
+            nn.BatchNorm2d(fine),
+            nn.ReLU(inplace=True),
         )
         halvings = max(1, (max(units.rows, units.columns) - 1).bit_length() - 2)
         self.down = nn.Sequential(*(_block(32 if level else fine, 32, 2) for level in range(halvings)))
@@ -124,12 +138,12 @@ class ConvSelector(nn.Module):
         self.summary = nn.Sequential(nn.Flatten(), nn.Linear(32 * coarse, summary), nn.ReLU())
         self.half_size = _halved(units.rows, halvings - 1), _halved(units.columns, halvings - 1)
         self.spread = nn.Linear(summary, fine * self.half_size[0] * self.half_size[1])
-        self.merge = nn.Sequential(_block(fine, fine), nn.Conv2d(fine, heads, 3, padding=1))
+        self.merge = nn.Sequential(_block(fine, fine), _Scores(fine, heads, 3, padding=1))
 
     def forward(self, x: Tensor) -> Tensor:
         local = self.cells(x)
         context = self.spread(self.summary(self.down(local))).unflatten(1, (*self.half_size, -1)).permute(0, 3, 1, 2)
-        return self.merge(local + functional.interpolate(context, local.shape[2:], mode="bilinear"))
+        return self.merge(functional.interpolate(context, local.shape[2:], mode="bilinear").add_(local))
 
 
 class Dense(nn.Sequential):

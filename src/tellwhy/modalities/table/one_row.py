@@ -43,7 +43,7 @@ def reader(body: GatedLayers, features: np.ndarray) -> Callable[[np.ndarray], np
     def gated(state: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
         both = state @ weights + biases
         half = both[:, hidden:] / 2
-        return both[:, :hidden] * (half + half * np.tanh(half))  # It is silu, and cannot overflow.
+        return (np.tanh(half) + 1) * half * both[:, :hidden]  # The first two are silu, and cannot overflow.
 
     def read(masks: np.ndarray) -> np.ndarray:
         inputs = np.empty((len(masks), width + 1, columns), np.float32)
