@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,19 @@ def test_evidence_that_does_not_hold_says_so(said):
 def test_a_common_decision_gets_no_invented_reason():
     (record,) = tellwhy.explain(TABLE[TABLE["a"] < 0][:1], lambda rows: rows["a"] > 2.4, background=TABLE, keep=3)
     assert record["evidence"] == [] and record["held"] and "No particular column" in record["sentence"]
+
+
+def test_a_reason_is_called_needless_only_on_all_the_trials_that_can_be_spared():
+    """Three rows in four get the common answer, which is far short of the goal."""
+    rows = pd.DataFrame(np.random.default_rng(0).random((600, 3)), columns=list("abc"))
+
+    def claims(**options):
+        found = tellwhy.explain(rows[:60], lambda some: 0.1 + 0.8 * (some["a"] > 0.75), background=rows, **options)
+        return [claim for record in found if (claim := record["sentence"].partition("even with every")[2])]
+
+    assert not claims()
+    lucky = claims(calls=300)
+    assert lucky and all(re.search(r"other rows, in \d+% of \d+ trials", claim) for claim in lucky)
 
 
 def test_effects_are_shapley_values_on_the_model():

@@ -171,6 +171,8 @@ def test_one_odd_row_gets_the_same_messages_as_many(fitted, said):
     model, frame = fitted
     (row,) = frame[:1].to_dict("records")
     assert model.explain(row | {"case": "n/a"})[0]["id"] is None
+    assert [len(model.explain(row | {"tags": tags})) for tags in ([], ["a", "b"], {"a": 1, "b": 2})] == [1, 1, 1]
+    assert len(model.explain(row | {"age": [30, 40]})) == 2
     model.explain(row | {"age": 10_000})
     assert "far outside the training range" in said[-1]
     with pytest.raises(tellwhy.InputError, match="'old' in column 'age' is not a number"):

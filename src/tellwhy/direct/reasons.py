@@ -24,8 +24,8 @@ class Reasons(NamedTuple):
     holds: float
     flips: float
     trials: int
-    needless: bool
-    """The decision holds with nothing kept, and mostly survives the loss of the evidence."""
+    needless: np.ndarray | None
+    """Where the decision holds with nothing kept, and mostly survives the loss of the evidence: in which trials."""
     fallback: tuple[float, float] | None
     """``holds`` and ``flips`` under the second way to hide."""
 
@@ -85,10 +85,22 @@ def find_reasons(
     if second_way:
         held, rest = (yield from row.ask(np.stack([kept, ~kept]), _NO_DONOR)).margin[:, 0]
         fallback = float(held > 0), float(rest <= 0)
-    bare = checked[: against_calls // 8]
-    needless = flips.mean() < 0.5 and bool(((yield from row.ask(kept & False, bare)).margin > 0).mean() >= goal)
+    spare = max(against_calls // 8, row.left - effects_calls - against_calls)
+    needless = (
+        (yield from _with_nothing(row, checked[:spare], against_calls // 8, goal)) if flips.mean() < 0.5 else None
+    )
     effects, base = yield from shapley(row, kept, checked, effects_calls)
     others = yield from against(row, kept, search.lean, checked, against_calls, is_value=is_value)
     return Reasons(
         kept, effects, base, others, float((margins > 0).mean()), float(flips.mean()), len(checked), needless, fallback
     )
+
+
+def _with_nothing(row: Row, donors: np.ndarray, first: int, goal: float) -> Asking[np.ndarray | None]:
+    """Whether the decision holds in each trial, if that meets the goal. A ``first`` few settle it where it does not."""
+    held = np.zeros(0, bool)
+    for some in filter(len, np.split(donors, [max(1, first)])):
+        held = np.append(held, (yield from row.ask(np.zeros(row.count, bool), some)).margin > 0)
+        if held.mean() < goal:
+            return None
+    return held if len(held) else None

@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.reports.cases import View
 from tellwhy.reports.wording import chance, joined, number, share
 
 
-def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool, units: int) -> str:
+def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: np.ndarray | None, units: int) -> str:
     return " ".join(_parts(record, view, fills, needless, units))
 
 
-def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool, units: int) -> Iterator[str]:
+def _parts(
+    record: Mapping[str, Any], view: View, fills: FillIns, needless: np.ndarray | None, units: int
+) -> Iterator[str]:
     def answer(of: Mapping[str, Any]) -> str:
         return number(of["prediction"], "auto") if "tolerance" in record else str(of["prediction"])
 
@@ -28,9 +32,10 @@ def _parts(record: Mapping[str, Any], view: View, fills: FillIns, needless: bool
     evidence = record["evidence"] and view.in_words(record["evidence"], fills.units)
     if evidence and len(record["evidence"]) == units > 1:
         yield f"Nothing smaller than the whole input, {evidence}, was found to hold that."
-    elif evidence and record["held"] and needless:
+    elif evidence and record["held"] and needless is not None:
         yield f"The strongest evidence for that is {evidence}: with everything else {hiding}, the answer {result}."
-        yield f"But the model gives this answer even with every {fills.units.noun} {hiding}."
+        trials = f", in {share(needless.mean())} of {len(needless)} trials" if fills.donors else ""
+        yield f"But the model gives this answer even with every {fills.units.noun} {hiding}{trials}."
     elif evidence and record["held"]:
         yield f"That rests on {evidence}: with everything else {hiding}, the answer {result}."
     elif evidence:

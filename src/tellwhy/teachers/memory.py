@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -33,7 +34,7 @@ class Memory:
             known |= fresh
         elif not self._said:
             self._said = True
-            notice(f"The model has read these texts before, so its answers come from {self.path.parent}.")
+            notice(f"The model has read these rows before, so its answers for them come from {self.path.parent}.")
         return np.stack([np.frombuffer(known[key], "<f8") for key in keys])
 
     def _run(self, statement: str, rows: list[tuple[bytes, ...]]) -> list[tuple[bytes, bytes]]:
@@ -47,5 +48,6 @@ class Memory:
                 return [found for row in rows for found in store.execute(statement, row)]
         except (OSError, sqlite3.Error) as error:
             self._usable = False
-            warn(f"The model's answers cannot be kept in {self.path} ({error}). Delete it, or set TELLWHY_CACHE.")
+            remedy = "Delete it" if os.path.exists(self.path) else "Set TELLWHY_CACHE to a folder that can be written"
+            warn(f"The model's answers cannot be kept in {self.path} ({error}). {remedy}.")
             return []

@@ -102,6 +102,8 @@ class TableModality(Modality):
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """An array's columns go by position."""
         names = self.encoder.names
+        if isinstance(data, dict) and all(name in data and pd.api.types.is_scalar(data[name]) for name in names):
+            data = [data]  # It is one row, though a key that is not read may hold a list.
         for source in stream_source(data, self.settings.for_another_file(options.layout()), names, rows):
             if isinstance(data, np.ndarray | list | Tensor) and source.has("x0") and not all(map(source.has, names)):
                 if (count := len(source.names)) != len(names):
