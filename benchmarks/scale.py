@@ -1,6 +1,6 @@
 """Time and memory as the data grows, each in a process of its own. Linux only.
 
-    python benchmarks/scale.py [stream] [growth] [nih]
+    python benchmarks/scale.py [stream] [growth] [nih] [divided]
 
 ``nih`` needs 11 GB of disk. Private memory is what no file backs, so it leaves out the mapped cache of images.
 """
@@ -95,8 +95,29 @@ def nih(folder):
         )
 
 
+def divided(folder):
+    """On the clock, so both cores must be idle."""
+    from reasons import DISTILBERT
+
+    frame = pd.read_csv(DATA / "text/sst2.csv").query("split == 'test'")
+    frame[:24].to_csv(folder / "few.csv", index=False)
+    frame[:400].to_csv(folder / "many.csv", index=False)
+    launchers = {1: [], 2: ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]}
+    jobs = {"explain": ("few.csv", "why.jsonl", []), "overview": ("many.csv", "overview", ["--calls", "5000"])}
+    for command, (data, out, options) in jobs.items():
+        seconds, written = {}, set()
+        for count, launcher in launchers.items():
+            path, start = folder / f"{count}-{out}", time.perf_counter()
+            words = [command, folder / data, "--text", "text", "--teacher", DISTILBERT, *options, "--out", path]
+            program = [sys.executable, *launcher, "-m", "tellwhy", *words]
+            subprocess.run(program, check=True, stdout=sys.stderr, env=os.environ | {"OMP_NUM_THREADS": "1"})
+            seconds[count] = time.perf_counter() - start
+            written.add((path / "overview.json" if path.is_dir() else path).read_bytes())
+        show(command, seconds_by_processes=seconds, same_bytes=len(written) == 1)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (stream, growth, nih)}
+    parts = {part.__name__: part for part in (stream, growth, nih, divided)}
     WORK.mkdir(exist_ok=True)
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory(dir=WORK) as scratch:

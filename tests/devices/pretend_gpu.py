@@ -10,7 +10,6 @@ from contextlib import contextmanager
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 aten = torch.ops.aten
@@ -52,8 +51,24 @@ class Remote(torch.Tensor):
         return compute(func, args, kwargs or {})
 
 
+def tensors_in(values):
+    """An operator's arguments nest one deep. Torch's own walk of trees would take most of these tests' time."""
+    flat = (one for value in values for one in (value if type(value) in (list, tuple) else (value,)))
+    return [one for one in flat if isinstance(one, torch.Tensor)]
+
+
+def changed(change, value):
+    if type(value) in (list, tuple):
+        return type(value)([changed(change, one) for one in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def held(tensor):
+    return tensor.held if isinstance(tensor, Remote) else tensor
+
+
 def compute(func, args, kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = tensors_in((*args, *kwargs.values()))
     remote, name = any(isinstance(tensor, Remote) for tensor in tensors), func.overloadpacket
     target = kwargs.get("device")
     if not remote and (target is None or target.type != DEVICE.type):
@@ -70,14 +85,15 @@ def compute(func, args, kwargs):
     chosen = any(index.dtype == torch.bool or not isinstance(index, Remote) for index in indices)
     if not Pretending.may_wait and (name in READ_BY_HOST or blocking or chosen):
         raise RuntimeError(f"{func} would make the host wait for a GPU.")
-    plain, options = tree_map_only(Remote, lambda tensor: tensor.held, (args, kwargs))
+    plain, options = changed(held, args), {key: changed(held, value) for key, value in kwargs.items()}
     result = func(*plain, **(options if target is None else options | {"device": torch.device("cpu")}))
     if not stays:
         return result
-    if any(getattr(leaf, "dtype", None) == torch.float64 for leaf in tree_leaves(result)):
+    if any(tensor.dtype == torch.float64 for tensor in tensors_in([result])):
         raise TypeError(f"{func} would give float64, which Apple's GPUs lack.")
-    result = tree_map_only(torch.Tensor, Remote, result)
-    return return_and_correct_aliasing(func, args, kwargs, result) if remote else result
+    result = changed(Remote, result)
+    aliases = remote and (func.is_view or func._schema.is_mutable)
+    return return_and_correct_aliasing(func, args, kwargs, result) if aliases else result
 
 
 @torch.library.impl("aten::_thnn_fused_lstm_cell", "AutogradPrivateUse1")
