@@ -88,6 +88,9 @@ def test_rows_that_show_the_same_cells_are_read_once():
         model(x)
     cells = x.nan_to_num(-1)
     assert read == [1, len(cells[:, 1].unique()), len(cells[:, :2].unique(dim=0))]
+    read.clear()
+    model(x.requires_grad_())
+    assert read == [1, len(x), len(x)], "but not where gradients are wanted"
 
 
 @pytest.mark.parametrize("error", [-3e-6, 0, 3e-6])

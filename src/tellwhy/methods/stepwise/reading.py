@@ -21,7 +21,8 @@ class Reader:
 
     def __init__(self, network: Network, units: Units, x: Tensor) -> None:
         self.network, self.x = network, x
-        self._sharing = units.scalar and not exporting() and x.device.type == "cpu" and len(x) >= _FEWEST_ROWS
+        plain = not exporting() and x.device.type == "cpu" and not x.requires_grad  # Each row has its own gradient.
+        self._sharing = plain and units.scalar and len(x) >= _FEWEST_ROWS
 
     @cached_property
     def prepared(self) -> Tensor:
