@@ -101,9 +101,9 @@ def divided(folder):
 
     frame = pd.read_csv(DATA / "text/sst2.csv").query("split == 'test'")
     frame[:24].to_csv(folder / "few.csv", index=False)
-    frame[:400].to_csv(folder / "many.csv", index=False)
+    frame[:200].to_csv(folder / "many.csv", index=False)
     launchers = {1: [], 2: ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]}
-    jobs = {"explain": ("few.csv", "why.jsonl", []), "overview": ("many.csv", "overview", ["--calls", "5000"])}
+    jobs = {"explain": ("few.csv", "why.jsonl", []), "overview": ("many.csv", "overview", ["--calls", "2000"])}
     for command, (data, out, options) in jobs.items():
         seconds, written = {}, set()
         for count, launcher in launchers.items():
