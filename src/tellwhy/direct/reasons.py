@@ -13,6 +13,8 @@ from tellwhy.direct.ranked import Ranked
 
 _CHECKS = 3
 """Evidence that fails a check grows, and is checked afresh, at most this often."""
+_MARGIN = 4
+"""Calls for the second way to hide, and for the least that effects need under a low limit."""
 _NO_DONOR = np.array([-1])
 
 
@@ -51,7 +53,7 @@ def find_reasons(
     second_way = bool(row.fills.fallback and row.fills.donors)
     search = (Greedy if effort.flips_within is None else Ranked)(row, donors, most, within)
     effects_calls, against_calls = min(effort.effects, limit // 8), min(effort.effects // 2, limit // 10)
-    last_calls = effects_calls + against_calls + 2 * len(checks[0]) + against_calls // 8 + 4
+    last_calls = effects_calls + against_calls + 2 * len(checks[0]) + against_calls // 8 + _MARGIN
     # Evidence that only just meets the goal would fail half of all checks, so with fewer of them it aims higher.
     aim = goal + 0.3 * (_CHECKS - len(checks)) * (1 - goal)
 
@@ -85,7 +87,7 @@ def find_reasons(
     if second_way:
         held, rest = (yield from row.ask(np.stack([kept, ~kept]), _NO_DONOR)).margin[:, 0]
         fallback = float(held > 0), float(rest <= 0)
-    spare = max(against_calls // 8, row.left - effects_calls - against_calls)
+    spare = max(against_calls // 8, row.left - effects_calls - against_calls - _MARGIN)
     needless = (
         (yield from _with_nothing(row, checked[:spare], against_calls // 8, goal)) if flips.mean() < 0.5 else None
     )
