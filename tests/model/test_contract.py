@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from samples import beats, customers, reviews, squares
+from release import unpacked
+from samples import beats, customers, manifest, reviews, squares
 
 import tellwhy
 from tellwhy.options.commands import ExplainOptions
@@ -60,6 +62,19 @@ def test_the_same_answer_after_save_and_load(case, tmp_path):
     _, model, rows = case
     model.save(tmp_path / "model.tellwhy")
     assert list(tellwhy.load(tmp_path / "model.tellwhy").explain(rows)) == list(model.explain(rows))
+
+
+def test_explanations_can_pass_between_processes(case):
+    _, model, rows = case
+    found = model.explain(rows)
+    assert list(pickle.loads(pickle.dumps(found))) == list(found)
+
+
+def test_so_can_those_of_picture_files_with_their_pictures(tmp_path):
+    found = tellwhy.load(unpacked("image-realx.tellwhy", tmp_path)).explain(manifest(tmp_path, 2))
+    found.save(tmp_path / "first.html")
+    pickle.loads(pickle.dumps(found)).save(tmp_path / "second.html")
+    assert (tmp_path / "first.html").read_text() == (tmp_path / "second.html").read_text()
 
 
 def layout(model):

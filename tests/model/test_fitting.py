@@ -175,3 +175,10 @@ def test_findings_joined_by_bars_can_be_set_against_normal_and_balanced():
     )
     assert model.classes == ["No Finding", "Cardiomegaly"]
     assert sum(getattr(model.facts, part) for part in ("train", "val", "test")) == 80
+
+
+def test_retrieval_on_a_table_is_said_to_be_classification(said):
+    model = tellwhy.fit(customers(60), target="churn", task="retrieval", method="l2x", keep=1, epochs=1)
+    assert any("--task retrieval has no queries" in message for message in said)
+    with pytest.raises(tellwhy.InputError, match="Its columns are none"):
+        model.explain({})

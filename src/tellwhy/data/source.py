@@ -50,7 +50,7 @@ class Source:
         names = self.names
         close = difflib.get_close_matches(name, names, n=1)
         listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-        remedy = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed}."
+        remedy = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listed or 'none'}."
         if all(map(self.has, name.split(","))):
             remedy = "Repeat the option for each column."
         raise InputError(f"{self.name} has no column {name!r}. {remedy}")

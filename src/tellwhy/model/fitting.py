@@ -89,6 +89,8 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     source, settings = request.open()
     kind = recognise(source, settings)
     refuse_options_of_others(kind.kind, [*settings.given(), *request.asking.given()])
+    if settings.task == "retrieval" and "query" not in kind.options and not settings.group:
+        warn("--task retrieval has no queries to rank these rows for, so they are only classified. Leave it out.")
     teacher = teacher_of(request.teacher, settings, request.asking, settings.device)
     settings = _with_method(settings, kind, teacher, methods)
     if isinstance(teacher, Teacher):

@@ -1,6 +1,7 @@
 """What is decided about images at ``fit``, and applying it to any later set."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -133,7 +134,7 @@ class ImageEncoder(Encoder):
 
         pixels, facts = cache.store(paths, (len(paths), self.height, self.width, self.channels), self.grid, decoded())
         shape = self.channels, self.height, self.width
-        return ImageInputs(shape, self.grid, facts, pixels.__getitem__, lambda row: decode_named(paths[row]), paths)
+        return ImageInputs(shape, self.grid, facts, pixels.__getitem__, partial(_file, paths), paths)
 
     def _from_array(self, values: np.ndarray) -> ImageInputs:
         every = np.arange(len(values))
@@ -147,20 +148,23 @@ class ImageEncoder(Encoder):
                 )
             facts[rows] = cache.facts_of(block, pixels)
 
-        def working(rows: np.ndarray) -> np.ndarray:
-            result = np.empty((len(rows), self.height, self.width, self.channels), np.float32)
-            done = 0
-            for run, block in blocks(values, rows):
-                result[done : done + len(run)] = as_float(self._working(scale(block, self.value_range)))
-                done += len(run)
-            return result
-
         # The array is read as it is needed, unless resizing it once costs little memory.
-        shape = self.channels, self.height, self.width
+        shape, working = (self.channels, self.height, self.width), partial(self._working_rows, values)
         resized = (facts["size"] != (self.width, self.height)).any()
         small = 4 * len(values) * np.prod(shape) <= cache.IN_MEMORY_BYTES
         read = working(every).__getitem__ if resized and small else working
-        return ImageInputs(shape, self.grid, facts, read, lambda row: scale(values[row], self.value_range))
+        return ImageInputs(shape, self.grid, facts, read, partial(self._scaled, values))
+
+    def _working_rows(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        result = np.empty((len(rows), self.height, self.width, self.channels), np.float32)
+        done = 0
+        for run, block in blocks(values, rows):
+            result[done : done + len(run)] = as_float(self._working(scale(block, self.value_range)))
+            done += len(run)
+        return result
+
+    def _scaled(self, values: np.ndarray, row: int) -> np.ndarray:
+        return scale(values[row], self.value_range)
 
     def _announce(self, shapes: np.ndarray, size: int | None) -> None:
         height, width = np.quantile(shapes, 0.5, axis=0, method="lower")
@@ -207,6 +211,10 @@ class ImageEncoder(Encoder):
             how, odd = max(self.look.oddities(small).items(), key=lambda oddity: oddity[1].sum())
             advice = "Check their scale and polarity: results for them may be wrong."
             tell(rows[odd], len(rows), f"{how} the training images. {advice}")
+
+
+def _file(paths: list[Path], row: int) -> np.ndarray:
+    return decode_named(paths[row])
 
 
 def _all_present(source: Source, column: str) -> list[Path]:

@@ -92,7 +92,7 @@ class TableEncoder(Encoder):
             if absent := [name for name in absent if fold(name) not in spare]:
                 raise InputError(
                     f"{source.name} lacks {listed(absent)}, which the model needs. Its columns are "
-                    f"{listed(list(source.frame.columns), 12)}. Add or rename them; cells may be left empty."
+                    f"{listed(list(source.frame.columns), 12) or 'none'}. Add or rename them; cells may be left empty."
                 )
         dialect = FileOptions(missing=self.missing)
         return [column.read(source, dialect) for column in self.columns]
