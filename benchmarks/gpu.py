@@ -1,6 +1,6 @@
 """All that needs a GPU: the tests, speed, every kind of data, and the paper's experiment with its own networks.
 
-python benchmarks/gpu.py [tests] [speed] [table] [text] [xrays] [paper]
+python benchmarks/gpu.py [tests] [speed] [table] [text] [xrays] [brain] [signals] [translation] [paper]
 
 Times are on the clock. `paper` resumes if it is stopped, and EPOCHS=n shortens it.
 """
@@ -92,11 +92,12 @@ def speed():
         pictures_a_second("densenet121", 224, batch, 12)
 
 
-def through(name, data, rows, devices, **options):
-    """Fit on each device, explain on both from the file, and audit on the GPU."""
+def through(name, data, rows, devices, beside=None, **options):
+    """Fit on each device, explain on both from the file, and audit on the GPU. ``beside`` go with an array."""
+    beside = beside or {}
     for device in devices:
         with timed() as clock:
-            tellwhy.fit(data, device=device, **options).save(FOLDER / f"{name}.tellwhy")
+            tellwhy.fit(data, device=device, **beside, **options).save(FOLDER / f"{name}.tellwhy")
         here, there = (tellwhy.load(FOLDER / f"{name}.tellwhy", device=one) for one in ("cpu", GPU))
         pairs = list(zip(here.explain(rows), there.explain(rows), strict=True))
         show(
@@ -107,14 +108,21 @@ def through(name, data, rows, devices, **options):
                 [{str(u["unit"]) for u in a["evidence"]} == {str(u["unit"]) for u in b["evidence"]} for a, b in pairs]
             ),
             same_prediction=np.mean([a["prediction"] == b["prediction"] for a, b in pairs]),
+            largest_gap=max(
+                abs(a["probabilities"][label] - chance)
+                for a, b in pairs
+                for label, chance in b["probabilities"].items()
+            ),
+            rows=len(pairs),
             ms_to_explain={
                 key: 1000 * seconds(lambda m=m: m.explain(rows), 1) for key, m in {"cpu": here, "gpu": there}.items()
             },
         )
     with timed() as clock:
-        audit = tellwhy.audit(data, there, device=GPU)
+        audit = tellwhy.audit(data, there, device=GPU, **beside)
     ((_, entry),), score = audit["explanations"].items(), audit["headline"]
     found = {"whole": audit["full"][score], "evaluated": entry["evaluated"][score], "replay": entry["replay"]}
+    found["over_fixed"] = entry["versus"].get("fixed", {}).get(score)
     show(f"{name}, audited", seconds=clock.wall, **found, verdicts=entry["verdicts"])
 
 
@@ -158,6 +166,36 @@ def xrays():
     known, asked = ([Image.open(path).convert("L") for path in part["image"]] for part in (train, held[:20]))
     network = cnn(known, (train["finding"] == "cardiomegaly").to_numpy())
     directly("X-rays", asked, network, preprocess=preprocess, background=known[::16], keep="10%")
+
+
+def brain():
+    from brain import MANIFEST, OPTIONS
+
+    held = pd.read_csv(MANIFEST).query("split == 'test'")[::15]
+    held = held.assign(image=[str(MANIFEST.parent / name) for name in held["image"]])
+    through("Brain MRI", MANIFEST, held, [GPU], method="realx", pretrained="facebook/dinov2-small", **OPTIONS)
+
+
+def signals():
+    from findings import BEATS, strips
+
+    x, labels, roles = strips()
+    held, beside = x[labels["split"] == "test"], roles | {"y": labels[BEATS[:1]]}
+    through("ECG", x, held, [GPU], beside, kind="signal", rate=100, keep=2)
+
+
+def translation():
+    from sacrebleu import corpus_bleu
+    from translation import multi30k
+
+    frame = multi30k()
+    with timed() as clock:
+        model = tellwhy.fit(frame, method="osnmt", text="de", target="en", split="split", epochs=3, device=GPU)
+    model.save(path := FOLDER / "Multi30k.tellwhy")
+    held = frame.query("split == 'test'")[:200]
+    here, there = ([one["prediction"] for one in tellwhy.load(path, device=on).explain(held)] for on in ("cpu", GPU))
+    bleu = corpus_bleu(there, [held["en"].tolist()], tokenize="none", force=True).score
+    show("Multi30k, 3 epochs", seconds=clock.wall, bleu=bleu, same_prediction=np.mean(np.array(here) == there))
 
 
 def _paper_fit(method):
@@ -212,7 +250,7 @@ def paper():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tests, speed, table, text, xrays, paper)}
+    parts = {part.__name__: part for part in (tests, speed, table, text, xrays, brain, signals, translation, paper)}
     FOLDER.mkdir(parents=True, exist_ok=True)
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()
