@@ -4,7 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # The install compiles nothing, so Python must keep what it compiles, or each process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest browser
+MARKS := not slow
+
+.PHONY: demo test test-all lint pytest browser
 
 demo: .venv/.demo
 	$(BIN)/tellwhy demo
@@ -13,6 +15,9 @@ demo: .venv/.demo
 test:
 	@$(MAKE) --no-print-directory --jobs 2 lint pytest
 
+test-all:
+	@$(MAKE) --no-print-directory test MARKS=
+
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,7 +25,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 
 pytest: .venv/.test browser
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -m "$(MARKS)" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

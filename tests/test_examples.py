@@ -27,11 +27,13 @@ def findings(folder):
     return json.loads((folder / "audit.json").read_text())["explanations"]
 
 
+@pytest.mark.slow
 def test_table(run, tmp_path):
     run("table.py")
     assert findings(tmp_path / "table-audit")["stepwise"]["evaluated"]["auroc"]["value"] > 0.9
 
 
+@pytest.mark.slow
 def test_xgboost_model(run, tmp_path):
     run("xgboost_model.py")
     for name in "stepwise", "treeshap":
@@ -39,11 +41,13 @@ def test_xgboost_model(run, tmp_path):
     assert findings(tmp_path / "xgboost-audit")["reasons"]["verdicts"] == {"holds": "pass"}
 
 
+@pytest.mark.slow
 def test_xrays(run, tmp_path):
     run("xrays.py", manifest(tmp_path), 1)
     assert findings(tmp_path / "xrays-audit")["stepwise"]["replay"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_lemmas(run):
     printed = run("lemmas.py")
     assert "an accuracy of 100%" in printed

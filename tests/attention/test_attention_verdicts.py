@@ -132,6 +132,7 @@ def test_attention_on_the_wrong_word_fails():
     assert set(figures["checks"].values()) == {"fail"}
 
 
+@pytest.mark.slow
 def test_empty_and_one_word_texts_are_counted_and_move_no_mean():
     _, plain, _ = run(Honest())
     weights, figures, _ = run(Honest(), context_of(extra=["", "bad", "it " * 70 + "bad"]))
@@ -153,6 +154,7 @@ def test_retraining_is_opt_in_and_says_its_cost_first(said):
     assert any("--retrain would add" in line and "18 models" in line for line in said)
 
 
+@pytest.mark.slow
 def test_retraining_moves_the_adversary_and_matches_outputs_to_labels(said):
     model = Honest()
     model.out.weight.data = model.out.weight.data.flip(0)

@@ -54,6 +54,7 @@ def usage(entry):
     return {line["unit"]: line["share"] for line in entry["usage"]}
 
 
+@pytest.mark.slow
 def test_tree_shap_is_audited_beside_a_useless_mask(shap):
     xgboost = pytest.importorskip("xgboost")
     trees = xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(X[~HELD], Y[~HELD] == "ill")

@@ -37,6 +37,7 @@ def test_a_position_code_shows_the_finding_only_by_chance(asked):
     assert code["finding"]["shown"]["value"] == pytest.approx(0.1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_without_the_flag_true_marks_fail_and_only_they_are_told_of_it():
     entries = tellwhy.audit(X, masks=MASKS, **OPTIONS)["explanations"]
     assert {entry["verdicts"]["mask_leak"] for entry in entries.values()} == {"fail"}

@@ -72,6 +72,7 @@ def test_predictions_for_the_held_out_rows_alone_leave_the_verdicts_with_the_lab
     assert found["verdicts_about"] == "labels" and "cover only the held-out" in found["notes"][0]
 
 
+@pytest.mark.slow
 def test_every_shape_and_name_of_shap_values_gives_the_same_evidence():
     polars, shap = pytest.importorskip("polars"), pytest.importorskip("shap")
     table = X.assign(plan=RNG.choice(["type_a", "b"], len(X)), plan_type=RNG.choice(["x", "y"], len(X)))

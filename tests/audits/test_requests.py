@@ -21,6 +21,7 @@ def lost(said):
     return [message for message in said if "was fitted" in message]
 
 
+@pytest.mark.slow
 def test_the_target_may_be_named_in_place_of_y(tmp_path):
     masks = {"masks": {"first": np.eye(5)[[0] * 300], "second": np.eye(5)[[1] * 300]}}
     masks["split"] = np.where(np.arange(300) < 200, "train", "test")
@@ -78,6 +79,7 @@ def test_attention_has_one_size_in_the_audit_under_other_seeds_and_in_a_study(as
         assert db.execute("SELECT kept FROM methods WHERE name = 'attention'").fetchone()[0] == pytest.approx(share)
 
 
+@pytest.mark.slow
 def test_each_model_is_scored_at_its_own_threshold():
     split = np.where(np.arange(300) < 200, "train", "test")
     models = {f"at {cut}": tellwhy.fit(X, Y, split=split, threshold=cut, keep=2, epochs=6) for cut in (0.1, 0.95, None)}
@@ -97,6 +99,7 @@ def test_each_model_is_scored_at_its_own_threshold():
     [{"weight": np.arange(1, 301)}, {"group": np.arange(300) // 2}, {"id": np.arange(300)}, {"teacher": CHANCES}],
     ids=lambda given: next(iter(given)),
 )
+@pytest.mark.slow
 def test_an_array_that_fit_had_and_the_audit_lacks_gets_a_warning(given, said):
     model = tellwhy.fit(X, Y, **given, **QUICK)
     tellwhy.audit(X, model, y=Y, epochs=1, **given)
@@ -106,6 +109,7 @@ def test_an_array_that_fit_had_and_the_audit_lacks_gets_a_warning(given, said):
     assert f"{next(iter(given))}= again" in warning
 
 
+@pytest.mark.slow
 def test_so_do_weights_that_the_test_rows_lack_and_test_rows_that_were_no_file(said):
     weighed, new = FRAME.assign(w=np.arange(1, 301)), customers(60, seed=1)
     model = tellwhy.fit(weighed, "churn", weight="w", test=new, **QUICK)

@@ -62,6 +62,7 @@ def test_controls_have_the_explanations_size_and_differences_are_paired(planted)
     assert planted.verdict == "fail"
 
 
+@pytest.mark.slow
 def test_the_evaluator_reads_a_column_that_the_whole_input_can_do_without():
     rng = np.random.default_rng(0)
     kind = rng.integers(4, size=1000)

@@ -85,6 +85,7 @@ def test_strict_is_a_gate(home):
     assert sorted(path.name for path in home.glob("bad*/*")) == ["audit.json", "report.html"]
 
 
+@pytest.mark.slow
 def test_compare_tunes_by_the_papers_rule_and_shares_work(home, said):
     assert (
         run(

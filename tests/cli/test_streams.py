@@ -24,6 +24,7 @@ def nobody_reads(monkeypatch):
     return close
 
 
+@pytest.mark.slow
 def test_with_no_reader_the_work_is_finished_and_the_status_is_true(nobody_reads, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=(800, 3))

@@ -38,8 +38,9 @@ DATA = {
 
 
 @pytest.mark.skipif(DEVICE is not None, reason="the tests below run here")
-def test_all_of_this_on_a_pretended_gpu():
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "devices.pretend_gpu", __file__]
+@pytest.mark.parametrize("which", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_all_of_this_on_a_pretended_gpu(which):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "devices.pretend_gpu", "-m", which, __file__]
     own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     done = subprocess.run(command, env=own, capture_output=True, text=True)
     assert done.returncode == 0 and " 1 skipped" in done.stdout, done.stdout + done.stderr
@@ -80,7 +81,14 @@ def place(model):
 
 
 @on_device
-@pytest.mark.parametrize(("kind", "method"), [(kind, method) for kind in METHODS for method in METHODS[kind]])
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        pytest.param(kind, method, marks=[] if method == "realx" else pytest.mark.slow)
+        for kind in METHODS
+        for method in METHODS[kind]
+    ],
+)
 def test_it_trains_without_waiting_and_answers_alike_after_a_move_each_way(kind, method, tmp_path, steps_never_wait):
     model, rows = fit(kind, method), DATA[kind][0][:6]
     model.save(tmp_path / "there")
@@ -102,6 +110,7 @@ def test_it_trains_without_waiting_and_answers_alike_after_a_move_each_way(kind,
         ("text", "realx", {"keep_mean": "30%", "network": "lstm"}),
     ],
 )
+@pytest.mark.slow
 def test_other_budgets_and_networks_and_order_free_effects(kind, method, options, steps_never_wait):
     (record,) = fit(kind, method, **options).explain(DATA[kind][0][:1], effects="shapley")
     low, high = record["probabilities"].values()
@@ -110,6 +119,7 @@ def test_other_budgets_and_networks_and_order_free_effects(kind, method, options
 
 
 @on_device
+@pytest.mark.slow
 def test_two_targets_on_a_frozen_transformer(tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
@@ -123,6 +133,7 @@ def test_two_targets_on_a_frozen_transformer(tmp_path):
 
 @on_device
 @pytest.mark.parametrize("kind", list(DATA))
+@pytest.mark.slow
 def test_models_from_a_cpu_are_audited_there(kind, tmp_path):
     methods = {"table": ["stepwise", "senn"], "image": ["stepwise", "senn"], "text": ["realx", "senn", "attention"]}
     methods["signal"] = ["stepwise"]
@@ -145,6 +156,7 @@ def test_a_table_stays_on_the_cpu_unless_it_is_sent(kind, default, tmp_path):
 
 
 @on_device
+@pytest.mark.slow
 def test_an_overview_of_a_model_that_is_there():
     model = tellwhy.fit(PICTURES, LABELS, method="l2x", grid=4, keep=3, epochs=6, device=DEVICE)
     found = tellwhy.overview(np.tile(PICTURES, (2, 1, 1)), model, suspect="4,4,4,4", calls=3200)
@@ -177,6 +189,7 @@ def test_a_teacher_is_asked_there(shape, options):
 
 
 @on_device
+@pytest.mark.slow
 def test_translation(tmp_path):
     frame = pairs(30)
     assert [record["prediction"] for record in tellwhy.load(STORED, device=DEVICE).explain(frame[:2])] == [

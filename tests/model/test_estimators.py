@@ -38,6 +38,7 @@ RED = (FRAME["colour"] == "red").rename("red")
     [EvidenceClassifier(keep=1, epochs=1), EvidenceRegressor(keep=1, epochs=1)],
     expected_failed_checks=lambda estimator: EXCEPTIONS,
 )
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     needs_a_good_score = check.func.__name__ in ("check_classifiers_train", "check_regressors_train")
     check(clone(estimator).set_params(keep=2, epochs=3) if needs_a_good_score else estimator)
@@ -68,6 +69,7 @@ def test_labels_are_taken_exactly_as_they_are():
     assert [row["prediction"] for row in fitted.explain(FRAME)] == fitted.predict(FRAME).tolist() == labels.tolist()
 
 
+@pytest.mark.slow
 def test_weights_move_the_prediction():
     x, y = np.random.default_rng(1).normal(size=(400, 1)), np.arange(400) % 2
     weights = np.where(y == 1, 9, 1)
@@ -77,6 +79,7 @@ def test_weights_move_the_prediction():
         EvidenceRegressor().fit(x, y, -weights)
 
 
+@pytest.mark.slow
 def test_pipelines_cross_validation_and_search():
     x = np.random.default_rng(2).normal(size=(300, 3))
     y = 1e9 + x[:, 0] + x[:, 1]

@@ -70,6 +70,7 @@ def test_text_is_refused_and_nothing_is_written(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["invase", "senn"])
+@pytest.mark.slow
 def test_other_methods_and_several_targets(tmp_path, method):
     frame = customers(200)
     model = tellwhy.fit(frame, target=["churn", "plan"], method=method, keep=2, epochs=1)

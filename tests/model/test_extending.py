@@ -48,6 +48,7 @@ def install(monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_a_method_and_a_finding(install, monkeypatch, tmp_path):
     names = {name: getattr(core, name) for name in ("Amount", "Evidence", "Explainer")}
     install("methods.static", RECIPES[0], torch=torch, FixedMasks=FixedMasks, train_surrogate=train_surrogate, **names)
@@ -166,6 +167,7 @@ MACROS = """
 
 
 @pytest.mark.parametrize("method", ["realx", "stepwise"])
+@pytest.mark.slow
 def test_a_kind_of_data(install, monkeypatch, tmp_path, method):
     install("modalities.series.modality", MODALITY=SeriesModality)
     install("modalities.series.view", VIEW=SeriesView())

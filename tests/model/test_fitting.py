@@ -65,6 +65,7 @@ def test_a_target_that_cannot_be_predicted_is_said_to_be_so(said):
     assert any("no better than the base rate" in message for message in said)
 
 
+@pytest.mark.slow
 def test_a_rare_class_keeps_its_prevalence():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 4))
@@ -113,6 +114,7 @@ def test_several_targets_nest_and_may_have_blanks():
     assert 18 < record["targets"]["age"]["prediction"] < 80
 
 
+@pytest.mark.slow
 def test_class_folders_of_mixed_colour_pictures_give_boxes_in_their_own_pixels(tmp_path):
     pictures, labels = squares(160)
     for row, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
@@ -141,6 +143,7 @@ def test_a_users_own_module_trains_untouched_and_is_passed_again_to_load(tmp_pat
         tellwhy.fit(customers(100), target="churn", networks={"predictor": nn.Linear(3, 2)})
 
 
+@pytest.mark.slow
 def test_the_papers_unet_and_densenet_train_at_224_pixels():
     pictures, labels = squares(6, side=224)
     split = ["train"] * 4 + ["val"] * 2

@@ -64,6 +64,7 @@ def test_the_trunk_is_one_in_memory_and_in_the_file_and_the_model_exports(fitted
     assert np.allclose(chances, model.predict_proba(X[:5])[2], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_one_finding_is_audited_and_overviewed_by_its_name(fitted, tmp_path):
     table, model = fitted
     lines = [f"{row},{name},{at % 4 * 4},{at // 4 * 4},4,4" for row in range(240) for name, at in PLACES.items()]
@@ -74,6 +75,7 @@ def test_one_finding_is_audited_and_overviewed_by_its_name(fitted, tmp_path):
     assert tellwhy.overview(table, model=model, target="Nodule", suspect="12,12,4,4")["accuracy"]["value"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_later_target_leaves_an_earlier_ones_trunk_alone_and_labels_may_be_missing():
     x, labels, _ = beats(80)
     y = pd.DataFrame({"spike": labels, "start": np.where(np.arange(80) % 3, x[:, 0, 0], np.nan)})

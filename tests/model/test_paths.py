@@ -15,6 +15,7 @@ from tellwhy.methods.sizing import SizeRule
 from tellwhy.modalities.table.networks import TableNetwork
 
 
+@pytest.mark.slow
 def test_the_second_column_follows_the_first_and_the_whole_row_is_still_read(said):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 6))
@@ -89,6 +90,7 @@ def test_a_lead_within_a_standard_error_is_no_lead():
     assert not rule.is_closer(lucky, whole + 1) and rule.is_closer(whole + 0.9, whole + 1)
 
 
+@pytest.mark.slow
 def test_on_a_small_table_of_twins_two_seeds_show_the_same_columns():
     x, y = load_breast_cancer(return_X_y=True)
     first, second = (tellwhy.fit(x, y, keep=4, seed=seed, epochs=8).explain(x).masks() for seed in (0, 1))

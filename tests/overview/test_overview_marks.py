@@ -78,6 +78,7 @@ def test_a_suspicion_that_cannot_be_read(suspect, message):
         tellwhy.overview(PICTURES, reads_a_corner, suspect=suspect, **OPTIONS)
 
 
+@pytest.mark.slow
 def test_fitted_models_of_pictures_and_texts():
     pictures, labels = squares(80, side=16)
     model = tellwhy.fit(pictures, labels, method="realx", grid=4, keep=3, epochs=4)

@@ -149,6 +149,7 @@ def test_refusals(teacher, options, message):
         overview(teacher, **options)
 
 
+@pytest.mark.slow
 def test_the_command_on_a_long_file_with_a_teacher_and_with_a_fitted_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (frame := customers(4500)).to_csv("data.csv", index=False)

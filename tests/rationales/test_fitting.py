@@ -34,7 +34,7 @@ def found(kept):
     return np.mean([bool(set(words) & set(TELLING[label])) for words, label in zip(kept, NEW.liked, strict=True)])
 
 
-@pytest.mark.parametrize("generator", ["independent", "dependent"])
+@pytest.mark.parametrize("generator", ["independent", pytest.param("dependent", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", ["rationale", "hardkuma"])
 def test_the_telling_word_is_found_at_the_asked_rate(method, generator, tmp_path, said):
     model = tellwhy.fit(TRAIN, method=method, generator=generator, keep_mean="20%", **QUICK)
@@ -55,6 +55,7 @@ def test_the_telling_word_is_found_at_the_asked_rate(method, generator, tmp_path
     assert model.explain(pd.DataFrame({"text": [""]}))[0]["evidence"] == []
 
 
+@pytest.mark.slow
 def test_a_ceiling_holds_in_every_row():
     kept = kept_words(tellwhy.fit(TRAIN, method="hardkuma", keep=2, **QUICK))
     assert {len(words) for words in kept} == {2}
@@ -62,6 +63,7 @@ def test_a_ceiling_holds_in_every_row():
 
 
 @pytest.mark.parametrize("size", [{}, {"penalty": 0.3}])
+@pytest.mark.slow
 def test_with_no_budget_few_words_are_kept(size):
     kept = kept_words(tellwhy.fit(TRAIN, method="rationale", **size, **QUICK))
     assert np.mean([len(words) for words in kept]) < 3
@@ -87,6 +89,7 @@ def test_an_option_of_another_method_is_refused(options, message):
         tellwhy.fit(TRAIN, **options, **QUICK)
 
 
+@pytest.mark.slow
 def test_an_audit_tells_good_word_scores_from_bad_and_gives_the_rates(tmp_path):
     data = pd.concat([TRAIN.assign(split="train"), NEW.assign(split="test")], ignore_index=True)
     telling = [[list(word.span()) for word in re.finditer("superb|lovely|awful|dreary", text)] for text in data.text]

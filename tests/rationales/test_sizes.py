@@ -60,6 +60,7 @@ def test_a_ceiling_holds_each_row_and_a_mean_lets_them_differ():
     assert float(pooled.mean()) == pytest.approx(4, abs=0.5) and pooled.max() > 8
 
 
+@pytest.mark.slow
 def test_the_second_constraint_bounds_transitions():
     budget, present = OnAverage(Amount(0.3, True)), torch.ones(8, 40)
     free = settle(HardKuma(), Lagrangian(budget), WORTH / 5, present)

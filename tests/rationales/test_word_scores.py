@@ -128,6 +128,7 @@ def test_a_broken_file(tmp_path, content, message):
         read_word_scores(tmp_path / "a.jsonl", encoded(), EVERY)
 
 
+@pytest.mark.slow
 def test_shap_values_are_those_of_the_predicted_class():
     shap = pytest.importorskip("shap")
 

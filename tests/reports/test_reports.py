@@ -51,14 +51,14 @@ def assert_sound(page):
     ("data", "method"),
     [
         (table, "stepwise"),
-        (values, "realx"),
-        (table, "senn"),
+        pytest.param(values, "realx", marks=pytest.mark.slow),
+        pytest.param(table, "senn", marks=pytest.mark.slow),
         (images, "stepwise"),
-        (images, "senn"),
-        (signals, "stepwise"),
+        pytest.param(images, "senn", marks=pytest.mark.slow),
+        pytest.param(signals, "stepwise", marks=pytest.mark.slow),
         (texts, "realx"),
-        (texts, "senn"),
-        (texts, "attention"),
+        pytest.param(texts, "senn", marks=pytest.mark.slow),
+        pytest.param(texts, "attention", marks=pytest.mark.slow),
     ],
 )
 def test_a_report_and_its_explanations(visit, tmp_path, data, method):
@@ -85,6 +85,7 @@ def test_a_comparison(visit, tmp_path):
     assert page.get_by_text("All features").count() > 0
 
 
+@pytest.mark.slow
 def test_a_verdict_on_scores_opens_with_its_caveat_and_its_line_and_the_examples_show_their_values(visit, tmp_path):
     x = np.random.default_rng(0).normal(size=(1600, 4))
     y = x[:, 0] > 0

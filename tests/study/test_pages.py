@@ -112,6 +112,7 @@ def test_a_whole_study_by_mouse_and_keyboard_from_link_to_report(visit, tmp_path
     assert_readable(report)
 
 
+@pytest.mark.slow
 def test_a_killed_server_a_lost_reply_and_two_tabs_lose_nothing(visit, tmp_path):
     study = create(material("text"), tmp_path / "s", cases=4, readers=1)
     with running(study) as (_, (link,)):
@@ -210,6 +211,7 @@ def test_the_fixture_notices_errors_dialogs_and_requests_beyond_the_file(visit, 
     visit.errors.clear()
 
 
+@pytest.mark.slow
 def test_a_signal_is_drawn_in_seconds_with_its_kept_windows_and_nothing_else_on_request(visit, tmp_path):
     records = list(map(Record, beats(160)[0]))
     inputs = SignalInputs(records, Windows(5, 80, (SCRIPT, "V1"), rate=10))
@@ -229,6 +231,7 @@ def test_a_signal_is_drawn_in_seconds_with_its_kept_windows_and_nothing_else_on_
 FIVE = (*METHODS, "method-kite", "method-owl")
 
 
+@pytest.mark.slow
 def test_larger_enlarges_and_nothing_is_saved_before_every_candidate_was_on_screen(visit, tmp_path):
     study = create(material("image", methods=FIVE), tmp_path / "s", cases=3, readers=1)
     with running(study) as (_, (link,)):
@@ -252,6 +255,7 @@ def test_larger_enlarges_and_nothing_is_saved_before_every_candidate_was_on_scre
             page.keyboard.press("l")
 
 
+@pytest.mark.slow
 def test_retyping_revising_the_bar_by_keyboard_and_a_reload_behind_a_prefix(visit, tmp_path):
     study = create(material("text"), tmp_path / "s", cases=55, readers=1)
     with behind_a_prefix(study, "/radiology/round-1") as link:

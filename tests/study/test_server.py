@@ -92,6 +92,7 @@ def test_a_lost_file_is_told_to_the_reader_and_named_only_to_the_organiser(study
     assert not study.exists()
 
 
+@pytest.mark.slow
 def test_twenty_readers_and_a_killed_server_lose_and_double_nothing(tmp_path):
     study = create(material(), tmp_path / "s", cases=10, readers=20)
     sent = {(r, page): [1 + r % 3, 1 + page % 3, 1 + r // 7] for r in range(20) for page in range(1, 11)}

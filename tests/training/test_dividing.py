@@ -8,6 +8,8 @@ from samples import customers
 
 from tellwhy.cli.commands import main
 
+pytestmark = pytest.mark.slow
+
 TEACHERS = """
 import os
 import numpy as np

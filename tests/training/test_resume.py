@@ -13,7 +13,7 @@ from tellwhy.training import loop
 FIT = ["fit", "data.csv", "--target", "churn", "--keep", "2", "--epochs", "4", "--out"]
 
 
-@pytest.mark.parametrize("stop_at", [3, 9, 21, 27])
+@pytest.mark.parametrize("stop_at", [21, *(pytest.param(step, marks=pytest.mark.slow) for step in (3, 9, 27))])
 def test_an_interrupted_fit_ends_with_the_same_weights(tmp_path, monkeypatch, said, stop_at):
     """Convolutions, batch statistics and channels-last moments, stopped inside each stage."""
     monkeypatch.setenv("TELLWHY_CHECKPOINT_SECONDS", "0")
@@ -67,6 +67,7 @@ print(hashlib.sha256(weights).hexdigest())
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_a_killed_command_resumes_and_the_ranks_end_identical(tmp_path, ranks):
     customers(500).to_csv(tmp_path / "data.csv", index=False)
     printed = Processes(tmp_path, ["-c", EVERY_RANK], ranks).finish()
