@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from samples import customers, squares
 
 import tellwhy
@@ -90,6 +91,18 @@ def test_the_page_draws_it(model, tmp_path):
     model.explain(spots(3)[0]).save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert page.count("<figcaption>The glance") == 3 and "a 4 × 4 glance" in page
+    assert page.count("From it alone: <strong>") == 3 and page.count(", and the glance") == 3
+
+
+def test_overlays_and_arrays_hold_it_too(model, tmp_path):
+    pictures = spots(1)[0]
+    found = model.explain(pictures)
+    found.save(tmp_path / "arrays.npz")
+    assert np.load(tmp_path / "arrays.npz")["glance"].tolist() == [4]
+    found.save(tmp_path / "overlays")
+    _, glance = np.hsplit(np.asarray(Image.open(tmp_path / "overlays/000000.png").convert("L")), 2)
+    means = pictures[0].reshape(4, 4, 4, 4).mean((1, 3))
+    assert glance == pytest.approx(np.kron(means, np.ones((4, 4))), abs=1)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import tellwhy
 from tellwhy.core import Rows, Task
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.modalities.table.networks import TableNetwork
+from tellwhy.model import validation
 
 
 @pytest.mark.slow
@@ -54,6 +55,16 @@ def test_fit_says_when_shrunken_pictures_taught_it_nothing(said):
     pictures, _ = squares(60, side=64)
     tellwhy.fit(pictures, np.arange(60) // 2 % 2, size=8, grid=4, keep=1, epochs=1)
     assert any("shrunk from 64 to 8 px" in message and "--size 32" in message for message in said)
+
+
+def test_that_cause_is_the_only_advice(said, monkeypatch):
+    pictures, labels = squares(100, side=64)
+    monkeypatch.setattr(validation, "_LITTLE_LEARNT", 1)
+    model = tellwhy.fit(pictures, labels, size=8, grid=4, keep=1, epochs=4)
+    assert model.heads[0].validation["score"] > 0.9
+    (advice,) = (message for message in said if "Try " in message)
+    assert "--size 32, which may take 16 times as long" in advice
+    assert any(message.endswith("on only 16 rows.") for message in said)
 
 
 @pytest.mark.parametrize(

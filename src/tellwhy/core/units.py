@@ -44,8 +44,12 @@ class Units(ABC):
 
     @property
     def glance_size(self) -> str:
-        """As in "a 16 x 16 glance"."""
         return f"{self.glance} x {self.glance}"
+
+    @property
+    def a_glance(self) -> str:
+        article = "an" if self.glance in (11, 18) or str(self.glance).startswith("8") else "a"
+        return f"{article} {self.glance_size} glance"
 
     def values(self, x: Tensor) -> Tensor:
         """[B, U] one finite number for each unit, from that unit alone. Units with a ``count`` have it."""

@@ -20,7 +20,7 @@ from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.answers import Answers
 from tellwhy.teachers.base import Teacher
 from tellwhy.teachers.stored import from_columns, from_predictions
-from tellwhy.training.plan import Plan, TrainingContext
+from tellwhy.training.plan import Plan
 
 Networks = Mapping[str, Callable[..., Any]]
 """The user's own modules, or functions that build them, by role."""
@@ -55,16 +55,6 @@ class OnnxInput(NamedTuple):
     """How a caller prepares that input, as JSON."""
     examples: np.ndarray
     """Made-up rows of every sort, on which the graph is checked."""
-
-
-class Outcome(NamedTuple):
-    """How a fit went, on validation rows."""
-
-    training: TrainingContext
-    learnt: float
-    """The share of the base rate's loss that the whole input saves."""
-    usage: Tensor | None
-    """[U] the share of rows that keep each unit, where the evidence is a subset of units that all rows have."""
 
 
 class Modality(ABC):
@@ -183,8 +173,12 @@ class Modality(ABC):
     @abstractmethod
     def plan(self, train: Rows) -> Plan: ...
 
-    def advice(self, outcome: Outcome) -> Iterator[str]:
-        """After a fit: what is weak about it that is particular to this kind of data, and what to try."""
+    def handicap(self, train: Rows) -> str | None:
+        """For a fit that learnt little: a likely cause in how this data was read, and what to try."""
+        return None
+
+    def alternatives(self, train: Rows, usage: Tensor) -> Iterator[str]:
+        """Whether other evidence would serve as well. ``usage`` is [U], the share of rows that keep each unit."""
         return iter(())
 
     def further_sight(self) -> str | None:

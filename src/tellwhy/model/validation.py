@@ -9,11 +9,14 @@ from tellwhy.core import Batch, Explainer, decide, notice, warn
 from tellwhy.core.units import NEARLY_ALL, sameness
 from tellwhy.data.targets import Target
 from tellwhy.methods.sizing import SizeRule
-from tellwhy.modalities.base import Modality, Outcome
+from tellwhy.modalities.base import Modality
 from tellwhy.training.plan import TrainingContext
 
 _MUCH_LOST = 0.1
 """Of the whole input's gain."""
+_LITTLE_LEARNT = 0.1
+"""The share of the base rate's loss that the whole input saves."""
+_FEW_ROWS = 30
 
 
 def validate(
@@ -42,28 +45,31 @@ def validate(
     measure = "R²" if task.regression else "agreement with the model" if explaining else "accuracy"
     message = f"Validation {measure} for {target.name!r}: {validation['score']:.3f}"
     if explainer.claim == "subset":
-        glance = f" and a {explainer.units.glance_size} glance" if explainer.units.glance else ""
+        glance = f" and {explainer.units.a_glance}" if explainer.units.glance else ""
         size = f"{validation['kept_units']:.3g}"
         message += (
             f" from {size} {explainer.units.noun if size == '1' else explainer.units.plural} a row{glance}, "
             f"{validation['score_full']:.3f} from the whole input"
         )
-    notice(message + ".")
+    notice(message + (f", on only {len(val)} rows." if len(val) < _FEW_ROWS else "."))
 
-    base, usage = rule.loss(task.base(training.train).expand_as(output)), None
-    if (learnt := 1 - rule.loss(rule.whole) / max(base, 1e-12)) < 0.005:
+    base = rule.loss(task.base(training.train).expand_as(output))
+    learnt = 1 - rule.loss(rule.whole) / max(base, 1e-12)
+    handicap = modality.handicap(training.train) if learnt < _LITTLE_LEARNT else None
+    remarks = [handicap] if handicap else []
+    if learnt < 0.005:
         warn(
             f"Even the whole input predicts {target.name!r} no better than the base rate, so the evidence means little."
         )
     elif rule.loss(output) > base:
-        warn(f"The evidence predicts {target.name!r} no better than the base rate. Keep more, or try another --method.")
-    elif explainer.claim == "subset" and explainer.units.count:
-        usage = masks.mean(0)
-        for remark in _glance_suffices(explainer, rule, output, training) or _weaknesses(
+        remedy = "" if handicap else " Keep more, or try another --method."
+        warn(f"The evidence predicts {target.name!r} no better than the base rate.{remedy}")
+    elif explainer.claim == "subset" and explainer.units.count and not handicap:
+        remarks += _glance_suffices(explainer, rule, output, training) or _weaknesses(
             explainer, modality, masks, output, rule
-        ):
-            notice(remark)
-    for remark in modality.advice(Outcome(training, learnt, usage)):
+        )
+        remarks += modality.alternatives(training.train, masks.mean(0))
+    for remark in remarks:
         notice(remark)
     return validation
 

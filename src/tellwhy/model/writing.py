@@ -111,6 +111,8 @@ def _arrays_of(piece: Explanations) -> Iterator[tuple[str, np.ndarray]]:
         yield prefix + "prediction", piece.with_skipped(predictions, "" if part.labels else np.nan)
         for key in (key for key in ("probabilities", "base", "holds", "flips") if key in part.columns):
             yield prefix + key, piece.with_skipped(part.columns[key], np.nan)
+        if "glance" in part.columns:
+            yield prefix + "glance", piece.with_skipped(part.columns["glance"])
         if "effects_on" in part.columns:
             yield prefix + "effects_on", piece.with_skipped(part.columns["effects_on"].astype(str), "")
         if part.units.scalar and len(part):

@@ -22,8 +22,8 @@ class TrainingOptions(Options):
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
-    """First show the model an N x N thumbnail, or a signal's range in N steps, so that it knows where to look. That is
-    then evidence too."""
+    """First show the model an N x N thumbnail, or a signal's range in N steps, to help it choose where to look. That
+    is then evidence too."""
     augment: bool = True
     """Shift and scale images and signals a little in training. Turn it off where exact place or size is what counts."""
     recipe: Literal["paper"] | None = None

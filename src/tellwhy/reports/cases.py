@@ -161,7 +161,8 @@ class View(ABC):
 
     def brief(self, case: Case) -> str:
         """The evidence in a few words, for a list."""
-        return self.in_words(case.entries, case.explanation.units)
+        units = case.explanation.units
+        return self.in_words(case.entries, units) + ", and the glance" * bool(units.glance)
 
     def panel_size(self, case: Case) -> tuple[float, float] | None:
         """In inches. None to have its entries drawn as bars."""

@@ -29,7 +29,7 @@ class Glance(Check):
         (_, name, style, _), added = SCORES[scorer.headline], lead[scorer.headline]
         adds = "adds" if added and added["low"] > 0 else "is not shown to add anything:"
         remark = (
-            f"The evidence includes a {self.context.units.glance_size} glance at the whole, which alone gives {name} "
+            f"The evidence includes {self.context.units.a_glance} at the whole, which alone gives {name} "
             f"{estimate(figure(alone[scorer.headline]), style)}. "
             f"The highlight {adds} {estimate(added, '+' + style)}."
         )

@@ -22,7 +22,7 @@ from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import as_picture_rows, stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput, Outcome
+from tellwhy.modalities.base import Agreement, Modality, Networks, OnnxInput
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.image.annotations import read_annotations
 from tellwhy.modalities.image.attributions import read_attributions
@@ -47,7 +47,6 @@ from tellwhy.training.plan import Plan, epochs_for
 _NETWORKS = ("conv", "dense", *BACKBONES)
 _LEAST_BACKGROUND = 10
 """With fewer pictures, hidden patches are only blurred."""
-_LITTLE_LEARNT = 0.1
 _THIN = 5
 
 
@@ -248,16 +247,17 @@ class ImageModality(Modality):
             practice=schedule(700, 1e-3 * lr_scale),
         )
 
-    def advice(self, outcome: Outcome) -> Iterator[str]:
-        train, side = outcome.training.train, max(self.shape[1:])
+    def handicap(self, train: Rows) -> str | None:
         assert isinstance(train.inputs, ImageInputs)
-        original = int(np.median(train.inputs.sizes[train.index].max(1)))
-        if outcome.learnt < _LITTLE_LEARNT and original >= 2 * side:
-            other = "" if self.pretrained else ", or --pretrained facebook/dinov2-small"
-            yield (
-                f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a "
-                f"small finding. Try --size {min(original, 4 * side, MAX_SIDE)}{other}."
-            )
+        side, original = max(self.shape[1:]), int(np.median(train.inputs.sizes[train.index].max(1)))
+        if original < 2 * side:
+            return None
+        larger, other = min(original, 4 * side, MAX_SIDE), "; or --pretrained facebook/dinov2-small"
+        return (
+            f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a small "
+            f"finding. Try --size {larger}, which may take {(larger / side) ** 2:.0f} times as long"
+            f"{'' if self.pretrained else other}."
+        )
 
     def further_sight(self) -> str | None:
         side = min(16, min(self.shape[1:]) // 4)

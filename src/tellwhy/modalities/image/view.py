@@ -101,7 +101,11 @@ class ImageView(View):
     def overlay_file(self, case: Case) -> bytes:
         from tellwhy.modalities.image.picture import outlined
 
-        return _bare_png(outlined(case))
+        picture = outlined(case)
+        if case.explanation.units.glance:  # In the same file, so that neither is passed on without the other.
+            glance = self.thumbnail(case).resize(picture.size, Image.Resampling.NEAREST).convert("RGB")
+            picture = Image.fromarray(np.hstack([np.asarray(picture), np.asarray(glance)]))
+        return _bare_png(picture)
 
     def original_mask(self, case: Case) -> np.ndarray:
         mask = np.zeros(size_of(case)[::-1], bool)

@@ -94,7 +94,7 @@ class SignalModality(Modality):
             )
 
     def describe(self) -> str:
-        glance = f", after a {self.units.glance_size} glance" if self.units.glance else ""
+        glance = f", after {self.units.a_glance}" if self.units.glance else ""
         return f"signals: {self.encoder.in_words()}{glance}"
 
     def predictor(self, outputs: int) -> Network:

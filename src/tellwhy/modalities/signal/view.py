@@ -91,7 +91,7 @@ class SignalView(View):
                 if entry.get("channel", channel) == channel:
                     axes.axvspan(*np.divide(entry["span"], rate), color=colour, alpha=0.45, linewidth=0)
         key = "Yellow is the evidence" + ", and blue counts against" * bool(case.record.get("against"))
-        glance = f". The model also saw a {units.glance_size} glance" * bool(units.glance)
+        glance = f". The model also saw {units.a_glance}" * bool(units.glance)
         lanes[-1].set_xlabel(f"{'Seconds' if units.rate else 'Samples'}. {key}{glance}.", color=QUIET, size=9)
 
     def on_grid(self, values: np.ndarray, units: Units) -> np.ndarray:

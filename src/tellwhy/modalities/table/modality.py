@@ -14,7 +14,7 @@ from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.base import Modality, Networks, OnnxInput, Outcome
+from tellwhy.modalities.base import Modality, Networks, OnnxInput
 from tellwhy.modalities.fill_ins import FillIns
 from tellwhy.modalities.own_networks import own_body
 from tellwhy.modalities.table.alternatives import other_columns
@@ -95,9 +95,8 @@ class TableModality(Modality):
         if not self.settings.group and self.copies(inputs) is None:
             warn_of_repeats(inputs.matrix, np.nan_to_num(y).argmax(1))
 
-    def advice(self, outcome: Outcome) -> Iterator[str]:
-        if outcome.usage is not None:
-            yield from other_columns(self.encoder.names, self.units, outcome.training.train, outcome.usage)
+    def alternatives(self, train: Rows, usage: Tensor) -> Iterator[str]:
+        return other_columns(self.encoder.names, self.units, train, usage)
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """An array's columns go by position."""
