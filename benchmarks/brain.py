@@ -33,13 +33,11 @@ def fitted(method):
     return tellwhy.load(path)
 
 
-def scored(method):
+def scored(name, model):
     """A patch is in the box where at least half of it is, as in an audit."""
     test = pd.read_csv(MANIFEST).query("split == 'test'").merge(pd.read_csv(BOXES))
-    explanations = fitted(method).explain(
-        test.assign(image=[MANIFEST.parent / file for file in test["image"]]), full=True
-    )
-    explanations.save(FOLDER / f"{method}.html")
+    explanations = model.explain(test.assign(image=[MANIFEST.parent / file for file in test["image"]]), full=True)
+    explanations.save(FOLDER / f"{name}.html")
     part, resampler = explanations.targets["tumour"], Resampler(pd.factorize(test["patient"])[0], None, 0)
     cover = np.stack([box_cover(part.inputs, row, box) for row, box in enumerate(test[list("xywh")].to_numpy())])
     masks, first = explanations.masks(), part.positions[part.offsets[:-1]]
@@ -50,8 +48,8 @@ def scored(method):
         "inside": (cover * masks).sum(1) / masks.sum(1),
         "random_inside": cover.mean(1),
     }
-    figures = {name: resampler.mean(values.astype(float)) for name, values in shares.items()}
-    show(method, **figures, **sameness(torch.from_numpy(masks).float()))
+    figures = {key: resampler.mean(values.astype(float)) for key, values in shares.items()}
+    show(name, **figures, **sameness(torch.from_numpy(masks).float()))
 
 
 def audited(method):
@@ -75,4 +73,4 @@ def audited(method):
 
 if __name__ == "__main__":
     for method in [name for name in sys.argv[1:] if name != "audit"] or OWN:
-        (audited if "audit" in sys.argv else scored)(method)
+        audited(method) if "audit" in sys.argv else scored(method, fitted(method))

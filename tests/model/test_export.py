@@ -53,10 +53,11 @@ def test_a_regression_answers_in_the_targets_units_and_its_effects_add_up(tmp_pa
     assert found["base"] + found["effect"].sum(1) == pytest.approx(found["value"], abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["stepwise", "l2x"])
+@pytest.mark.parametrize("method", ["stepwise", "l2x", "realx"])
 def test_images_give_the_same_masks_and_probabilities(tmp_path, method):
+    network = "detail" if method == "realx" else None
     pictures, labels = squares(60)
-    model = tellwhy.fit(pictures, labels, method=method, grid=4, keep=3, epochs=1)
+    model = tellwhy.fit(pictures, labels, method=method, network=network, grid=4, keep=3, epochs=1)
     found = served(model, tmp_path)[1](pictures[:, None].astype(np.float32) / 255)
     assert np.array_equal(found["mask"], masks_of(model.explain(pictures), 16))
     assert found["probabilities"] == pytest.approx(model.predict_proba(pictures), abs=1e-5)

@@ -4,16 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import squares
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import tellwhy
 from tellwhy.core import Rows, Task
+from tellwhy.data.request import Request
 from tellwhy.methods.sizing import SizeRule
 from tellwhy.modalities.table.networks import TableNetwork
-from tellwhy.model import validation
+from tellwhy.model.fitting import prepare
+from tellwhy.options import Settings
 
 
 @pytest.mark.slow
@@ -51,30 +52,10 @@ def test_fit_says_when_all_rows_get_the_same_and_when_other_columns_would_serve(
     assert ("radius" in other) != ("area" in other) and "noise" not in other
 
 
-def test_fit_says_when_shrunken_pictures_taught_it_nothing(said):
-    pictures, _ = squares(60, side=64)
-    tellwhy.fit(pictures, np.arange(60) // 2 % 2, size=8, grid=4, keep=1, epochs=1)
-    assert any("shrunk from 64 to 8 px" in message and "--size 32" in message for message in said)
-
-
-def test_that_cause_is_the_only_advice(said, monkeypatch):
-    pictures, labels = squares(100, side=64)
-    monkeypatch.setattr(validation, "_LITTLE_LEARNT", 1)
-    model = tellwhy.fit(pictures, labels, size=8, grid=4, keep=1, epochs=4)
-    assert model.heads[0].validation["score"] > 0.9
-    (advice,) = (message for message in said if "Try " in message)
-    assert "--size 32, which may take 16 times as long" in advice
-    assert any(message.endswith("on only 16 rows.") for message in said)
-
-
 @pytest.mark.parametrize(
     ("rows", "classes", "network"), [(200, 2, "linear"), (2000, 3, None), (4500, 2, None), (4500, 3, "wide")]
 )
 def test_the_network_suits_the_rows_and_classes(rows, classes, network):
-    from tellwhy.data.request import Request
-    from tellwhy.model.fitting import prepare
-    from tellwhy.options import Settings
-
     x = np.random.default_rng(0).normal(size=(rows, 2))
     assert prepare(Request.parse(Settings, x, np.arange(rows) % classes, None, {})).modality.settings.network == network
 

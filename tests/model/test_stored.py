@@ -26,18 +26,20 @@ def test_a_stored_model_gives_its_stored_answers(name, rows):
     assert_answers(STORED / f"{name}.tellwhy", rows, expected)
 
 
-@pytest.mark.parametrize("name", ["linear", "wide", "glance", "frozen"])
-def test_so_does_one_of_format_2(name, tmp_path):
-    (tmp_path / name).write_bytes(lzma.decompress((STORED / f"format-2/{name}.tellwhy.xz").read_bytes()))
-    rows = squares(4, 8, seed=9)[0] if name in ("glance", "frozen") else customers(4, seed=9)
-    assert_answers(tmp_path / name, rows, json.loads((STORED / "format-2/answers.json").read_text())[name])
+LATER = {
+    2: ["linear", "wide", "glance", "frozen"],
+    3: ["signal", "signal-findings", "image-findings", "tokens"],
+    4: ["detail"],
+}
 
 
-@pytest.mark.parametrize("name", ["signal", "signal-findings", "image-findings", "tokens"])
-def test_and_of_format_3(name, tmp_path):
-    (tmp_path / name).write_bytes(lzma.decompress((STORED / f"format-3/{name}.tellwhy.xz").read_bytes()))
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in LATER for name in LATER[version]])
+def test_so_do_those_of_later_formats(version, name, tmp_path):
+    folder = STORED / f"format-{version}"
+    (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.tellwhy.xz").read_bytes()))
     rows = beats(4, seed=9)[0] if name.startswith("signal") else squares(4, 8, seed=9)[0]
-    assert_answers(tmp_path / name, rows, json.loads((STORED / "format-3/answers.json").read_text())[name])
+    rows = customers(4, seed=9) if name in ("linear", "wide") else rows
+    assert_answers(tmp_path / name, rows, json.loads((folder / "answers.json").read_text())[name])
 
 
 def assert_answers(path, rows, expected):

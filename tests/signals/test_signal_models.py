@@ -43,7 +43,6 @@ def test_the_evidence_is_the_spike_and_the_page_is_in_seconds(model):
     assert model.explain(X[1])[0]["evidence"] == explanations[1]["evidence"]
 
 
-@pytest.mark.slow
 def test_an_audit_with_a_finding_marked_spans_and_others_scores(model, tmp_path):
     pd.DataFrame({"row": range(300), "start": AT - 2, "end": AT + 3})[AT >= 0].to_csv(tmp_path / "b.csv", index=False)
     scores = {"size": np.abs(X) ** 4, "late": np.tile(np.arange(8), (300, 1))}
@@ -59,7 +58,6 @@ def test_an_audit_with_a_finding_marked_spans_and_others_scores(model, tmp_path)
 
 
 @pytest.mark.parametrize("by_channel", [False, True])
-@pytest.mark.slow
 def test_stepwise_replays_with_a_glance_on_records_of_any_length(by_channel):
     options = {"method": "stepwise", "glance": 8, "keep": "30%", "by_channel": by_channel, "epochs": 1}
     model = tellwhy.fit(RAGGED[:60], Y[:60], holdout=0, **options, **SIGNALS)
@@ -133,7 +131,6 @@ def test_onnx_answers_as_the_model_does_for_shorter_records_too(model, tmp_path)
     assert np.array_equal(masks, model.explain(RAGGED[:9]).masks())
 
 
-@pytest.mark.slow
 def test_compare_and_a_study_from_the_command_line(tmp_path):
     spans = [json.dumps([[at, at + 1]] * (at >= 0)) for at in AT[:80].tolist()]
     np.savez(data := tmp_path / "all.npz", x=X[:80], y=Y[:80], marks=spans)

@@ -24,6 +24,14 @@ _LEAST_TO_TEMPER = 300
 """Validation rows."""
 
 
+@torch.enable_grad()
+def sensitivity(network: Network, units: Units, task: Task, x: Tensor) -> Tensor:
+    """[B, U] how fast the prediction from the whole row changes as each unit fades."""
+    mask = units.present(x).requires_grad_()
+    output = network(x, mask)[:, : task.outputs]
+    return torch.autograd.grad(task.signed(output, output).sum(), mask)[0].abs()
+
+
 class SurrogateObjective(Objective):
     """The loss of a predictor under masks that are all ones, Bernoulli(0.5) as in the paper, or of every size.
 
@@ -44,15 +52,8 @@ class SurrogateObjective(Objective):
         count.
         """
         if training.plan.focus is not None and self.masks == "mixed":
-
-            def sensitivity(batch: Batch) -> Tensor:
-                with torch.enable_grad():
-                    mask = self.units.present(batch.x).requires_grad_()
-                    output = self.network(batch.x, mask)[:, : self.task.outputs]
-                    (gradient,) = torch.autograd.grad(self.task.signed(output, output).sum(), mask)
-                    return gradient.abs()
-
-            mean = training.over(training.train.sample(512), sensitivity).mean(0)
+            rows = training.train.sample(512)
+            mean = training.over(rows, lambda batch: sensitivity(self.network, self.units, self.task, batch.x)).mean(0)
             self.interest = (mean - mean.mean()) / mean.std(correction=0).clamp_min(1e-12)
             self.focus = self.focus or training.plan.focus
         return self

@@ -17,8 +17,8 @@ def as_amount(value: Any, info: Any) -> str | None:
 
 class TrainingOptions(Options):
     network: str | None = None
-    """The networks. Images: conv, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or
-    wide. Text: see the guide."""
+    """The networks. Images: conv, detail, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear,
+    narrow or wide. Text: see the guide."""
     pretrained: str | None = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)

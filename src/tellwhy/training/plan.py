@@ -34,6 +34,8 @@ class Plan:
     """For pictures: the share of units that a predictor practises on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
+    pointing: Schedule | None = None
+    """Before ``selector``, for REAL-X: the selector learns to point where the predictor is sensitive."""
     paths: Schedule | None = None
     """A stepwise policy and its predictor together, for four rounds or fewer. The default is ``joint``."""
     practice: Schedule | None = None

@@ -17,7 +17,7 @@ from tellwhy.core import Amount, Batch, Evidence, Explainer, Network, Task, Unit
 from tellwhy.core.gates import Bernoulli, Concrete, Gate
 from tellwhy.core.objective import Objective, frozen, weighted_mean
 from tellwhy.methods.selection.size_control import Size
-from tellwhy.methods.surrogate import SurrogateObjective
+from tellwhy.methods.surrogate import SurrogateObjective, sensitivity
 from tellwhy.training.plan import Estimator
 
 
@@ -89,6 +89,24 @@ class Selection(Explainer):
 
     def read(self, x: Tensor, mask: Tensor) -> Tensor:
         return self.predictor(x, mask).float()
+
+
+class Pointing(Objective):
+    """The selector learns where its frozen predictor is sensitive. Sampled masks too seldom hit a small mark."""
+
+    frozen = ("model.predictor",)
+
+    def __init__(self, model: Selection) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> Tensor:
+        model = self.model
+        x = model.units.jitter(batch.x)
+        # One total for the batch, so that a row with nothing to point at counts for little.
+        weights = sensitivity(model.predictor, model.units, model.task, x).float().square()
+        scores = model.selector(x, model.units.present(x))[..., 0].float()
+        return -(weights * scores.log_softmax(1)).sum() / weights.sum().clamp_min(1e-20)
 
 
 class Selecting(Objective):

@@ -10,7 +10,7 @@ from tellwhy.core import Amount, Budget, Placed, Rows, TrainingError, warn
 from tellwhy.core.gates import Bernoulli
 from tellwhy.methods.fixed import FixedMasks
 from tellwhy.methods.selection.flips import search_by_flips, train_by_flips
-from tellwhy.methods.selection.model import Preset, Selecting, Selection, under_ceiling
+from tellwhy.methods.selection.model import Pointing, Preset, Selecting, Selection, under_ceiling
 from tellwhy.methods.selection.size_control import EachRow, OnAverage, Penalty, Size
 from tellwhy.methods.sizing import SizeRule, ladder
 from tellwhy.methods.surrogate import for_distillation, out_of_fold, train_surrogate, train_whole
@@ -38,6 +38,8 @@ def fit_selection(
     elif preset.predictor == "joint" and training.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, training)
     model.selector.follow(model.predictor)
+    if preset.predictor == "first" and training.plan.pointing:
+        training.loop("selector's start", Pointing(model), training.train, None, training.plan.pointing)
     if budget.amount is not None or (size is not None and not size.ranks):
         size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
         train_selector(model, preset, size, distillation)

@@ -17,7 +17,7 @@ CONCEPTS = 8
 NETWORKS: dict[str, type[Concepts]] = {"table": ColumnConcepts, "image": ImageConcepts, "text": TextConcepts}
 RECONSTRUCTION = 1.0
 SPARSITY = 4e-3
-_DEFAULT_NETWORKS = None, "conv", "dense", "linear", "wide"
+_DEFAULT_NETWORKS = None, "conv", "detail", "dense", "linear", "wide"
 """Those that a kind of data fills in by itself. They serve only an audit's evaluator here."""
 
 

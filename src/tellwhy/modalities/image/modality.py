@@ -33,7 +33,14 @@ from tellwhy.modalities.image.forms import Arrays, form_of
 from tellwhy.modalities.image.grid import MAX_SIDE
 from tellwhy.modalities.image.heads import Headed, Sketch, TokenSelector, frozen_plan
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.modalities.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
+from tellwhy.modalities.image.networks import (
+    ConvPredictor,
+    ConvSelector,
+    Dense,
+    DetailPredictor,
+    DetailSelector,
+    ImageNetwork,
+)
 from tellwhy.modalities.image.patterns import ImageFinder
 from tellwhy.modalities.image.pretrained import design_of
 from tellwhy.modalities.image.trunks import TRUNKS, Transformer, Trunk
@@ -44,7 +51,8 @@ from tellwhy.options.commands import ExplainOptions
 from tellwhy.teachers.base import Teacher
 from tellwhy.training.plan import Plan, epochs_for
 
-_NETWORKS = ("conv", "dense", *BACKBONES)
+_NETWORKS = ("conv", "detail", "dense", *BACKBONES)
+_DETAILED_SIDE = 128
 _LEAST_BACKGROUND = 10
 """With fewer pictures, hidden patches are only blurred."""
 _THIN = 5
@@ -57,7 +65,9 @@ def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> st
         return "densenet121" if "densenet" in settings.pretrained.lower() else "resnet18"
     pixels = encoder.height * encoder.width
     by_pixel = encoder.grid == (encoder.height, encoder.width)
-    return "dense" if pixels <= 144 or (by_pixel and pixels <= 1024 and rows >= 10 * pixels) else "conv"
+    if pixels <= 144 or (by_pixel and pixels <= 1024 and rows >= 10 * pixels):
+        return "dense"
+    return "detail" if max(encoder.height, encoder.width) >= _DETAILED_SIDE else "conv"
 
 
 class ImageModality(Modality):
@@ -196,17 +206,17 @@ class ImageModality(Modality):
             return Headed(self._frozen, outputs)
         elif self.network in BACKBONES:
             return Backbone(self.network, self.shape, self.units, outputs, self.pretrained)
+        elif self.network == "dense":
+            body = Dense(self.shape, outputs, self.hidden)
         else:
-            body = (
-                Dense(self.shape, outputs, self.hidden)
-                if self.network == "dense"
-                else ConvPredictor(self.shape, outputs)
-            )
+            body = (DetailPredictor if self.network == "detail" else ConvPredictor)(self.shape, outputs)
         return ImageNetwork(body, self.units, self.shape[0])
 
     def selector(self, heads: int) -> Network:
         if self.design and self.design.taps and not self.networks:
             return TokenSelector(self._sketch, heads)
+        if self.network == "detail" and self.trunk is None and not self.networks:
+            return ImageNetwork(DetailSelector(self.shape, self.units, heads), self.units, self.shape[0], heads)
         return self.policy(heads)
 
     def policy(self, heads: int = 1) -> Network:
@@ -245,6 +255,7 @@ class ImageModality(Modality):
             lost_by_stopping=0.001 if dense else 0.004,
             paths=schedule(700, (2e-3 if dense else 3e-3) * lr_scale),
             practice=schedule(700, 1e-3 * lr_scale),
+            pointing=schedule(500, 5e-3) if self.network == "detail" and not self.networks else None,
         )
 
     def handicap(self, train: Rows) -> str | None:

@@ -1,12 +1,13 @@
 """Small, fast networks for images. Pixels are hidden before any filter sees them."""
 
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.core import Placed, Rows
+from tellwhy.core import Network, Placed, Rows
 from tellwhy.modalities.image.units import Patches
 
 Shape = tuple[int, int, int]
@@ -35,6 +36,10 @@ class ImageNetwork(Placed):
         pixels = torch.cat([batch.x for batch in rows.sample(256).batches()])
         self.centre.copy_(pixels.mean((0, 2, 3)).view(-1, 1, 1))
         self.spread.copy_(pixels.std((0, 2, 3)).nan_to_num().clamp_min(1e-3).view(-1, 1, 1))
+
+    def follow(self, predictor: Network) -> None:
+        if isinstance(self.body, DetailSelector):
+            self.body.follow(cast(DetailPredictor, predictor.body))
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
@@ -84,16 +89,26 @@ def _halved(side: int, times: int = 1) -> int:
     return -(-side // 2**times)
 
 
+def _halvings(shape: Shape) -> tuple[int, int]:
+    """Down to about 4×4, and how many of them the first layer makes, since layers at full resolution are slow."""
+    halvings = max(1, (max(shape[1:]) - 1).bit_length() - 2)
+    return halvings, min(2, max(0, halvings - 2))
+
+
+def _first_layers(shape: Shape) -> list[nn.Sequential]:
+    _, stem = _halvings(shape)
+    return [_block(shape[0] + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), _block(32, 32)]
+
+
 class ConvPredictor(nn.Module):
     """Convolutions down to about 4×4. The head reads that map in place, for where things are, and pooled, for what."""
 
     def __init__(self, shape: Shape, outputs: int) -> None:
         super().__init__()
-        channels, height, width = shape
-        halvings = max(1, (max(height, width) - 1).bit_length() - 2)
-        stem = min(2, max(0, halvings - 2))  # Layers at full resolution are slow, so the first one strides.
+        _, height, width = shape
+        halvings, stem = _halvings(shape)
         widths = [32, 64, 96, 128, 160, 192, 224, 256][: halvings - stem + 1]
-        layers = [_block(channels + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), _block(32, 32)]
+        layers = _first_layers(shape)
         for inputs, wider in pairwise(widths):
             layers += [_block(inputs, wider, 2), *([_block(wider, wider)] if wider != widths[-1] else [])]
         self.features = nn.Sequential(*layers)
@@ -103,8 +118,23 @@ class ConvPredictor(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = self.features(x).permute(0, 2, 3, 1).flatten(1, 2)
+        return self.decide(self.features(x))
+
+    def decide(self, maps: Tensor) -> Tensor:
+        maps = maps.permute(0, 2, 3, 1).flatten(1, 2)
         return self.head(torch.cat([maps.flatten(1), maps.amax(1)], 1))
+
+
+class DetailPredictor(ConvPredictor):
+    """It also reads the peaks of its first maps. A small mark fades in the deeper ones, and there is never learnt."""
+
+    def __init__(self, shape: Shape, outputs: int) -> None:
+        super().__init__(shape, outputs)
+        self.peaks = nn.Linear(32, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first = self.features[:2](x)
+        return self.decide(self.features[2:](first)) + self.peaks(first.amax((2, 3)))
 
 
 class _Scores(nn.Conv2d):
@@ -144,6 +174,24 @@ class ConvSelector(nn.Module):
         local = self.cells(x)
         context = self.spread(self.summary(self.down(local))).unflatten(1, (*self.half_size, -1)).permute(0, 3, 1, 2)
         return self.merge(functional.interpolate(context, local.shape[2:], mode="bilinear").add_(local))
+
+
+class DetailSelector(ConvSelector):
+    """It also scores each unit by its peak in a copy of the predictor's first maps, so it can find what that learnt."""
+
+    def __init__(self, shape: Shape, units: Patches, heads: int) -> None:
+        super().__init__(shape, units, heads, 128)
+        self.grid, self.first = units.grid, nn.Sequential(*_first_layers(shape))
+        self.peaks = nn.Conv2d(32, heads, 1, bias=False)
+
+    def follow(self, predictor: DetailPredictor) -> None:
+        self.first.load_state_dict(predictor.features[:2].state_dict())
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = self.peaks(self.first(x))
+        each = [-(-side // cells) for side, cells in zip(maps.shape[2:], self.grid, strict=True)]
+        maps = functional.interpolate(maps, [count * cells for count, cells in zip(each, self.grid, strict=True)])
+        return super().forward(x) + functional.max_pool2d(maps, each)
 
 
 class Dense(nn.Sequential):
