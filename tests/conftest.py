@@ -76,3 +76,9 @@ def epochs(monkeypatch):
 
     own = TrainingOptions.overrides
     return lambda count: monkeypatch.setattr(TrainingOptions, "overrides", lambda one: {"epochs": count} | own(one))
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    """For tests that hand a network their own tensors, or compare two trainings bit for bit, which no GPU promises."""
+    monkeypatch.setattr("tellwhy.training.devices._best_device", lambda: "cpu")

@@ -127,7 +127,7 @@ def test_a_hugging_face_classifier_by_folder_as_a_model_and_as_a_pipeline(tmp_pa
     x = torch.randn(12, 3, 16, 16)
     (record,) = tellwhy.explain(x[:1], classify.model, background=x, grid=2, calls=100)
     assert list(record["probabilities"].values()) == pytest.approx(
-        classify.model(x[:1]).logits[0].softmax(0).tolist(), abs=1e-5
+        classify.model(x[:1].to(classify.device)).logits[0].softmax(0).tolist(), abs=1e-5
     )
 
 

@@ -10,7 +10,7 @@ from samples import squares
 
 import tellwhy
 from tellwhy.modalities.image.pretrained import design_of
-from tellwhy.modalities.image.trunks import TRUNKS
+from tellwhy.modalities.image.trunks import TRUNKS, Memory
 from tellwhy.modalities.image.units import Patches
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 24, "patch_size": 4}
@@ -75,7 +75,7 @@ def test_a_colour_model_is_frozen_and_opens_without_the_folder(saved, tmp_path):
     model = tellwhy.fit(pictures, labels, pretrained=saved["vit"][0], keep=2, epochs=4, learning_rate=0.1)
     assert "16 x 16 px with 3 channel(s), on a grid of 4 x 4" in model.modality.describe()
     assert np.mean(model.predict(pictures, full=True) == labels) > 0.9
-    assert torch.equal(model.explainer.predictor.trunk.norm.weight, saved["vit"][1].layernorm.weight)
+    assert torch.equal(model.explainer.predictor.trunk.norm.weight.cpu(), saved["vit"][1].layernorm.weight)
     model.save(tmp_path / "model")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tellwhy.modalities.image.pretrained.model_file", None)
@@ -98,3 +98,18 @@ def test_another_design_is_refused_from_its_config_alone(tmp_path, config):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(tellwhy.InputError, match="design that --pretrained does not take"):
         tellwhy.fit(*squares(12), pretrained=str(tmp_path))
+
+
+def test_what_was_remembered_in_bfloat16_is_worked_out_again_for_an_answer():
+    memory, x, asked = Memory(), torch.full((1, 1), 1.001), []
+
+    def work(rows):
+        asked.append(rows)
+        return x[rows] @ torch.ones(1, 1)
+
+    def in_training():
+        with torch.autocast("cpu", torch.bfloat16):
+            return memory(work, x).item()
+
+    assert [in_training(), in_training(), memory(work, x).item(), in_training()] == [1, 1, x.item(), x.item()]
+    assert len(asked) == 2

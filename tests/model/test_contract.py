@@ -108,6 +108,7 @@ def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
         assert explainer.claim in ("additive", "attention")
         return
     x = model.modality.encoder.encode(next(model.modality.sources(rows, ExplainOptions(), None))).read(np.arange(9))
+    x = x.to(next(explainer.parameters()).device)
     with torch.no_grad():
         evidence = explainer(x)
         changed = explainer.units.replace_hidden(x, evidence.mask, x.roll(1, 0))
@@ -116,6 +117,7 @@ def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
 
 
 @pytest.mark.parametrize("kind", ["table", "image", "signal", "text"])
+@pytest.mark.usefixtures("on_the_cpu")
 def test_the_same_seed_gives_the_same_file_and_leaves_the_callers_generator_alone(kind, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         before = torch.manual_seed(ord(name)).get_state()

@@ -35,6 +35,7 @@ def test_large_pictures_get_the_network_that_reads_details(size, network):
     assert prepare(request).modality.settings.network == network
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_that_network_answers_to_a_mark_that_its_deeper_layers_miss():
     """With those layers dead, the mark counts wherever it lies, but only where it is shown."""
     pictures, labels = squares(20)

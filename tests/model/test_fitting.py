@@ -155,6 +155,7 @@ def test_the_papers_unet_and_densenet_train_at_224_pixels():
     assert [entry["box"][2:] for entry in record["evidence"]] == [[14, 14]] * 25
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_pretrained_weights_come_from_a_folder_and_wrong_ones_are_refused(tmp_path):
     from safetensors.torch import save_file
 

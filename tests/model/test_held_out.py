@@ -55,6 +55,7 @@ def test_no_held_out_cell_or_label_changes_a_weight(options):
     check()
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_nor_in_the_latest_rows_or_in_texts_or_pictures():
     table, late = TABLE.drop(columns="part"), TABLE["day"] >= 90
     fits = [weights(table.assign(bill=table["bill"].mask(late, typo)), target="bill", time="day") for typo in (1, 1e9)]

@@ -76,6 +76,7 @@ def test_one_finding_is_audited_and_overviewed_by_its_name(fitted, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("on_the_cpu")
 def test_a_later_target_leaves_an_earlier_ones_trunk_alone_and_labels_may_be_missing():
     x, labels, _ = beats(80)
     y = pd.DataFrame({"spike": labels, "start": np.where(np.arange(80) % 3, x[:, 0, 0], np.nan)})

@@ -15,7 +15,7 @@ seeded = settings(derandomize=True, deadline=None, max_examples=12)
 def scramble(model, seed):
     generator = torch.Generator().manual_seed(seed)
     for parameter in model.explainer.parameters():
-        parameter.data = 0.2 * torch.randn(parameter.shape, generator=generator)
+        parameter.data = 0.2 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
     model.explainer.tuning.pop("fixed", None)
 
 

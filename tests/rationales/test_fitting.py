@@ -36,6 +36,7 @@ def found(kept):
 
 @pytest.mark.parametrize("generator", ["independent", pytest.param("dependent", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", ["rationale", "hardkuma"])
+@pytest.mark.usefixtures("on_the_cpu")
 def test_the_telling_word_is_found_at_the_asked_rate(method, generator, tmp_path, said):
     model = tellwhy.fit(TRAIN, method=method, generator=generator, keep_mean="20%", **QUICK)
     kept = kept_words(model)

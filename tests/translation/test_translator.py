@@ -54,6 +54,7 @@ def test_training_learns_the_order_and_the_links(tmp_path):
     assert sum(right) >= 24
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_files_of_lines_and_a_table_give_the_same_weights(files, tmp_path):
     packed = tmp_path / "en.gz"
     packed.write_bytes(gzip.compress(files["en"].read_bytes().replace(b"\n", b"\r\n")))
@@ -82,6 +83,7 @@ def test_the_control_saves_and_links_by_attention(tmp_path):
     assert "attention" in loaded.info()["links"]
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_held_out_pairs_teach_nothing():
     frame = pairs(40).assign(part=["train"] * 30 + ["val"] * 5 + ["test"] * 5)
     other = frame.assign(en=frame.en.where(frame.part != "test", "quite other words"))

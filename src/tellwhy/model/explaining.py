@@ -15,6 +15,7 @@ from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
 from tellwhy.methods.shapley import with_shapley
 from tellwhy.options.commands import ExplainOptions
+from tellwhy.training.devices import answering
 from tellwhy.training.plan import join
 
 IN_TARGET_UNITS = ("effect", "contribution", "relevance")
@@ -42,7 +43,7 @@ def predictions(
     return values[decide(mean, threshold) if decided is None else decided]
 
 
-@torch.no_grad()
+@answering()
 def means(explainer: Explainer, inputs: Inputs, *, full: bool = False) -> np.ndarray:
     """[N, K] probabilities or standardised values, from the evidence or from the whole input."""
     parts = [torch.zeros(0, explainer.task.outputs)]
@@ -58,7 +59,7 @@ def listing(mask: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return rows, order[rows, places]
 
 
-@torch.no_grad()
+@answering()
 def _evidence(explainer: Explainer, inputs: Inputs, rows: np.ndarray, options: ExplainOptions) -> dict[str, np.ndarray]:
     """Each row's ``mean``, ``count`` and ``base``, and for each kept unit, best first, its ``position`` and details."""
     keep = None if options.keep is None else Amount.parse(options.keep)
@@ -132,7 +133,7 @@ def explain_rows(
     )
 
 
-@torch.no_grad()
+@answering()
 def _shapley_of(explainer: Explainer, scale: float, explanation: Explanation, rows: np.ndarray) -> np.ndarray:
     entries = np.isin(explanation.owners, rows)
     cells = np.searchsorted(rows, explanation.owners[entries]), explanation.positions[entries]
@@ -144,7 +145,7 @@ def _shapley_of(explainer: Explainer, scale: float, explanation: Explanation, ro
     return effects.numpy(force=True)[cells].astype(np.float64) * scale
 
 
-@torch.no_grad()
+@answering()
 def masks_of(explainer: Explainer, inputs: Inputs) -> np.ndarray:
     """[N, most units] booleans: what it keeps."""
     return join(explainer(x).mask.cpu() for x in _batches(explainer, inputs)).numpy() > 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -56,6 +56,17 @@ def widest(tensor: Tensor) -> Tensor:
 
 def precision(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16 and has_bfloat16(device))
+
+
+@contextmanager
+def answering() -> Iterator[None]:
+    """No gradients, and true float32: cuDNN's usual TF32 moves a probability by up to 0.001 from a CPU's."""
+    usual, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = usual
 
 
 class ProcessGroup:

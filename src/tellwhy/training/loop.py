@@ -20,7 +20,7 @@ from torch import Tensor
 from tellwhy.core import Batch, Objective, PathLike, Rows, Schedule, TrainingError, cut, frozen, notice, progress
 from tellwhy.core.container import under
 from tellwhy.training.checkpoints import Checkpoints, State, identify
-from tellwhy.training.devices import ProcessGroup, choose_device, precision
+from tellwhy.training.devices import ProcessGroup, answering, choose_device, precision
 
 T = TypeVar("T")
 _WARM_UP = 0.05
@@ -62,7 +62,7 @@ class Trainer:
             self.reseed(name)
             return build()
 
-    @torch.no_grad()
+    @answering()
     def each_batch(self, rows: Rows, function: Callable[[Batch], T], device: torch.device | None = None) -> list[T]:
         """``function`` of every batch, in order. Processes divide them, so it may leave nothing but its result."""
         device = device or self.device

@@ -25,18 +25,23 @@ class Memory:
 
     def __init__(self) -> None:
         self._known: OrderedDict[bytes, Tensor] = OrderedDict()
+        self._rough: set[bytes] = set()
+        """Those worked out in bfloat16, which serve for training and never for an answer."""
 
     def __call__(self, work: Callable[[list[int]], Tensor], *given: Tensor) -> Tensor:
         """``work`` gets the places of the rows that are new."""
         rows = zip(*(part.contiguous().numpy(force=True) for part in given), strict=True)
         keys = [hashlib.sha1(b"".join(part.tobytes() for part in row)).digest() for row in rows]
-        if new := list({key: row for row, key in enumerate(keys) if key not in self._known}.values()):
-            self._known |= {keys[row]: found.clone() for row, found in zip(new, work(new).float().cpu(), strict=True)}
+        rough = torch.is_autocast_enabled(given[0].device.type)
+        unfit = set() if rough else self._rough
+        if new := {key: row for row, key in enumerate(keys) if key not in self._known or key in unfit}:
+            self._known |= zip(new, map(torch.clone, work(list(new.values())).float().cpu()), strict=True)
+            (self._rough.update if rough else self._rough.difference_update)(new)
         for key in keys:
             self._known.move_to_end(key)
         results = torch.stack([self._known[key] for key in keys])
         while len(self._known) * results[0].numel() > _REMEMBERED_NUMBERS:
-            self._known.popitem(last=False)
+            self._rough.discard(self._known.popitem(last=False)[0])
         return results.to(given[0].device)
 
 
@@ -165,6 +170,8 @@ class Transformer(Trunk):
         """Features, and the last tap's tokens. A token of weight w is attended to as w tokens would be."""
         summary = (self.summary + self.places[:, :1]).expand(len(tokens), 1, -1)
         tokens = torch.cat([summary, tokens * (weights > 0)[..., None]], 1)
+        if weights.requires_grad:  # On a GPU, attention's backward pass fails if only the bias needs a gradient.
+            tokens.requires_grad_()
         bias = weights.clamp_min(_FAINTEST).log().masked_fill(weights == 0, -torch.inf)
         read = []
         for number, block in enumerate(self.blocks, 1):

@@ -91,7 +91,7 @@ def _hugging_face(given: Any, context: AuditContext, options: AttentionAuditOpti
     def tokenize(text: str) -> list[tuple[int, int, int]]:
         readable = text.encode(errors="replace").decode()
         encoded = tokenizer(readable, truncation=True, max_length=most, return_offsets_mapping=True)
-        cut.append(bool(encoded.encodings[0].overflowing))
+        cut.append(len(tokenizer(readable, verbose=False)["input_ids"]) > most)
         return [(token, *span) for token, span in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)]
 
     network, config = LastLayer(model).eval().to(context.training.loop.device), model.config
