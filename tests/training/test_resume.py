@@ -14,6 +14,7 @@ FIT = ["fit", "data.csv", "--target", "churn", "--keep", "2", "--epochs", "4", "
 
 
 @pytest.mark.parametrize("stop_at", [21, *(pytest.param(step, marks=pytest.mark.slow) for step in (3, 9, 27))])
+@pytest.mark.usefixtures("on_the_cpu")
 def test_an_interrupted_fit_ends_with_the_same_weights(tmp_path, monkeypatch, said, stop_at):
     """Convolutions, batch statistics and channels-last moments, stopped inside each stage."""
     monkeypatch.setenv("TELLWHY_CHECKPOINT_SECONDS", "0")
