@@ -27,8 +27,9 @@ lint: .venv/.test
 pytest: .venv/.test browser
 	$(BIN)/pytest -q -m "$(MARKS)" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# The pip that comes with Python 3.11 takes about a minute longer over the install.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .

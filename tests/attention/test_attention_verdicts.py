@@ -154,6 +154,7 @@ def test_retraining_is_opt_in_and_says_its_cost_first(said):
     assert any("--retrain would add" in line and "18 models" in line for line in said)
 
 
+@pytest.mark.slow
 def test_retraining_moves_the_adversary_and_matches_outputs_to_labels(said):
     model = Honest()
     model.out.weight.data = model.out.weight.data.flip(0)

@@ -87,6 +87,7 @@ def board():
     return found, trees.score(x.iloc[2000:, :2], y[2000:])
 
 
+@pytest.mark.slow
 def test_the_fixed_control_is_named_and_is_level_with_trees_on_its_columns(board, tmp_path):
     found, trees = board
     same = found["explanations"]["same"]
@@ -99,6 +100,7 @@ def test_the_fixed_control_is_named_and_is_level_with_trees_on_its_columns(board
     assert "the same in 100% of rows" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_practising_on_a_codes_masks_does_not_teach_the_code(board):
     code = board[0]["explanations"]["code"]
     assert code["retained"]["value"] < 0.05

@@ -33,6 +33,7 @@ def test_the_target_may_be_named_in_place_of_y(tmp_path):
 
 
 @pytest.mark.parametrize("given", [{"teacher": CHANCES}, {"probabilities": CHANCES}, {"y": Y, "teacher": CHANCES}])
+@pytest.mark.slow
 def test_compare_keeps_a_teacher_that_is_an_array(given):
     result = tellwhy.compare(X, methods="realx", **given, **QUICK)
     assert result["explanations"]["realx"]["fidelity"]["evaluated"]["agreement"] is not None

@@ -57,6 +57,7 @@ def test_single_spaces_before_a_tab_divide_decimals_and_not_a_telephone_number_o
 
 
 @pytest.mark.parametrize("method", ["stepwise", "senn"])
+@pytest.mark.slow
 def test_a_column_survives_a_wild_cell_which_is_named(said, method):
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 3)), columns=list("abc"))
     y, split = x.a > 0, ["train"] * 400 + ["test"] * 100

@@ -17,6 +17,7 @@ def same_weights(first, second):
 
 
 @pytest.mark.parametrize("method", ["realx", "stepwise"])
+@pytest.mark.slow
 def test_with_no_budget_the_true_columns_are_found(method):
     frame = customers(1500)
     model = tellwhy.fit(frame, target="churn", method=method, epochs=15)

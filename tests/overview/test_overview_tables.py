@@ -164,6 +164,7 @@ def test_the_command_on_a_long_file_with_a_teacher_and_with_a_fitted_model(tmp_p
     assert fitted["units"][0]["unit"] == "spend" and fitted["accuracy"]["value"] > 0.75
 
 
+@pytest.mark.slow
 def test_a_summary_gives_order_free_importance_and_directions():
     frame = customers(1500)
     model = tellwhy.fit(frame, target="churn", keep=3, epochs=12)

@@ -43,6 +43,7 @@ def test_the_evidence_is_the_spike_and_the_page_is_in_seconds(model):
     assert model.explain(X[1])[0]["evidence"] == explanations[1]["evidence"]
 
 
+@pytest.mark.slow
 def test_an_audit_with_a_finding_marked_spans_and_others_scores(model, tmp_path):
     pd.DataFrame({"row": range(300), "start": AT - 2, "end": AT + 3})[AT >= 0].to_csv(tmp_path / "b.csv", index=False)
     scores = {"size": np.abs(X) ** 4, "late": np.tile(np.arange(8), (300, 1))}

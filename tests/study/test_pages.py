@@ -167,6 +167,7 @@ def test_a_killed_server_a_lost_reply_and_two_tabs_lose_nothing(visit, tmp_path)
     visit.errors.clear()
 
 
+@pytest.mark.slow
 def test_the_pixels_on_screen_follow_the_mask_in_every_view(visit, tmp_path):
     pictures = material("image")
     study = create(pictures, tmp_path / "s", cases=1, readers=1)

@@ -37,6 +37,7 @@ def test_ties_throughout_are_no_evidence_and_too_little_is_no_test():
     assert statistics.pairs(tied[:1], list("abc")) == []
 
 
+@pytest.mark.slow
 def test_a_null_simulation_rejects_about_five_percent_where_pooling_does_not():
     """No method is better, but on each case both simulated readers see the same luck."""
     rng = np.random.default_rng(0)
