@@ -15,7 +15,7 @@ from harness import DATA, WORK, show, timed
 
 import tellwhy
 from tellwhy.core import Resampler
-from tellwhy.core.units import sameness
+from tellwhy.fitted.base.units import sameness
 from tellwhy.modalities.image.annotations import box_cover
 
 MANIFEST, BOXES, FOLDER = DATA / "brain/labels.csv", DATA / "brain/boxes.csv", WORK / "brain"

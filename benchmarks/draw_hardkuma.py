@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch.distributions import Kumaraswamy
 
-from tellwhy.methods.rationales.hardkuma import HIGH, LOW, Kuma
+from tellwhy.fitted.methods.rationales.hardkuma import HIGH, LOW, Kuma
 
 BLUE, ORANGE = "#0072b2", "#d55e00"
 

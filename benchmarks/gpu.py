@@ -27,11 +27,11 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core import Resampler
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.methods.surrogate import SurrogateObjective, train_whole
-from tellwhy.model.fitting import prepare, training_contexts
-from tellwhy.model.model import build_explainer
+from tellwhy.fitted.fitting import prepare, training_contexts
+from tellwhy.fitted.methods.surrogate import SurrogateObjective, train_whole
+from tellwhy.fitted.model import build_explainer
+from tellwhy.fitted.training.devices import precision
 from tellwhy.options import Settings
-from tellwhy.training.devices import precision
 
 GPU = os.environ.get("DEVICE", "cuda")
 FOLDER = WORK / "gpu"
@@ -63,10 +63,10 @@ def pictures_a_second(network, size, batch, steps):
     split = np.where(np.arange(len(pixels)) < 64, "val", "train")
     options = {"network": network, "size": size, "split": split, "holdout": 0, "device": GPU}
     prepared = prepare(Request.parse(Settings, pixels, np.arange(len(pixels)) % 2, None, options))
-    (training,), modality = training_contexts(prepared, prepared.modality, None), prepared.modality
-    predictor, schedule = modality.predictor(2).to(GPU), replace(training.plan.masked, epochs=1, batch=batch)
+    (training,), factory = training_contexts(prepared, prepared.factory, None), prepared.factory
+    predictor, schedule = factory.predictor(2).to(GPU), replace(training.plan.masked, epochs=1, batch=batch)
     objective, body = (
-        SurrogateObjective(predictor, modality.units, modality.task(2), "mixed"),
+        SurrogateObjective(predictor, factory.units, factory.task(2), "mixed"),
         copy.deepcopy(predictor.body),
     )
     x, y, *_ = training.train.batch(np.arange(batch), GPU)
@@ -213,8 +213,8 @@ def _paper_fit(method):
 def _paper_whole():
     options = {name: value for name, value in PAPER.items() if name != "checkpoints"}
     prepared = prepare(Request.parse(Settings, MANIFEST, None, None, options | {"method": "realx"}))
-    (training,), modality = training_contexts(prepared, prepared.modality, PAPER["checkpoints"]), prepared.modality
-    model = training.loop.seeded("model", lambda: build_explainer(modality, 2, training.train)).to(GPU).eval()
+    (training,), factory = training_contexts(prepared, prepared.factory, PAPER["checkpoints"]), prepared.factory
+    model = training.loop.seeded("model", lambda: build_explainer(factory, 2, training.train)).to(GPU).eval()
     train_whole(model.predictor, model.units, model.task, training)
     held = prepared.data.rows(prepared.inputs, prepared.data.labels[0], prepared.parts == TEST, prepared.data.groups())
     scorer = Scorer(model.task, held.y, Resampler(held.groups))

@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw
 import tellwhy
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.methods.surrogate import train_whole
-from tellwhy.model.fitting import prepare, training_contexts
+from tellwhy.fitted.fitting import prepare, training_contexts
+from tellwhy.fitted.methods.surrogate import train_whole
 from tellwhy.options import Settings
 
 SIDE = 256
@@ -43,14 +43,14 @@ def parts(rows, seed):
 def whole_accuracy(data, y=None, **options):
     """Of the first stage alone."""
     prepared = prepare(Request.parse(Settings, data, y, None, options))
-    (training,), modality = training_contexts(prepared, prepared.modality, None), prepared.modality
+    (training,), factory = training_contexts(prepared, prepared.factory, None), prepared.factory
     outputs = training.train.y.shape[1]
-    network = training.loop.seeded("model", lambda: modality.predictor(outputs)).eval()
+    network = training.loop.seeded("model", lambda: factory.predictor(outputs)).eval()
     network.adapt(training.train)
-    train_whole(network, modality.units, modality.task(outputs), training)
+    train_whole(network, factory.units, factory.task(outputs), training)
     held = prepared.data.rows(prepared.inputs, prepared.data.labels[0], prepared.parts == TEST, prepared.data.groups())
     held = training.val if os.environ.get("VALIDATE") else held
-    chosen = training.over(held, lambda batch: network(batch.x, modality.units.present(batch.x))).argmax(1)
+    chosen = training.over(held, lambda batch: network(batch.x, factory.units.present(batch.x))).argmax(1)
     return (chosen == held.y.argmax(1)).float().mean()
 
 

@@ -33,13 +33,13 @@ from torch.nn import functional
 from xrays import MANIFEST, OPTIONS
 
 import tellwhy
+from tellwhy.adapters.huggingface import Classifier
 from tellwhy.data.readers import open_source
 from tellwhy.data.request import Request
-from tellwhy.methods.surrogate import SurrogateObjective
-from tellwhy.model.fitting import prepare, training_contexts
+from tellwhy.fitted.fitting import prepare, training_contexts
+from tellwhy.fitted.methods.surrogate import SurrogateObjective
+from tellwhy.fitted.training.devices import precision
 from tellwhy.options import Settings
-from tellwhy.teachers.huggingface import Classifier
-from tellwhy.training.devices import precision
 
 
 def fastest(function, repeats=5):
@@ -164,7 +164,7 @@ def xrays():
     files = [str(MANIFEST.parent / name) for name in frame["image"][test[:60]]]
     for method in "realx", "stepwise":
         model = tellwhy.load(WORK / f"xrays/{method}-0.tellwhy")
-        x = model.modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+        x = torch.from_numpy(model.modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test))))
         explainer, few, patch = model.explainer, x[:60], (1, x.shape[2] // 16, x.shape[3] // 16)
         ours, once = (seconds / len(x) for seconds in passes(explainer, x.split(120)))
         alone, alone_once = passes(explainer, few.split(1))
@@ -197,7 +197,9 @@ def sst2():
     model = tellwhy.fit(frame, text="text", target="sentiment", split="split", keep_mean="20%")
     test = frame[frame["split"] == "test"]
     inputs = model.modality.encoder.encode(open_source(test))
-    ours, once = passes(model.explainer, [inputs.read(rows) for rows in np.array_split(np.arange(len(test)), 8)])
+    ours, once = passes(
+        model.explainer, [torch.from_numpy(inputs.read(rows)) for rows in np.array_split(np.arange(len(test)), 8)]
+    )
     explain, predict = fastest(lambda: model.explain(test)), fastest(lambda: model.predict(test, full=True))
     show("explain SST-2", forward_passes=ours / once, from_strings=explain / predict, rows_a_second=len(test) / explain)
 
@@ -290,11 +292,11 @@ def tabnet():
 def step():
     """The predictor's stage, with its reading, shifts, masks and optimiser, against passes over one ready batch."""
     prepared = prepare(Request.parse(Settings, MANIFEST, None, None, OPTIONS))
-    modality = prepared.modality
-    (training,) = training_contexts(prepared, modality, None)
-    network, schedule = modality.predictor(2), replace(training.plan.masked, epochs=1)
+    factory = prepared.factory
+    (training,) = training_contexts(prepared, factory, None)
+    network, schedule = factory.predictor(2), replace(training.plan.masked, epochs=1)
     objective, body = (
-        SurrogateObjective(network, modality.units, modality.task(2), "mixed"),
+        SurrogateObjective(network, factory.units, factory.task(2), "mixed"),
         copy.deepcopy(network.body),
     )
     steps = -(-len(training.train) // schedule.batch)

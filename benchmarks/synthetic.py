@@ -21,7 +21,7 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.model.fitting import prepare, training_contexts
+from tellwhy.fitted.fitting import prepare, training_contexts
 from tellwhy.options import Settings
 
 ROWS = 10_000
@@ -78,14 +78,14 @@ def evaluator(rows=1000, draws=2000):
             Settings, data.x, data.y, None, {"split": np.where(np.arange(len(data.y)) < ROWS, "train", "test")}
         )
     )
-    modality = prepared.modality
-    (training,) = training_contexts(prepared, modality, None)
+    factory = prepared.factory
+    (training,) = training_contexts(prepared, factory, None)
     held = prepared.data.rows(
         prepared.inputs, prepared.training_targets[0], prepared.parts == TEST, prepared.data.groups()
     )
-    scorer = Scorer(modality.task(2), held.y, Resampler(held.groups))
+    scorer = Scorer(factory.task(2), held.y, Resampler(held.groups))
     reader = Evaluator(
-        AuditContext(training, held, modality.units, modality.task(2), scorer), modality.predictor, focus=0.4
+        AuditContext(training, held, factory.units, factory.task(2), scorer), factory.predictor, focus=0.4
     )
     rng, x = np.random.default_rng(0), data.x[held.index]
     for name, masks in {"half": rng.random(x.shape) < 0.5, "true": data.truth[held.index]}.items():

@@ -16,10 +16,10 @@ from harness import DATA, WORK, show, timed
 import tellwhy
 from tellwhy.core.intervals import Resampler, figure
 from tellwhy.data.tables.decoding import read_lines
-from tellwhy.translation.aligner import align
-from tellwhy.translation.checks import alignment_errors, diagonal
-from tellwhy.translation.links import read_links
-from tellwhy.translation.pairs import Pairs
+from tellwhy.fitted.translation.aligner import align
+from tellwhy.fitted.translation.checks import alignment_errors, diagonal
+from tellwhy.fitted.translation.links import read_links
+from tellwhy.fitted.translation.pairs import Pairs
 
 FILES, HOME = DATA / "parallel", WORK / "translation"
 MODELS = {"osnmt": {}, "control": {"plain_text": True}}

@@ -20,7 +20,7 @@ from scipy.ndimage import uniform_filter
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 import tellwhy
-from tellwhy.core.units import top
+from tellwhy.fitted.base.units import top
 
 STRENGTHS = 0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.6, 1
 TARGETS = {"adult": "income", "credit": "default", "letter": "letter", "covertype": "Cover_Type"}

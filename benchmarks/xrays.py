@@ -83,7 +83,9 @@ def table():
     models = {method: fitted(method, 0) for method in ("realx", "stepwise", *JOINT)}
     frame = pd.read_csv(MANIFEST)
     test = np.flatnonzero(frame["split"] == "test")
-    x = models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+    x = torch.from_numpy(
+        models["realx"].modality.encoder.encode(open_source(MANIFEST).take(test)).read(np.arange(len(test)))
+    )
     scores = attributions(models["realx"], x)
     with timed() as clock:
         audit = tellwhy.audit(MANIFEST, models, scores=scores, keep="10%", **FURTHER)

@@ -81,4 +81,4 @@ def epochs(monkeypatch):
 @pytest.fixture
 def on_the_cpu(monkeypatch):
     """For tests that hand a network their own tensors, or compare two trainings bit for bit, which no GPU promises."""
-    monkeypatch.setattr("tellwhy.training.devices._best_device", lambda: "cpu")
+    monkeypatch.setattr("tellwhy.core.devices._best_device", lambda: "cpu")

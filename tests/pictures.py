@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 
 from tellwhy.data.images.formats import decode_named
@@ -33,7 +34,7 @@ def fit(source, **options):
 
 
 def everything(inputs):
-    return inputs.read(np.arange(len(inputs)))
+    return torch.from_numpy(inputs.read(np.arange(len(inputs))))
 
 
 def on_grid(grid, each=1, channels=1):

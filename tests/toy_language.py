@@ -54,7 +54,7 @@ if __name__ == "__main__":
     import contextlib
     import tempfile
 
-    from tellwhy.translation import learning
+    from tellwhy.fitted.translation import learning
 
     learning.DESIGNS["tiny"] = 32, 1, 1
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -17,27 +17,27 @@ if TYPE_CHECKING:
     from tellwhy.cli.demo import demo
     from tellwhy.direct.explaining import explain
     from tellwhy.direct.overviews.run import overview
-    from tellwhy.model.estimators import EvidenceClassifier, EvidenceRegressor
-    from tellwhy.model.explanations import Explanations
-    from tellwhy.model.fitting import fit
-    from tellwhy.model.loading import info, load
-    from tellwhy.model.model import Model
-    from tellwhy.model.onnx.exporting import export
+    from tellwhy.fitted.estimators import EvidenceClassifier, EvidenceRegressor
+    from tellwhy.fitted.fitting import fit
+    from tellwhy.fitted.loading import info, load
+    from tellwhy.fitted.model import Model
+    from tellwhy.fitted.onnx.exporting import export
+    from tellwhy.results.explanations import Explanations
 
 _HOMES = {
     "Audit": "audits.result",
-    "EvidenceClassifier": "model.estimators",
-    "EvidenceRegressor": "model.estimators",
-    "Explanations": "model.explanations",
-    "Model": "model.model",
+    "EvidenceClassifier": "fitted.estimators",
+    "EvidenceRegressor": "fitted.estimators",
+    "Explanations": "results.explanations",
+    "Model": "fitted.model",
     "audit": "audits.run",
     "compare": "audits.comparing",
     "demo": "cli.demo",
     "explain": "direct.explaining",
-    "export": "model.onnx.exporting",
-    "fit": "model.fitting",
-    "info": "model.loading",
-    "load": "model.loading",
+    "export": "fitted.onnx.exporting",
+    "fit": "fitted.fitting",
+    "info": "fitted.loading",
+    "load": "fitted.loading",
     "overview": "direct.overviews.run",
     "stability": "audits.stability",
 }

@@ -24,9 +24,9 @@ from tellwhy.audits.checks.attention.algorithms import (
     tvd,
 )
 from tellwhy.audits.checks.attention.tokens import TokenInputs
-from tellwhy.core.tasks import Task
-from tellwhy.methods.attention.attender import attendable, softmax_over
-from tellwhy.methods.attention.networks import ENCODERS, SCORERS, AttentionNetwork
+from tellwhy.fitted.base.tasks import Task
+from tellwhy.fitted.methods.attention.attender import attendable, softmax_over
+from tellwhy.fitted.methods.attention.networks import ENCODERS, SCORERS, AttentionNetwork
 from tellwhy.modalities.text.units import KEY
 
 
@@ -49,7 +49,7 @@ def network(encoder="bilstm", scoring="additive", outputs=2, queried=False):
 def batch(*texts):
     """A negative id is a query's word."""
     tokens = [np.array([(abs(token), 0, token > 0) for token in text], int).reshape(-1, 3) for text in texts]
-    return TokenInputs([""] * len(texts), tokens).read(np.arange(len(texts)))
+    return torch.from_numpy(TokenInputs([""] * len(texts), tokens).read(np.arange(len(texts))))
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

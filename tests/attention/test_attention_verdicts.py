@@ -18,16 +18,16 @@ from tellwhy.audits.checks.attention.external import read_attention
 from tellwhy.audits.context import AuditContext
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.objective import Schedule
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
 from tellwhy.data.tables import from_frame
+from tellwhy.fitted.base.objective import Schedule
+from tellwhy.fitted.base.rows import Rows
+from tellwhy.fitted.base.tasks import Task
+from tellwhy.fitted.networks.text.units import TensorWords
+from tellwhy.fitted.training.loop import Trainer
+from tellwhy.fitted.training.plan import Plan, TrainingContext
 from tellwhy.modalities.text.encoder import TextEncoder
-from tellwhy.modalities.text.units import Words
 from tellwhy.options.methods import AttentionAuditOptions
 from tellwhy.reports.render import render
-from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import Plan, TrainingContext
 
 WORDS = ["bad", "good", "the", "film", "was", "a", "plot", "and", "of", "it"]
 VOCABULARY = {word: number for number, word in enumerate(WORDS, 1)}
@@ -43,7 +43,9 @@ def context_of(count=40, extra=(), epochs=1):
     train, val, held = (Rows(inputs, part, y[part]) for part in np.split(np.arange(len(y)), [64, 96]))
     loop = Trainer(device="cpu", overrides={"epochs": epochs, "lr": 0.1})
     training = TrainingContext(train, val, loop, Plan(*[Schedule(1, 32, 0.1)] * 4, "score"))
-    return AuditContext(training, held, Words(), Task(2), SimpleNamespace(resampler=Resampler(np.arange(len(held)))))
+    return AuditContext(
+        training, held, TensorWords(), Task(2), SimpleNamespace(resampler=Resampler(np.arange(len(held))))
+    )
 
 
 def run(model, context=None, **options):

@@ -9,7 +9,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 import tellwhy
 from tellwhy.audits.checks.leak import Leak, judge
 from tellwhy.audits.scores import Scorer, difference
-from tellwhy.core import Resampler, Task, figure
+from tellwhy.core import Resampler, figure
+from tellwhy.fitted.base import Task
 
 
 def halves(rows, train):

@@ -6,7 +6,7 @@ from sklearn import metrics
 from tellwhy.audits.checks.differences import jaccard
 from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.tasks import Task
+from tellwhy.fitted.base.tasks import Task
 from tellwhy.modalities.image.annotations import with_regions
 
 

@@ -12,8 +12,8 @@ import tellwhy
 from tellwhy.audits.checks.sufficiency import judge
 from tellwhy.audits.context import Gain
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.rows import Rows
-from tellwhy.core.tasks import Task
+from tellwhy.fitted.base.rows import Rows
+from tellwhy.fitted.base.tasks import Task
 
 ROWS = 5000
 

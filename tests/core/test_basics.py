@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from tellwhy import InputError
 from tellwhy.core.budget import Amount
 from tellwhy.core.files import atomic, check_output, spreadsheet_safe, write_text
-from tellwhy.core.rows import cut
-from tellwhy.core.units import top
+from tellwhy.core.inputs import cut
 from tellwhy.data import splits
-from tellwhy.data.fingerprints import TrainingFingerprints
-from tellwhy.methods.shapley import design
-from tellwhy.modalities.image.units import Patches
+from tellwhy.fitted.base.units import ceilings, top
+from tellwhy.fitted.fingerprints import TrainingFingerprints
+from tellwhy.fitted.methods.shapley import design
+from tellwhy.fitted.networks.image.units import TensorPatches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
 
@@ -26,7 +26,7 @@ seeded = settings(derandomize=True, deadline=None, max_examples=40)
 )
 def test_a_ceiling_rounds_down_to_at_least_one(given_as, units, ceiling):
     amount = Amount.parse(given_as)
-    assert amount.ceiling(units) == amount.ceilings(torch.ones(1, units)).item() == ceiling
+    assert amount.ceiling(units) == ceilings(amount, torch.ones(1, units)).item() == ceiling
 
 
 @seeded
@@ -47,7 +47,7 @@ def test_top_breaks_ties_by_position_and_never_keeps_padding():
 
 def test_random_masks_cover_every_size():
     torch.manual_seed(0)
-    sizes = Patches(16, 16).random_masks(torch.ones(4000, 256)).sum(1)
+    sizes = TensorPatches(16, 16).random_masks(torch.ones(4000, 256)).sum(1)
     assert np.histogram(sizes, [0, 4, 16, 64, 200, 256, 257])[0].min() > 100
 
 

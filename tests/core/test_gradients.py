@@ -4,8 +4,8 @@ from itertools import product
 import pytest
 import torch
 
-from tellwhy.core import gradients
-from tellwhy.core.gates import Bernoulli, Concrete, anchor
+from tellwhy.fitted.base import gradients
+from tellwhy.fitted.base.gates import Bernoulli, Concrete, anchor
 
 LOGITS = torch.tensor([0.8, -1.2, 0.1])
 DRAWS = 200_000

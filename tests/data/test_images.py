@@ -132,7 +132,7 @@ def test_a_mapped_array_stays_mapped_and_unchanged(tmp_path):
     source = from_array(mapped)
     assert isinstance(source.pixels, np.memmap) and source.frame.shape == (4, 0)
     inputs = fit(source).encode(source)
-    inputs.read(np.array([3, 0])).zero_()
+    inputs.read(np.array([3, 0])).fill(0)
     np.testing.assert_array_equal(inputs.read(np.array([3, 0, 3])), mapped[[3, 0, 3]])
     assert inputs.read(np.array([], int)).shape == (0, 5, 9, 9)
     with pytest.raises(InputError, match="3 channels, and the model was trained on 5"):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tellwhy import InputError
-from tellwhy.training.devices import choose_device
+from tellwhy.core.devices import choose_device
 
 
 @pytest.fixture

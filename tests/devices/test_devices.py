@@ -15,7 +15,7 @@ from torch import nn
 from toy_language import STORED, pairs, write_lines
 
 import tellwhy
-from tellwhy.training import loop
+from tellwhy.fitted.training import loop
 
 pretence = sys.modules.get("devices.pretend_gpu")
 DEVICE = "pretend" if pretence else "cuda" if torch.cuda.is_available() else None

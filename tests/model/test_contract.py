@@ -107,7 +107,9 @@ def test_with_the_mask_fixed_a_hidden_value_changes_no_output(case):
     if explainer.claim != "subset":
         assert explainer.claim in ("additive", "attention")
         return
-    x = model.modality.encoder.encode(next(model.modality.sources(rows, ExplainOptions(), None))).read(np.arange(9))
+    x = torch.from_numpy(
+        model.modality.encoder.encode(next(model.modality.sources(rows, ExplainOptions(), None))).read(np.arange(9))
+    )
     x = x.to(next(explainer.parameters()).device)
     with torch.no_grad():
         evidence = explainer(x)

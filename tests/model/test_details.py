@@ -7,9 +7,9 @@ from samples import squares
 
 import tellwhy
 from tellwhy.data.request import Request
-from tellwhy.methods.selection import stages
-from tellwhy.model import validation
-from tellwhy.model.fitting import prepare
+from tellwhy.fitted import validation
+from tellwhy.fitted.fitting import prepare
+from tellwhy.fitted.methods.selection import stages
 from tellwhy.options import Settings
 
 
@@ -32,7 +32,7 @@ def test_that_cause_is_the_only_advice(said, monkeypatch):
 @pytest.mark.parametrize(("size", "network"), [(None, "conv"), (112, "conv"), (128, "detail")])
 def test_large_pictures_get_the_network_that_reads_details(size, network):
     request = Request.parse(Settings, *squares(20, side=128), None, {"size": size})
-    assert prepare(request).modality.settings.network == network
+    assert prepare(request).factory.settings.network == network
 
 
 @pytest.mark.usefixtures("on_the_cpu")

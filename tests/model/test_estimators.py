@@ -99,6 +99,6 @@ def test_a_fitted_estimator_is_audited_on_new_rows():
 def test_a_pickle_names_no_class_but_the_estimator_and_its_model():
     fitted = EvidenceClassifier(keep=1, epochs=1).fit(np.eye(12), np.arange(12) % 2)
     assert set(re.findall(rb"tellwhy[.\w]+", pickle.dumps(fitted, 2))) == {
-        b"tellwhy.model.estimators",
-        b"tellwhy.model.model",
+        b"tellwhy.fitted.estimators",
+        b"tellwhy.fitted.model",
     }

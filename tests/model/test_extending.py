@@ -14,18 +14,22 @@ from jinja2 import ChoiceLoader, DictLoader
 from samples import customers
 
 import tellwhy
-from tellwhy import core, methods, modalities
+from tellwhy import modalities
 from tellwhy.audits.checks import CHECKS
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.core import Inputs, Network, Schedule, Units, digests
+from tellwhy.core import Amount, Inputs, digests
 from tellwhy.data.readers import stream_source
-from tellwhy.methods.fixed import FixedMasks
-from tellwhy.methods.surrogate import train_surrogate
+from tellwhy.fitted import methods
+from tellwhy.fitted.base import Evidence, EvidenceNetwork, Network, Schedule
+from tellwhy.fitted.base.units import TensorUnits
+from tellwhy.fitted.methods.fixed import FixedMasks
+from tellwhy.fitted.methods.surrogate import train_surrogate
+from tellwhy.fitted.networks.factory import NetworkFactory
+from tellwhy.fitted.training.plan import Plan
 from tellwhy.modalities.attributions import Numbers
 from tellwhy.modalities.base import Encoder, Modality
 from tellwhy.reports import render as rendering
 from tellwhy.reports.cases import View
-from tellwhy.training.plan import Plan
 
 RECIPES = re.findall(
     r"```(?:python|html)\n(.*?)```", (Path(__file__).parents[2] / "docs/architecture.md").read_text(), re.S
@@ -50,8 +54,15 @@ def install(monkeypatch):
 
 @pytest.mark.slow
 def test_a_method_and_a_finding(install, monkeypatch, tmp_path):
-    names = {name: getattr(core, name) for name in ("Amount", "Evidence", "Explainer")}
-    install("methods.static", RECIPES[0], torch=torch, FixedMasks=FixedMasks, train_surrogate=train_surrogate, **names)
+    names = {"Amount": Amount, "Evidence": Evidence, "EvidenceNetwork": EvidenceNetwork}
+    install(
+        "fitted.methods.static",
+        RECIPES[0],
+        torch=torch,
+        FixedMasks=FixedMasks,
+        train_surrogate=train_surrogate,
+        **names,
+    )
     monkeypatch.setitem(methods.METHODS, "static", methods.MethodSpec("static", "static", ("keep",), "keep"))
     variety = install("audits.checks.variety", RECIPES[1], Check=Check, Findings=Findings).Variety
     install("audits/checks/variety.html", RECIPES[2])
@@ -70,7 +81,7 @@ def test_a_method_and_a_finding(install, monkeypatch, tmp_path):
     tellwhy.export(tmp_path / "static.tellwhy", tmp_path / "static.onnx")
 
 
-class Pairs(Units):
+class Pairs(TensorUnits):
     """Of neighbours in a series of eight numbers."""
 
     noun, plural, count = "pair", "pairs", 4
@@ -90,7 +101,7 @@ class SeriesInputs(Inputs):
         return len(self.series)
 
     def read(self, rows):
-        return torch.from_numpy(self.series[rows]).view(-1, 4, 2)
+        return self.series[rows].reshape(-1, 4, 2)
 
     def fingerprints(self):
         return digests(row.tobytes() for row in self.series)
@@ -119,15 +130,11 @@ class Linear(Network):
 
 
 class SeriesModality(Modality):
-    kind, plural, default_method, encoder_type, units = "series", "series", "realx", SeriesEncoder, Pairs()
+    kind, plural, encoder_type, units = "series", "series", SeriesEncoder, Pairs()
 
     @classmethod
     def recognises(cls, source, settings):
         return source.has("series")
-
-    @classmethod
-    def fit(cls, source, rows, settings):
-        return cls(SeriesEncoder(), settings, {})
 
     @classmethod
     def copies_in(cls, source, settings):
@@ -139,6 +146,17 @@ class SeriesModality(Modality):
     def describe(self):
         return "series of eight numbers"
 
+    def attributions(self, label, given, held, *, masks):
+        return held.select(label, Numbers.read(label, given), masks=masks, axes=2)
+
+
+class SeriesFactory(NetworkFactory):
+    default_method, units = "realx", Pairs()
+
+    @classmethod
+    def fit(cls, source, rows, settings):
+        return cls(SeriesModality(SeriesEncoder(), settings), {})
+
     def predictor(self, outputs):
         return Linear(outputs)
 
@@ -147,9 +165,6 @@ class SeriesModality(Modality):
 
     def plan(self, train):
         return Plan(*[Schedule(15, 32, 0.05)] * 4, "score")
-
-    def attributions(self, label, given, held, *, masks):
-        return held.select(label, Numbers.read(label, given), masks=masks, axes=2)
 
 
 class SeriesView(View):
@@ -170,6 +185,7 @@ MACROS = """
 @pytest.mark.slow
 def test_a_kind_of_data(install, monkeypatch, tmp_path, method):
     install("modalities.series.modality", MODALITY=SeriesModality)
+    install("fitted.networks.series.factory", FACTORY=SeriesFactory)
     install("modalities.series.view", VIEW=SeriesView())
     install(SeriesView.template, MACROS)
     monkeypatch.setattr(modalities, "KINDS", ("series", *modalities.KINDS))

@@ -7,7 +7,7 @@ from samples import customers, masks_of, squares
 from torch import nn
 
 import tellwhy
-from tellwhy.methods import surrogate
+from tellwhy.fitted.methods import surrogate
 
 
 def same_weights(first, second):
@@ -160,7 +160,7 @@ def test_the_papers_unet_and_densenet_train_at_224_pixels():
 def test_pretrained_weights_come_from_a_folder_and_wrong_ones_are_refused(tmp_path):
     from safetensors.torch import save_file
 
-    from tellwhy.modalities.image.backbones import Backbone
+    from tellwhy.fitted.networks.image.backbones import Backbone
     from tellwhy.modalities.image.units import Patches
 
     weights = Backbone("resnet18", (2, 32, 32), Patches(4, 4), 7, None).body.state_dict()

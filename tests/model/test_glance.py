@@ -9,7 +9,7 @@ from PIL import Image
 from samples import customers, squares
 
 import tellwhy
-from tellwhy.modalities.image.units import Patches
+from tellwhy.fitted.networks.image.units import TensorPatches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=12)
 
@@ -57,7 +57,7 @@ def test_hidden_pixels_matter_only_through_the_glance(model):
 @seeded
 @given(seed=st.integers(0, 1000), cell=st.integers(2, 5), side=st.integers(1, 4), channels=st.sampled_from([1, 3]))
 def test_replay_changes_what_it_may_and_no_more(seed, cell, side, channels):
-    units, generator = Patches(4, 5, glance=side), torch.Generator().manual_seed(seed)
+    units, generator = TensorPatches(4, 5, glance=side), torch.Generator().manual_seed(seed)
     x, donor = torch.rand(2, 3, channels, 4 * cell, 5 * cell, generator=generator)
     mask = (torch.rand(3, 20, generator=generator) < 0.4).float()
     replaced, kept = units.replace_hidden(x, mask, donor), units.pixels(mask, 4 * cell, 5 * cell).expand_as(x) > 0
@@ -68,7 +68,7 @@ def test_replay_changes_what_it_may_and_no_more(seed, cell, side, channels):
 def test_the_thumbnail_is_the_mean_of_each_block():
     x = torch.rand(2, 3, 12, 20, generator=torch.Generator().manual_seed(0))
     expected = x.numpy().reshape(2, 3, 4, 3, 4, 5).mean((3, 5))
-    assert Patches(4, 4, glance=4).thumbnail(x).numpy() == pytest.approx(expected, abs=1e-6)
+    assert TensorPatches(4, 4, glance=4).thumbnail(x).numpy() == pytest.approx(expected, abs=1e-6)
 
 
 def test_an_audit_replays_it_and_scores_the_glance_alone(model, tmp_path):

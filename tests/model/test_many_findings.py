@@ -13,7 +13,7 @@ from samples import beats
 
 import tellwhy
 from tellwhy import InputError
-from tellwhy.model.sharing import Several
+from tellwhy.fitted.sharing import Several
 
 PLACES = {"Edema": 0, "Mass": 6, "Nodule": 15}
 HAS = np.random.default_rng(0).random((240, 3)) < 0.4
@@ -83,7 +83,7 @@ def test_a_later_target_leaves_an_earlier_ones_trunk_alone_and_labels_may_be_mis
     model = tellwhy.fit(x, y, kind="signal", keep=2, epochs=2)
     assert np.isfinite(model.predict(x)[:, 1].astype(float)).all()
     other = tellwhy.fit(x, y, kind="signal", keep=5, epochs=2, method="l2x")
-    ours, theirs = (one.modality.trunk.state_dict() for one in (model, other))
+    ours, theirs = (one.factory.trunk.state_dict() for one in (model, other))
     assert all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 

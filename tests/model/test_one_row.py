@@ -13,15 +13,16 @@ from samples import customers
 from torch.nn import functional
 
 import tellwhy
-from tellwhy.core import Amount, Task
+from tellwhy.core import Amount
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.frames import only_row
-from tellwhy.methods.stepwise.model import Stepwise
-from tellwhy.modalities.image.networks import ConvSelector, ImageNetwork
-from tellwhy.modalities.image.units import Patches
+from tellwhy.fitted.base import Task
+from tellwhy.fitted.methods.stepwise.model import Stepwise
+from tellwhy.fitted.networks.image.networks import ConvSelector, ImageNetwork
+from tellwhy.fitted.networks.image.units import TensorPatches
+from tellwhy.fitted.networks.table.networks import LinearFirst, TableNetwork
+from tellwhy.fitted.networks.table.units import TensorColumns
 from tellwhy.modalities.table.encoder import TableEncoder
-from tellwhy.modalities.table.networks import LinearFirst, TableNetwork
-from tellwhy.modalities.table.units import Columns
 from tellwhy.options import FileOptions
 
 
@@ -37,7 +38,7 @@ def untrained(levels, outputs, tuning, kind=TableNetwork, rows=300):
             network.embedding.place_ramps(x)
             for weights in [*network.parameters(), getattr(network, "line", torch.zeros(0))]:
                 weights.add_(0.15 * torch.randn_like(weights))
-    model = Stepwise(Columns(len(levels)), Task(outputs), *networks).eval()
+    model = Stepwise(TensorColumns(len(levels)), Task(outputs), *networks).eval()
     model.tuning = {name: value for name, value in tuning.items() if name in ("ends", "fixed")}
     steps = list(model.walk(x))
     if "floor" in tuning:
@@ -194,7 +195,7 @@ def test_only_plain_rows_take_the_short_way():
 
 @pytest.mark.parametrize("glance", [None, 2])
 def test_a_picture_network_gets_the_kept_pixels_and_the_mask(glance):
-    units, x = Patches(2, 4, glance=glance), torch.rand(3, 2, 4, 12)
+    units, x = TensorPatches(2, 4, glance=glance), torch.rand(3, 2, 4, 12)
     network, mask = ImageNetwork(torch.nn.Identity(), units, 2), torch.rand(3, 8)
     network.centre += 0.5
     shown = mask.view(3, 1, 2, 4).repeat_interleave(2, 2).repeat_interleave(3, 3)
@@ -204,7 +205,7 @@ def test_a_picture_network_gets_the_kept_pixels_and_the_mask(glance):
 
 def test_a_selectors_quicker_last_layer_and_the_shifts_in_training_are_torchs_own():
     torch.manual_seed(0)
-    last, maps = ConvSelector((1, 8, 8), Patches(4, 4), 1, 8).eval().merge[1], torch.randn(3, 16, 4, 6)
+    last, maps = ConvSelector((1, 8, 8), TensorPatches(4, 4), 1, 8).eval().merge[1], torch.randn(3, 16, 4, 6)
     torch.testing.assert_close(last(maps), functional.conv2d(maps, last.weight, last.bias, padding=1))
     torch.manual_seed(0)
     zoom, across, down = (torch.rand(3, 3) * 2 - 1) * 0.1
@@ -214,4 +215,4 @@ def test_a_selectors_quicker_last_layer_and_the_shifts_in_training_are_torchs_ow
     grid = functional.affine_grid(moves, list(maps.shape), align_corners=False)
     torch.manual_seed(0)
     expected = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
-    torch.testing.assert_close(Patches(2, 2, shift=0.1).jitter(maps), expected)
+    torch.testing.assert_close(TensorPatches(2, 2, shift=0.1).jitter(maps), expected)

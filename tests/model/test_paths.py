@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import tellwhy
-from tellwhy.core import Rows, Task
 from tellwhy.data.request import Request
-from tellwhy.methods.sizing import SizeRule
-from tellwhy.modalities.table.networks import TableNetwork
-from tellwhy.model.fitting import prepare
+from tellwhy.fitted.base import Rows, Task
+from tellwhy.fitted.fitting import prepare
+from tellwhy.fitted.methods.sizing import SizeRule
+from tellwhy.fitted.networks.table.networks import TableNetwork
 from tellwhy.options import Settings
 
 
@@ -57,7 +57,7 @@ def test_fit_says_when_all_rows_get_the_same_and_when_other_columns_would_serve(
 )
 def test_the_network_suits_the_rows_and_classes(rows, classes, network):
     x = np.random.default_rng(0).normal(size=(rows, 2))
-    assert prepare(Request.parse(Settings, x, np.arange(rows) % classes, None, {})).modality.settings.network == network
+    assert prepare(Request.parse(Settings, x, np.arange(rows) % classes, None, {})).factory.settings.network == network
 
 
 def test_a_selector_starts_from_the_columns_that_a_pruned_predictor_uses():

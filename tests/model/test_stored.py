@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from samples import beats, customers, squares
 
 import tellwhy
-from tellwhy.core import container
+from tellwhy.fitted.base import container
 from tellwhy.study.audited import read_audits
 
 STORED = Path(__file__).parents[1] / "stored"

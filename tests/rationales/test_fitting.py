@@ -45,10 +45,10 @@ def test_the_telling_word_is_found_at_the_asked_rate(method, generator, tmp_path
     assert (model.predict(NEW) == NEW.liked).mean() > 0.95
     assert any("expected rate" in message and "test-time rule" in message for message in said)
 
-    x = model.modality.encoder.encode(Source(NEW)).read(np.arange(len(NEW)))
+    x = torch.from_numpy(model.modality.encoder.encode(Source(NEW)).read(np.arange(len(NEW))))
     evidence = model.explainer(x)
     assert set(evidence.mask.unique().tolist()) == {0, 1}
-    swapped = model.modality.units.replace_hidden(x, evidence.mask, x.flip(0))
+    swapped = model.factory.units.replace_hidden(x, evidence.mask, x.flip(0))
     torch.testing.assert_close(model.explainer.read(swapped, evidence.mask), evidence.output)
 
     model.save(tmp_path / "m.tellwhy")

@@ -3,12 +3,12 @@ import itertools
 import pytest
 import torch
 
-from tellwhy.core.gates import Bernoulli
-from tellwhy.core.gradients import score_function
-from tellwhy.methods.rationales.generators import FEATURES, Dependent
-from tellwhy.methods.rationales.hardkuma import HardKuma
-from tellwhy.methods.rationales.sizes import Penalties
-from tellwhy.modalities.text.networks.rcnn import RCNNCell
+from tellwhy.fitted.base.gates import Bernoulli
+from tellwhy.fitted.base.gradients import score_function
+from tellwhy.fitted.methods.rationales.generators import FEATURES, Dependent
+from tellwhy.fitted.methods.rationales.hardkuma import HardKuma
+from tellwhy.fitted.methods.rationales.sizes import Penalties
+from tellwhy.fitted.networks.text.rcnn import RCNNCell
 
 WORDS = 4
 MASKS = torch.tensor(list(itertools.product([0.0, 1.0], repeat=WORDS)))

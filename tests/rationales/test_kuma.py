@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 from torch.distributions import Kumaraswamy
 
-from tellwhy.methods.rationales.hardkuma import HardKuma, Kuma
-from tellwhy.methods.rationales.sizes import share, switches
+from tellwhy.fitted.methods.rationales.hardkuma import HardKuma, Kuma
+from tellwhy.fitted.methods.rationales.sizes import share, switches
 
 SHAPES = [(0.5, 0.5), (1, 1), (0.3, 2), (4, 0.4), (0.05, 0.1), (3, 5)]
 

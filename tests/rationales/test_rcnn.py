@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from tellwhy.modalities.text.networks.rcnn import RCNN
+from tellwhy.fitted.networks.text.rcnn import RCNN
 
 
 def network(order=2):

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from tellwhy.core.budget import Amount
-from tellwhy.core.gates import Bernoulli
-from tellwhy.methods.rationales.hardkuma import HardKuma
-from tellwhy.methods.rationales.sizes import Lagrangian, Multiplier, Penalties, share, switches
-from tellwhy.methods.selection.size_control import EachRow, OnAverage
+from tellwhy.fitted.base.gates import Bernoulli
+from tellwhy.fitted.methods.rationales.hardkuma import HardKuma
+from tellwhy.fitted.methods.rationales.sizes import Lagrangian, Multiplier, Penalties, share, switches
+from tellwhy.fitted.methods.selection.size_control import EachRow, OnAverage
 
 
 def test_penalties_count_words_and_switches_inside_the_text():

@@ -17,8 +17,8 @@ from samples import customers, manifest
 
 import tellwhy
 from tellwhy.modalities.table.view import TableView
-from tellwhy.model.writing import write
 from tellwhy.reports.wording import whole_words
+from tellwhy.results.writing import write
 
 FRAME = customers(330).assign(customer=[f"C-{n * 37 % 1000}" for n in range(330)])
 

@@ -11,7 +11,7 @@ from samples import beats, customers, reviews, squares
 
 import tellwhy
 from tellwhy.cli.commands import main
-from tellwhy.model.writing import write
+from tellwhy.results.writing import write
 
 FRAME = customers(90).assign(customer=["=1+1", *(f"{n:03}" for n in range(1, 90))])
 GREY, LABELS = squares(30, side=64)

@@ -14,15 +14,16 @@ import tellwhy
 from tellwhy.audits.checks.concepts import audit_senn, faithfulness
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.scores import Scorer
+from tellwhy.core.inputs import Inputs
 from tellwhy.core.intervals import Resampler
-from tellwhy.core.rows import Batch, Inputs, Rows
-from tellwhy.core.tasks import Task
-from tellwhy.methods.senn.aggregation import Addition
-from tellwhy.methods.senn.model import Senn, logits_of
-from tellwhy.modalities.table.units import Columns
+from tellwhy.fitted.base.rows import Batch, Rows
+from tellwhy.fitted.base.tasks import Task
+from tellwhy.fitted.methods.senn.aggregation import Addition
+from tellwhy.fitted.methods.senn.model import Senn, logits_of
+from tellwhy.fitted.networks.table.units import TensorColumns
+from tellwhy.fitted.training.loop import Trainer
+from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.reports.render import render
-from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import TrainingContext
 
 SLOPES = torch.tensor([3.0, -2.0, 0.5])
 
@@ -54,7 +55,7 @@ class Numbers:
 
 
 def planted(activation, relevance, outputs=2):
-    return Senn(Columns(3), Task(outputs), Planted(activation, relevance), Addition(), None)
+    return Senn(TensorColumns(3), Task(outputs), Planted(activation, relevance), Addition(), None)
 
 
 def findings_for(senn, rows=300):

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tellwhy.core.budget import Amount
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
-from tellwhy.methods.senn.aggregation import Addition, OwnAggregator, probes
-from tellwhy.methods.senn.columns import ColumnConcepts
-from tellwhy.methods.senn.model import Senn, SennObjective, logits_of, residual
-from tellwhy.methods.senn.pictures import ImageConcepts
-from tellwhy.modalities.image.units import Patches
-from tellwhy.modalities.table.units import Columns
+from tellwhy.fitted.base.rows import Batch
+from tellwhy.fitted.base.tasks import Task
+from tellwhy.fitted.methods.senn.aggregation import Addition, OwnAggregator, probes
+from tellwhy.fitted.methods.senn.columns import ColumnConcepts
+from tellwhy.fitted.methods.senn.model import Senn, SennObjective, logits_of, residual
+from tellwhy.fitted.methods.senn.pictures import ImageConcepts
+from tellwhy.fitted.networks.image.units import TensorPatches
+from tellwhy.fitted.networks.table.units import TensorColumns
 
 
 def scrambled(module, seed=0):
@@ -27,7 +27,7 @@ def scrambled(module, seed=0):
 
 def on_table(outputs, aggregate=None, seed=0):
     task = Task(outputs)
-    senn = Senn(Columns(3), task, ColumnConcepts([0, 4, 0], logits_of(task)), aggregate or Addition(), None)
+    senn = Senn(TensorColumns(3), task, ColumnConcepts([0, 4, 0], logits_of(task)), aggregate or Addition(), None)
     x = torch.tensor([[0.5, 1, -2.0], [np.nan, 3, 0.1], [40.0, np.nan, 1.0], [-1.0, 0, 0.0]])
     return scrambled(senn, seed), x
 
@@ -36,7 +36,7 @@ def on_images(outputs, aggregate=None, seed=0):
     task = Task(outputs)
     network = ImageConcepts((1, 6, 6), 3, logits_of(task))
     x = torch.rand(4, 1, 6, 6, generator=torch.Generator().manual_seed(seed))
-    return scrambled(Senn(Patches(2, 2), task, network, aggregate or Addition(), None), seed), x
+    return scrambled(Senn(TensorPatches(2, 2), task, network, aggregate or Addition(), None), seed), x
 
 
 def batch_of(x, outputs):

@@ -9,7 +9,7 @@ import torch
 
 import tellwhy
 from tellwhy.audits.stability import stability
-from tellwhy.core import container
+from tellwhy.fitted.base import container
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": RNG.normal(size=500), "b": RNG.normal(size=500), "kind": RNG.choice(list("pqr"), 500)})

@@ -12,7 +12,7 @@ from samples import beats
 import tellwhy
 from tellwhy import InputError
 from tellwhy.cli.commands import main
-from tellwhy.modalities.signal.units import Windows
+from tellwhy.fitted.networks.signal.units import TensorWindows
 
 X, Y, AT = beats(300)
 SIGNALS = {"kind": "signal", "window": 10}
@@ -73,7 +73,7 @@ def test_stepwise_replays_with_a_glance_on_records_of_any_length(by_channel):
 
 
 def test_replay_changes_hidden_samples_and_keeps_each_steps_range():
-    units, x = Windows(10, 80, ("a", "b"), glance=4, block=20), torch.from_numpy(X[:6])
+    units, x = TensorWindows(10, 80, ("a", "b"), glance=4, block=20), torch.from_numpy(X[:6])
     mask = torch.eye(8)[:6]
     changed = units.replace_hidden(x, mask, x.roll(1, 0))
     for ends in (np.min, np.max):

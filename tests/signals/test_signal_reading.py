@@ -12,7 +12,7 @@ from samples import beats
 import tellwhy
 from tellwhy import InputError
 from tellwhy.data.readers import open_source
-from tellwhy.modalities.signal.modality import SignalModality
+from tellwhy.fitted.networks.signal.factory import SignalFactory
 from tellwhy.options import Settings
 
 X, Y, _ = beats(40)
@@ -21,8 +21,8 @@ X, Y, _ = beats(40)
 def encoded(data, **options):
     options = Settings(**{"signal": "signal"} | options)
     source = open_source(data, signals=True)
-    modality = SignalModality.fit(source, np.arange(len(source)), options)
-    return modality, modality.encoder.encode(source)
+    factory = SignalFactory.fit(source, np.arange(len(source)), options)
+    return factory, factory.modality.encoder.encode(source)
 
 
 def listing(folder, names):
@@ -52,8 +52,8 @@ def test_every_form_gives_the_same_numbers_and_fingerprints(tmp_path):
 @given(st.lists(st.integers(3, 40), min_size=1, max_size=5), st.integers(1, 9), st.booleans())
 def test_the_windows_cover_each_record_exactly_once(lengths, window, by_channel):
     signals = [X[0, :, :length] for length in [*lengths, 20]]
-    modality, inputs = encoded(signals, window=window, by_channel=by_channel)
-    present = modality.units.present(inputs.read(np.arange(len(signals))))
+    factory, inputs = encoded(signals, window=window, by_channel=by_channel)
+    present = factory.units.present(torch.from_numpy(inputs.read(np.arange(len(signals)))))
     for row, signal in enumerate(signals):
         units, covered = np.flatnonzero(present[row]), np.zeros(signal.shape, int)
         described = inputs.describe(np.full(len(units), row), units)
@@ -65,9 +65,9 @@ def test_the_windows_cover_each_record_exactly_once(lengths, window, by_channel)
 def test_wfdb_records_bring_their_units_rate_and_names(tmp_path):
     for row in range(3):
         record(tmp_path, f"r{row}", X[row])
-    modality, inputs = encoded(listing(tmp_path, ["r0", "r1.hea", "r2.dat"]))
+    factory, inputs = encoded(listing(tmp_path, ["r0", "r1.hea", "r2.dat"]))
     assert np.allclose(inputs.read(np.arange(3)), X[:3], atol=1e-3)
-    assert (modality.units.rate, modality.units.channels) == (100, ("II (mV)", "V1 (mV)"))
+    assert (factory.units.rate, factory.units.channels) == (100, ("II (mV)", "V1 (mV)"))
 
 
 def test_other_leads_are_warned_of(tmp_path, said):

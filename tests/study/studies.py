@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from werkzeug.serving import make_server
 
-from tellwhy.study.building import Material
+from tellwhy.study.material import Material
 from tellwhy.study.server import application
 
 METHODS = "method-kestrel", "method-osprey", "method-merlin"

@@ -14,8 +14,8 @@ from samples import beats
 from study.studies import METHODS, PRIVATE, SCRIPT, Text, behind_a_prefix, material, query, running
 
 from tellwhy.data.signals import Record
+from tellwhy.fitted.networks.signal.units import TensorWindows
 from tellwhy.modalities.signal.encoder import SignalInputs
-from tellwhy.modalities.signal.units import Windows
 from tellwhy.study import results
 from tellwhy.study.building import create
 
@@ -215,7 +215,7 @@ def test_the_fixture_notices_errors_dialogs_and_requests_beyond_the_file(visit, 
 @pytest.mark.slow
 def test_a_signal_is_drawn_in_seconds_with_its_kept_windows_and_nothing_else_on_request(visit, tmp_path):
     records = list(map(Record, beats(160)[0]))
-    inputs = SignalInputs(records, Windows(5, 80, (SCRIPT, "V1"), rate=10))
+    inputs = SignalInputs(records, TensorWindows(5, 80, (SCRIPT, "V1"), rate=10))
     study = create(replace(material(), kind="signal", inputs=inputs), tmp_path / "s", cases=2, readers=1)
     with running(study) as (_, (link,)):
         page = begin(visit, link)

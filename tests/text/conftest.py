@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
-from tellwhy.core.rows import Rows
 from tellwhy.data.source import Source
-from tellwhy.modalities.text.modality import TextModality
+from tellwhy.fitted.base.rows import Rows
+from tellwhy.fitted.networks.text.factory import TextFactory
 from tellwhy.options import Settings
 
 FILLER = ["the", "a", "film", "plot", "was", "and", "it", "with", "of", "cast", "story", "quite", "this", "scene"]
@@ -35,16 +35,16 @@ def prepared(reviews):
 
     def prepare(frame=reviews, **options):
         settings, source, index = Settings(text="text", **options), Source(frame), np.arange(len(frame))
-        modality = TextModality.fit(source, index, settings)
+        factory = TextFactory.fit(source, index, settings)
         rows = Rows(
-            modality.encoder.encode(source), index, torch.tensor(pd.get_dummies(frame.label).to_numpy()).float()
+            factory.modality.encoder.encode(source), index, torch.tensor(pd.get_dummies(frame.label).to_numpy()).float()
         )
 
         def read(texts, queries="the plot. a superb cast"):
-            inputs = modality.encoder.encode(Source(pd.DataFrame({"text": texts, "query": queries})))
-            return inputs.read(np.arange(len(texts)))
+            inputs = factory.modality.encoder.encode(Source(pd.DataFrame({"text": texts, "query": queries})))
+            return torch.from_numpy(inputs.read(np.arange(len(texts))))
 
-        return SimpleNamespace(modality=modality, rows=rows, read=read)
+        return SimpleNamespace(factory=factory, rows=rows, read=read)
 
     return prepare
 

@@ -7,7 +7,7 @@ import transformers
 
 from tellwhy import InputError
 from tellwhy.data.huggingface import read_model
-from tellwhy.modalities.text.pretrained import describe_encoder, embedding_table
+from tellwhy.fitted.networks.text.pretrained import describe_encoder, embedding_table
 
 
 @pytest.fixture

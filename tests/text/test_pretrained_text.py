@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from tellwhy.adapters.families import from_hub
 from tellwhy.core.errors import InputError
-from tellwhy.modalities.text import vector_files
+from tellwhy.fitted.networks.text import vector_files
 from tellwhy.options import TeacherOptions
-from tellwhy.teachers.families import from_hub
 
 LINES = "Film 1 2\nfilm 9 9\n. . . 0 1\nunseen 3 4\nplot 5 6 \n"
 
@@ -29,7 +29,7 @@ def as_transformers_runs_it(folder, kind, text):
 
 def test_a_hidden_word_is_one_mask_token(prepared, berts):
     made = prepared(pretrained=berts.encoder)
-    predictor = made.modality.predictor(2).eval()
+    predictor = made.factory.predictor(2).eval()
     predictor.adapt(made.rows)
     states = predictor.read_words(predictor.prepare(made.read(["the tedious ab"])), torch.tensor([[1.0, 0, 1]])).states
     expected = as_transformers_runs_it(berts.encoder, "AutoModel", "the [M] ab")
@@ -92,7 +92,7 @@ def test_a_bad_vector_file_is_named(prepared, tmp_path, content, fault):
     (tmp_path / "v.txt").write_bytes(content)
     with pytest.raises(InputError, match=fault):
         made = prepared(vectors=tmp_path / "v.txt")
-        made.modality.predictor(2).adapt(made.rows)
+        made.factory.predictor(2).adapt(made.rows)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tellwhy.audits.ranking import ranking_scores
-from tellwhy.core.rows import Batch
-from tellwhy.core.tasks import Task
+from tellwhy.fitted.base.rows import Batch
+from tellwhy.fitted.base.tasks import Task
 
 
 def by_definition(ranked):
@@ -36,5 +36,5 @@ def test_the_hinge_compares_only_a_querys_own_candidates(prepared):
     x = made.read(["a", "b c", "d", "e", "f", "g"], ["one", "one", "one", "one", "two words", "three"])
     scores, y = torch.tensor([0.5, 3.0, 0.2, -1.0, 9.0, 0.0]), torch.eye(2)[[1, 1, 0, 0, 0, 1]]
     output = torch.stack([torch.zeros(6), scores], 1)
-    loss = made.modality.task(2).batch_loss(output, Batch(x, y, torch.ones(6), torch.arange(6)))
+    loss = made.factory.task(2).batch_loss(output, Batch(x, y, torch.ones(6), torch.arange(6)))
     assert (loss - Task(2).loss(output, y)).tolist() == pytest.approx([0.7, 0, 0, 0, 0, 0])

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 import torch
 
-from tellwhy.core.network import adapt_networks
-from tellwhy.modalities.text.networks import transformer
-from tellwhy.modalities.text.networks.lexicon import Lexicon
+from tellwhy.fitted.base.network import adapt_networks
+from tellwhy.fitted.networks.text import transformer
+from tellwhy.fitted.networks.text.lexicon import Lexicon
 from tellwhy.modalities.text.units import QUERY
 
 RETRIEVAL = {"task": "retrieval", "query": "query"}
@@ -28,9 +28,9 @@ def built(request, prepared, reviews):
     torch.manual_seed(0)
     made = prepared(reviews[:60], **options)
     made.units, made.predictor, made.selector = (
-        made.modality.units,
-        made.modality.predictor(4),
-        made.modality.selector(2),
+        made.factory.units,
+        made.factory.predictor(4),
+        made.factory.selector(2),
     )
     for network in (made.predictor, made.selector):
         adapt_networks(network.eval(), made.rows)
@@ -97,14 +97,14 @@ def test_the_end_of_a_long_text_is_read(built):
 @pytest.mark.parametrize("network", ["conv", "lstm"])
 def test_a_querys_scores_do_not_depend_on_the_candidate(prepared, network):
     made = prepared(network=network, **RETRIEVAL)
-    selector = made.modality.selector(1).eval()
+    selector = made.factory.selector(1).eval()
     selector.adapt(made.rows)
     x = made.read(["superb cast cast", LONG])
-    torch.testing.assert_close(*selector(x, made.modality.units.present(x))[:, : int(x[0, :, QUERY].sum())])
+    torch.testing.assert_close(*selector(x, made.factory.units.present(x))[:, : int(x[0, :, QUERY].sum())])
 
 
 def test_weights_alone_restore_a_network(built):
-    fresh = built.modality.predictor(4).eval()
+    fresh = built.factory.predictor(4).eval()
     fresh.load_state_dict(built.predictor.state_dict())
     x = built.read(TEXTS)
     assert torch.equal(fresh(x, built.units.present(x)), built.predictor(x, built.units.present(x)))
@@ -128,7 +128,7 @@ def test_in_training_a_row_never_meets_weights_fitted_on_its_own_label(prepared)
 
 def test_static_vectors_depend_on_their_own_word_alone(prepared):
     made = prepared()
-    embedding = made.modality.embedding().eval()
+    embedding = made.factory.embedding().eval()
     embedding.adapt(made.rows)
     vectors = embedding(made.read(["the superb plot", "awful superb"]))
     assert vectors.shape == (2, 3, embedding.dim) and not vectors[1, 2].any()

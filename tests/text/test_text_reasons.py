@@ -15,7 +15,7 @@ from scipy.special import expit
 import tellwhy
 from tellwhy import InputError
 from tellwhy.modalities.text import segment
-from tellwhy.modalities.text.fill_ins import keeping
+from tellwhy.modalities.text.masker import keeping
 
 
 def mood(texts):
@@ -165,7 +165,7 @@ def test_the_terminals_preview_of_a_long_text_stops_early_and_counts_the_rest(mo
 
 
 def test_a_named_classifier_reads_each_text_once_until_its_files_change(berts, tmp_path, monkeypatch, said):
-    from tellwhy.teachers.huggingface import Classifier
+    from tellwhy.adapters.huggingface import Classifier
 
     read, own = [], Classifier._of_texts
     monkeypatch.setattr(Classifier, "_of_texts", lambda self, texts: read.extend(texts) or own(self, texts))

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.source import Source
+from tellwhy.fitted.networks.text.units import TensorSentences, TensorWords
 from tellwhy.modalities.text import encoder, segment
 from tellwhy.modalities.text.encoder import TextEncoder
-from tellwhy.modalities.text.units import KEY, Sentences, Words
+from tellwhy.modalities.text.units import KEY
 
 
 def encode(texts, **fields):
@@ -67,12 +68,17 @@ def test_spans_are_in_order_and_miss_nothing_visible(text):
 
 
 @pytest.mark.parametrize(
-    ("unit", "kind", "lengths"), [("words", Words, [0, 3, 0, 0, 1]), ("sentences", Sentences, [0, 2, 0, 0, 1])]
+    ("unit", "kind", "lengths"),
+    [("words", TensorWords, [0, 3, 0, 0, 1]), ("sentences", TensorSentences, [0, 2, 0, 0, 1])],
 )
 def test_empty_texts_keep_their_rows_and_are_reported(said, unit, kind, lengths):
     inputs = encode(["", "Good. Yes", None, " \t", 42], unit=unit)
-    assert inputs.lengths.tolist() == lengths == kind().present(inputs.read(np.arange(5))).sum(1).tolist()
-    assert kind().present(inputs.read(np.array([0, 2]))).tolist() == [[0], [0]]
+    assert (
+        inputs.lengths.tolist()
+        == lengths
+        == kind().present(torch.from_numpy(inputs.read(np.arange(5)))).sum(1).tolist()
+    )
+    assert kind().present(torch.from_numpy(inputs.read(np.array([0, 2])))).tolist() == [[0], [0]]
     assert inputs.describe(np.array([4, 1]), np.array([0, lengths[1] - 1]))["unit"].tolist() == ["42", "Yes"]
     assert "3 of 5 rows" in said[0]
     assert encode([]).lengths.tolist() == []
@@ -80,7 +86,7 @@ def test_empty_texts_keep_their_rows_and_are_reported(said, unit, kind, lengths)
 
 def test_spellings_of_one_word_share_a_key_but_not_a_fingerprint():
     inputs = encode(["Café", "cafe\u0301", "CAFÉ", "cafe", "Café"])
-    keys = inputs.read(np.arange(5))[:, 0, KEY].tolist()
+    keys = torch.from_numpy(inputs.read(np.arange(5)))[:, 0, KEY].tolist()
     assert keys[0] == keys[1] == keys[2] != keys[3]
     assert len(set(inputs.fingerprints())) == 4
 
@@ -110,8 +116,8 @@ def test_what_cannot_be_read_is_refused_by_row(monkeypatch):
 
 def test_replace_hidden_changes_the_hidden_words_alone():
     inputs = encode(["one two three", "four", "x y z w", ""])
-    x, donor = inputs.read(np.array([0, 1])), inputs.read(np.array([2, 3]))
+    x, donor = torch.from_numpy(inputs.read(np.array([0, 1]))), torch.from_numpy(inputs.read(np.array([2, 3])))
     mask = torch.tensor([[1.0, 0, 0], [0, 0, 0]])
-    changed = Words().replace_hidden(x, mask, donor)
+    changed = TensorWords().replace_hidden(x, mask, donor)
     assert (changed != x).any(-1).tolist() == [[False, True, True], [True, False, False]]
-    assert torch.equal(Words().present(changed), Words().present(x))
+    assert torch.equal(TensorWords().present(changed), TensorWords().present(x))

@@ -8,7 +8,7 @@ from processes import Processes
 from samples import customers, squares
 
 import tellwhy
-from tellwhy.training import loop
+from tellwhy.fitted.training import loop
 
 FIT = ["fit", "data.csv", "--target", "churn", "--keep", "2", "--epochs", "4", "--out"]
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from tellwhy.translation.attention import name_heads
-from tellwhy.translation.decoder import Decoder
-from tellwhy.translation.machine import INSERT, SOURCE, VIEW, from_steps, tabulate, to_steps
-from tellwhy.translation.network import Dropout, Shape, Transformer
-from tellwhy.translation.objective import PairInputs, trimmed
-from tellwhy.translation.operations import Op, Translation, interpret, to_program
-from tellwhy.translation.pieces import Pieces
-from tellwhy.translation.rules import Forced, Free
-from tellwhy.translation.search import search
+from tellwhy.fitted.translation.attention import name_heads
+from tellwhy.fitted.translation.decoder import Decoder
+from tellwhy.fitted.translation.machine import INSERT, SOURCE, VIEW, from_steps, tabulate, to_steps
+from tellwhy.fitted.translation.network import Dropout, Shape, Transformer
+from tellwhy.fitted.translation.objective import PairInputs, trimmed
+from tellwhy.fitted.translation.operations import Op, Translation, interpret, to_program
+from tellwhy.fitted.translation.pieces import Pieces
+from tellwhy.fitted.translation.rules import Forced, Free
+from tellwhy.fitted.translation.search import search
 
 SPELLINGS = ["\n", "\t", " ", " a", " b", "a", "b", "c"]
 
@@ -26,7 +26,7 @@ def untrained(seed=0, operations=True, favour=None):
 
 
 def padded(tables):
-    return PairInputs(tables).read(np.arange(len(tables)))
+    return torch.from_numpy(PairInputs(tables).read(np.arange(len(tables))))
 
 
 def likelihood(network, source, steps):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tellwhy.translation.machine import INSERT, Machine, from_steps, to_steps
-from tellwhy.translation.operations import Op, interpret, one_source_each, spell, to_program
-from tellwhy.translation.pieces import UNKNOWN, Pieces
+from tellwhy.fitted.translation.machine import INSERT, Machine, from_steps, to_steps
+from tellwhy.fitted.translation.operations import Op, interpret, one_source_each, spell, to_program
+from tellwhy.fitted.translation.pieces import UNKNOWN, Pieces
 
 POP, MARK, FWD, BWD = Op
 quick = settings(derandomize=True, deadline=None, max_examples=60)

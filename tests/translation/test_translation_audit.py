@@ -10,10 +10,10 @@ import tellwhy
 from tellwhy.core.errors import InputError
 from tellwhy.core.intervals import Resampler
 from tellwhy.data.request import Request
+from tellwhy.fitted.translation.auditing import audit_translators
+from tellwhy.fitted.translation.checks import alignment_errors, changed, judge_links, link_test, quality
+from tellwhy.fitted.translation.operations import Translation
 from tellwhy.options.commands import AuditOptions
-from tellwhy.translation.auditing import audit_translators
-from tellwhy.translation.checks import alignment_errors, changed, judge_links, link_test, quality
-from tellwhy.translation.operations import Translation
 
 
 def audited(data, models, **options):

@@ -75,7 +75,7 @@ def test_in_a_long_sentence_the_word_just_written_stays_in_view_with_its_source(
     words = [f"word{n}" for n in reversed(range(21))]
     links = [(20 - at, at) for at in range(21)]
     card["translation"] = SimpleNamespace(source=source, words=words, links=links, program=spelt, attention=None)
-    body = render("translation/templates/translations.html", cards=[card], total=1, operations=True, heads=None)
+    body = render("fitted/translation/templates/translations.html", cards=[card], total=1, operations=True, heads=None)
     (tmp_path / "page.html").write_text(whole_page("Translations", body), encoding="utf-8")
     page = visit(tmp_path / "page.html", PHONE)
     for word in 0, 9, 20:

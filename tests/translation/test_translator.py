@@ -9,9 +9,9 @@ from toy_language import STORED, links_of, pairs, write_lines
 
 import tellwhy
 from tellwhy.core.errors import InputError
-from tellwhy.translation.aligner import align, symmetrised
-from tellwhy.translation.links import read_links
-from tellwhy.translation.pairs import Pairs
+from tellwhy.fitted.translation.aligner import align, symmetrised
+from tellwhy.fitted.translation.links import read_links
+from tellwhy.fitted.translation.pairs import Pairs
 
 QUICK = {"method": "osnmt", "network": "tiny", "epochs": 1}
 TABLE = QUICK | {"text": "eo", "target": "en"}

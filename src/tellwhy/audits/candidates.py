@@ -15,17 +15,19 @@ from torch.nn import functional
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
 from tellwhy.audits.reasons import direct_records, masks_from
-from tellwhy.core import Amount, Batch, Claim, InputError, MaskSet, Rows, check_fits, notice, top, warn
+from tellwhy.core import Amount, Claim, InputError, check_fits, notice, warn
 from tellwhy.data.readers import is_path
+from tellwhy.fitted.base import Batch, MaskSet, Rows, top
+from tellwhy.fitted.base.units import ceilings
+from tellwhy.fitted.explaining import device_of
+from tellwhy.fitted.loading import as_model
+from tellwhy.fitted.model import Model
+from tellwhy.fitted.standalone import StandaloneModel
+from tellwhy.fitted.training.loop import Trainer
+from tellwhy.fitted.training.plan import join
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
-from tellwhy.model.explaining import device_of
-from tellwhy.model.loading import as_model
-from tellwhy.model.model import Model
 from tellwhy.options import AuditOptions
-from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import join
-from tellwhy.translation.translator import Translator
 
 if TYPE_CHECKING:
     from tellwhy.audits.checks.attention.subject import Subject
@@ -35,10 +37,10 @@ DEFAULT_KEEP = Amount(0.2, True)
 
 @dataclass(frozen=True)
 class Lineup:
-    """Explanations by name: tellwhy's models and translators, and anyone's masks, scores and attention."""
+    """Explanations by name: tellwhy's models, and anyone's masks, scores and attention."""
 
     models: dict[str, Model]
-    translators: dict[str, Translator] = field(default_factory=dict)
+    standalone: dict[str, StandaloneModel] = field(default_factory=dict)
     masks: dict[str, object] = field(default_factory=dict)
     scores: dict[str, object] = field(default_factory=dict)
     attention: dict[str, object] = field(default_factory=dict)
@@ -180,7 +182,7 @@ def candidates_of(
 def cut_scores(scores: np.ndarray, present: Tensor, size: Amount) -> MaskSet:
     ranked = torch.from_numpy(scores)
     ranked = (ranked / ranked.abs().amax(1, keepdim=True).clamp_min(1e-300)).float()
-    return MaskSet(top(ranked, size.ceilings(present), present), ranked)
+    return MaskSet(top(ranked, ceilings(size, present), present), ranked)
 
 
 def _size_of_first(models: Iterable[Model]) -> Amount:

@@ -13,12 +13,12 @@ from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
 from tellwhy.core import InputError, PathLike, TrainingError, notice, warn
 from tellwhy.data.request import Request
-from tellwhy.methods import METHODS, MethodSpec, spec_of
-from tellwhy.methods.selection.model import Selection
-from tellwhy.methods.sizing import SizeRule
-from tellwhy.methods.surrogate import train_whole
-from tellwhy.model.fitting import TrainingData, prepare, train_model, training_contexts
-from tellwhy.model.model import Model, build_explainer
+from tellwhy.fitted.fitting import TrainingData, prepare, train_model, training_contexts
+from tellwhy.fitted.methods import METHODS, MethodSpec, spec_of
+from tellwhy.fitted.methods.selection.model import Selection
+from tellwhy.fitted.methods.sizing import SizeRule
+from tellwhy.fitted.methods.surrogate import train_whole
+from tellwhy.fitted.model import Model, build_explainer
 from tellwhy.options import COLUMN_OPTIONS, AuditOptions, CompareOptions, FindingOptions, Settings, TrainingOptions
 
 PAPER_KEEPS = (1, 5, 15, 50, 100)
@@ -65,7 +65,7 @@ def compare(
         )
     # Stored predictions are for the data's own rows, and say nothing of rows that are held out apart.
     teacher = prepared.teacher or (request.teacher if request.test is None else None)
-    refuse_early(chosen, prepared.data.source, prepared.modality.kind)
+    refuse_early(chosen, prepared.data.source, prepared.factory.modality.kind)
     if chosen.finding is not None:
         prepared.targets[0].place_of(chosen.finding, "--finding")
     passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
@@ -92,12 +92,12 @@ class _Tuner:
         self.prepared, self.options, self.folder = prepared, options, folder
         self.trials: dict[str, list[dict[str, Any]]] = {}
         self.failures: dict[str, str] = {}
-        settings = METHODS["realx"].own_settings(prepared.modality.settings)
-        modality = prepared.modality.with_settings(settings, {})
-        (self.training,) = training_contexts(prepared, modality, folder)
+        settings = METHODS["realx"].own_settings(prepared.factory.settings)
+        factory = prepared.factory.with_settings(settings, {})
+        (self.training,) = training_contexts(prepared, factory, folder)
 
         explainer = self.training.loop.seeded(
-            "model", lambda: build_explainer(modality, prepared.targets[0].outputs, self.training.train)
+            "model", lambda: build_explainer(factory, prepared.targets[0].outputs, self.training.train)
         )
         assert isinstance(explainer, Selection)
         train_whole(explainer.predictor, explainer.units, explainer.task, self.training)
@@ -109,7 +109,7 @@ class _Tuner:
 
     def _attempts(self, spec: MethodSpec) -> Iterator[Settings]:
         """From the simplest explanation to the largest."""
-        settings, count = spec.own_settings(self.prepared.modality.settings), self.whole.units.count
+        settings, count = spec.own_settings(self.prepared.factory.settings), self.whole.units.count
         plain = settings.model_copy(update={"tolerance": None})
         if settings.budget().amount is not None or settings.penalty is not None or spec.sized_by is None:
             yield settings

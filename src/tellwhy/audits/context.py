@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.scores import Scorer
-from tellwhy.core import Resampler, Rows, Task, Units, figure
-from tellwhy.training.plan import TrainingContext
+from tellwhy.core import Resampler, figure
+from tellwhy.fitted.base import Rows, Task
+from tellwhy.fitted.base.units import TensorUnits
+from tellwhy.fitted.training.plan import TrainingContext
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class AuditContext:
     """The rows that an audit may train on, and the loop."""
     held: Rows
     """The rows that it scores, which nothing in it has learnt from."""
-    units: Units
+    units: TensorUnits
     task: Task
     scorer: Scorer
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tellwhy.audits.evaluator import Evaluator
-from tellwhy.core import Batch, Rows, top
-from tellwhy.methods.fixed import MOST_SEARCHED, FixedMasks
+from tellwhy.fitted.base import Batch, Rows, top
+from tellwhy.fitted.methods.fixed import MOST_SEARCHED, FixedMasks
 
 _TREE_ROWS = 20_000
 _END_ROWS = 4000

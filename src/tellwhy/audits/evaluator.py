@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.forests import Forests
-from tellwhy.core import Batch, Network, Rows, Schedule, Task, adapt_networks
-from tellwhy.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
-from tellwhy.training.plan import TrainingContext, join
+from tellwhy.fitted.base import Batch, Network, Rows, Schedule, Task, adapt_networks
+from tellwhy.fitted.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
+from tellwhy.fitted.training.plan import TrainingContext, join
 
 _NAMES = "first evaluator", "second evaluator"
 _RANDOM_STAGE, _PRACTICE_STAGE = 0.55, 0.3

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tellwhy.adapters.answers import Answers, TeacherReading, as_targets, own_threshold, target_from
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.families import teacher_of
 from tellwhy.audits.holdout import Holdout, Part
 from tellwhy.core import InputError, warn
 from tellwhy.data import splits
-from tellwhy.data.readers import as_numpy
 from tellwhy.data.request import Request
-from tellwhy.model.model import Model
+from tellwhy.data.tensors import as_numpy
+from tellwhy.fitted.model import Model
 from tellwhy.options import AuditOptions
-from tellwhy.teachers.answers import Answers, TeacherReading, as_targets, own_threshold, target_from
-from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.families import teacher_of
 
 
 class Explained(NamedTuple):
@@ -26,7 +26,7 @@ class Explained(NamedTuple):
     reading: TeacherReading
     threshold: float | None
     """Its own, for the positive class."""
-    teacher: Teacher | None
+    teacher: Adapter | None
     """The model itself, where it can be called."""
 
 
@@ -46,7 +46,7 @@ def ask_explained(
 
     given_main = given_holder = teacher
     alone = False
-    if teacher is not None and not isinstance(teacher, Teacher):
+    if teacher is not None and not isinstance(teacher, Adapter):
         teacher = teacher if hasattr(teacher, "iloc") else as_numpy(teacher)
         by_row = getattr(teacher, "iloc", teacher)
         if holder is not main and len(teacher) == main.data.total + holder.data.total:
@@ -83,4 +83,4 @@ def ask_explained(
         on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
     else:
         raise InputError("With no labels, the explained model's predictions must cover the training rows too.")
-    return holdout, Explained(on_main, on_holder, reading, threshold, teacher if isinstance(teacher, Teacher) else None)
+    return holdout, Explained(on_main, on_holder, reading, threshold, teacher if isinstance(teacher, Adapter) else None)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.context import AuditContext
-from tellwhy.core import Rows
+from tellwhy.fitted.base import Rows
 
 _TREES, _TRIAL_TREES = 24, 8
 """For each of the evaluator's networks; and for a first look at a set."""

@@ -7,18 +7,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tellwhy.core import InputError, Inputs, Rows, at_least, notice, warn
+from tellwhy.core import InputError, Inputs, at_least, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
-from tellwhy.data.fingerprints import digest_of, unpack_parts
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import Data, Request, warn_of_lost
 from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
+from tellwhy.fitted.base import Rows
+from tellwhy.fitted.base.rows import rows_of
+from tellwhy.fitted.fingerprints import digest_of, unpack_parts
+from tellwhy.fitted.model import Model
+from tellwhy.fitted.networks.factory import NetworkFactory, factory_of
 from tellwhy.modalities import recognise
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Encoder, Modality
-from tellwhy.model.model import Model
 from tellwhy.options import COLUMN_OPTIONS, AuditOptions, Settings
 
 _LEAST_TO_TRAIN = 20
@@ -42,7 +45,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Holdout:
-    modality: Modality
+    factory: NetworkFactory
     """With the audit's own settings, and the units of its widest model."""
     targets: list[Target]
     main: Part
@@ -56,10 +59,14 @@ class Holdout:
     """Row numbers, in the holder as it was given, of the rows marked as held out, before any were left out."""
     notes: list[str]
 
+    @property
+    def modality(self) -> Modality:
+        return self.factory.modality
+
     def rows(self, y: np.ndarray) -> Rows:
         """The held-out rows that have this target. Copies of one row are one group."""
         data, inputs = self.holder.data, self.holder.inputs(self.modality)
-        return data.rows(inputs, y, self.held, data.groups(self.modality.copies(inputs)))
+        return rows_of(data, inputs, y, self.held, data.groups(self.modality.copies(inputs)))
 
     def for_files(
         self, rows: Rows, target: Target, options: AuditOptions, predicted: np.ndarray | None = None
@@ -82,12 +89,12 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     with at_least(logging.ERROR):
         targets = [head.target for head in models[0].heads] if models else fit_targets(source, settings)
     widest = _widest(models) if models else None
-    kind = recognise(source, settings) if widest is None else type(widest)
+    kind = recognise(source, settings) if widest is None else type(widest.modality)
     main = Part(Dataset.read(source, settings, targets if labelled else [], kind))
 
     marked = main.data.marked(settings)
     if widest is not None:
-        modality = widest.with_settings(settings, {})
+        factory = widest.with_settings(settings, {})
         if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
             marked = unpack_parts(models[0].facts.parts)
     else:
@@ -96,7 +103,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
             data, targets = main.data.with_targets(settings, marked)
             main = Part(data)
         marked = main.data.with_validation(marked, settings, kind.copies_in) if settings.time else marked
-        modality = kind.fit(
+        factory = factory_of(kind.kind).fit(
             main.data.source, np.flatnonzero((marked != splits.TEST) | (marked == splits.TEST).all()), settings
         )
 
@@ -107,7 +114,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         scored = settings.present_in(test.names)
         holder = Part(Dataset.read(test, scored, targets if labelled else [], kind))
         offered = np.ones(len(holder.data), bool)
-    modality = modality.covering(main.inputs(modality), holder.inputs(modality))
+    factory = factory.covering(main.inputs(factory.modality), holder.inputs(factory.modality))
     _warn_of_what_is_lost(models, scored, holder.data.source.name, is_split=test is not None or bool(offered.any()))
 
     is_marked = bool(offered.any())
@@ -128,7 +135,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     held, notes = offered & ~learnt, []
     if holder is main:
         marked = np.where(held, splits.TEST, np.where(offered & (learnt | (not is_marked)), splits.TRAIN, marked))
-    held &= ~_overlapping(main, marked != splits.TEST, holder, modality)
+    held &= ~_overlapping(main, marked != splits.TEST, holder, factory.modality)
     if not held.any():
         raise InputError(
             f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, "
@@ -140,7 +147,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         )
         warn(notes[-1])
     numbers = _offered_numbers(source if test is None else test, holder, offered, settings if test is None else None)
-    return Holdout(modality, targets, main, marked, holder, held, numbers, notes)
+    return Holdout(factory, targets, main, marked, holder, held, numbers, notes)
 
 
 def with_training_rows(holdout: Holdout) -> Holdout:
@@ -174,15 +181,15 @@ def with_training_rows(holdout: Holdout) -> Holdout:
     return replace(holdout, parts=parts, held=held, notes=notes)
 
 
-def _widest(models: Sequence[Model]) -> Modality:
-    """The modality that has every model's units, so that one evaluator can judge them all."""
-    widest = max((model.modality for model in models), key=lambda modality: modality.units.count or 0)
+def _widest(models: Sequence[Model]) -> NetworkFactory:
+    """The networks that have every model's units, so that one evaluator can judge them all."""
+    widest = max((model.factory for model in models), key=lambda factory: factory.units.count or 0)
     for model in models:
-        if model.modality.kind != widest.kind:
+        if model.modality.kind != widest.modality.kind:
             raise InputError(
                 "The models do not read the same input, so one evaluator cannot judge them. Audit them apart."
             )
-        model.modality.places_among(widest)
+        model.modality.places_among(widest.modality)
         if [head.target.labels for head in model.heads] != [head.target.labels for head in models[0].heads]:
             raise InputError("The models have different targets, classes or positive classes. Audit them apart.")
     return widest

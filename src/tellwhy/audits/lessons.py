@@ -16,7 +16,7 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.controls import Controls
 from tellwhy.audits.evaluator import Lesson
 from tellwhy.audits.holdout import Part
-from tellwhy.core import Rows
+from tellwhy.fitted.base import Rows
 
 
 def teach(

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Task
+from tellwhy.fitted.base import Task
 
 FOLDS = 5
 PENALTIES = (2.0, 20.0, 200.0, 2000.0)

@@ -10,7 +10,7 @@ from tellwhy.core import InputError
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables.limits import parse_json
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.model.explanations import Explanations
+from tellwhy.results.explanations import Explanations
 
 _PLACES = ("span", "box", "unit")
 

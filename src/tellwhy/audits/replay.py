@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Batch, Explainer, Rows
-from tellwhy.training.plan import TrainingContext
+from tellwhy.fitted.base import Batch, EvidenceNetwork, Rows
+from tellwhy.fitted.training.plan import TrainingContext
 
 _ROUNDING = 1e-4
 
 
-def survives(explainer: Explainer, held: Rows, training: TrainingContext) -> np.ndarray:
+def survives(explainer: EvidenceNetwork, held: Rows, training: TrainingContext) -> np.ndarray:
     """[n] for each row, whether it replays when its hidden values come from a random other row."""
     order = np.random.default_rng(training.loop.seed).permutation(len(held))
     donors = np.empty_like(order)

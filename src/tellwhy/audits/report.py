@@ -11,9 +11,8 @@ from tellwhy.audits.checks.base import Check
 from tellwhy.audits.target import TargetAudit
 from tellwhy.modalities import view_of
 from tellwhy.reports import verdicts, wording
-from tellwhy.translation import checks as translation
 
-CONCLUSIONS = translation.CONCLUSIONS | {key: words for check in CHECKS for key, words in check.conclusions.items()}
+CONCLUSIONS = {key: words for check in CHECKS for key, words in check.conclusions.items()}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.scores import Scorer
-from tellwhy.core import Rows, figure
+from tellwhy.core import figure
+from tellwhy.fitted.base import Rows
 from tellwhy.reports.wording import SCORES, number
 
 BEHIND = 0.05

@@ -16,10 +16,9 @@ from tellwhy.audits.target import TargetAudit
 from tellwhy.core import InputError, PathLike, notice, warn
 from tellwhy.data.request import Request
 from tellwhy.data.source import Source
+from tellwhy.fitted.training.loop import Trainer
 from tellwhy.modalities import refuse_options_of_others
 from tellwhy.options import AuditOptions, FindingOptions
-from tellwhy.training.loop import Trainer
-from tellwhy.translation.auditing import audit_translators
 
 _BLANK: dict[str, Any] = dict.fromkeys(("kept", "own", "own_full", "evaluated", "mask_leak", "replay", "controls"))
 
@@ -51,10 +50,11 @@ def audit(
     """
     request = Request.parse(AuditOptions, data, y, teacher, options)
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores, attention=attention)
-    if lineup.translators:
+    if lineup.standalone:
+        first = next(iter(lineup.standalone.values()))
         if lineup.models or lineup.has_others:
-            raise InputError("Translators can be audited only beside other translators. Audit the rest apart.")
-        content, page = audit_translators(request, lineup.translators)
+            raise InputError(f"A {first.noun} can be audited only beside other {first.noun}s. Audit the rest apart.")
+        content, page = first.audit(request, lineup.standalone)
         return Audit(content, lambda: page)
     if not (lineup.models or lineup.has_others):
         raise InputError("There is nothing to audit. Give --model, --masks or --scores.")
@@ -78,7 +78,7 @@ def audit_targets(
             "Make sure the other explained models never saw them either."
         )
     holdout, explained = ask_explained(with_training_rows(holdout), request, models)
-    loop = Trainer(settings.seed, holdout.modality.device(options.device), checkpoints, options.overrides())
+    loop = Trainer(settings.seed, holdout.factory.device(options.device), checkpoints, options.overrides())
     for number, target in enumerate(holdout.targets):
         if len(holdout.targets) == 1 or (target.name in options.target if picked else target.column in settings.target):
             yield _examine(TargetAudit(holdout, number, lineup, explained, loop, options))

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from tellwhy.audits.ranking import ranking_scores
-from tellwhy.core import Figure, Resampler, Task, decide, figure
+from tellwhy.core import Figure, Resampler, decide, figure
+from tellwhy.fitted.base import Task
 
 Draws = dict[str, np.ndarray]
 _CALIBRATION_BINS = 10

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
 from tellwhy.core import InputError, Resampler, at_least
-from tellwhy.data.readers import as_numpy, is_path
-from tellwhy.model.model import Model
+from tellwhy.data.readers import is_path
+from tellwhy.data.tensors import as_numpy
+from tellwhy.fitted.model import Model
 from tellwhy.options import Options
 
 _FEW_VALUES = 10
@@ -64,7 +65,7 @@ def stability(
     drawn = np.sort(np.random.default_rng(seed).permutation(len(data))[:rows])
     x, rebuild, moved = _numbers(data, drawn, columns)
     if isinstance(explainer, Model):
-        attribute = _of_model(explainer, of, explainer.modality.for_stability(data, moved))
+        attribute = _of_model(explainer, of, explainer.factory.for_stability(data, moved))
     else:
         attribute = _of_function(explainer, of)
     here = _as_matrix(attribute(rebuild(x)), len(drawn))

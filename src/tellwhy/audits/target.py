@@ -19,12 +19,14 @@ from tellwhy.audits.lessons import teach
 from tellwhy.audits.replay import survives
 from tellwhy.audits.rivals import BEHIND, FAR_BEHIND, Match, baseline
 from tellwhy.audits.scores import Scorer
-from tellwhy.core import Explanation, InputError, MaskSet, Resampler, notice, warn
+from tellwhy.core import Explanation, InputError, Resampler, notice, warn
 from tellwhy.data import splits
-from tellwhy.model.explaining import listing
+from tellwhy.fitted.base import MaskSet
+from tellwhy.fitted.base.rows import rows_of
+from tellwhy.fitted.explaining import listing
+from tellwhy.fitted.training.loop import Trainer
+from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.options import AuditOptions
-from tellwhy.training.loop import Trainer
-from tellwhy.training.plan import TrainingContext
 
 
 class TargetAudit:
@@ -77,7 +79,7 @@ class TargetAudit:
         self.replayed = cache(self._replayed)
 
     def _context(self, number: int, explained: Explained | None, threshold: float | None) -> AuditContext:
-        holdout, modality, main = self.holdout, self.modality, self.holdout.main
+        holdout, factory, main = self.holdout, self.holdout.factory, self.holdout.main
         if self.labelled:
             y_main, y_holder = main.data.labels[number], holdout.holder.data.labels[number]
         else:
@@ -86,7 +88,7 @@ class TargetAudit:
             notice("There are no labels, so every score is against the explained model's predictions.")
         groups, held = main.data.groups(), holdout.rows(y_holder)
         train, val = (
-            main.data.rows(main.inputs(modality), y_main, holdout.parts == part, groups)
+            rows_of(main.data, main.inputs(self.modality), y_main, holdout.parts == part, groups)
             for part in (splits.TRAIN, splits.VAL)
         )
         if len(train) < 2 or not len(held):
@@ -97,11 +99,11 @@ class TargetAudit:
             warn(f"Every held-out row has the same {self.target.name!r}, so most scores are undefined.")
         assert held.groups is not None
         resampler = Resampler(held.groups, None if held.weight is None else held.weight.numpy(), self.loop.seed)
-        task = modality.task(self.target.outputs)
-        queries = holdout.holder.data.groups()[held.index] if modality.settings.task == "retrieval" else None
-        training = TrainingContext(train, val if len(val) > 1 else train, self.loop, modality.plan(train))
+        task = factory.task(self.target.outputs)
+        queries = holdout.holder.data.groups()[held.index] if factory.settings.task == "retrieval" else None
+        training = TrainingContext(train, val if len(val) > 1 else train, self.loop, factory.plan(train))
         return AuditContext(
-            training, held, modality.units, task, Scorer(task, held.y, resampler, threshold, self.target.scale, queries)
+            training, held, factory.units, task, Scorer(task, held.y, resampler, threshold, self.target.scale, queries)
         )
 
     def description(self) -> dict[str, Any]:
@@ -138,7 +140,9 @@ class TargetAudit:
         if self.asked is not None and self.explained is not None and self.explained_train is not None:
             on_val = torch.from_numpy(self.asked.main[self.context.training.val.index])
             explained = self.explained_train, on_val, self.explained
-        evaluator = Evaluator(self.context, self.modality.predictor, share, explained, self.options.recipe == "paper")
+        evaluator = Evaluator(
+            self.context, self.holdout.factory.predictor, share, explained, self.options.recipe == "paper"
+        )
         controls = Controls(evaluator, round(self.size))
         teach(controls, self.candidates, self.replays, self.holdout.main, self.options.finding is not None)
         return controls
@@ -224,12 +228,12 @@ class TargetAudit:
 
     def context_for(self, adapter: ModelAdapter) -> AuditContext:
         """The same rows, as that model encodes them."""
-        modality, training = adapter.model.modality, self.context.training
+        factory, training = adapter.model.factory, self.context.training
         train, val = (
-            replace(rows, inputs=self.holdout.main.inputs(modality)) for rows in (training.train, training.val)
+            replace(rows, inputs=self.holdout.main.inputs(factory.modality)) for rows in (training.train, training.val)
         )
-        training = TrainingContext(train, val, self.loop, modality.plan(train))
-        return replace(self.context, training=training, held=adapter.rows, units=modality.units)
+        training = TrainingContext(train, val, self.loop, factory.plan(train))
+        return replace(self.context, training=training, held=adapter.rows, units=factory.units)
 
     def explanation(self, evidence: MaskSet, rows: np.ndarray) -> Explanation:
         """Some held-out rows' masks, as a person sees them."""

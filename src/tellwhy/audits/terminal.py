@@ -12,15 +12,13 @@ from rich.text import Text
 from tellwhy.audits.checks import CHECKS
 from tellwhy.audits.report import CONCLUSIONS
 from tellwhy.core import is_main_process
+from tellwhy.fitted.standalone import StandaloneModel, family_of
 from tellwhy.reports import wording
 from tellwhy.reports.terminal import as_text, show
 from tellwhy.reports.verdicts import answer
 from tellwhy.reports.wording import SCORES, SIGNS, value_of
 
 _TONES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-
-
-_TRANSLATION = (("BLEU", "bleu", ".1f"), ("chrF", "chrf", ".1f"), ("Alignment error", "aer", ".3f"))
 
 
 def print_audit(content: Mapping[str, Any]) -> None:
@@ -37,9 +35,10 @@ def print_audit(content: Mapping[str, Any]) -> None:
             show(console, as_text(warning, "yellow"))
         if "verdicts_about" in part and part["verdicts_about"] != part["against"]:
             show(console, as_text(f"Scores are against the labels. The verdicts are about {part['verdicts_about']}."))
-        show(console, _scores(part) if "headline" in part else _translations(part))
+        family = None if "headline" in part else _family(part)
+        show(console, _scores(part) if family is None else _own_scores(part, family))
         for name, entry in part["explanations"].items():
-            show(console, "", *_verdict(name, part))
+            show(console, "", *_verdict(name, part, CONCLUSIONS if family is None else family.conclusions))
             show(console, *(Padding(as_text(line), (0, 0, 0, 2)) for line in _further(entry, part.get("headline"))))
         for method, why in part.get("not_fitted", {}).items():
             show(console, "", as_text(f"{method} was left out. {why}"))
@@ -73,15 +72,19 @@ def _scores(part: Mapping[str, Any]) -> Table:
     return table
 
 
-def _translations(part: Mapping[str, Any]) -> Table:
-    table = _table(*(title for title, _, _ in _TRANSLATION), caption="Brackets give 95% intervals.")
+def _family(part: Mapping[str, Any]) -> type[StandaloneModel]:
+    return family_of(part["kind"])
+
+
+def _own_scores(part: Mapping[str, Any], family: type[StandaloneModel]) -> Table:
+    table = _table(*(title for title, _, _ in family.scores), caption="Brackets give 95% intervals.")
     for name, entry in part["explanations"].items():
-        table.add_row(as_text(name), *(wording.estimate(entry.get(key), style) for _, key, style in _TRANSLATION))
+        table.add_row(as_text(name), *(wording.estimate(entry.get(key), style) for _, key, style in family.scores))
     return table
 
 
-def _verdict(name: str, part: Mapping[str, Any]) -> list[Any]:
-    given = answer(part, name, CONCLUSIONS)
+def _verdict(name: str, part: Mapping[str, Any], conclusions: Mapping[tuple[str, str], str]) -> list[Any]:
+    given = answer(part, name, conclusions)
     heading = (
         as_text(name, "bold") + Text(": ") + Text(f"{SIGNS[given.verdict]} {given.verdict}", _TONES[given.verdict])
     )

@@ -86,7 +86,7 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
     check_output(out, _named_files(data, options))
     with importing():
         from tellwhy.data.readers import holds_pictures
-        from tellwhy.training.checkpoints import checkpoints_beside
+        from tellwhy.fitted.training.checkpoints import checkpoints_beside
 
     if holds_pictures(out):
         raise InputError(f"{out} is named like an image, and might replace one. End the model's name with .tellwhy.")
@@ -121,10 +121,10 @@ def explain(
         device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
     """
     with importing():
+        from tellwhy.core.processes import ALONE, launched
         from tellwhy.direct.explaining import explain_in_pieces
-        from tellwhy.model.writing import check_destination, write
         from tellwhy.reports.terminal import print_explanations
-        from tellwhy.training.devices import ALONE, launched
+        from tellwhy.results.writing import check_destination, write
 
     check_destination(out, _named_files(data, model, background))
     options |= {"output": output} if output else {}
@@ -169,9 +169,9 @@ def overview(
     with importing():
         from rich.console import Console
 
+        from tellwhy.core.processes import launched
         from tellwhy.direct.overviews.run import overview_by
         from tellwhy.reports.terminal import as_text, show
-        from tellwhy.training.devices import launched
 
     result = overview_by(launched(), data, teacher, model, device, options)
     if is_main_process():
@@ -183,7 +183,7 @@ def overview(
 def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:
     with importing():
         from tellwhy.audits.terminal import print_audit
-        from tellwhy.training.checkpoints import checkpoints_beside
+        from tellwhy.fitted.training.checkpoints import checkpoints_beside
 
     with checkpoints_beside(out) as folder:
         result = run(checkpoints=folder)

@@ -7,9 +7,9 @@ import numpy as np
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import audit
 from tellwhy.core import PathLike, check_output, notice
-from tellwhy.data.fingerprints import unpack_parts
 from tellwhy.data.splits import TEST
-from tellwhy.model.fitting import fit
+from tellwhy.fitted.fingerprints import unpack_parts
+from tellwhy.fitted.fitting import fit
 
 _HONEST_PIXELS = 12
 

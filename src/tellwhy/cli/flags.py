@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from cyclopts import Group, Parameter
 
 from tellwhy.core import InputError
-from tellwhy.methods import METHODS
+from tellwhy.fitted.methods import METHODS
 from tellwhy.options import Options, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import TYPE_CHECKING
 
 from tellwhy.core.errors import InputError
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from tellwhy.core.units import Units
+from tellwhy.core.units import Units
 
 
 @dataclass(frozen=True)
@@ -46,12 +40,6 @@ class Amount:
     def ceiling(self, units: int) -> int:
         """Rounded down, and at least one."""
         return max(1, math.floor(self.of(units) + 1e-9))
-
-    def ceilings(self, present: Tensor) -> Tensor:
-        """[B] ``ceiling`` for each row of a [B, U] mask."""
-        size, share = present.sum(-1).long(), Fraction(self.value).limit_denominator(10**9)
-        wanted = size * share.numerator // share.denominator if self.is_share else size.clamp_max(int(self.value))
-        return wanted.clamp_min(1).float()
 
 
 @dataclass(frozen=True)

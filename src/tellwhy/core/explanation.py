@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from tellwhy.core.explainer import Claim, Prototypes
-from tellwhy.core.rows import Inputs
+from tellwhy.core.inputs import Inputs
 from tellwhy.core.units import Units
+
+Claim = Literal["subset", "additive", "attention", "alignment", "decision"]
+"""What an explanation asserts, which decides the audits that apply to it."""
+Prototypes = dict[str, list[dict[str, Any]]]
+"""For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""
+
+
+def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
+    """[N] the class predicted from [N, K] probabilities."""
+    return (mean[:, 1] >= threshold).astype(np.intp) if threshold is not None else mean.argmax(1)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

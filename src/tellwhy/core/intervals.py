@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 Figure = dict[str, float] | None
 _CELLS = 8_000_000
@@ -24,6 +23,8 @@ def figure(draws: np.ndarray) -> Figure:
 
 class Resampler:
     def __init__(self, groups: np.ndarray, weights: np.ndarray | None = None, seed: int = 0) -> None:
+        import pandas as pd  # Here, so that the command's help does not wait for it.
+
         group = pd.factorize(groups)[0]
         self.groups = count = int(group.max(initial=-1)) + 1
         rng = np.random.default_rng(seed)

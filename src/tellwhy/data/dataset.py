@@ -6,9 +6,8 @@ from typing import Protocol, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
-from tellwhy.core import InputError, Inputs, Rows, notice, warn
+from tellwhy.core import InputError, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.labels import findings_in, meanings_of, recoded
 from tellwhy.data.source import Source
@@ -172,14 +171,6 @@ class Dataset:
         targets = fit_targets(source if given and varied else self.source, settings)
         targets = [target.scaled_on(source).open_to(self.source) for target in targets]
         return replace(self, labels=[target.encode(self.source) for target in targets]), targets
-
-    def rows(self, inputs: Inputs, y: np.ndarray, chosen: np.ndarray, groups: np.ndarray) -> Rows:
-        """The ``chosen`` rows that have this target."""
-        index = np.flatnonzero(chosen & ~np.isnan(y[:, 0]))
-        weight = None
-        if self.weights is not None and len(index):
-            weight = torch.tensor(self.weights[index] / self.weights[index].mean(), dtype=torch.float32)
-        return Rows(inputs, index, torch.from_numpy(y[index]), weight, groups[index])
 
 
 def _group_names(source: Source, settings: Settings, files: RowFiles | None) -> np.ndarray | None:

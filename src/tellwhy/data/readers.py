@@ -20,6 +20,7 @@ from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables import from_frame, read_table, stream_table
 from tellwhy.data.tables.limits import check_unpacked
+from tellwhy.data.tensors import as_numpy
 from tellwhy.options import FileOptions
 
 
@@ -119,10 +120,6 @@ def _open_other(data: Any, signals: bool) -> Source:
     if getattr(data, "ndim", 0) > 2 or (isinstance(data, list | tuple) and data and np.ndim(data[0]) >= 2):
         return from_array(data)
     return from_frame(as_numpy(data) if hasattr(data, "detach") else data)
-
-
-def as_numpy(values: Any) -> np.ndarray:
-    return values.detach().float().cpu().numpy() if hasattr(values, "detach") else np.asarray(values)
 
 
 def _is_numpy(path: Any) -> bool:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tellwhy.core.shapley import EXACT_UP_TO, AllSubsets, Permutations
 from tellwhy.direct.oracle import Asking, Row
-from tellwhy.methods.shapley import EXACT_UP_TO, design
 
 _AGAINST = 3
 _LEAST_DONORS = 16
@@ -19,23 +19,20 @@ def shapley(row: Row, kept: np.ndarray, donors: np.ndarray, calls: int) -> Askin
     units = np.flatnonzero(kept)
     count, effects = len(units), np.zeros(row.count)
     if not count or (count <= EXACT_UP_TO and 2**count * min(_LEAST_DONORS, len(donors)) <= calls):
-        subsets, weights = (part.numpy() for part in design(count))
-        masks = np.zeros((len(subsets), row.count), bool)
-        masks[:, units] = subsets
+        subsets = AllSubsets(count)
+        masks = np.zeros((2**count, row.count), bool)
+        masks[:, units] = subsets.masks
         values = (yield from row.ask(masks, donors[: min(64, max(1, calls >> count))])).level.mean(1)
-        effects[units] = (values - values[0]) @ weights
+        effects[units] = subsets.effects(values)
         return effects, float(values[0])
     steps = min(count, max(1, calls // 2 - 1))
     pairs = max(1, calls // (2 * (steps + 1)))
-    places = row.rng.permuted(np.tile(np.arange(count), (pairs, 1)), axis=1) * steps // count
-    places = np.concatenate([places, steps - 1 - places])
-    masks = np.zeros((2 * pairs, steps + 1, row.count), bool)
-    masks[..., units] = places[:, None] < np.arange(steps + 1)[:, None]
-    walkers = np.tile(np.resize(donors, pairs), 2).repeat(steps + 1)
-    values = (yield from row.pairs(masks.reshape(-1, row.count), walkers)).level.reshape(2 * pairs, -1)
-    sharing = np.take_along_axis(np.diff(masks.sum(2), axis=1), places, 1)
-    effects[units] = (np.take_along_axis(np.diff(values, axis=1), places, 1) / sharing).mean(0)
-    return effects, float(values[:, 0].mean())
+    orders = Permutations.draw(count, pairs, row.rng, steps)
+    masks = np.zeros((2 * pairs * orders.length, row.count), bool)
+    masks[:, units] = orders.masks
+    values = (yield from row.pairs(masks, np.tile(np.resize(donors, pairs), 2).repeat(orders.length))).level
+    effects[units] = orders.effects(values)
+    return effects, float(values[:: orders.length].mean())
 
 
 def against(

@@ -6,7 +6,10 @@ from typing import Any, overload
 
 import numpy as np
 
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.reading import Reading
 from tellwhy.core import Amount, Explanation, InputError, at_least, check_fits, cut, notice, progress, warn
+from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import as_picture_rows, in_memory, is_path
 from tellwhy.data.source import Source
@@ -17,21 +20,18 @@ from tellwhy.direct.opening import PIECE, Opened, callable_teacher
 from tellwhy.direct.oracle import Asking, Oracle, Row
 from tellwhy.direct.reasons import Reasons, find_reasons
 from tellwhy.direct.records import explanation_of
+from tellwhy.fitted.explaining import masks_of, readable_rows
+from tellwhy.fitted.loading import as_model
+from tellwhy.fitted.model import Model
+from tellwhy.fitted.translation.translations import Translations
 from tellwhy.modalities import view_of
-from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.model.about import about_rows, places_of, skipped_files, with_about
-from tellwhy.model.explaining import masks_of, readable_rows
-from tellwhy.model.explanations import Explanations
-from tellwhy.model.loading import as_model
-from tellwhy.model.model import Model
+from tellwhy.modalities.masker import Masker
 from tellwhy.options import DirectOptions, TeacherOptions, flag
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import as_names
 from tellwhy.options.translation import TranslationExplainOptions
-from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.reading import Reading
-from tellwhy.training.devices import ALONE, ProcessGroup
-from tellwhy.translation.translations import Translations
+from tellwhy.results.about import about_rows, places_of, skipped_files, with_about
+from tellwhy.results.explanations import Explanations
 
 _CHANGES_TOGETHER = 32
 _RUNS_BETWEEN_EXCHANGES = 32
@@ -149,7 +149,7 @@ def _of_teacher(
 class Run:
     """What the pieces of one call share: the background, and how the teacher's outputs are read."""
 
-    def __init__(self, opened: Opened, background: Any, teacher: Teacher, options: DirectOptions) -> None:
+    def __init__(self, opened: Opened, background: Any, teacher: Adapter, options: DirectOptions) -> None:
         self.options, self.proposer, self.settings, self.kind = options, opened.model, opened.settings, opened.kind
         data, first = opened.data, opened.first
         self.names = display_names(options.display_names, first)
@@ -179,7 +179,7 @@ class Run:
             )
         return sample
 
-    def _announce(self, fills: FillIns) -> None:
+    def _announce(self, fills: Masker) -> None:
         how = f"{fills.hiding} ({fills.donors:,} of them)" if fills.donors else fills.fallback or fills.hiding
         notice(
             f"Hidden {fills.units.plural} are {how}. The model is asked about at most {self.calls:,} inputs for each "
@@ -230,7 +230,7 @@ class Run:
             labels[own >= 0] = objects(list(renamed.values()))[own[own >= 0]]
         return labels
 
-    def _proposals(self, data: Dataset, fills: FillIns) -> list[np.ndarray | None]:
+    def _proposals(self, data: Dataset, fills: Masker) -> list[np.ndarray | None]:
         if self.proposer is None:
             return [None] * len(data)
         masks = fills.places(masks_of(self.proposer.explainer, self.proposer.modality.encoder.encode(data.source)))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.families import adapted
 from tellwhy.core import InputError, at_least
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -23,19 +25,17 @@ from tellwhy.data.readers import (
 )
 from tellwhy.data.source import Source
 from tellwhy.direct.background import sample_of
+from tellwhy.fitted.model import Model
 from tellwhy.modalities import recognise, refuse_options_of_others
-from tellwhy.model.model import Model
 from tellwhy.options import DirectOptions, Settings, TeacherOptions, flag
 from tellwhy.options.commands import ExplainOptions, RowOptions
-from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.families import adapted
 
 PIECE = 2000
 
 
-def callable_teacher(given: Any, options: DirectOptions, device: str | None) -> Teacher:
+def callable_teacher(given: Any, options: DirectOptions, device: str | None) -> Adapter:
     asking = TeacherOptions(**options.chosen(TeacherOptions.model_fields))
-    if not isinstance(teacher := adapted(given, asking, device), Teacher):
+    if not isinstance(teacher := adapted(given, asking, device), Adapter):
         raise InputError(
             f"The teacher is a {type(given).__name__}, which cannot be called. Give the model itself, or a function. "
             "To explain stored predictions, fit a stand-in on them."

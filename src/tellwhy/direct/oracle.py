@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import scipy
 
+from tellwhy.adapters.reading import Reading, Reply
 from tellwhy.core import InputError
-from tellwhy.modalities.fill_ins import FillIns
-from tellwhy.teachers.reading import Reading, Reply
+from tellwhy.modalities.masker import Masker
 
 SURE = 1e-5
 """Probabilities are kept this far from 0 and 1, so that log-odds are finite."""
@@ -36,7 +36,7 @@ Asking = Generator[Question, Outcome, T]
 
 
 class Oracle:
-    def __init__(self, reading: Reading, fills: FillIns, tolerance: str | None) -> None:
+    def __init__(self, reading: Reading, fills: Masker, tolerance: str | None) -> None:
         self.reading, self.fills = reading, fills
         rows = np.arange(len(fills.inputs))
         runs = np.split(rows, rows[1:]) if fills.effort.together == 1 else [rows]

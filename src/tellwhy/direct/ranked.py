@@ -10,7 +10,7 @@ import numpy as np
 
 from tellwhy.direct.oracle import Asking
 from tellwhy.direct.search import Search
-from tellwhy.methods.sizing import ladder
+from tellwhy.fitted.methods.sizing import ladder
 
 _STEPS = 80
 _JUDGES = 12

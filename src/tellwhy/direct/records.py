@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tellwhy.adapters.reading import Reading, Reply
 from tellwhy.core import Explanation
 from tellwhy.data.tables.cells import objects
 from tellwhy.direct.changes import Edits
@@ -13,7 +14,6 @@ from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.reasons import Reasons
 from tellwhy.direct.sentences import sentence
 from tellwhy.reports.cases import View
-from tellwhy.teachers.reading import Reading, Reply
 
 
 def _rounded(values: np.ndarray, digits: int) -> np.ndarray:

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.modalities.fill_ins import FillIns
+from tellwhy.modalities.masker import Masker
 from tellwhy.reports.cases import View
 from tellwhy.reports.wording import chance, joined, number, share
 
 
-def sentence(record: Mapping[str, Any], view: View, fills: FillIns, needless: np.ndarray | None, units: int) -> str:
+def sentence(record: Mapping[str, Any], view: View, fills: Masker, needless: np.ndarray | None, units: int) -> str:
     return " ".join(_parts(record, view, fills, needless, units))
 
 
 def _parts(
-    record: Mapping[str, Any], view: View, fills: FillIns, needless: np.ndarray | None, units: int
+    record: Mapping[str, Any], view: View, fills: Masker, needless: np.ndarray | None, units: int
 ) -> Iterator[str]:
     def answer(of: Mapping[str, Any]) -> str:
         return number(of["prediction"], "auto") if "tolerance" in record else str(of["prediction"])

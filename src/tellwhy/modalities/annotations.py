@@ -1,30 +1,31 @@
 """What people marked: reading their spans, and how far evidence lies in their regions. That is not faithfulness."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from tellwhy.core import Figure, InputError, Resampler, top
+from tellwhy.core import Figure, InputError, Resampler
 from tellwhy.data.source import Source
 from tellwhy.data.tables.limits import parse_json
 
+Agreement = Callable[[np.ndarray, np.ndarray | None, Resampler], tuple[int, dict[str, Any]]]
+"""From some evidence's masks and scores: how many held-out rows people marked, and how far it agrees with them."""
 
-def with_regions(masks: Tensor, scores: Tensor | None, cover: Tensor, resampler: Resampler) -> dict[str, Figure]:
+
+def with_regions(
+    masks: np.ndarray, scores: np.ndarray | None, cover: np.ndarray, resampler: Resampler
+) -> dict[str, Figure]:
     """``cover`` is [n, U], each unit's share inside people's regions, and NaN in rows that nobody marked.
 
     ``inside`` is the share of the evidence that lies in a region. ``hit_rate`` is how often the best-scored units lie
     at least half inside; without scores, all the kept units count as tied for best.
     """
-    best = masks
-    if scores is not None:
-        highest = (scores * top(scores, 1, masks)).sum(1, keepdim=True)
-        best = masks * (scores >= highest)
-    hits = (cover >= 0.5).float() + 0 * cover
-    inside, hit = ((kept * values).sum(1) / kept.sum(1).clamp_min(1) for kept, values in ((masks, cover), (best, hits)))
-    return {"inside": resampler.mean(inside.numpy()), "hit_rate": resampler.mean(hit.numpy())}
+    best = masks if scores is None else masks * (scores >= np.where(masks > 0, scores, -np.inf).max(1, keepdims=True))
+    hits = (cover >= 0.5) + 0 * cover
+    inside, hit = ((kept * values).sum(1) / kept.sum(1).clip(1) for kept, values in ((masks, cover), (best, hits)))
+    return {"inside": resampler.mean(inside), "hit_rate": resampler.mean(hit)}
 
 
 def read_spans(source: Source, column: str, lengths: Iterable[int], of: str = "characters") -> list[np.ndarray | None]:

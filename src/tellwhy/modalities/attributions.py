@@ -9,9 +9,10 @@ import numpy as np
 
 from tellwhy.core import InputError, Inputs, notice
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.readers import as_numpy, is_path, load_numpy
+from tellwhy.data.readers import is_path, load_numpy
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.targets import Target
+from tellwhy.data.tensors import as_numpy
 
 
 class Numbers(NamedTuple):

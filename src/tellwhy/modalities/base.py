@@ -1,32 +1,24 @@
 """The contract of a kind of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor, nn
 
-from tellwhy.core import InputError, Inputs, MaskSet, Network, Resampler, Rows, Task, Units, cut, warn
+from tellwhy.adapters.answers import Answers
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.stored import from_columns, from_predictions
+from tellwhy.core import InputError, Inputs, Units, cut, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
+from tellwhy.modalities.annotations import Agreement
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.fill_ins import FillIns
+from tellwhy.modalities.masker import Masker
 from tellwhy.modalities.patterns.base import Finder
 from tellwhy.options import DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.teachers.answers import Answers
-from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.stored import from_columns, from_predictions
-from tellwhy.training.plan import Plan
-
-Networks = Mapping[str, Callable[..., Any]]
-"""The user's own modules, or functions that build them, by role."""
-
-Agreement = Callable[[MaskSet, Resampler], tuple[int, dict[str, Any]]]
-"""How many held-out rows people marked, and figures of how far some evidence agrees with their marks."""
 
 
 class Encoder(BaseModel):
@@ -48,26 +40,15 @@ class Encoder(BaseModel):
         return None
 
 
-class OnnxInput(NamedTuple):
-    encode: nn.Module
-    """From the graph's input to the networks'."""
-    description: dict[str, Any]
-    """How a caller prepares that input, as JSON."""
-    examples: np.ndarray
-    """Made-up rows of every sort, on which the graph is checked."""
-
-
 class Modality(ABC):
-    """All that differs between kinds of data, but for how they are drawn, which is a ``View``.
+    """How one kind of data is read, split into units and hidden. A ``View`` draws it.
 
     The class answers for rows that are not yet encoded. An instance has an encoder, and the settings of one fit.
-    Building a network reads no data and downloads nothing, since ``load`` builds too. ``Network.adapt`` may.
     """
 
     kind: ClassVar[str]
     plural: ClassVar[str]
     """As in "applies only to images"."""
-    default_method: ClassVar[str]
     encoder_type: ClassVar[type[Encoder]]
     options: ClassVar[tuple[str, ...]] = ()
     """Those that are refused for other kinds."""
@@ -76,23 +57,10 @@ class Modality(ABC):
     finder: ClassVar[type[Finder] | None] = None
     """It proposes the patterns of an overview."""
 
-    shares_trunk: ClassVar[bool] = False
-    """Whether its networks heed ``trunk``."""
-
     units: Units
-    trunk: Network | None = None
-    """Of a model with several targets: a predictor whose outputs are features. Each target's is then a ``Branch`` of
-    it, and each target's selector is a light one."""
 
-    def __init__(self, encoder: Encoder, settings: Settings, networks: Networks) -> None:
-        self.encoder, self.settings, self.networks = encoder, settings, networks
-
-    def with_settings(self, settings: Settings, networks: Networks) -> Self:
-        return type(self)(self.encoder, settings, networks)
-
-    def device(self, named: str | None) -> str | None:
-        """Where its networks run. None is a GPU, when there is one."""
-        return named
+    def __init__(self, encoder: Encoder, settings: Settings) -> None:
+        self.encoder, self.settings = encoder, settings
 
     # Reading rows.
 
@@ -103,15 +71,6 @@ class Modality(ABC):
     @classmethod  # noqa: B027
     def doubt(cls, source: Source, settings: Settings) -> None:
         """Warn where data that it recognises looks like another kind."""
-
-    @classmethod
-    @abstractmethod
-    def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
-        """Learn an encoder from the training ``rows``, and fill in the settings that follow from it."""
-
-    def sized(self, rows: int, outputs: Sequence[int]) -> Self:
-        """With the networks that suit so many training rows, and targets of so many outputs."""
-        return self
 
     @classmethod
     def faults(cls, source: Source, settings: Settings) -> dict[int, str]:
@@ -144,9 +103,6 @@ class Modality(ABC):
     def inspect(self, inputs: Inputs, rows: np.ndarray, y: np.ndarray) -> None:  # noqa: B027
         """Before training, warn of whatever in these rows and labels would make the evidence mislead."""
 
-    def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:  # noqa: B027
-        """Before predicting, warn of rows that are unlike what the model's own networks remember of training."""
-
     @abstractmethod
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """New data for a fitted model, with its columns named as at ``fit``: ``rows`` at a time, or whole."""
@@ -155,51 +111,21 @@ class Modality(ABC):
     def describe(self) -> str:
         """The input in a line, for ``info``."""
 
-    # For the methods.
-
-    def task(self, outputs: int) -> Task:
-        return Task(outputs)
-
-    @abstractmethod
-    def predictor(self, outputs: int) -> Network: ...
-
-    @abstractmethod
-    def selector(self, heads: int) -> Network: ...
-
-    def policy(self) -> Network:
-        """A selector of one head that sees only what its mask keeps. A ``selector`` may count on seeing everything."""
-        return self.selector(1)
-
-    @abstractmethod
-    def plan(self, train: Rows) -> Plan: ...
-
-    def handicap(self, train: Rows) -> str | None:
-        """For a fit that learnt little: a likely cause in how this data was read, and what to try."""
-        return None
-
-    def alternatives(self, train: Rows, usage: Tensor) -> Iterator[str]:
-        """Whether other evidence would serve as well. ``usage`` is [U], the share of rows that keep each unit."""
-        return iter(())
-
-    def further_sight(self) -> str | None:
-        """The flag that would show a stepwise policy more before it chooses, if there is one."""
-        return None
-
     # Teachers.
 
     @classmethod
-    def suit_teacher(cls, settings: Settings, source: Source, teacher: Teacher) -> Settings:
+    def suit_teacher(cls, settings: Settings, source: Source, teacher: Adapter) -> Settings:
         """The settings under which the evidence points only at what the teacher reads."""
         return settings
 
-    def teacher_batches(self, teacher: Teacher, data: Dataset, inputs: Inputs) -> Iterator[object]:
+    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
         """The rows in the caller's own form where there is one, so that a model sees the types that it knows."""
         return map(inputs.read, cut(np.arange(len(data)), inputs.read_rows, None))
 
     @classmethod
     def fill_ins(
-        cls, teacher: Teacher, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], FillIns]:
+        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
+    ) -> Callable[[Dataset], Masker]:
         """The way to hide units from a teacher, in any rows. ``like`` is a fitted modality whose units to use."""
         raise InputError(f"Units of {cls.plural} cannot be hidden from a teacher. Fit a stand-in on its predictions.")
 
@@ -208,7 +134,7 @@ class Modality(ABC):
         if teacher is None:
             settings = self.settings.present_in(data.source.names)
             return from_columns(data.source, settings) if settings.probabilities else None
-        if isinstance(teacher, Teacher):
+        if isinstance(teacher, Adapter):
             return teacher.ask(self.teacher_batches(teacher, data, inputs), recalling=True)
         return from_predictions(teacher, data.numbers, data.total)
 
@@ -235,16 +161,4 @@ class Modality(ABC):
 
     def annotations(self, options: FindingOptions, held: HeldOut) -> Agreement | None:
         """From what people marked, where the options name any."""
-        return None
-
-    def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
-        """Refuse ``data``, or ``moved`` columns, that ``stability`` would mismeasure. Gives the way to the input."""
-        if isinstance(data, pd.DataFrame):
-            raise InputError(
-                f"For this model, give stability the {self.plural} as a list or an array, not a DataFrame."
-            )
-        return lambda rows: rows
-
-    def onnx_input(self, examples: int) -> OnnxInput | None:
-        """None where models of this kind cannot be exported."""
         return None

@@ -187,6 +187,12 @@ class DataOptions(SignalOptions, FileOptions):
         return f"{sides[0]}x{sides[-1]}"
 
     @property
+    def grid_cells(self) -> tuple[int, int] | None:
+        """The patches down and across."""
+        down, _, across = (self.grid or "").partition("x")
+        return (int(down), int(across)) if self.grid else None
+
+    @property
     def gathers(self) -> bool:
         return self.gather or self.rater is not None
 

@@ -1,4 +1,4 @@
-"""The files that explanations and translations are saved as."""
+"""The files that records are saved as."""
 
 import csv
 import json

@@ -9,19 +9,15 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tellwhy.core import InputError, PathLike, atomic, check_output, notice, warn
 from tellwhy.modalities import view_of
 from tellwhy.study import design, store
-
-if TYPE_CHECKING:
-    from tellwhy.core import Inputs
-
+from tellwhy.study.material import Material
 
 QUESTION = "Which highlight best shows what you need to decide this case?"
 CONTROL = "random control"
@@ -30,24 +26,6 @@ _TELLING_RATIO = 1.25
 
 Kept = list[list[np.ndarray]]
 """For each case, for each method, the numbers of the units that it kept."""
-
-
-@dataclass(frozen=True)
-class Material:
-    """Held-out rows and each method's evidence for them. Every array has one entry for each of ``rows``."""
-
-    kind: str
-    inputs: "Inputs"
-    rows: np.ndarray
-    """[n] rows of ``inputs``, from which cases are drawn."""
-    classes: Sequence[str] | np.ndarray
-    groups: np.ndarray
-    units: np.ndarray
-    """[n] how many units each row has."""
-    masks: dict[str, np.ndarray]
-    """For each method, [n, most units] booleans. Entries past a row's last unit are padding."""
-    ids: Sequence[Any] | np.ndarray | None = None
-    """The user's name for each row. It appears in the results, and never reaches a reader."""
 
 
 def create(

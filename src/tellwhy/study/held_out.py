@@ -12,9 +12,9 @@ from tellwhy.core import InputError, warn
 from tellwhy.data.request import Request
 from tellwhy.data.splits import strata_of
 from tellwhy.data.tables import keys
+from tellwhy.fitted.training.plan import over
 from tellwhy.options import AuditOptions
-from tellwhy.study.building import Material
-from tellwhy.training.plan import over
+from tellwhy.study.material import Material
 
 
 def held_out_material(
@@ -26,7 +26,7 @@ def held_out_material(
         raise InputError(f"There is no option {unused!r}: a study asks no teacher.")
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores)
     unfit = [name for name, one in lineup.models.items() if one.explainer.concepts() or len(one.heads) > 1]
-    for name in [*lineup.translators, *unfit]:
+    for name in [*lineup.standalone, *unfit]:
         raise InputError(f"Readers rank highlights for one target, which {name!r} does not give. Leave it out.")
     holdout = hold_out(request, list(lineup.models.values()))
     holder, modality, settings = holdout.holder.data, holdout.modality, holdout.modality.settings
@@ -37,7 +37,7 @@ def held_out_material(
     if modality.units.glance:
         warn("Readers are shown the highlights alone, and not the glance that the models also had.")
     rows, target = holdout.rows(holder.labels[0]), holdout.targets[0]
-    present = over(rows, lambda batch: modality.units.present(batch.x), torch.device("cpu"))
+    present = over(rows, lambda batch: holdout.factory.units.present(batch.x), torch.device("cpu"))
     candidates = candidates_of(
         lineup, holdout, rows, holdout.for_files(rows, target, request.options), present, request.options
     )

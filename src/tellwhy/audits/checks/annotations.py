@@ -20,8 +20,10 @@ class Annotations(Check):
         if self.agreement is None or candidate.evidence is None:
             return None
         figures: dict[str, Any] = {}
-        for name, evidence in self.audit.beside_random(candidate.evidence).items():
-            figures["rows"], figures[name] = self.agreement(evidence, self.resampler)
+        for name, (masks, scores) in self.audit.beside_random(candidate.evidence).items():
+            figures["rows"], figures[name] = self.agreement(
+                masks.numpy(), None if scores is None else scores.numpy(), self.resampler
+            )
         return Findings({"agreement_with_people": figures})
 
     @staticmethod

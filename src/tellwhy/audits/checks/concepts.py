@@ -13,9 +13,10 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Batch, Figure, Prototypes, warn
-from tellwhy.methods.senn.model import Parts, Senn, dead_concepts, find_prototypes
-from tellwhy.training.devices import widest
+from tellwhy.core import Figure, Prototypes, warn
+from tellwhy.fitted.base import Batch
+from tellwhy.fitted.methods.senn.model import Parts, Senn, dead_concepts, find_prototypes
+from tellwhy.fitted.training.devices import widest
 
 CONCEPTS_SHARE = 0.5
 """With every relevance held at its average, the model must keep this share of its gain over the base rate."""

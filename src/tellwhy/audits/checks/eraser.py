@@ -17,8 +17,10 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.core import Amount, Batch, Rows, Task, Units, top
-from tellwhy.training.loop import Trainer
+from tellwhy.core import Amount
+from tellwhy.fitted.base import Batch, Rows, Task, top
+from tellwhy.fitted.base.units import TensorUnits, ceilings
+from tellwhy.fitted.training.loop import Trainer
 
 AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
 """The AOPC forms average over these shares of the highest scores, each rounded down to at least one unit."""
@@ -29,7 +31,7 @@ Read = Callable[[Tensor, Tensor], Tensor]
 def eraser(
     read: Read,
     held: Rows,
-    units: Units,
+    units: TensorUnits,
     task: Task,
     masks: Tensor,
     scores: Tensor | None,
@@ -48,7 +50,7 @@ def eraser(
         kept = [_like(present, masks[rows]) * present]
         if scores is not None:
             ranking = _like(present, scores[rows])
-            kept += [top(ranking, Amount(share, True).ceilings(present), present) for share in AOPC_SHARES]
+            kept += [top(ranking, ceilings(Amount(share, True), present), present) for share in AOPC_SHARES]
         given, *curve = (
             torch.stack([_fall(task, whole, task.mean(read(batch.x, shown))) for shown in (mask, present - mask)])
             for mask in kept

@@ -10,10 +10,10 @@ from tellwhy.audits.checks.base import Check
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Explanation
 from tellwhy.data.splits import strata_of
-from tellwhy.model import explaining
-from tellwhy.model.about import files_of
+from tellwhy.fitted import explaining
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.reports.cases import Case
+from tellwhy.results.about import files_of
 
 _EXAMPLES = 10
 _WALKED_ROWS = 4

@@ -7,9 +7,9 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.scores import difference
-from tellwhy.core import MaskSet
-from tellwhy.core.units import NEARLY_ALL, sameness
 from tellwhy.data.tables.cells import listed
+from tellwhy.fitted.base import MaskSet
+from tellwhy.fitted.base.units import NEARLY_ALL, sameness
 from tellwhy.modalities import view_of
 from tellwhy.reports.wording import SCORES, estimate, share
 

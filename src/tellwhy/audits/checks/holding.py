@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from tellwhy.adapters.reading import Reading
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.core import InputError, figure, warn
@@ -14,7 +15,6 @@ from tellwhy.direct.background import sample_rows
 from tellwhy.direct.oracle import Oracle
 from tellwhy.options import DirectOptions
 from tellwhy.reports.wording import Score, estimate
-from tellwhy.teachers.reading import Reading
 
 SHARE_NEEDED = 0.9
 LEAST_ROWS = 30

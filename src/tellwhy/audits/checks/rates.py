@@ -2,8 +2,8 @@
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.methods.rationales import RATES, rates_on
-from tellwhy.methods.selection.model import Selection
+from tellwhy.fitted.methods.rationales import RATES, rates_on
+from tellwhy.fitted.methods.selection.model import Selection
 
 
 class Rates(Check):

@@ -10,7 +10,9 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate, ModelAdapter
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.scores import difference, figures
-from tellwhy.core import Amount, MaskSet, figure, top
+from tellwhy.core import Amount, figure
+from tellwhy.fitted.base import MaskSet, top
+from tellwhy.fitted.base.units import ceilings
 from tellwhy.reports.wording import SCORES, Score
 
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75)
@@ -46,7 +48,7 @@ class Scores(Check):
             audit.notes.append(f"Accuracy is at each model's own threshold: {', '.join(own)}. All else is at 0.5.")
         if audit.size is None:
             return {"full": None}
-        random = [audit.controls.random(amount.ceilings(self.context.present)) for amount in self._amounts]
+        random = [audit.controls.random(ceilings(amount, self.context.present)) for amount in self._amounts]
         return {"full": scorer.figures(audit.evaluator.whole.labels), "random_curve": list(map(self._point, random))}
 
     @cached_property
@@ -66,7 +68,7 @@ class Scores(Check):
         for amount in self._amounts if evidence.scores is not None else ():
             assert evidence.scores is not None
             if adapter is None or not adapter.model.explainer.leak_free:
-                masks = top(evidence.scores, amount.ceilings(present), present)
+                masks = top(evidence.scores, ceilings(amount, present), present)
             elif amount.value < (adapter.model.explainer.most() or 0):  # It never scored what it did not reveal.
                 masks = adapter.explain(amount)[1].masks
             else:

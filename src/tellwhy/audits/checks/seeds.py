@@ -9,7 +9,7 @@ import numpy as np
 from tellwhy.audits.candidates import Candidate, ModelAdapter
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.audits.checks.differences import jaccard
-from tellwhy.model.model import train_explainer
+from tellwhy.fitted.model import train_explainer
 from tellwhy.reports.wording import Score, value_of
 
 
@@ -37,8 +37,8 @@ class Seeds(Check):
         training = replace(audit.context_for(adapter).training, loop=loop)
         if model.facts.explains_a_model and audit.explained_train is not None:
             training = replace(training, train=training.train.with_targets(audit.explained_train))
-        modality = model.modality.with_settings(model.settings, model.modality.networks).covering(training.train.inputs)
-        head = replace(model.heads[0], explainer=train_explainer(modality, model.target.outputs, training))
+        factory = model.factory.covering(training.train.inputs)
+        head = replace(model.heads[0], explainer=train_explainer(factory, model.target.outputs, training))
         return replace(adapter, model=replace(model, heads=[head]))
 
     @staticmethod

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from tellwhy.core import InputError, PathLike, notice, warn
@@ -16,6 +15,7 @@ from tellwhy.data.images.formats import from_pil
 from tellwhy.data.images.pixels import check_size, has_depth
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.splits import NAMES, SPELLINGS, TRAIN
+from tellwhy.data.tensors import as_numpy, is_tensor
 
 FOLDER_COLUMN = "image"
 MAX_CHANNELS = 1024
@@ -96,7 +96,7 @@ def from_array(array: Any) -> Source:
             raise InputError(
                 f"An array of images is [N, H, W], [N, H, W, C] or [N, C, H, W], not {list(pixels.shape)}. Reshape it."
             )
-        pixels = _channels_last(pixels, isinstance(array, torch.Tensor), "The array")
+        pixels = _channels_last(pixels, is_tensor(array), "The array")
     if len(pixels) == 0:
         raise InputError("The array holds no images.")
     for rows, block in blocks(pixels, np.arange(len(pixels))) if pixels.dtype.kind in "fO" else ():
@@ -116,8 +116,8 @@ def blocks(pixels: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, n
 
 
 def _numbers(array: Any, name: str) -> np.ndarray:
-    if isinstance(array, torch.Tensor):
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+    if is_tensor(array):
+        array = as_numpy(array)
     if np.ma.is_masked(array):
         raise InputError(f"{name} has masked pixels. Fill them in.")
     try:
@@ -142,7 +142,7 @@ def _picture(item: Any, row: int) -> np.ndarray:
         raise volumes(f"{name} has four axes, {list(values.shape)}, as a volume does")
     if values.ndim not in (2, 3):
         raise InputError(f"{name} is {list(values.shape)}, not [H, W], [H, W, C] or [C, H, W]. Reshape it.")
-    return _channels_last(values[None], isinstance(item, torch.Tensor), name)[0]
+    return _channels_last(values[None], is_tensor(item), name)[0]
 
 
 def _channels_last(values: np.ndarray, from_torch: bool, name: str) -> np.ndarray:

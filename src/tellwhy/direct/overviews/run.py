@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import InputError, notice, progress
+from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.tables.cells import listed
 from tellwhy.direct.opening import Opened, callable_teacher
 from tellwhy.direct.overviews.page import Overview, overview_page
@@ -14,11 +15,10 @@ from tellwhy.direct.overviews.records import as_share, record_of, rightness, sha
 from tellwhy.direct.overviews.subgroups import subgroups_of
 from tellwhy.direct.overviews.subject import LEAST_ROWS, Fitted, Subject
 from tellwhy.direct.overviews.testing import Tested, distinct, judged
+from tellwhy.fitted.loading import as_model
+from tellwhy.fitted.model import Model
 from tellwhy.modalities.patterns.base import Finder, Pattern
-from tellwhy.model.loading import as_model
-from tellwhy.model.model import Model
 from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions, flag
-from tellwhy.training.devices import ALONE, ProcessGroup
 
 _SHARES = 0.6, 0.15, 0.25
 """Of the calls: to propose patterns, to screen them, and to test the best."""

@@ -9,6 +9,9 @@ import pandas as pd
 from scipy.special import logit
 from torch import Tensor, no_grad
 
+from tellwhy.adapters.answers import Answers, TeacherReading, as_targets
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.reading import Reading, Reply
 from tellwhy.core import InputError, at_least, decide, notice
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import with_column
@@ -18,20 +21,17 @@ from tellwhy.data.tables.cells import counted, listed, spelling
 from tellwhy.data.targets import Target
 from tellwhy.direct.opening import Opened
 from tellwhy.direct.oracle import SURE
+from tellwhy.fitted.explaining import device_of, predictions
+from tellwhy.fitted.model import Model
 from tellwhy.modalities.patterns.base import Judged, Sample
-from tellwhy.model.explaining import device_of, predictions
-from tellwhy.model.model import Model
 from tellwhy.options import OverviewOptions, Settings, TeacherOptions
-from tellwhy.teachers.answers import Answers, TeacherReading, as_targets
-from tellwhy.teachers.base import Teacher
-from tellwhy.teachers.reading import Reading, Reply
 
 LEAST_ROWS = 40
 _MOST_SUBGROUPS = 20
 _LABELS = "y="
 
 
-class Fitted(Teacher):
+class Fitted(Adapter):
     """A tellwhy model of one target. Its predictions come from its evidence, as they do in use."""
 
     is_ours = True
@@ -55,7 +55,7 @@ class Subject:
     """``arrays`` are columns that the caller gave apart from the data, and that the teacher never sees."""
 
     def __init__(
-        self, opened: Opened, teacher: Teacher, options: OverviewOptions, arrays: dict[str, Any], rows: int
+        self, opened: Opened, teacher: Adapter, options: OverviewOptions, arrays: dict[str, Any], rows: int
     ) -> None:
         asking, kind = opened.options, opened.kind
         self.data = data = opened.sample(opened.data, rows, "the data")

@@ -5,15 +5,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tellwhy.core import InputError, notice
 from tellwhy.data.images.boxes import read_boxes
 from tellwhy.data.readers import load_numpy
-from tellwhy.modalities.annotations import with_regions
+from tellwhy.modalities.annotations import Agreement, with_regions
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.base import Agreement
 from tellwhy.modalities.image.attributions import pool_maps
 from tellwhy.modalities.image.grid import border
 from tellwhy.modalities.image.inputs import ImageInputs
@@ -26,15 +23,15 @@ def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs
             return None
     elif options.regions is not None:
         maps = load_numpy(Path(options.regions))
-        cover = torch.from_numpy(pool_maps(maps[held.rows("--regions", len(maps))] > 0, inputs.grid)).float()
-        cover[cover.sum(1) == 0] = torch.nan
+        cover = pool_maps(maps[held.rows("--regions", len(maps))] > 0, inputs.grid).astype(float)
+        cover[cover.sum(1) == 0] = np.nan
     else:
         return None
-    marked = int(cover[:, 0].isfinite().sum())
-    return lambda evidence, resampler: (marked, with_regions(*evidence, cover, resampler))
+    marked = int(np.isfinite(cover[:, 0]).sum())
+    return lambda masks, scores, resampler: (marked, with_regions(masks, scores, cover, resampler))
 
 
-def _from_boxes(path: str, inputs: ImageInputs, held: HeldOut) -> Tensor | None:
+def _from_boxes(path: str, inputs: ImageInputs, held: HeldOut) -> np.ndarray | None:
     """Boxes are matched to images by path, or failing that by file name, with its ending or without."""
     if inputs.paths is None:
         raise InputError("--boxes names image files, and these images came as an array. Give --regions in its place.")
@@ -44,12 +41,12 @@ def _from_boxes(path: str, inputs: ImageInputs, held: HeldOut) -> Tensor | None:
     for name, box in zip(names, boxes, strict=True):
         file = folder / PureWindowsPath(name or "").as_posix()
         (by_path[file.resolve()] if file.is_file() else by_name[file.name]).append(box)
-    cover = torch.full((len(held.positions), inputs.grid[0] * inputs.grid[1]), torch.nan)
+    cover = np.full((len(held.positions), inputs.grid[0] * inputs.grid[1]), np.nan)
     for place, row in enumerate(held.positions):
         file = inputs.paths[row]
         if own := by_path.get(file.resolve()) or by_name.get(file.name) or by_name.get(file.stem):
-            cover[place] = torch.from_numpy(box_cover(inputs, row, own))
-    if not (matched := int(cover[:, 0].isfinite().sum())) and are_all:
+            cover[place] = box_cover(inputs, row, own)
+    if not (matched := int(np.isfinite(cover[:, 0]).sum())) and are_all:
         raise InputError(f"No box in {path} belongs to a held-out image. Check the paths in its first column.")
     notice(f"{matched:,} held-out images have boxes{'' if are_all else f' for {held.target.name!r}'}.")
     return cover if matched else None

@@ -69,7 +69,7 @@ def plain(picture: Image.Image) -> Markup:
 def _mean_picture(inputs: ImageInputs, rows: np.ndarray) -> Image.Image:
     """One that is nearly black, as of faint 16-bit files, is brightened."""
     some = np.sort(np.random.default_rng(0).permutation(rows)[:_AVERAGED])
-    mean = inputs.read(some).mean(0).permute(1, 2, 0).numpy()
+    mean = inputs.read(some).mean(0).transpose(1, 2, 0)
     mean = mean if mean.shape[2] == 3 else mean.mean(2)
     white = mean.max() if 0 < mean.max() < 1 / 8 else 1
     return Image.fromarray(np.rint(255 * (mean / white).clip(0, 1)).astype(np.uint8))

@@ -17,10 +17,10 @@ from tellwhy.data.images.sources import FOLDER_COLUMN, MAX_CHANNELS, blocks
 from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder
 from tellwhy.modalities.image import cache
+from tellwhy.modalities.image.design import Design
 from tellwhy.modalities.image.grid import MAX_SIDE, Pair, choose_layout, resample
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.look import Look, thumbnails
-from tellwhy.modalities.image.pretrained import Design
 
 _SURVEYED = 256
 _PIXELS_COMPARED = 1 << 25

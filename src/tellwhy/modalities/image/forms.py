@@ -11,12 +11,12 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tellwhy.adapters.base import Adapter
 from tellwhy.core import InputError, blaming, cut, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.dicom import is_dicom
 from tellwhy.modalities.image.grid import border
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.teachers.base import Teacher
 
 _PIXELS_AT_ONCE = 1 << 20
 _BLURRED_TO = 4
@@ -30,7 +30,7 @@ _FROM_UPRIGHT |= {6: _TURN.ROTATE_90, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_270}
 class Form(ABC):
     """The pictures of one dataset as a teacher takes them."""
 
-    def __init__(self, data: Dataset, inputs: ImageInputs, teacher: Teacher) -> None:
+    def __init__(self, data: Dataset, inputs: ImageInputs, teacher: Adapter) -> None:
         self.data, self.inputs, self.teacher = data, inputs, teacher
 
     @abstractmethod
@@ -182,7 +182,7 @@ class WorkingTensors(Arrays):
     """What tellwhy's own networks read."""
 
     def load(self, row: int) -> np.ndarray:
-        return self.inputs.read(np.array([row]))[0].permute(1, 2, 0).numpy()
+        return self.inputs.read(np.array([row]))[0].transpose(1, 2, 0)
 
     def batch(self, pictures: list[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).contiguous()
@@ -196,7 +196,7 @@ class WorkingTensors(Arrays):
         return super().whole()
 
 
-def form_of(data: Dataset, teacher: Teacher, *, as_at_fit: bool) -> type[Form]:
+def form_of(data: Dataset, teacher: Adapter, *, as_at_fit: bool) -> type[Form]:
     given = data.source.given
     is_array = isinstance(given, np.ndarray | Tensor) and given.ndim > 2
     if teacher.is_ours:

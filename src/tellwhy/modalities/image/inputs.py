@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from tellwhy.core import Inputs
 from tellwhy.data.images.pixels import as_float, is_faint
@@ -41,10 +39,14 @@ class ImageInputs(Inputs):
         """[N, 2] width and height of each original, upright."""
         return self.facts["size"]
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def read(self, rows: np.ndarray) -> np.ndarray:
         """float32 [B, C, height, width], nominally in [0, 1]."""
-        pixels = torch.from_numpy(as_float(self.working(np.asarray(rows, np.intp))))
-        return pixels.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
+        return np.moveaxis(as_float(self.working(np.asarray(rows, np.intp))), 3, 1).copy()
+
+    def unit_values(self, rows: np.ndarray) -> np.ndarray:
+        """Each patch's mean brightness."""
+        grey, (down, across) = self.read(rows).mean(1), self.grid
+        return grey.reshape(len(rows), down, -1, across, grey.shape[2] // across).mean((2, 4)).reshape(len(rows), -1)
 
     def fingerprints(self) -> np.ndarray:
         return self.facts["fingerprint"].astype(np.uint64)

@@ -9,9 +9,10 @@ from PIL import Image
 
 from tellwhy.core import InputError, blaming
 from tellwhy.data.images.pixels import as_float
-from tellwhy.data.readers import as_numpy, is_path, load_numpy
-from tellwhy.modalities.image.fill_ins import ImageFillIns
+from tellwhy.data.readers import is_path, load_numpy
+from tellwhy.data.tensors import as_numpy
 from tellwhy.modalities.image.grid import boxes, resample
+from tellwhy.modalities.image.masker import ImageMasker
 from tellwhy.modalities.image.view import third_in_words
 from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
 from tellwhy.modalities.patterns.looks import Look, Matcher
@@ -27,8 +28,8 @@ class ImageFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 500, 50_000, 40
 
     @property
-    def fills(self) -> ImageFillIns:
-        assert isinstance(self.sample.fills, ImageFillIns)
+    def fills(self) -> ImageMasker:
+        assert isinstance(self.sample.fills, ImageMasker)
         return self.sample.fills
 
     def candidates(self) -> list[Pattern]:

@@ -2,23 +2,17 @@
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-from torch.nn import functional
-
 from tellwhy.core import Units
 
 
 @dataclass(frozen=True)
 class Patches(Units):
-    """A cell of a grid over [B, C, H, W] pictures is a unit. Cells are numbered row by row."""
+    """A cell of a grid over the image is a unit. Cells are numbered row by row."""
 
     noun = "patch"
     plural = "patches"
     rows: int
     columns: int
-    shift: float = 0.0
-    """``jitter`` moves and scales a picture by up to this share of its side."""
     glance: int | None = None
 
     @property
@@ -28,61 +22,6 @@ class Patches(Units):
     @property
     def grid(self) -> tuple[int, int]:
         return self.rows, self.columns
-
-    def values(self, x: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool2d(x.mean(1), self.grid).flatten(1)
-
-    def pixels(self, mask: Tensor, height: int, width: int) -> Tensor:
-        """[B, U] to [B, 1, height, width]."""
-        cells = mask.view(-1, 1, self.rows, 1, self.columns, 1)
-        return cells.expand(-1, 1, -1, height // self.rows, -1, width // self.columns).reshape(-1, 1, height, width)
-
-    def thumbnail(self, x: Tensor) -> Tensor:
-        """[B, C, glance, glance] the means of blocks of pixels."""
-        down, across = (self._blocks(side, x) for side in x.shape[2:])
-        with torch.autocast(x.device.type, enabled=False):
-            return (down / down.sum(1, keepdim=True)) @ x @ (across / across.sum(1, keepdim=True)).T
-
-    def enlarged_glance(self, x: Tensor) -> Tensor:
-        return functional.interpolate(self.thumbnail(x), x.shape[2:], mode="bilinear")
-
-    def _blocks(self, side: int, like: Tensor) -> Tensor:
-        """[glance, side] ones where a line of pixels lies in a block. Each line lies in exactly one."""
-        assert self.glance is not None
-        block = torch.arange(side, device=like.device) * self.glance // side
-        return (block == torch.arange(self.glance, device=like.device)[:, None]).to(like.dtype)
-
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """With a glance, the donor's pixels in each block are lightened or darkened until its mean is as before."""
-        hidden = self.pixels(mask, *x.shape[2:]) <= 0
-        if self.glance:
-            excess = self.thumbnail((donor - x) * hidden) / self.thumbnail(hidden.to(x.dtype)).clamp_min(1e-9)
-            donor = donor - self._blocks(x.shape[2], x).T @ excess @ self._blocks(x.shape[3], x)
-        return torch.where(hidden, donor, x)
-
-    def priorities(self, present: Tensor) -> Tensor:
-        """Scattered cells for some rows, and for the others blobs with ragged edges."""
-        rows = present.shape[0]
-        side = int(torch.randint(3, 8, ()))
-        coarse = torch.randn(rows, 1, side, side, device=present.device)
-        smooth = functional.interpolate(coarse, (self.rows, self.columns), mode="bilinear").flatten(1)
-        blend = (torch.rand(rows, 1, device=present.device) * 1.3 - 0.4).clamp_min(0)
-        return blend * smooth + (1 - blend) * 0.7 * torch.randn_like(present)
-
-    def jitter(self, x: Tensor) -> Tensor:
-        if not self.shift:
-            return x
-        with torch.autocast(x.device.type, enabled=False):
-            zoom, across, down = (torch.rand(3, len(x), 1, device=x.device) * 2 - 1) * self.shift
-            ys, xs = (
-                (1 + 1.5 * zoom) * ((2 * torch.arange(side, device=x.device) + 1) / side - 1) + 2 * move
-                for side, move in zip(x.shape[2:], (down, across), strict=True)
-            )
-            # The grid of affine_grid, which takes far longer since it allows for turning.
-            second = torch.arange(2 * x.shape[3], device=x.device) % 2
-            lines = functional.pad(xs[..., None], (0, 1)).flatten(1)[:, None]
-            grid = torch.addcmul(lines, ys[..., None], second.float()).unflatten(2, (-1, 2))
-            return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
 @dataclass(frozen=True)

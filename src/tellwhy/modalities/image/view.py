@@ -24,7 +24,6 @@ from tellwhy.modalities.image.drawing import (
     plain,
 )
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.modalities.image.units import Patches
 from tellwhy.reports.cases import YELLOW, Case, View
 
 if TYPE_CHECKING:
@@ -119,10 +118,13 @@ class ImageView(View):
     def thumbnail(self, case: Case) -> Image.Image:
         """The glance, as the model saw it."""
         inputs, units = case.explanation.inputs, case.explanation.units
-        assert isinstance(units, Patches)
-        small = units.thumbnail(inputs.read(case.explanation.rows[[case.row]]))[0]
-        pixels = (small.permute(1, 2, 0) if len(small) == 3 else small.mean(0)).clamp(0, 1).mul(255).round().byte()
-        return Image.fromarray(pixels.numpy())
+        assert units.glance is not None
+        small = inputs.read(case.explanation.rows[[case.row]])[0]
+        for axis in 1, 2:
+            blocks = np.arange(small.shape[axis]) * units.glance // small.shape[axis]
+            small = np.stack([small.compress(blocks == at, axis).mean(axis) for at in range(units.glance)], axis)
+        pixels = small.transpose(1, 2, 0) if len(small) == 3 else small.mean(0)
+        return Image.fromarray(np.rint(pixels.clip(0, 1) * 255).astype(np.uint8))
 
     def glance(self, case: Case) -> Markup:
         size = size_of(case)

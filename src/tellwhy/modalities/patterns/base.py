@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tellwhy.modalities.fill_ins import FillIns
+from tellwhy.modalities.masker import Masker
 
 USUAL = 0.6
 _MOST_CLASSES = 30
@@ -25,7 +25,7 @@ class Judged(NamedTuple):
 class Sample:
     """Some rows, which are also their own background, and the teacher's answers for them."""
 
-    fills: FillIns
+    fills: Masker
     ask: Callable[[Iterable[Any]], Judged]
     own: Judged
     labels: tuple[str, ...]

@@ -8,10 +8,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from scipy import ndimage
-from torch import Tensor
-from torch.nn import functional
+from scipy import fft, ndimage
 
 from tellwhy.core import cut
 from tellwhy.modalities.patterns.base import Roaming, Sample, best_cut, in_turn
@@ -42,7 +39,7 @@ class Look(Roaming):
 
 class Template(NamedTuple):
     label: int
-    around: Tensor
+    around: np.ndarray
     """[C, 3h, 3w] detail. The template itself is the middle ninth."""
     sources: np.ndarray
     """The rows of which it is the mean."""
@@ -56,43 +53,47 @@ class Matcher:
         assert grid is not None
         self.sample, self.rows, self.cell = sample, rows, np.array(values.shape[2:]) // grid
         self.size: tuple[int, int] = tuple((sides * self.cell).tolist())
-        self.detail = torch.from_numpy(values - ndimage.gaussian_filter(values, (0, 0, *np.divide(self.size, 8))))
-        self._padded = [side + 2 * size for side, size in zip(values.shape[2:], self.size, strict=True)]
+        self.detail = values - ndimage.gaussian_filter(values, (0, 0, *np.divide(self.size, 8)))
+        self._padded = [
+            fft.next_fast_len(side + 2 * size, real=True)
+            for side, size in zip(values.shape[2:], self.size, strict=True)
+        ]
         self._spectra, self._energy = (
-            torch.fft.rfft2(part, self._padded) for part in (self.detail, self.detail.square().sum(1, keepdim=True))
+            fft.rfft2(part, self._padded, workers=-1)
+            for part in (self.detail, np.square(self.detail).sum(1, keepdims=True))
         )
-        self._middle = torch.zeros(3 * self.size[0], 3 * self.size[1])
+        self._middle = np.zeros((3 * self.size[0], 3 * self.size[1]), np.float32)
         self._middle[self.size[0] : 2 * self.size[0], self.size[1] : 2 * self.size[1]] = 1
         self._middle_lengths = self._lengths(self._middle)
 
-    def _around(self, row: int, centre: Any) -> Tensor:
+    def _around(self, row: int, centre: Any) -> np.ndarray:
         (height, width), (y, x) = self.size, map(int, centre)
-        padded = functional.pad(self.detail[row], (2 * width, 2 * width, 2 * height, 2 * height))
+        padded = np.pad(self.detail[row], ((0, 0), (2 * height, 2 * height), (2 * width, 2 * width)))
         y, x = y + 2 * height - 3 * height // 2, x + 2 * width - 3 * width // 2
         return padded[:, y : y + 3 * height, x : x + 3 * width]
 
-    def _correlated(self, spectra: Tensor, filters: Tensor) -> Tensor:
+    def _correlated(self, spectra: np.ndarray, filters: np.ndarray) -> np.ndarray:
         """[rows, filters, H, W] with each [C, 3h, 3w] filter centred on each pixel, and zeros beyond the edge."""
         (height, width), (down, across) = filters.shape[2:], self._padded
-        filters = functional.pad(filters, (0, across - width, 0, down - height))
-        theirs = torch.fft.rfft2(filters.roll((-(height // 2), -(width // 2)), (2, 3))).conj().resolve_conj()
-        products = reduce(torch.add, (spectra[:, at, None] * theirs[:, at] for at in range(filters.shape[1])))
-        return torch.fft.irfft2(products, self._padded)[..., : self.detail.shape[2], : self.detail.shape[3]]
+        filters = np.pad(filters, ((0, 0), (0, 0), (0, down - height), (0, across - width)))
+        theirs = fft.rfft2(np.roll(filters, (-(height // 2), -(width // 2)), (2, 3))).conj()
+        products = reduce(np.add, (spectra[:, at, None] * theirs[:, at] for at in range(filters.shape[1])))
+        return fft.irfft2(products, self._padded, workers=-1)[..., : self.detail.shape[2], : self.detail.shape[3]]
 
-    def _lengths(self, window: Tensor) -> Tensor:
+    def _lengths(self, window: np.ndarray) -> np.ndarray:
         """[N, 1, H, W] of the detail in the window about each pixel; and more, so that what is flat matches nothing."""
-        energy = self._correlated(self._energy, window[None, None]).clamp_min(0)
-        return (energy + energy[self.rows, :, ::4, ::4].median() + 1e-6).sqrt()
+        energy = self._correlated(self._energy, window[None, None]).clip(0)
+        return np.sqrt(energy + np.median(energy[self.rows, :, ::4, ::4]) + 1e-6)
 
-    def _scores(self, filters: Tensor, rows: np.ndarray, lengths: Tensor) -> Tensor:
-        filters = functional.normalize(filters.flatten(1)).view_as(filters)
+    def _scores(self, filters: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        filters = filters / np.sqrt(np.square(filters).sum((1, 2, 3), keepdims=True)).clip(1e-12)
         return self._correlated(self._spectra[rows], filters) / lengths[rows]
 
     def _best(self, templates: list[Template], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[templates, rows] each best match's score, and [templates, rows, 2] its centre."""
-        filters = torch.stack([one.around for one in templates]) * self._middle
-        runs = cut(rows, max(1, _SCORES_AT_ONCE // (len(filters) * self.detail[0, 0].numel())), None)
-        maps = (self._scores(filters, run, self._middle_lengths).flatten(2).numpy() for run in runs)
+        filters = np.stack([one.around for one in templates]) * self._middle
+        runs = cut(rows, max(1, _SCORES_AT_ONCE // (len(filters) * self.detail[0, 0].size)), None)
+        maps = (self._scores(filters, run, self._middle_lengths).reshape(len(run), len(filters), -1) for run in runs)
         best = [(some.max(2), some.argmax(2)) for some in maps]
         scores, places = (np.concatenate(parts).T for parts in zip(*best, strict=True))
         return scores, np.stack(np.divmod(places, self.detail.shape[3]), -1)
@@ -122,34 +123,35 @@ class Matcher:
 
     def _mean(self, label: int, rows: np.ndarray, centres: np.ndarray) -> Template:
         """Moved by up to half its size, onto where the matches have most in common."""
-        mean = torch.stack(list(map(self._around, rows, centres))).mean(0)
-        energy, size = ndimage.uniform_filter(mean.square().sum(0).numpy(), self.size), np.array(self.size)
+        mean = np.stack(list(map(self._around, rows, centres))).mean(0)
+        energy, size = ndimage.uniform_filter(np.square(mean).sum(0), self.size), np.array(self.size)
         near = energy[size[0] : 2 * size[0], size[1] : 2 * size[1]]
         move = np.array(np.unravel_index(near.argmax(), near.shape)) - size // 2
         centres = (centres + move).clip(0, np.array(self.detail.shape[2:]) - 1)
-        return Template(label, torch.stack(list(map(self._around, rows, centres))).mean(0), rows)
+        return Template(label, np.stack(list(map(self._around, rows, centres))).mean(0), rows)
 
     def _support(self, template: Template) -> np.ndarray:
         """[3h, 3w] the pixels that belong to the look, which may be fewer than the template's, or more."""
         height, width = self.size
-        energy = ndimage.gaussian_filter(template.around.square().sum(0).numpy(), np.divide(self.size, 12))
+        energy = ndimage.gaussian_filter(np.square(template.around).sum(0), np.divide(self.size, 12))
         middle = np.s_[height : 2 * height, width : 2 * width]
         parts = ndimage.label(energy >= _FAINTEST * energy[middle].max())[0]
         return np.isin(parts, parts[middle][parts[middle] > 0])
 
-    def _cells(self, hits: Tensor, support: np.ndarray) -> np.ndarray:
+    def _cells(self, hits: np.ndarray, support: np.ndarray) -> np.ndarray:
         """[n, units] those that the support touches, when it is centred on any of the [n, H, W] ``hits``."""
-        spectra = torch.fft.rfft2(hits[:, None].float(), self._padded)
-        turned = torch.from_numpy(support).float().flip(0, 1).roll([1 - side % 2 for side in support.shape], (0, 1))
+        spectra = fft.rfft2(hits[:, None].astype(np.float32), self._padded)
+        turned = np.roll(support[::-1, ::-1].astype(np.float32), [1 - side % 2 for side in support.shape], (0, 1))
         covered = self._correlated(spectra, turned[None, None])
-        return functional.max_pool2d(covered, self.cell.tolist()).flatten(1).numpy() > 0.5
+        cells = covered.reshape(len(hits), -1, self.cell[0], covered.shape[3] // self.cell[1], self.cell[1])
+        return cells.max((2, 4)).reshape(len(hits), -1) > 0.5
 
     def _look(self, template: Template) -> Look:
         sample, every = self.sample, np.arange(len(self.detail))
         support = self._support(template)
-        window = torch.from_numpy(ndimage.binary_dilation(support, iterations=-(-max(self.size) // 8))).float()
+        window = ndimage.binary_dilation(support, iterations=-(-max(self.size) // 8)).astype(np.float32)
         maps = self._scores((template.around * window)[None], every, self._lengths(window))[:, 0]
-        scores = maps.amax((1, 2)).numpy()
+        scores = maps.max((1, 2))
         ours, known = sample.own.decided[self.rows] == template.label, scores[self.rows]
         # A faint copy scores far below the clear ones, and yet far above what the other classes' rows do.
         usual = np.median(known[~ours])
@@ -160,9 +162,12 @@ class Matcher:
         shown = scores > line
         masks, clearest = np.zeros((2, len(every), sample.fills.units.count or 0), bool)
         if shown.any():
-            found = maps[torch.from_numpy(shown)]
-            best = functional.one_hot(found.flatten(1).argmax(1), found[0].numel()).view_as(found)
-            masks[shown], clearest[shown] = self._cells(found > line, support), self._cells(best, support)
+            found = maps[shown]
+            best = np.arange(found[0].size) == found.reshape(len(found), -1).argmax(1)[:, None]
+            masks[shown], clearest[shown] = (
+                self._cells(found > line, support),
+                self._cells(best.reshape(found.shape), support),
+            )
         return Look(sample, "look", "wherever it lies", template.label, shown, masks, scores, clearest, lettered=True)
 
     def looks(self, peaks: list[Peak]) -> list[Look]:

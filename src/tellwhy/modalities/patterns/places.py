@@ -142,7 +142,7 @@ class Place(Pinned):
             return super().is_usual
         near = ndimage.binary_dilation(self.units.reshape(fills.units.grid or -1)).ravel()
         shown, others = (
-            fills.units.values(fills.inputs.read(np.flatnonzero(side)[:_CONTRASTED])).numpy()[:, near].std(1).mean()
+            fills.inputs.unit_values(np.flatnonzero(side)[:_CONTRASTED])[:, near].std(1).mean()
             for side in (self.shown, ~self.shown)
         )
         return bool(shown < others)

@@ -5,9 +5,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import ConfigDict, Field
-from torch import Tensor
 
 from tellwhy.core import InputError, Inputs, digests, notice, warn
 from tellwhy.data.files import refusal
@@ -34,6 +32,21 @@ def prints_of(records: list[Record]) -> np.ndarray:
     return digests((record.values.astype(np.float32) + 0).tobytes() for record in records)
 
 
+def window_means(values: np.ndarray, units: Windows) -> np.ndarray:
+    """[n, C, T] values, which are NaN beyond each record's end, to [n, C, windows]. An empty window is zero."""
+    length = units.grid[0] * units.window
+    filled = np.pad(
+        values[..., :length], ((0, 0), (0, 0), (0, max(0, length - values.shape[2]))), constant_values=np.nan
+    )
+    windows = filled.reshape(*values.shape[:2], -1, units.window)
+    return np.nansum(windows, 3) / (~np.isnan(windows)).sum(3).clip(1)
+
+
+def by_unit(values: np.ndarray) -> np.ndarray:
+    """[n, lanes, windows] to [n, units]."""
+    return values.swapaxes(1, 2).reshape(len(values), -1)
+
+
 class SignalInputs(Inputs):
     def __init__(self, records: list[Record], units: Windows) -> None:
         self.records, self.units = records, units
@@ -46,12 +59,19 @@ class SignalInputs(Inputs):
     def __len__(self) -> int:
         return len(self.records)
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def read(self, rows: np.ndarray) -> np.ndarray:
         """float32 [B, C, T], with NaN beyond each record's end."""
         x = np.full((len(rows), len(self.units.channels), self.samples[rows].max(initial=1)), np.nan, np.float32)
         for line, row in zip(x, rows, strict=True):
             line[:, : self.samples[row]] = self.records[row].values
-        return torch.from_numpy(x)
+        return x
+
+    def unit_values(self, rows: np.ndarray) -> np.ndarray:
+        """How far each window swings from its own mean."""
+        x, window = self.read(rows), self.units.window
+        means = window_means(x, self.units).repeat(window, 2)[..., : x.shape[2]]
+        swings = window_means(np.abs(x - means), self.units)
+        return by_unit(swings if self.units.by_channel else swings.mean(1, keepdims=True))
 
     @cached_property
     def _prints(self) -> np.ndarray:

@@ -5,24 +5,20 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import torch
 
-from tellwhy.core import Figure, InputError, MaskSet, Resampler, notice
+from tellwhy.core import Figure, InputError, Resampler, notice
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables import keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
-from tellwhy.modalities.annotations import checked_span, read_spans, with_regions
+from tellwhy.modalities.annotations import Agreement, checked_span, read_spans, with_regions
 from tellwhy.modalities.attributions import HeldOut, Numbers
-from tellwhy.modalities.base import Agreement
-from tellwhy.modalities.signal.encoder import SignalInputs
-from tellwhy.modalities.signal.units import Windows, padded
+from tellwhy.modalities.signal.encoder import SignalInputs, by_unit, window_means
+from tellwhy.modalities.signal.units import Windows
 
 
 def _pooled(maps: np.ndarray, samples: np.ndarray, units: Windows) -> np.ndarray:
     """[n, lanes, T] to [n, U] means over each window's own samples."""
-    within = torch.from_numpy(np.where(np.arange(maps.shape[2]) < samples[:, None, None], maps, np.nan))
-    cells = padded(within, units.grid[0] * units.window)[..., : units.grid[0] * units.window]
-    return units.by_unit(cells.unflatten(2, (-1, units.window)).nanmean(3).nan_to_num()).numpy()
+    return by_unit(window_means(np.where(np.arange(maps.shape[2]) < samples[:, None, None], maps, np.nan), units))
 
 
 def read_attributions(held: HeldOut, units: Windows, label: str, given: Any, masks: bool) -> np.ndarray:
@@ -62,17 +58,15 @@ def read_annotations(given: str, held: HeldOut, units: Windows, column: str) -> 
     for row, some in enumerate(spans):
         for start, end in () if some is None else some:
             inside[row, 0, start:end], middles[row, 0, (start + end - 1) // 2] = 1, 1
-    cover, holding = (
-        torch.from_numpy(_pooled(marks.repeat(units.lanes, 1), samples, units)).float() for marks in (inside, middles)
-    )
+    cover, holding = (_pooled(marks.repeat(units.lanes, 1), samples, units) for marks in (inside, middles))
     if not (marked := cover.sum(1) > 0).any():
         raise InputError(f"No span in {given} belongs to a held-out signal. Check which rows it names.")
     notice(f"{int(marked.sum()):,} held-out signals have marked spans.")
-    cover[~marked] = torch.nan
+    cover[~marked] = np.nan
 
-    def agreement(evidence: MaskSet, resampler: Resampler) -> tuple[int, dict[str, Figure]]:
-        found = resampler.mean(np.where(marked, (evidence.masks * holding).sum(1) > 0, np.nan))
-        return int(marked.sum()), with_regions(*evidence, cover, resampler) | {"found": found}
+    def agreement(masks: np.ndarray, scores: np.ndarray | None, resampler: Resampler) -> tuple[int, dict[str, Figure]]:
+        found = resampler.mean(np.where(marked, (masks * holding).sum(1) > 0, np.nan))
+        return int(marked.sum()), with_regions(masks, scores, cover, resampler) | {"found": found}
 
     return agreement
 

@@ -4,14 +4,12 @@ import re
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from tellwhy.core import InputError
 from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
 from tellwhy.modalities.patterns.looks import Matcher
 from tellwhy.modalities.patterns.places import Place, find_places
-from tellwhy.modalities.signal.fill_ins import SignalFillIns
+from tellwhy.modalities.signal.masker import SignalMasker
 from tellwhy.modalities.signal.view import when
 
 _POINTS = 1024
@@ -24,8 +22,8 @@ class SignalFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 600, 50_000, 40
 
     @property
-    def fills(self) -> SignalFillIns:
-        assert isinstance(self.sample.fills, SignalFillIns)
+    def fills(self) -> SignalMasker:
+        assert isinstance(self.sample.fills, SignalMasker)
         return self.sample.fills
 
     def candidates(self) -> list[Pattern]:
@@ -41,15 +39,17 @@ class SignalFinder(Finder):
         """[N, channels in a lane, points, lanes], each channel on one scale, and each record's end drawn out."""
         inputs, units = self.fills.inputs, self.fills.units
         windows = units.grid[0]
+        length, count = windows * units.window, windows * min(units.window, -(-_POINTS // windows))
+        starts = np.arange(count) * length // count
 
-        def points(row: int) -> torch.Tensor:
-            x = inputs.read(np.array([row]))
-            x = functional.pad(x - x.mean(2, keepdim=True), (0, windows * units.window - x.shape[2]), "replicate")
-            return functional.adaptive_avg_pool1d(x, windows * min(units.window, -(-_POINTS // windows)))
+        def points(row: int) -> np.ndarray:
+            x = inputs.read(np.array([row]))[0]
+            x = np.pad(x - x.mean(1, keepdims=True), ((0, 0), (0, length - x.shape[1])), "edge")
+            return np.add.reduceat(x, starts, 1) / np.diff(starts, append=length).astype(np.float32)
 
-        values = torch.cat(list(map(points, range(len(inputs)))))
-        values = values / values.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-30)
-        return (values.mT[:, None] if units.by_channel else values[..., None]).contiguous().numpy()
+        values = np.stack(list(map(points, range(len(inputs)))))
+        values /= np.sqrt(np.square(values).mean((0, 2), keepdims=True)).clip(1e-30)
+        return np.ascontiguousarray(values.swapaxes(1, 2)[:, None] if units.by_channel else values[..., None])
 
     def _where(self, kept: np.ndarray) -> str:
         units = self.fills.units

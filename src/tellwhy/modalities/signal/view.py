@@ -115,9 +115,10 @@ class SignalView(View):
         """The path around the ranges that the model saw, in the box of the record's ``trace``."""
         inputs, units = case.explanation.inputs, case.explanation.units
         assert isinstance(units, Windows)
-        x = inputs.read(case.explanation.rows[[case.row]])
-        low, span = x.amin(2, keepdim=True), (x.amax(2, keepdim=True) - x.amin(2, keepdim=True)).clamp_min(1e-30)
-        bottoms, tops = (_LANE * (0.95 - 0.75 * (end - low) / span)[0, :, :: units.block] for end in units.ranges(x))
+        x = inputs.read(case.explanation.rows[[case.row]])[0]
+        low, span = x.min(1, keepdims=True), np.ptp(x, 1, keepdims=True).clip(1e-30)
+        ranges = (end.reduceat(x, np.arange(0, x.shape[1], units.block), 1) for end in (np.minimum, np.maximum))
+        bottoms, tops = (_LANE * (0.95 - 0.75 * (end - low) / span) for end in ranges)
         return "".join(
             f"M{step * units.block} {_LANE * lane + top:.0f}h{units.block}V{_LANE * lane + bottom:.0f}h-{units.block}z"
             for lane, ends in enumerate(zip(tops.tolist(), bottoms.tolist(), strict=True))

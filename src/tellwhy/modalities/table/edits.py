@@ -55,7 +55,7 @@ class Edits:
         return positions, ordered
 
     def shifts(self, row: int) -> np.ndarray:
-        """As ``FillIns.shifts``. A cell is never made blank."""
+        """As ``Masker.shifts``. A cell is never made blank."""
         positions, ordered = self._positions
         own, theirs, allowed = positions[row], positions[self.size :], self.allowed.copy()
         for at, numbers in self.directions:

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from tellwhy.core import InputError, Inputs
-from tellwhy.core.rows import mixed
+from tellwhy.core.inputs import mixed
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
 from tellwhy.data.tables.columns import Category, CategoryCells, Quantity, QuantityCells, digest
@@ -110,8 +109,8 @@ class TableInputs(Inputs):
     def __len__(self) -> int:
         return len(self.matrix)
 
-    def read(self, rows: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.matrix.take(rows, axis=0))
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.matrix.take(rows, axis=0)
 
     def fingerprints(self) -> np.ndarray:
         total = np.zeros(len(self), dtype=np.uint64)

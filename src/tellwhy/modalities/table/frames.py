@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from tellwhy.adapters.base import Adapter
 from tellwhy.core import InputError
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
@@ -17,7 +18,6 @@ from tellwhy.data.tables.dialect import in_force
 from tellwhy.data.tables.frames import column_names
 from tellwhy.data.tables.quantities import native_kind, quantities
 from tellwhy.options import FileOptions
-from tellwhy.teachers.base import Teacher
 
 Table: TypeAlias = pd.DataFrame | np.ndarray | Tensor
 
@@ -25,7 +25,7 @@ _BLANK_TO_PANDAS = {"", "NA", "N/A", "n/a", "#NA", "#N/A", "<NA>", "NaN", "nan",
 _TRUTHS = {"true": True, "false": False}
 
 
-def columns_read(teacher: Teacher, source: Source, features: list[str]) -> list[str]:
+def columns_read(teacher: Adapter, source: Source, features: list[str]) -> list[str]:
     """The source's names for the columns that the teacher reads, in its order. An array's go by position."""
     theirs = column_names(teacher.columns or [], "The model")
     if not theirs or (source.has("x0") and not source.has(theirs[0])):
@@ -70,7 +70,7 @@ def table_of(data: Dataset, names: list[str], kinds: Mapping[str, str], dialect:
     return pd.DataFrame({name: _typed(source, name, kinds[name], in_force(source, dialect)) for name in names})
 
 
-def labelled(table: Table, teacher: Teacher, source: Source) -> Any:
+def labelled(table: Table, teacher: Adapter, source: Source) -> Any:
     """A file's columns get the teacher's own spelling of their names, and then the table its form."""
     if isinstance(table, pd.DataFrame) and teacher.columns and not isinstance(source.given, pd.DataFrame):
         if len(teacher.columns) != table.shape[1]:

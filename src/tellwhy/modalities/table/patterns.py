@@ -12,8 +12,9 @@ import numpy as np
 
 from tellwhy.core import InputError, cut
 from tellwhy.core.intervals import Mean
+from tellwhy.core.shapley import Permutations
 from tellwhy.modalities.patterns.base import Finder, Pattern, Pinned, in_turn
-from tellwhy.modalities.table.fill_ins import TableFillIns
+from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.modalities.table.values import Condition, Values
 
 _MOST_WALKS = 8
@@ -36,7 +37,7 @@ class Cells(Pinned):
     columns: list[int]
 
     def reads(self, column: str) -> bool:
-        assert isinstance(self.sample.fills, TableFillIns)
+        assert isinstance(self.sample.fills, TableMasker)
         return any(self.sample.fills.names[at] == column for at in self.columns)
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
@@ -53,8 +54,8 @@ class TableFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 4000, 500_000, 20
 
     @property
-    def fills(self) -> TableFillIns:
-        assert isinstance(self.sample.fills, TableFillIns)
+    def fills(self) -> TableMasker:
+        assert isinstance(self.sample.fills, TableMasker)
         return self.sample.fills
 
     @cached_property
@@ -76,13 +77,13 @@ class TableFinder(Finder):
         sample, (rows, pairs), count = self.sample, self._walks, self._sets.max() + 1
         effects = []
         for run in cut(rows, max(1, _MASK_CELLS // (2 * pairs * (count + 1) * len(self._sets))), None):
-            places = sample.rng.random((len(run), pairs, 1, count)).argsort(-1)
-            places = np.concatenate([places, count - 1 - places], 2)[..., self._sets]
-            taken = places[..., None, :] >= np.arange(count + 1)[:, None]
-            donors = sample.dealt(self.rows, len(run) * pairs).repeat(2 * (count + 1))
-            levels = sample.mixed(run.repeat(taken[0, ..., 0].size), taken.reshape(len(donors), -1), donors).levels
-            steps = np.diff(levels.reshape(*taken.shape[:-1], -1), axis=-2)
-            effects.append(np.take_along_axis(steps, places[..., None], -2).mean((1, 2)))
+            orders = Permutations.draw(count, len(run) * pairs, sample.rng)
+            owners, donors = (
+                np.tile(one, 2).repeat(orders.length)
+                for one in (run.repeat(pairs), sample.dealt(self.rows, len(run) * pairs))
+            )
+            gains = -orders.by_pair(sample.mixed(owners, orders.masks[:, self._sets], donors).levels)
+            effects.append(gains.reshape(len(run), pairs, count, -1).mean(1)[:, self._sets])
         return np.concatenate(effects) / np.bincount(self._sets)[self._sets, None]
 
     def _values(self, column: int) -> Values:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from tellwhy.core import Resampler
 
@@ -15,8 +14,8 @@ FIGURES = ("precision", "recall", "token_f1", "iou_f1", "auprc", "pooled_precisi
 
 
 def span_agreement(
-    masks: Tensor | np.ndarray,
-    scores: Tensor | np.ndarray | None,
+    masks: np.ndarray,
+    scores: np.ndarray | None,
     word_spans: Sequence[np.ndarray],
     gold: Sequence[np.ndarray | None],
     resampler: Resampler,

@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import SubFigure
 
-from tellwhy.modalities.text.view import Piece
+from tellwhy.modalities.text.pieces import Piece
 from tellwhy.reports.cases import YELLOW, Case
 from tellwhy.reports.charts import COLOURS, INK, QUIET
 

@@ -5,8 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tellwhy.core import Inputs, digests
 from tellwhy.modalities.text.units import KEY, PIECES, QUERY, UNIT
@@ -37,14 +35,14 @@ class TextInputs(Inputs):
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def read(self, rows: np.ndarray) -> np.ndarray:
         counts = self.word_counts[rows]
         places = np.arange(max(1, counts.max(initial=0)))
         real = places < counts[:, None]
         words = np.zeros((*real.shape, 3), np.int64)
         words[real] = self.words[(self.offsets[rows][:, None] + places)[real], :3]
         fields = PIECES.start - KEY + max(1, self._pieces[words[..., 2]].max(initial=0))
-        return torch.from_numpy(np.concatenate([words[..., :KEY], self.forms[words[..., 2], :fields]], -1))
+        return np.concatenate([words[..., :KEY], self.forms[words[..., 2], :fields]], -1)
 
     def fingerprints(self) -> np.ndarray:
         return self._fingerprints

@@ -13,7 +13,7 @@ import numpy as np
 from tellwhy.core import InputError, cut
 from tellwhy.modalities.patterns.base import Finder, Judged, Pattern, Sample, Trials, in_turn
 from tellwhy.modalities.text import segment
-from tellwhy.modalities.text.fill_ins import TextFillIns, keeping
+from tellwhy.modalities.text.masker import TextMasker, keeping
 from tellwhy.reports.wording import clipped
 
 _LONGEST = 3
@@ -27,8 +27,8 @@ _AT_ONCE = 256
 Key = tuple[str, ...]
 
 
-def _fills(sample: Sample) -> TextFillIns:
-    assert isinstance(sample.fills, TextFillIns)
+def _fills(sample: Sample) -> TextMasker:
+    assert isinstance(sample.fills, TextMasker)
     return sample.fills
 
 

@@ -1,11 +1,12 @@
 """How texts are shown."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.text import Text
 
 from tellwhy.core import InputError, Inputs, Units
+from tellwhy.modalities.text.pieces import Piece
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.terminal import as_text
 from tellwhy.reports.wording import clipped, joined, whole_words
@@ -17,18 +18,6 @@ _MOST_CHARACTERS = 600
 _MOST_QUOTED = 8
 _LONGEST_GAP = 600
 """Characters of unkept text that are shown in one run."""
-
-
-class Piece(NamedTuple):
-    text: str
-    entry: dict[str, Any] | None = None
-    """The evidence that this run of text is, if it is any."""
-    omitted: bool = False
-    """It is a long run that is folded away."""
-
-    @property
-    def shown(self) -> str:
-        return f" … {len(self.text):,} more characters … " if self.omitted else self.text
 
 
 def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:

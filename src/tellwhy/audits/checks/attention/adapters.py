@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tellwhy.core import InputError, blaming
-from tellwhy.methods.attention.attender import Attender, attendable
+from tellwhy.fitted.methods.attention.attender import Attender, attendable
 from tellwhy.modalities.text.units import KEY, UNIT
 
 _VALUE_LAYERS = ("value", "v_lin", "v_proj", "value_proj")

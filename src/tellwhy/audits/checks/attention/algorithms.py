@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Task
-from tellwhy.methods.attention.attender import Attender, attendable, softmax_over
-from tellwhy.training.devices import widest
+from tellwhy.fitted.base import Task
+from tellwhy.fitted.methods.attention.attender import Attender, attendable, softmax_over
+from tellwhy.fitted.training.devices import widest
 
 MOST_JSD = math.log(2)
 _FLOOR = 1e-12

@@ -13,10 +13,10 @@ from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Resampler, notice
-from tellwhy.methods.attention.attender import Attender
-from tellwhy.methods.attention.model import Attention, schedule_for
+from tellwhy.fitted.methods.attention.attender import Attender
+from tellwhy.fitted.methods.attention.model import Attention, schedule_for
+from tellwhy.fitted.model import Model, build_explainer
 from tellwhy.modalities.text.inputs import TextInputs
-from tellwhy.model.model import Model, build_explainer
 from tellwhy.options import AttentionAuditOptions
 
 _ENCODERS = {"bilstm": "a BiLSTM", "conv": "a convolutional encoder", "tokenwise": "a token-wise encoder"}
@@ -126,7 +126,7 @@ def _of_our_own(model: Model, explainer: Attention, context: AuditContext) -> Su
     assert isinstance(inputs, TextInputs)
 
     def fresh() -> Attender:
-        return cast(Attention, build_explainer(model.modality, model.target.outputs, training.train)).network
+        return cast(Attention, build_explainer(model.factory, model.target.outputs, training.train)).network
 
     scoring = "Additive" if settings.scoring == "additive" else "Dot-product"
     about = f"{scoring} attention over {_ENCODERS[settings.encoder]}."

@@ -15,10 +15,11 @@ from tellwhy.audits.checks.attention.adapters import LastLayer, Outside, OwnMode
 from tellwhy.audits.checks.attention.subject import Effort, Subject
 from tellwhy.audits.checks.attention.tokens import TokenInputs
 from tellwhy.audits.context import AuditContext
-from tellwhy.core import InputError, Rows, notice, progress, warn
+from tellwhy.core import InputError, notice, progress, warn
 from tellwhy.data import huggingface
 from tellwhy.data.huggingface import longest_input
-from tellwhy.methods.attention.model import schedule_for
+from tellwhy.fitted.base import Rows
+from tellwhy.fitted.methods.attention.model import schedule_for
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.options import AttentionAuditOptions
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from tellwhy.audits.checks.attention import algorithms
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
-from tellwhy.core import Rows, frozen, progress
-from tellwhy.methods.attention.attender import attendable
+from tellwhy.core import progress
+from tellwhy.fitted.base import Rows, frozen
+from tellwhy.fitted.methods.attention.attender import attendable
 
 _READABLE = (6, 40)
 

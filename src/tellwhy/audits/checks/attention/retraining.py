@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from tellwhy.audits.checks.attention.algorithms import jsd, kl, tvd
 from tellwhy.audits.checks.attention.answer import FAR
 from tellwhy.audits.checks.attention.subject import Subject, token_counts
-from tellwhy.core import Batch, Resampler, Rows, Task, frozen, weighted_mean
-from tellwhy.methods.attention.attender import Attender, attendable, uniform
-from tellwhy.methods.attention.model import Attending
-from tellwhy.methods.attention.networks import AttentionNetwork
+from tellwhy.core import Resampler
+from tellwhy.fitted.base import Batch, Rows, Task, frozen, weighted_mean
+from tellwhy.fitted.methods.attention.attender import Attender, attendable, uniform
+from tellwhy.fitted.methods.attention.model import Attending
+from tellwhy.fitted.methods.attention.networks import AttentionNetwork
 from tellwhy.options import AttentionAuditOptions
 
 _MLPS = 4

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tellwhy.core import Batch, Rows, Schedule, Task
-from tellwhy.methods.attention.attender import Attender
-from tellwhy.training.plan import TrainingContext
+from tellwhy.fitted.base import Batch, Rows, Schedule, Task
+from tellwhy.fitted.methods.attention.attender import Attender
+from tellwhy.fitted.training.plan import TrainingContext
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tellwhy.core import Inputs, digests
 from tellwhy.modalities.text.units import KEY, QUERY, UNIT
@@ -28,14 +26,14 @@ class TokenInputs(Inputs):
     def __len__(self) -> int:
         return len(self.texts)
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def read(self, rows: np.ndarray) -> np.ndarray:
         chosen = [self.tokens[row] for row in rows]
         x = np.zeros((len(rows), max([1, *map(len, chosen)]), KEY + 1), np.int64)
         for fields, tokens in zip(x, chosen, strict=True):
             fields[: len(tokens), [UNIT, QUERY, KEY]] = np.c_[
                 1 : len(tokens) + 1, tokens[:, 1] == tokens[:, 2], tokens[:, 0]
             ]
-        return torch.from_numpy(x)
+        return x
 
     def fingerprints(self) -> np.ndarray:
         return digests(tokens.tobytes() for tokens in self.tokens)

@@ -1,0 +1,110 @@
+"""From what the user passed as a teacher to its family's adapter."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from fnmatch import fnmatchcase
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.boosters import CatBoost, LightGBM, XGBoost
+from tellwhy.adapters.estimators import Estimator
+from tellwhy.adapters.huggingface import Classifier, Pipeline
+from tellwhy.adapters.modules import Module
+from tellwhy.core import InputError, blaming
+from tellwhy.data.readers import is_path
+from tellwhy.data.request import is_model, is_reference
+from tellwhy.data.tables.cells import listed
+from tellwhy.options import Settings, TeacherOptions
+
+_FAMILIES: dict[str, type[Adapter]] = {
+    "xgboost.Booster": XGBoost,
+    "xgboost.XGBModel": XGBoost,
+    "lightgbm.Booster": LightGBM,
+    "lightgbm.LGBMModel": LightGBM,
+    "catboost.CatBoost": CatBoost,
+    "transformers.Pipeline": Pipeline,
+    "transformers.*ForSequenceClassification": Classifier,
+    "transformers.*ForImageClassification*": Classifier,
+    "torch.Module": Module,
+}
+"""By the package and the name of a base class, so that no package is imported to find out."""
+
+
+def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> Any:
+    """A ``Adapter``, for a model or its name. Anything else, such as stored predictions, is left as it is.
+
+    ``given`` must come from the caller's own arguments, and never from a file: a reference runs code.
+    """
+    if is_path(given) and not is_reference(given):
+        return from_hub(os.fspath(given), options, device)
+    if is_reference(given):
+        name, given = given, imported(given, "--teacher")
+        if not is_model(given):
+            raise InputError(f"--teacher {name} is a {type(given).__name__}. Name a model or a function.")
+    if isinstance(given, Adapter) or not is_model(given):
+        return given
+    bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__)
+    predicts = any(callable(getattr(given, name, None)) for name in ("predict", "predict_proba"))
+    matches = (family for base in bases for pattern, family in _FAMILIES.items() if fnmatchcase(base, pattern))
+    family = next(matches, Estimator if predicts else Adapter)
+    with blaming("The model to explain cannot be used", "Fit it first, or wrap it in a function."):
+        return family(given, _with_preprocess(options), device)
+
+
+def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> Adapter:
+    """A Hugging Face classifier, by name or folder. Whatever the name, nothing is imported from it."""
+    if name.endswith(".py") or Path(name).is_file():
+        raise InputError(
+            f"--teacher is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a Python file "
+            "that loads it."
+        )
+    return Classifier(name, _with_preprocess(options), device)
+
+
+def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: str | None) -> Any:
+    """What the caller passed; or else, unless columns hold its predictions, the classifier that the settings name."""
+    if given is None and settings.teacher and not settings.probabilities:
+        return from_hub(settings.teacher, options, device)
+    return adapted(given, options, device)
+
+
+def _with_preprocess(options: TeacherOptions) -> TeacherOptions:
+    if not isinstance(options.preprocess, str):
+        return options
+    if not is_reference(options.preprocess) or not callable(function := imported(options.preprocess, "--preprocess")):
+        raise InputError(f"--preprocess is {options.preprocess!r}. Name a function, as FILE.py:NAME or module:NAME.")
+    return options.model_copy(update={"preprocess": function})
+
+
+def imported(reference: str, flag: str) -> Any:
+    """As Python runs a script, a file's own folder is searched for what it imports; for a module, the current one."""
+    where, _, name = reference.rpartition(":")
+    path = Path(where).resolve() if where.endswith(".py") else None
+    if path is not None and not path.is_file():
+        raise InputError(f"{flag} names {where}, and there is no such file. Check the path.")
+    if (folder := str(Path.cwd() if path is None else path.parent)) not in sys.path:
+        sys.path.append(folder)
+    with blaming(f"Cannot import {flag} {reference}", "Check that Python can run it, and that it has that name."):
+        module = importlib.import_module(where) if path is None else _run_once(path)
+        if not hasattr(module, name.partition(".")[0]):
+            known = [one for one, thing in vars(module).items() if is_model(thing) and not one.startswith("_")]
+            raise InputError(f"{flag} names {name!r}, which {where} does not define. It has {listed(known, 12)}.")
+        return reduce(getattr, name.split("."), module)
+
+
+def _run_once(path: Path) -> Any:
+    """A model and its ``preprocess`` often share a file."""
+    if (key := f"teacher at {path}".replace(".", "_")) not in sys.modules:
+        spec = importlib.util.spec_from_file_location(key, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[key] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[key])
+        except BaseException:
+            del sys.modules[key]
+            raise
+    return sys.modules[key]

@@ -1,0 +1,184 @@
+"""Hugging Face classifiers of texts and pictures: by name, as a model, or as a pipeline."""
+
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+import torch
+from PIL import Image
+
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.memory import Memory
+from tellwhy.adapters.modules import Module
+from tellwhy.core import InputError, cut, notice, require
+from tellwhy.core.devices import choose_device
+from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer, weight_files
+from tellwhy.options import TeacherOptions
+
+_AT_ONCE = 32
+Window = dict[str, list[int]]
+
+
+def _check_input(batch: Any) -> None:
+    if not isinstance(batch, list) or not isinstance(batch[0], str | Image.Image):
+        raise InputError(
+            "A Hugging Face classifier reads one text or picture for each row. Name its column with --text or --image."
+        )
+
+
+class Classifier(Module):
+    """``model`` is a name, a folder, or a loaded model, whose tokenizer or processor is found by its own name.
+
+    A loaded model that is given tensors is asked as any torch module is.
+    """
+
+    def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
+        super().__init__(model, options, device)
+        self.name = model if isinstance(model, str) else model.name_or_path
+        self.has_processor = bool(self.name)
+        with loading(self.name):
+            self.config = config = read_config(model) if isinstance(model, str) else model.config
+        self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
+        self.independent = config.problem_type == "multi_label_classification"
+        if config.problem_type == "regression":
+            self.task, self.form = "regression", "values"
+        elif config.num_labels > 1 or self.independent:
+            self.task, self.form = "classification", "probabilities"
+        else:
+            self.form = "scores"
+        if config.num_labels > 1 and (self.independent or self.task == "regression") and options.output is None:
+            raise InputError(f"{self.name} has independent outputs: {', '.join(self.classes)}. Pick one with --output.")
+        self._said_long = False
+
+    @cached_property
+    def _reads_pictures(self) -> bool:
+        return type(self.config) in require("transformers", "text").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+    @cached_property
+    def _copy(self) -> Any:
+        if not isinstance(self.model, str):
+            return super()._copy
+        with loading(self.name):
+            kind = "Image" if self._reads_pictures else "Sequence"
+            network, missing = read_model(self.name, f"AutoModelFor{kind}Classification")
+        if missing:
+            raise InputError(
+                f"{self.name} is not a fine-tuned classifier: it lacks {missing[0]}. "
+                "To train from it, use --pretrained."
+            )
+        return network.to(choose_device(self.device))
+
+    @cached_property
+    def _reader(self) -> Any:
+        if not self.name:
+            raise InputError("The model does not say where its tokenizer or processor is. Give it as a pipeline.")
+        with loading(self.name):
+            if not self._reads_pictures:
+                return read_tokenizer(self.name)
+            return require("transformers", "text").AutoImageProcessor.from_pretrained(
+                self.name, trust_remote_code=False
+            )
+
+    @torch.no_grad()
+    def call(self, batch: Any) -> np.ndarray:
+        if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
+            logits = super().call(batch).logits.cpu().double().numpy(force=True)
+        elif self._reads_pictures:
+            raise InputError(f"{self.name} reads pictures. Name their column with --image.")
+        else:
+            _check_input(batch)
+            logits = self._of_texts(batch)
+        if self.form != "probabilities":
+            return logits
+        return scipy.special.expit(logits) if self.independent else scipy.special.softmax(logits, 1)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        self._reader  # noqa: B018  # From a hub, its files join the weights only when they are first read.
+        with loading(self.name):
+            return Memory(weight_files(self.name)[0].parent)
+
+    def recall(self, batch: Any) -> np.ndarray:
+        """A loaded model may have been changed since it was last asked, so only one that is named is remembered."""
+        if isinstance(self.model, str) and isinstance(batch, list) and isinstance(batch[0], str):
+            return self._memory.answers(batch, self.call)
+        return self.call(batch)
+
+    def processed(self, pictures: list[Image.Image]) -> Any:
+        if not self._reads_pictures:
+            raise InputError(f"{self.name} reads text. Check --teacher.")
+        return self._reader([picture.convert("RGB") for picture in pictures], return_tensors="pt")["pixel_values"]
+
+    def _of_texts(self, texts: list[str]) -> np.ndarray:
+        """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
+        most, tokenizer = min(longest_input(self._copy), self._reader.model_max_length), self._reader
+        plain = [text.encode(errors="replace").decode() for text in texts]
+        encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
+        windows = [
+            (row, window)
+            for row in range(len(texts))
+            for window in _windows({key: lines[row] for key, lines in encoded.items()}, most)
+        ]
+        if len(windows) > len(texts) and not self._said_long:
+            self._said_long = True
+            notice(f"Texts longer than {self.name}'s {most} tokens are read whole, in windows, and averaged.")
+        owners = np.array([row for row, _ in windows])
+        lengths = np.array([len(window["input_ids"]) for _, window in windows])
+        shares = lengths / np.bincount(owners, lengths)[owners].clip(1)
+        # Padding on the left would move the words, and so is avoided. Otherwise, like lengths share a batch.
+        pads = None not in (self.config.pad_token_id, tokenizer.pad_token_id) and tokenizer.padding_side == "right"
+        bands = np.floor(3 * np.log2(lengths + 4)) if pads else lengths
+        logits, order = np.zeros((len(texts), self.config.num_labels)), np.argsort(lengths, kind="stable")
+        for _, band in groupby(order[lengths[order] > 0], key=bands.__getitem__):
+            for run in cut(np.array(list(band)), 1 if self.config.pad_token_id is None else _AT_ONCE, None):
+                some = [windows[at][1] for at in run]
+                inputs = tokenizer.pad(some, padding=pads, return_tensors="pt", verbose=False)
+                np.add.at(
+                    logits,
+                    owners[run],
+                    self._copy(**inputs.to(self._copy.device)).logits.cpu().double().numpy(force=True)
+                    * shares[run, None],
+                )
+        return logits
+
+
+def _windows(tokens: Window, most: int) -> list[Window]:
+    """Each has the marks with which the tokenizer opens and closes a text."""
+    words = np.flatnonzero(np.array(tokens.pop("special_tokens_mask")) == 0)
+    if len(tokens["input_ids"]) <= most:
+        return [tokens]
+    first, end = int(words[0]), int(words[-1]) + 1
+    room = most - (len(tokens["input_ids"]) - (end - first))
+    return [
+        {key: line[:first] + line[start : min(start + room, end)] + line[end:] for key, line in tokens.items()}
+        for start in range(first, end, room)
+    ]
+
+
+class Pipeline(Adapter):
+    """It is called as it is, so that its own settings hold."""
+
+    has_processor = True
+
+    def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
+        super().__init__(model, options, device)
+        if type(model).__name__ not in ("TextClassificationPipeline", "ImageClassificationPipeline"):
+            raise InputError(f"A {type(model).__name__} is no classifier of texts or pictures. Wrap it in a function.")
+        config = model.model.config
+        self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
+        if config.problem_type == "regression":
+            self.task, self.form = "regression", "values"
+        if config.problem_type == "multi_label_classification" and config.num_labels > 1 and options.output is None:
+            raise InputError(
+                f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with --output."
+            )
+
+    def call(self, batch: Any) -> pd.DataFrame:
+        _check_input(batch)
+        classes, tokenizer = self.classes or [], getattr(self.model, "tokenizer", None)
+        pads = tokenizer is None or (tokenizer.pad_token_id is not None and tokenizer.padding_side == "right")
+        replies = self.model(batch, top_k=len(classes), batch_size=_AT_ONCE if pads else 1)
+        return pd.DataFrame([{entry["label"]: entry["score"] for entry in reply} for reply in replies])[classes]

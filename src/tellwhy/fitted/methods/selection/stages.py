@@ -1,0 +1,148 @@
+"""The stages that fit a ``Selection`` to the user's budget."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tellwhy.core import Amount, Budget, TrainingError, warn
+from tellwhy.fitted.base import Placed, Rows
+from tellwhy.fitted.base.gates import Bernoulli
+from tellwhy.fitted.methods.fixed import FixedMasks
+from tellwhy.fitted.methods.selection.flips import search_by_flips, train_by_flips
+from tellwhy.fitted.methods.selection.model import Pointing, Preset, Selecting, Selection, under_ceiling
+from tellwhy.fitted.methods.selection.size_control import EachRow, OnAverage, Penalty, Size
+from tellwhy.fitted.methods.sizing import SizeRule, ladder
+from tellwhy.fitted.methods.surrogate import for_distillation, out_of_fold, train_surrogate, train_whole
+from tellwhy.fitted.training.plan import TrainingContext
+
+UNIT_WORTH = (0.02, 0.006, 0.002)
+"""With no budget: the shares of the whole input's gain that a unit must add to be kept, tried in turn."""
+PAPER_UNIT_WORTH = (0.3, 0.1, 0.05, *UNIT_WORTH)
+"""The paper's rule allows more loss, so its search starts from smaller selections."""
+_SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
+
+
+def fit_selection(
+    model: Selection, preset: Preset, budget: Budget, training: TrainingContext, size: Size | None = None
+) -> None:
+    """Train, and settle ``model.tuning``. A given ``size`` replaces the one that the budget implies."""
+    preset = replace(preset, estimator=preset.estimator or training.plan.estimator)
+    distillation = training
+    if preset.predictor == "first":
+        train_surrogate(model.predictor, model.units, model.task, training)
+        distillation = for_distillation(model.predictor, model.units, model.task, training)
+        if isinstance(model.selector, Placed):
+            focus = None if budget.amount is None else budget.amount.ceiling(model.units.count or 1)
+            FixedMasks(model.predictor, model.units, model.task, distillation, focus).start(model.selector)
+    elif preset.predictor == "joint" and training.plan.warm_start:
+        train_whole(model.predictor, model.units, model.task, training)
+    model.selector.follow(model.predictor)
+    if preset.predictor == "first" and training.plan.pointing:
+        training.loop("selector's start", Pointing(model), training.train, None, training.plan.pointing)
+    if budget.amount is not None or (size is not None and not size.ranks):
+        size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
+        train_selector(model, preset, size, distillation)
+        model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
+        if budget.mean:
+            _meet_mean(model, budget, training)
+        elif not size.ranks:
+            model.tuning["threshold"] = 0.0
+        _refuse_collapse(model, budget, training)
+        return
+    reference = copy.deepcopy(model.predictor)
+    if preset.predictor != "first" and not training.plan.warm_start:
+        train_whole(reference, model.units, model.task, training)
+    whole = training.over(training.val, lambda batch: reference(batch.x, model.units.present(batch.x)).float())
+    rule = SizeRule(model.task, training.val, whole, budget.tolerance)
+    searchable = size is None and training.plan.cheap and type(model.gate) is Bernoulli
+    if not (searchable and search_penalty(model, preset, rule, distillation)):
+        train_selector(model, preset, size or EachRow(None), distillation)
+        _choose_ceiling(model, rule, training)
+
+
+def _flips(model: Selection, preset: Preset, training: TrainingContext) -> bool:
+    return training.plan.cheap and preset.predictor == "first" and type(model.gate) is Bernoulli
+
+
+def train_selector(model: Selection, preset: Preset, size: Size, training: TrainingContext) -> None:
+    if _flips(model, preset, training):
+        train_by_flips(model, size, training)
+        return
+    control = copy.deepcopy(model.predictor) if preset.control else None
+    schedule = training.plan.selector if preset.predictor == "first" else training.plan.joint
+    # Algorithm 1 runs its full length: picking an epoch by the selector's loss would let it steer the predictor.
+    val = None if preset.predictor == "beside" else training.val
+    stage = "selector" if preset.predictor == "first" else "selector and predictor"
+    with out_of_fold(model):
+        training.loop(stage, Selecting(model, preset, size, control), training.train, val, schedule)
+
+
+def search_penalty(model: Selection, preset: Preset, rule: SizeRule, training: TrainingContext) -> bool:
+    """Lower λ until the rule accepts the selection, and say whether it ever does."""
+    if _flips(model, preset, training):
+        return search_by_flips(model, rule, training)
+    start = copy.deepcopy(model.state_dict())
+    for worth in UNIT_WORTH if rule.tolerance is None else PAPER_UNIT_WORTH:
+        weight = worth * rule.gain * (model.units.count or 1)
+        train_selector(model, preset, Penalty(weight), training)
+        model.tuning = {"threshold": 0.0, "least": 1, "penalty": weight}
+        if rule.accepts(training.over(training.val, lambda batch: model(batch.x).output)):
+            return True
+        model.load_state_dict(start)
+    model.tuning = {}
+    return False
+
+
+def _scores(model: Selection, rows: Rows, training: TrainingContext) -> tuple[Tensor, Tensor]:
+    scores = training.over(rows, lambda batch: model.scores(batch.x, model.units.present(batch.x)))
+    return scores, training.over(rows, lambda batch: model.units.present(batch.x))
+
+
+def _meet_mean(model: Selection, budget: Budget, training: TrainingContext) -> None:
+    """Set the threshold at which validation rows keep the asked-for average.
+
+    A gate that feeds its decisions back scores differently at each threshold, so this repeats until the threshold
+    settles.
+    """
+    assert budget.mean is not None
+    rows = training.val.sample(5000) if len(training.val) >= 100 else training.train.sample(5000)
+    model.tuning |= {"threshold": 0.0, "least": 1}
+    last = None
+    for attempt in range(8):
+        scores, present = _scores(model, rows, training)
+        allowed = under_ceiling(scores, present, budget.keep)
+        threshold = OnAverage(budget.mean).threshold(scores, present, allowed)
+        settled = last is not None and torch.equal(scores, last)
+        model.tuning["threshold"] = threshold if settled or not attempt else (threshold + model.tuning["threshold"]) / 2
+        if settled:
+            return
+        last = scores
+
+
+def _choose_ceiling(model: Selection, rule: SizeRule, training: TrainingContext) -> None:
+    count = model.units.count
+    sizes = ladder(count) if count else [*_SHARES, 100]
+
+    def amount(size: int) -> Amount:
+        return Amount(size, False) if count else Amount(size / 100, True)
+
+    chosen = rule.smallest(sizes, lambda size: training.over(training.val, lambda b: model(b.x, amount(size)).output))
+    if chosen is None or (chosen == sizes[-1] and len(sizes) > 1):
+        warn(f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give --keep.")
+    model.tuning = {"keep": str(amount(chosen or sizes[-1]))}
+
+
+def _refuse_collapse(model: Selection, budget: Budget, training: TrainingContext) -> None:
+    rows = training.val.sample(2000)
+    kept = training.over(rows, lambda batch: model(batch.x).mask.sum(-1))
+    units = training.over(rows, lambda batch: model.units.present(batch.x).sum(-1))
+    if (kept == 0).float().mean() > 0.99:
+        raise TrainingError(
+            f"The selector collapsed: it keeps no {model.units.plural}. Lower --penalty, or give --keep in its place."
+        )
+    if budget.amount is None and kept.sum() >= 0.99 * units.sum():
+        raise TrainingError(
+            f"The selector collapsed: it keeps all {model.units.plural}. Raise --penalty, or give --keep in its place."
+        )

@@ -1,0 +1,1 @@
+"""The networks for each kind of data. Each kind's folder has a ``factory.py`` that builds them."""

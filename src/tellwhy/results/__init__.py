@@ -1,0 +1,1 @@
+"""What ``explain`` returns on either route, and the files that it is saved as."""
