@@ -1,7 +1,6 @@
 import gc
 import logging
 import os
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -50,12 +49,12 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def flags_in_errors(request):
-    """Tests quote errors as the source spells them, with flags. ``test_keywords`` covers what Python callers get."""
-    from tellwhy.core.errors import in_a_shell
+def flags_in_errors(request, monkeypatch):
+    """Tests quote errors as the command line shows them. ``test_keywords`` covers what Python callers get."""
+    from tellwhy.core.messages import with_flags
 
-    with nullcontext() if request.path.stem == "test_keywords" else in_a_shell():
-        yield
+    if request.path.stem != "test_keywords":
+        monkeypatch.setattr("tellwhy.TellwhyError.__str__", lambda error: with_flags(error.message))
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def said():
     """The notices and warnings given so far."""
     messages = []
     handler = logging.Handler()
-    handler.emit = lambda record: messages.append(record.getMessage())
+    handler.emit = lambda record: messages.append(record.with_flags)
     logging.getLogger("tellwhy").addHandler(handler)
     yield messages
     logging.getLogger("tellwhy").removeHandler(handler)

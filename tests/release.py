@@ -190,7 +190,7 @@ def _study_results(folder):
     options = {"image": "image", "target": "finding", "split": "split", "grid": 4, "masks": masks}
     tellwhy.audit(data, epochs=1, **options).save(folder / "audit")
     tellwhy.study.new(data, out=folder / "study", cases=4, control=True, **options)
-    results = tellwhy.study.results(folder / "study", folder / "results", audits=[folder / "audit"])
+    results = tellwhy.study.results(folder / "study", folder / "results", audit=[folder / "audit"])
     return results | {"answers.csv": dict.fromkeys(pd.read_csv(folder / "results" / "answers.csv"))}
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pickle
 import re
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from samples import customers
 import tellwhy
 from tellwhy import InputError, options
 from tellwhy.cli import commands
+from tellwhy.core import Option, warn
+from tellwhy.core.messages import with_flags
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.translation import TranslationExplainOptions
 
@@ -44,47 +47,48 @@ def test_every_flag_is_a_keyword_but_for_what_the_result_does(command):
 def test_explain_takes_a_fitted_model_alone_as_the_command_does():
     model = tellwhy.fit(frame := customers(60), target="churn", keep=2, epochs=1)
     assert list(tellwhy.explain(frame, model=model, full=True, keep=1)) == list(model.explain(frame, full=True, keep=1))
-    with pytest.raises(InputError, match=r"^holds= applies only to reasons from teacher="):
+    with pytest.raises(InputError, match=r"^`holds` applies only to reasons from `teacher`"):
         tellwhy.explain(frame, model=model, holds="90%")
 
 
 @pytest.mark.parametrize(
-    ("written", "read"),
+    ("option", "keyword", "flag"),
     [
-        ("--keep-mean is 0. Lower --batch-size, or --size.", "keep_mean= is 0. Lower batch_size=, or size=."),
-        ("Pass --header or --no-header.", "Pass header=True or header=False."),
-        ("Or fit with --type 'a b'=category.", "Or fit with type='a b=category'."),
-        ("Give --kind signal, or --skip 3; or --keep 10%.", "Give kind='signal', or skip=3; or keep='10%'."),
-        (
-            "Pass --missing='-999' if so, or --decimal . or --decimal ,",
-            "Pass missing='-999' if so, or decimal='.' or decimal=','",
-        ),
-        ("The model's cell ' --x' in a--b/--c.csv needs --id.", "The model's cell ' --x' in a--b/--c.csv needs id=."),
-        ("Use tellwhy explain --teacher, or --full.", "Use tellwhy explain --teacher, or full=."),
+        (Option("keep_mean"), "`keep_mean`", "--keep-mean"),
+        (Option("header", False), "header=False", "--no-header"),
+        (Option("header", True), "header=True", "--header"),
+        (Option("type", "a b=category"), "type='a b=category'", "--type 'a b=category'"),
+        (Option("skip", 3), "skip=3", "--skip 3"),
+        (Option("missing", "-999"), "missing='-999'", "--missing=-999"),
     ],
 )
-def test_how_a_message_is_respelt(written, read):
-    assert str(InputError(written)) == read
+def test_an_error_has_both_spellings_and_leaves_other_text_alone(option, keyword, flag):
+    error = pickle.loads(pickle.dumps(InputError(f"The cell --x in a--b.csv needs {option}.")))
+    assert str(error) == f"The cell --x in a--b.csv needs {keyword}."
+    assert with_flags(error.message) == f"The cell --x in a--b.csv needs {flag}."
+    assert error.options == (keyword.strip("`").partition("=")[0],)
 
 
-def test_no_error_in_the_source_reaches_python_with_a_flag_or_an_unknown_keyword():
+def test_every_error_names_its_options_as_data():
     known, named = {flag for command in COMMANDS for flag in flags_of(command)}, set()
     for path in Path(tellwhy.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Raise):
-                for part in ast.walk(node):
-                    if isinstance(part, ast.Constant) and "--" in str(part.value):
-                        read = re.sub(r"tellwhy \w+( --\w+)+", "", str(InputError(part.value)))
-                        assert not re.search(r"--[a-z]", read), f"{path}: {read}"
-                        named |= set(re.findall(r"\b([a-z_]+)=", read)) - set(
-                            re.findall(r"(?<![-\w])(\w+)=", part.value)
-                        )
+            if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Option":
+                named |= {node.args[0].value} if isinstance(node.args[0], ast.Constant) else set()
+            if isinstance(node, ast.Raise) and path.parent.name != "cli":
+                for text in (str(part.value) for part in ast.walk(node) if isinstance(part, ast.Constant)):
+                    assert not re.search(r"--[a-z]", re.sub(r"tellwhy \w+( --\w+)+", "", text)), f"{path}: {text}"
     assert len(named) > 50 and named <= known, named - known
+
+
+def test_a_warning_names_keywords_in_python(capsys):
+    warn(f"Give {Option('day_first', True)}.")
+    assert capsys.readouterr().err == "warning: Give day_first=True.\n"
 
 
 def test_the_command_still_names_flags(capsys, tmp_path):
     customers(30).to_csv(tmp_path / "rows.csv")
     assert commands.main(["fit", str(tmp_path / "rows.csv"), "--out", str(tmp_path / "model")]) == 2
     assert "with --target" in capsys.readouterr().err
-    with pytest.raises(InputError, match="with target="):
+    with pytest.raises(InputError, match="with `target`"):
         tellwhy.fit(tmp_path / "rows.csv")

@@ -181,7 +181,7 @@ def test_one_class_is_set_against_the_rest():
 
 
 def test_stored_predictions_are_not_reused_for_other_rows():
-    model = tellwhy.fit(X, probabilities=(X[:, 0] > 0) * 0.8 + 0.1, **QUICK)
+    model = tellwhy.fit(X, teacher=(X[:, 0] > 0) * 0.8 + 0.1, **QUICK)
     assert "model_prediction" not in model.explain(X[::-1], full=True)[0]
 
 

@@ -12,6 +12,8 @@ import tellwhy
 
 SURFACE = stored("surface")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+WITHDRAWN = {("study.results", "audits")}
+"""CHANGELOG.md has the upgrade step for each."""
 
 
 def test_the_names():
@@ -25,7 +27,7 @@ def test_the_names():
 @pytest.mark.parametrize("name", SURFACE["parameters"])
 def test_the_parameters_and_their_defaults(name):
     then, now = SURFACE["parameters"][name], release.parameters(attrgetter(name)(tellwhy))
-    assert [parameter for parameter in then if parameter not in now] == []
+    assert [one for one in then if one not in now and (name, one[0]) not in WITHDRAWN] == []
     in_order = [parameter for parameter in then if parameter[1] in POSITIONAL]
     assert now[: len(in_order)] == in_order
     assert [p for p in now if p not in then and p[2] is None and not p[1].startswith("VAR")] == [], "newly required"

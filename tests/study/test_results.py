@@ -91,7 +91,7 @@ def test_audits_stand_beside_ranks(tmp_path, said):
     explanation = {"evaluated": {"auroc": figure}, "mask_leak": None, "verdicts": {"sufficiency": "inconclusive"}}
     for file, name in ("audit.json", METHODS[1]), ("other.json", "stranger"):
         (tmp_path / file).write_text(json.dumps({"format": 1, "explanations": {name: explanation}}))
-    found = results(study, tmp_path / "out", audits=[tmp_path, tmp_path / "other.json"])
+    found = results(study, tmp_path / "out", audit=[tmp_path, tmp_path / "other.json"])
     assert found["methods"][METHODS[1]]["audit"]["evaluated"]["auroc"] == figure
     assert found["methods"][METHODS[0]]["audit"] is None and any("other.json is not shown" in line for line in said)
     rows = (tmp_path / "out" / "report.html").read_text().split("<tr>")
@@ -99,7 +99,7 @@ def test_audits_stand_beside_ranks(tmp_path, said):
     assert METHODS[1] in row and "inconclusive" in row
     for audits, words in ([tmp_path] * 2, "earlier audit"), ([study], "not an audit"), (tmp_path / "no", "Cannot read"):
         with pytest.raises(InputError, match=words):
-            results(study, tmp_path / "out", audits=audits)
+            results(study, tmp_path / "out", audit=audits)
 
 
 def test_results_never_replace_the_study(tmp_path):

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import scipy
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.tables.cells import fold, listed, spelling
 from tellwhy.data.targets import Target
 from tellwhy.options import DataOptions
@@ -13,7 +13,8 @@ from tellwhy.options import DataOptions
 _ROWS_TO_TELL = 100
 """Fewer rows cannot show that numbers between 0 and 1 are not logits."""
 ONE_OUTPUT = (
-    "The model's one output may be a class's logit or a value. Give --task classification or --task regression."
+    f"The model's one output may be a class's logit or a value. Give {Option('task', 'classification')} or "
+    f"{Option('task', 'regression')}."
 )
 
 
@@ -68,9 +69,12 @@ def target_from(answers: Answers, options: DataOptions, learnt: np.ndarray) -> T
         if positive is None and answers.form == "scores":
             raise InputError(ONE_OUTPUT)
         if positive is None and not are_shares(values):
-            notice("The model's one output is taken as a value. If it is a class's logit, pass --task classification.")
+            notice(
+                "The model's one output is taken as a value. If it is a class's logit, pass "
+                f"{Option('task', 'classification')}."
+            )
             return _value_target(answers, learnt)
-        notice("The model's one output is taken as class 1's. If it is a value, pass --task regression.")
+        notice(f"The model's one output is taken as class 1's. If it is a value, pass {Option('task', 'regression')}.")
     classes = answers.classes or list(range(max(2, values.shape[1])))
     positive = answers.named if positive is None and single else positive
     if len(classes) < 2:
@@ -78,7 +82,9 @@ def target_from(answers: Answers, options: DataOptions, learnt: np.ndarray) -> T
     if positive is not None:
         chosen = [name for name in classes if _key(name) == _key(positive)]
         if not chosen and not single:
-            raise InputError(f"--positive is {positive!r}, but the model's classes are {listed(classes, 20)}.")
+            raise InputError(
+                f"{Option('positive')} is {positive!r}, but the model's classes are {listed(classes, 20)}."
+            )
         rest = [name for name in classes if name not in chosen]
         classes = rest + chosen if len(rest) == 1 else [f"not {positive}", positive]
     return Target(name="prediction", task="classification", labels=[spelling(c) for c in classes], values=classes)
@@ -95,7 +101,9 @@ def as_values(answers: Answers, name: str) -> np.ndarray:
     if answers.partial and all(isinstance(one, int) for one in answers.classes or ()):
         return answers.values @ np.array(answers.classes, np.float64)[:, None]
     if answers.values.shape[1] != 1 or answers.partial:
-        raise InputError(f"The model gives classes or several outputs, and {name} is one number. Check --task.")
+        raise InputError(
+            f"The model gives classes or several outputs, and {name} is one number. Check {Option('task')}."
+        )
     return finite(answers.values)
 
 
@@ -120,14 +128,14 @@ def are_logits(answers: Answers) -> bool:
     if values.min() >= 0 and values.max() <= 1:
         raise InputError(
             f"The model's {values.shape[1]} outputs lie between 0 and 1 and do not sum to 1, as independent "
-            "probabilities do. Pick one with --output, or if they are logits, pass --logits."
+            f"probabilities do. Pick one with {Option('output')}, or if they are logits, pass {Option('logits')}."
         )
     if values.min() >= 0 and (values.shape[1] == 1 or are_shares(values / 100)):
         raise InputError(
             f"The model's outputs run from {values.min():.4g} to {values.max():.4g}, so they are neither "
-            "probabilities nor logits. Divide percentages by 100, or for a value give --task regression."
+            f"probabilities nor logits. Divide percentages by 100, or for a value give {Option('task', 'regression')}."
         )
-    several = " If each is for a finding of its own, pick one with --output." * (values.shape[1] > 1)
+    several = f" If each is for a finding of its own, pick one with {Option('output')}." * (values.shape[1] > 1)
     notice(f"The model's outputs are not probabilities, so they are taken as logits.{several}")
     return True
 
@@ -138,8 +146,9 @@ def _warn_if_contrary(values: np.ndarray, labels: np.ndarray | None, target: Tar
     negative, positive = (np.nan_to_num(labels) / counts).T @ values[:, 1]
     if positive < negative:
         warn(
-            f"The model's probability is taken as that of {target.labels[1]!r}, and is lower on average in those rows. "
-            "If it is the other class's, say so with --probabilities LABEL=COLUMN or --positive."
+            f"The model's probability is taken as that of {target.labels[1]!r}, and is lower on average in those "
+            f"rows. If it is the other class's, say so with {Option('probabilities')} LABEL=COLUMN or "
+            f"{Option('positive')}."
         )
 
 

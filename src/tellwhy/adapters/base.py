@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from tellwhy.adapters.answers import Answers, Form
-from tellwhy.core import InputError, blaming
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.data.tensors import as_numpy
@@ -80,7 +80,9 @@ class Adapter:
     def ask(self, batches: Iterable[Any], processes: ProcessGroup = ALONE, *, recalling: bool = False) -> Answers:
         def answer(batch: Any) -> tuple[np.ndarray, Any, list[Any] | None, str | None]:
             pictures = isinstance(batch, list) and isinstance(batch[0], Image.Image)
-            remedy = "It was given PIL pictures: pass --preprocess" if pictures else "Pass the data as it expects"
+            remedy = (
+                f"It was given PIL pictures: pass {Option('preprocess')}" if pictures else "Pass the data as it expects"
+            )
             with blaming("The model to explain failed on this data", f"{remedy}, or wrap it in a function."):
                 reply, decision = (self.recall if recalling else self.call)(batch), self.decide(batch)
             if (output := self.options.output) is not None and (part := _part(reply, output)) is not None:
@@ -115,10 +117,14 @@ def _part(reply: Any, output: str) -> Any:
 def _picked(values: np.ndarray, classes: list[Any] | None, output: str, form: Form | None) -> Answers:
     names, places = [spelling(name) for name in classes or ()], list(map(str, range(values.shape[1])))
     if names and len(names) != len(places):
-        raise InputError(f"The model has {len(places)} outputs, and {len(names)} names for them. Check --classes.")
+        raise InputError(
+            f"The model has {len(places)} outputs, and {len(names)} names for them. Check {Option('classes')}."
+        )
     if output not in names and output not in places:
-        naming = "" if names else " To name them, list all as --classes."
-        raise InputError(f"--output is {output!r}, and the model's outputs are {listed(names or places, 20)}.{naming}")
+        naming = "" if names else f" To name them, list all as {Option('classes')}."
+        raise InputError(
+            f"{Option('output')} is {output!r}, and the model's outputs are {listed(names or places, 20)}.{naming}"
+        )
     at = names.index(output) if output in names else int(output)
     return as_answers(values[:, [at]], None, form)._replace(asked=True, named=names[at] if names else output)
 
@@ -137,7 +143,8 @@ def by_row(reply: Any, count: int) -> np.ndarray:
     if len(values) != count or values.size != count * max(values.shape[1:], default=1):
         raise InputError(
             f"The predictions to explain are a {type(reply).__name__} of shape {list(values.shape)}, for {count:,} "
-            "rows. Give, for each row, one label, one number, or one number for each class; or pick one with --output."
+            "rows. Give, for each row, one label, one number, or one number for each class; or pick one with "
+            f"{Option('output')}."
         )
     return values.reshape(count, -1)
 
@@ -149,7 +156,7 @@ def as_answers(values: np.ndarray, classes: Any, form: Form | None) -> Answers:
     numeric = values.dtype.kind in "biuf"
     if values.shape[1] > 1:
         if not numeric or (names is not None and len(names) != values.shape[1]):
-            raise InputError("The model to explain gives several labels for a row. Pick one with --output.")
+            raise InputError(f"The model to explain gives several labels for a row. Pick one with {Option('output')}.")
         return Answers(values.astype(np.float64), names, form)
     if names is not None and np.isin(values, names).all():
         return Answers((values == np.array(names)).astype(np.float64), names, "labels")

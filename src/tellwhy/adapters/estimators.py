@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.options import TeacherOptions
 
 _BY_LIKELIEST: tuple[str, ...] = (
@@ -32,7 +32,7 @@ class Estimator(Adapter):
         self.has_chances, self.part = hasattr(model, "predict_proba"), None
         if classes is not None and len(classes) and np.ndim(classes[0]):
             if str(options.output) not in map(str, range(len(classes))):
-                raise InputError(f"The model has {len(classes)} targets. Pick one with --output, from 0.")
+                raise InputError(f"The model has {len(classes)} targets. Pick one with {Option('output')}, from 0.")
             self.part = int(str(options.output))
             classes = classes[self.part]
         if classes is not None and len(classes):

@@ -14,7 +14,7 @@ from tellwhy.adapters.boosters import CatBoost, LightGBM, XGBoost
 from tellwhy.adapters.estimators import Estimator
 from tellwhy.adapters.huggingface import Classifier, Pipeline
 from tellwhy.adapters.modules import Module
-from tellwhy.core import InputError, blaming
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import is_model, is_reference
 from tellwhy.data.tables.cells import listed
@@ -42,9 +42,9 @@ def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> A
     if is_path(given) and not is_reference(given):
         return from_hub(os.fspath(given), options, device)
     if is_reference(given):
-        name, given = given, imported(given, "--teacher")
+        name, given = given, imported(given, Option("teacher"))
         if not is_model(given):
-            raise InputError(f"--teacher {name} is a {type(given).__name__}. Name a model or a function.")
+            raise InputError(f"{Option('teacher', name)} is a {type(given).__name__}. Name a model or a function.")
     if isinstance(given, Adapter) or not is_model(given):
         return given
     bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__)
@@ -59,8 +59,8 @@ def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> A
     """A Hugging Face classifier, by name or folder. Whatever the name, nothing is imported from it."""
     if name.endswith(".py") or Path(name).is_file():
         raise InputError(
-            f"--teacher is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a Python file "
-            "that loads it."
+            f"{Option('teacher')} is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a "
+            "Python file that loads it."
         )
     return Classifier(name, _with_preprocess(options), device)
 
@@ -75,24 +75,28 @@ def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: 
 def _with_preprocess(options: TeacherOptions) -> TeacherOptions:
     if not isinstance(options.preprocess, str):
         return options
-    if not is_reference(options.preprocess) or not callable(function := imported(options.preprocess, "--preprocess")):
-        raise InputError(f"--preprocess is {options.preprocess!r}. Name a function, as FILE.py:NAME or module:NAME.")
+    if not is_reference(options.preprocess) or not callable(
+        function := imported(options.preprocess, Option("preprocess"))
+    ):
+        raise InputError(
+            f"{Option('preprocess')} is {options.preprocess!r}. Name a function, as FILE.py:NAME or module:NAME."
+        )
     return options.model_copy(update={"preprocess": function})
 
 
-def imported(reference: str, flag: str) -> Any:
+def imported(reference: str, option: str) -> Any:
     """As Python runs a script, a file's own folder is searched for what it imports; for a module, the current one."""
     where, _, name = reference.rpartition(":")
     path = Path(where).resolve() if where.endswith(".py") else None
     if path is not None and not path.is_file():
-        raise InputError(f"{flag} names {where}, and there is no such file. Check the path.")
+        raise InputError(f"{option} names {where}, and there is no such file. Check the path.")
     if (folder := str(Path.cwd() if path is None else path.parent)) not in sys.path:
         sys.path.append(folder)
-    with blaming(f"Cannot import {flag} {reference}", "Check that Python can run it, and that it has that name."):
+    with blaming(f"Cannot import {option} {reference}", "Check that Python can run it, and that it has that name."):
         module = importlib.import_module(where) if path is None else _run_once(path)
         if not hasattr(module, name.partition(".")[0]):
             known = [one for one, thing in vars(module).items() if is_model(thing) and not one.startswith("_")]
-            raise InputError(f"{flag} names {name!r}, which {where} does not define. It has {listed(known, 12)}.")
+            raise InputError(f"{option} names {name!r}, which {where} does not define. It has {listed(known, 12)}.")
         return reduce(getattr, name.split("."), module)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.memory import Memory
 from tellwhy.adapters.modules import Module
-from tellwhy.core import InputError, cut, notice, require
+from tellwhy.core import InputError, Option, cut, notice, require
 from tellwhy.core.devices import choose_device
 from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer, weight_files
 from tellwhy.options import TeacherOptions
@@ -25,7 +25,8 @@ Window = dict[str, list[int]]
 def _check_input(batch: Any) -> None:
     if not isinstance(batch, list) or not isinstance(batch[0], str | Image.Image):
         raise InputError(
-            "A Hugging Face classifier reads one text or picture for each row. Name its column with --text or --image."
+            f"A Hugging Face classifier reads one text or picture for each row. Name its column with {Option('text')} "
+            f"or {Option('image')}."
         )
 
 
@@ -50,7 +51,9 @@ class Classifier(Module):
         else:
             self.form = "scores"
         if config.num_labels > 1 and (self.independent or self.task == "regression") and options.output is None:
-            raise InputError(f"{self.name} has independent outputs: {', '.join(self.classes)}. Pick one with --output.")
+            raise InputError(
+                f"{self.name} has independent outputs: {', '.join(self.classes)}. Pick one with {Option('output')}."
+            )
         self._said_long = False
 
     @cached_property
@@ -66,8 +69,8 @@ class Classifier(Module):
             network, missing = read_model(self.name, f"AutoModelFor{kind}Classification")
         if missing:
             raise InputError(
-                f"{self.name} is not a fine-tuned classifier: it lacks {missing[0]}. "
-                "To train from it, use --pretrained."
+                f"{self.name} is not a fine-tuned classifier: it lacks {missing[0]}. To train from it, use "
+                f"{Option('pretrained')}."
             )
         return network.to(choose_device(self.device))
 
@@ -87,7 +90,7 @@ class Classifier(Module):
         if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
             logits = super().call(batch).logits.cpu().double().numpy(force=True)
         elif self._reads_pictures:
-            raise InputError(f"{self.name} reads pictures. Name their column with --image.")
+            raise InputError(f"{self.name} reads pictures. Name their column with {Option('image')}.")
         else:
             _check_input(batch)
             logits = self._of_texts(batch)
@@ -109,7 +112,7 @@ class Classifier(Module):
 
     def processed(self, pictures: list[Image.Image]) -> Any:
         if not self._reads_pictures:
-            raise InputError(f"{self.name} reads text. Check --teacher.")
+            raise InputError(f"{self.name} reads text. Check {Option('teacher')}.")
         return self._reader([picture.convert("RGB") for picture in pictures], return_tensors="pt")["pixel_values"]
 
     def _of_texts(self, texts: list[str]) -> np.ndarray:
@@ -173,7 +176,7 @@ class Pipeline(Adapter):
             self.task, self.form = "regression", "values"
         if config.problem_type == "multi_label_classification" and config.num_labels > 1 and options.output is None:
             raise InputError(
-                f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with --output."
+                f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with {Option('output')}."
             )
 
     def call(self, batch: Any) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import scipy
 from tellwhy.adapters.answers import ONE_OUTPUT, Answers, are_logits, are_shares, as_values
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.modules import Module
-from tellwhy.core import InputError, notice
+from tellwhy.core import InputError, Option, notice
 from tellwhy.core.processes import ALONE
 from tellwhy.data.tables.cells import listed, spelling
 
@@ -48,7 +48,7 @@ class Reading:
         self.labels_only = not self.regression and answers.form == "labels"
         self.logits = not (self.regression or self.labels_only) and (logits or are_logits(answers))
         if answers.form == "values" and not self.regression and not are_shares(answers.values):
-            raise InputError("The model gives values, and no probabilities. Leave out --task.")
+            raise InputError(f"The model gives values, and no probabilities. Leave out {Option('task')}.")
         if self.regression or self.labels_only:
             self.teacher.form = "values" if self.regression else "labels"
         self.spread = float(as_values(answers, "the value").std()) if self.regression else 0.0
@@ -56,15 +56,17 @@ class Reading:
         names = [] if names == teacher.classes else names
         if names and (len(names) != len(self.classes) or answers.partial or len(set(names)) < len(names)):
             raise InputError(
-                f"--classes has {listed(names)}, and the model has {listed(self.classes) or 'no classes'}. "
+                f"{Option('classes')} has {listed(names)}, and the model has {listed(self.classes) or 'no classes'}. "
                 "Give each class a name of its own, or leave it out for a function that gives labels."
             )
         if any(name in self.labels and name != own for name, own in zip(names, self.labels, strict=False)):
-            raise InputError(f"--classes would swap the model's own names, {listed(self.classes)}. Keep their order.")
+            raise InputError(
+                f"{Option('classes')} would swap the model's own names, {listed(self.classes)}. Keep their order."
+            )
         self.renamed = dict(zip(self.labels, names, strict=False))
         self.classes = list(names or self.classes)
         if threshold is not None and (len(self.classes) != 2 or self.labels_only):
-            raise InputError("--threshold applies only to the probabilities of two classes. Leave it out.")
+            raise InputError(f"{Option('threshold')} applies only to the probabilities of two classes. Leave it out.")
         self.threshold = threshold
         self.line = threshold or answers.threshold or 0.5
         """About where the second of two classes is chosen. It only guides a search."""
@@ -90,7 +92,8 @@ class Reading:
         elif not are_shares(values):
             raise InputError(
                 f"The model's outputs looked like probabilities, and now run from {values.min():.4g} to "
-                f"{values.max():.4g}. Say what they are: --logits, --task regression, or --output to pick one."
+                f"{values.max():.4g}. Say what they are: {Option('logits')}, {Option('task', 'regression')}, or "
+                f"{Option('output')} to pick one."
             )
         values = np.concatenate([1 - values, values], 1) if values.shape[1] == 1 else values
         if self.threshold is not None:
@@ -101,22 +104,30 @@ class Reading:
 def _check_finite(answers: Answers) -> None:
     if not np.isfinite(answers.values).all():
         raise InputError(
-            "The model to explain gives NaN or infinity for a row, or for one with some of its units filled in. "
-            "Mend the model, or keep the columns that must agree together with --tie."
+            "The model to explain gives NaN or infinity for a row, or for one with some of its units filled in. Mend "
+            f"the model, or keep the columns that must agree together with {Option('tie')}."
         )
 
 
 def _is_regression(answers: Answers, task: str | None, teacher: Adapter) -> bool:
     if task == "regression" and answers.values.shape[1] > 1 and not answers.partial:
-        raise InputError("The model gives classes or several outputs. Pick one with --output, or leave out --task.")
+        raise InputError(
+            f"The model gives classes or several outputs. Pick one with {Option('output')}, or leave out "
+            f"{Option('task')}."
+        )
     if task is not None or answers.form not in (None, "scores") or answers.values.shape[1] > 1:
         return task == "regression" if task else answers.form == "values"
     if answers.form is None and are_shares(answers.values):
-        notice("The model's one output is taken as a probability. If it is a value, pass --task regression.")
+        notice(
+            f"The model's one output is taken as a probability. If it is a value, pass {Option('task', 'regression')}."
+        )
         return False
     if answers.form == "scores" or isinstance(teacher, Module):
         raise InputError(ONE_OUTPUT)
-    notice("The model's one output is taken as a value. If it is a class's logit, pass --task classification.")
+    notice(
+        "The model's one output is taken as a value. If it is a class's logit, pass "
+        f"{Option('task', 'classification')}."
+    )
     return True
 
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
 from tellwhy.audits.reasons import direct_records, masks_from
-from tellwhy.core import Amount, Claim, InputError, check_fits, notice, warn
+from tellwhy.core import Amount, Claim, InputError, Option, check_fits, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.fitted.base import Batch, MaskSet, Rows, top
 from tellwhy.fitted.base.units import ceilings
@@ -148,7 +148,7 @@ def candidates_of(
 ) -> list[Candidate]:
     """The models, which have one target each; then the masks and the scores, whose files are read first."""
     modality, keep = holdout.modality, None if options.keep is None else Amount.parse(options.keep)
-    check_fits(keep, "--keep", modality.units)
+    check_fits(keep, Option("keep"), modality.units)
     threshold, others = lineup.threshold(options), []
     for name, given in lineup.masks.items():
         if (records := direct_records(given)) is not None:
@@ -187,8 +187,8 @@ def cut_scores(scores: np.ndarray, present: Tensor, size: Amount) -> MaskSet:
 
 def _size_of_first(models: Iterable[Model]) -> Amount:
     if (keep := next((model.settings.keep for model in models), None)) is None:
-        raise InputError("--scores need --keep: how many units to highlight, such as 4 or 10%.")
-    notice(f"The scores are cut to the model's own budget, --keep {keep}.")
+        raise InputError(f"{Option('scores')} need {Option('keep')}: how many units to highlight, such as 4 or 10%.")
+    notice(f"The scores are cut to the model's own budget, {Option('keep', keep)}.")
     return Amount.parse(keep)
 
 
@@ -209,7 +209,7 @@ def _read_scores(modality: Modality, label: str, given: object, held: HeldOut) -
 
 
 def _label(option: str, name: str, given: object) -> str:
-    return f"--{option} {name}" + (f" ({given})" if is_path(given) else "")
+    return f"{Option(option)} {name}" + (f" ({given})" if is_path(given) else "")
 
 
 def attention_candidate(name: str, given: object, context: AuditContext, options: AuditOptions) -> Candidate:

@@ -11,7 +11,8 @@ from torch import Tensor
 from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
-from tellwhy.core import InputError, PathLike, TrainingError, notice, warn
+from tellwhy.core import InputError, Option, PathLike, TrainingError, notice, warn
+from tellwhy.core.messages import with_flags
 from tellwhy.data.request import Request
 from tellwhy.fitted.fitting import TrainingData, prepare, train_model, training_contexts
 from tellwhy.fitted.methods import METHODS, MethodSpec, spec_of
@@ -50,24 +51,27 @@ def compare(
     offered = [name for name, spec in METHODS.items() if spec.package]
     if (unknown := next((name for name in chosen.methods if name not in offered), None)) or not chosen.methods:
         raise InputError(
-            f"--methods {f'has {unknown!r}' if unknown else 'is empty'}. Choose from {', '.join(offered)}."
+            f"{Option('methods')} {f'has {unknown!r}' if unknown else 'is empty'}. Choose from {', '.join(offered)}."
         )
     refuse_repeats(chosen.methods)
     request, specs = Request.parse(Settings, data, y, teacher, options), list(map(spec_of, chosen.methods))
     if request.options.method is not None:
-        raise InputError("compare takes --methods, not --method.")
+        raise InputError(f"compare takes {Option('methods')}, not {Option('method')}.")
     prepared = prepare(request, specs)
     if len(prepared.targets) > 1:
-        raise InputError("compare takes one target at a time. Give one --target, or one finding as --positive.")
+        raise InputError(
+            f"compare takes one target at a time. Give one {Option('target')}, or one finding as {Option('positive')}."
+        )
     if not prepared.facts.test and request.test is None:
         raise InputError(
-            "No rows are held out, so nothing could be judged. Raise --holdout, or give --split or --test."
+            f"No rows are held out, so nothing could be judged. Raise {Option('holdout')}, or give {Option('split')} "
+            f"or {Option('test')}."
         )
     # Stored predictions are for the data's own rows, and say nothing of rows that are held out apart.
     teacher = prepared.teacher or (request.teacher if request.test is None else None)
     refuse_early(chosen, prepared.data.source, prepared.factory.modality.kind)
     if chosen.finding is not None:
-        prepared.targets[0].place_of(chosen.finding, "--finding")
+        prepared.targets[0].place_of(chosen.finding, Option("finding"))
     passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
     with ExitStack() as stack:
         # Stages are stored under what decides their result, so that methods which begin alike share that work.
@@ -75,7 +79,9 @@ def compare(
         tuner = _Tuner(prepared, chosen, folder)
         models = {spec.name: model for spec in specs if (model := tuner.fit(spec)) is not None}
         if not models:
-            raise TrainingError("Every method collapsed, so there is nothing to compare. Give a budget with --keep.")
+            raise TrainingError(
+                f"Every method collapsed, so there is nothing to compare. Give a budget with {Option('keep')}."
+            )
         (report,) = audit_targets(
             Request(request.data, request.test, teacher, passed, request.asking), Lineup(models), folder
         )
@@ -135,8 +141,8 @@ class _Tuner:
             try:
                 model = train_model(self.prepared, settings, {}, self.folder)
             except TrainingError as error:
-                trials[-1]["error"] = str(error)
-                notice(str(error))
+                trials[-1]["error"] = with_flags(error.message)
+                notice(error.message)
                 continue
             output = self._on_validation_rows(model)
             trials[-1] |= {"kept": model.heads[0].validation["kept"], "accuracy": self.rule.accuracy(output)}

@@ -10,7 +10,7 @@ from tellwhy.adapters.answers import Answers, TeacherReading, as_targets, own_th
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import teacher_of
 from tellwhy.audits.holdout import Holdout, Part
-from tellwhy.core import InputError, warn
+from tellwhy.core import InputError, Option, warn
 from tellwhy.data import splits
 from tellwhy.data.request import Request
 from tellwhy.data.tensors import as_numpy
@@ -57,13 +57,13 @@ def ask_explained(
     if (answers := ask(holder, given_holder)) is None:
         if not main.data.labels:
             raise InputError(
-                "There is nothing to score against. Give the labels with --target, "
-                "or the explained model's predictions with --probabilities (from Python, teacher=)."
+                f"There is nothing to score against. Give the labels with {Option('target')}, or the explained "
+                f"model's predictions with {Option('probabilities')} (from Python, teacher=)."
             )
         if stand_in is not None:
             warn(
-                "A model was fitted to another's predictions, which are not at hand, so its fidelity is not measured. "
-                "Give them with --probabilities, or from Python pass teacher= again."
+                "A model was fitted to another's predictions, which are not at hand, so its fidelity is not "
+                f"measured. Give them with {Option('probabilities')}, or from Python pass teacher= again."
             )
         return holdout, None
     of_main = answers if holder is main else None if alone else ask(main, given_main)

@@ -1,13 +1,12 @@
 """Which rows an audit or a study may show, and which it may train on: never one that its models learnt from."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tellwhy.core import InputError, Inputs, at_least, notice, warn
+from tellwhy.core import InputError, Inputs, Option, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.readers import is_path
@@ -86,8 +85,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     if models and request.test is None and request.options.split is None:
         request = replace(request, test=_remembered_test(request.data, models[0]))
     test, labelled = request.open_test(settings), bool(settings.target) and all(map(source.has, settings.target))
-    with at_least(logging.ERROR):
-        targets = [head.target for head in models[0].heads] if models else fit_targets(source, settings)
+    targets = [head.target for head in models[0].heads] if models else fit_targets(source.unreported(), settings)
     widest = _widest(models) if models else None
     kind = recognise(source, settings) if widest is None else type(widest.modality)
     main = Part(Dataset.read(source, settings, targets if labelled else [], kind))
@@ -121,7 +119,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     if not is_marked:
         if not models or any(model.fingerprints is None for model in models):
             raise InputError(
-                "Say which rows were held out, with --split or --test: "
+                f"Say which rows were held out, with {Option('split')} or {Option('test')}: "
                 + (
                     "the model does not remember its training rows."
                     if models
@@ -138,8 +136,9 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     held &= ~_overlapping(main, marked != splits.TEST, holder, factory.modality)
     if not held.any():
         raise InputError(
-            f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, "
-            "or shares a group with one that was. Give new rows with --test, or fit every model with the same --split."
+            f"Every {'held-out ' if is_marked else ''}row of {holder.data.source.name} was learnt from, or shares a "
+            f"group with one that was. Give new rows with {Option('test')}, or fit every model with the same "
+            f"{Option('split')}."
         )
     if is_marked and (left_out := int((offered & ~held).sum())):
         notes.append(
@@ -202,7 +201,7 @@ def _remembered_test(data: Data, model: Model) -> Data | None:
             warn("A model was fitted with test= rows that it does not store, so they are not scored. Pass test= again.")
         return None
     if not os.path.exists(path):
-        warn(f"The model's held-out file, {path}, is no longer there. Name it with --test.")
+        warn(f"The model's held-out file, {path}, is no longer there. Name it with {Option('test')}.")
         return None
     return None if is_path(data.given) and os.path.samefile(data.given, path) else Data(path)
 

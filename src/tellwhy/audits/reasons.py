@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables.limits import parse_json
 from tellwhy.modalities.attributions import HeldOut
@@ -42,6 +42,6 @@ def masks_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut, pre
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{label}, row {at}: its evidence is not among this row's units. Explain the same rows, in the same "
-                "order, with the same columns, --grid, --window or --unit."
+                f"order, with the same columns, {Option('grid')}, {Option('window')} or {Option('unit')}."
             ) from None
     return masks

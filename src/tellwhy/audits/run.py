@@ -13,7 +13,7 @@ from tellwhy.audits.holdout import hold_out, with_training_rows
 from tellwhy.audits.report import TargetReport, report_page
 from tellwhy.audits.result import Audit
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import InputError, PathLike, notice, warn
+from tellwhy.core import InputError, Option, PathLike, notice, warn
 from tellwhy.data.request import Request
 from tellwhy.data.source import Source
 from tellwhy.fitted.training.loop import Trainer
@@ -57,7 +57,7 @@ def audit(
         content, page = first.audit(request, lineup.standalone)
         return Audit(content, lambda: page)
     if not (lineup.models or lineup.has_others):
-        raise InputError("There is nothing to audit. Give --model, --masks or --scores.")
+        raise InputError(f"There is nothing to audit. Give {Option('model')}, {Option('masks')} or {Option('scores')}.")
     return Audit(*assemble(list(audit_targets(request, lineup, checkpoints))))
 
 

@@ -1,7 +1,7 @@
 """``stability``: one measure for a tellwhy model and for anyone's explainer, such as SHAP or gradients."""
 
-import logging
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
-from tellwhy.core import InputError, Resampler, at_least
+from tellwhy.core import InputError, Resampler
 from tellwhy.data.readers import is_path
 from tellwhy.data.tensors import as_numpy
 from tellwhy.fitted.model import Model
@@ -76,7 +76,7 @@ def stability(
 
     attribution = torch.tensor(here.to_numpy())
     if x.numel():
-        with torch.random.fork_rng([]), at_least(logging.ERROR):  # The first call gave these rows' warnings.
+        with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             estimates = by_trial(change, x, x.isfinite(), radius, tries)
     else:
@@ -153,8 +153,11 @@ def _of_model(model: Model, of: str | None, as_input: Callable[[Any], object]) -
     if len(model.heads) > 1:
         raise InputError("The model has several targets. Choose one with model.for_target(number).")
 
+    first = chain([True], repeat(False))  # Later calls are about rows that we have moved.
+
     def attribute(rows: Any) -> Any:
-        (part,) = model.explain(as_input(rows)).targets.values()
+        given = as_input(rows)
+        (part,) = model.explain(given if next(first) else model.read_unreported(given)).targets.values()
         numbers = [name for name, values in part.evidence.items() if values.dtype.kind == "f" and values.ndim == 1]
         if of is not None and of not in numbers:
             raise InputError(f"This model's evidence has no {of!r}. It has: {', '.join(numbers) or 'no numbers'}.")

@@ -16,8 +16,9 @@ import tellwhy
 from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
 from tellwhy.cli.starting import importing
 from tellwhy.cli.streams import lasting_streams
-from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, notice, printable
-from tellwhy.core.errors import in_a_shell
+from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, no_repeats, notice, printable
+from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import standard_error
 from tellwhy.modalities import view_of
 from tellwhy.options import (
     AuditOptions,
@@ -97,6 +98,7 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
 
 @app.command(sort_key=3)
 @flags_of(ExplainOptions, DirectOptions, TranslationExplainOptions)
+@no_repeats()
 def explain(
     data: Path,
     /,
@@ -326,8 +328,12 @@ def export(model: Path, /, *, out: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 2 bad input, or training that gave no result; under --strict, 1 fail and 3 inconclusive."""
-    with lasting_streams(), in_a_shell():
-        return _run(arguments)
+    standard_error.shows_flags = True
+    try:
+        with lasting_streams():
+            return _run(arguments)
+    finally:
+        standard_error.shows_flags = False
 
 
 def _run(arguments: Sequence[str] | None) -> int:
@@ -339,7 +345,7 @@ def _run(arguments: Sequence[str] | None) -> int:
             f"{' '.join(str(error).split())} See tellwhy {' '.join([*(error.command_chain or ()), '--help'])}."
         )
     except TellwhyError as error:
-        return _refuse(str(error))
+        return _refuse(with_flags(error.message))
     except OSError as error:
         return _refuse(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
     except (MemoryError, RuntimeError) as error:

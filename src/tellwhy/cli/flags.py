@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from cyclopts import Group, Parameter
 
 from tellwhy.core import InputError
+from tellwhy.core.messages import flag
 from tellwhy.fitted.methods import METHODS
-from tellwhy.options import Options, flag
+from tellwhy.options import Options
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

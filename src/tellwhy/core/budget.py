@@ -6,7 +6,10 @@ import math
 from dataclasses import dataclass
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.messages import Option
 from tellwhy.core.units import Units
+
+_KEEP = Option("keep")
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Amount:
     is_share: bool
 
     @classmethod
-    def parse(cls, given: object, flag: str = "--keep") -> Amount:
+    def parse(cls, given: object, option: str = _KEEP) -> Amount:
         """``4`` is a count. ``"10%"`` and ``0.1`` are shares."""
         text = str(given).strip()
         try:
@@ -27,7 +30,7 @@ class Amount:
         is_share = text.endswith("%") or value < 1
         value = value / 100 if text.endswith("%") else value
         if not 0 < value <= (1 if is_share else 1e9):
-            raise InputError(f"{flag} is {given!r}. Give a number of units such as 4, or a share such as 10%.")
+            raise InputError(f"{option} is {given!r}. Give a number of units such as 4, or a share such as 10%.")
         return cls(value, is_share)
 
     def __str__(self) -> str:
@@ -58,11 +61,13 @@ class Budget:
         return self.mean or self.keep
 
 
-def check_fits(amount: Amount | None, flag: str, units: Units) -> None:
+def check_fits(amount: Amount | None, option: str, units: Units) -> None:
     count = units.count
     if amount is None or amount.is_share:
         return
     if count is not None and amount.value > count:
-        raise InputError(f"{flag} is {amount}, but the input has only {count} {units.plural}. Give at most {count}.")
-    if flag == "--keep" and amount.value % 1:
-        raise InputError(f"--keep is {amount}. Give a whole number, a share such as 10%, or use --keep-mean.")
+        raise InputError(f"{option} is {amount}, but the input has only {count} {units.plural}. Give at most {count}.")
+    if option == _KEEP and amount.value % 1:
+        raise InputError(
+            f"{Option('keep')} is {amount}. Give a whole number, a share such as 10%, or use {Option('keep_mean')}."
+        )

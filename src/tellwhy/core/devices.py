@@ -5,6 +5,7 @@ import os
 import torch
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.messages import Option
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -15,7 +16,9 @@ def choose_device(name: str | None) -> torch.device:
             device = torch.device("cuda", _own_gpu())
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"The device {name!r} cannot be used here. Leave out --device, or give cpu.") from None
+        raise InputError(
+            f"The device {name!r} cannot be used here. Leave out {Option('device')}, or give cpu."
+        ) from None
     return device
 
 
@@ -24,7 +27,7 @@ def _own_gpu() -> int:
     if (processes := int(os.environ.get("LOCAL_WORLD_SIZE", "1"))) > gpus:
         raise InputError(
             f"{processes} processes were started on a machine with {gpus} GPU(s), and each needs one of its own. "
-            f"Start at most {gpus}, or give --device cpu."
+            f"Start at most {gpus}, or give {Option('device', 'cpu')}."
         )
     return int(os.environ.get("LOCAL_RANK", current))
 

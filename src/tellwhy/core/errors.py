@@ -1,47 +1,29 @@
 """Errors that are meant for the user. The command line prints them as one line, with no traceback."""
 
 import importlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
-_KEPT = r"""(?<!\w)'[^'\n]*'(?!\w)|(?<!\w)"[^"\n]*"(?!\w)|\btellwhy [a-z]+(?: --[a-z-]+)+"""
-"""The user's own text, which is quoted, and whole commands."""
-_WORDS = "classification|regression|retrieval|signal|image|shapley|stepwise|realx|attention|transformer|paper"
-_BEFORE_A_VALUE = rf"=|\ (?=[\d'.,]|(?:{_WORDS})\b(?!\ [a-z]+s\b)|[A-Z]+=)"
-_VALUE = rf"(?:{_BEFORE_A_VALUE})(?P<value>'[^']*'(?:=\w+)?|[.,](?!\S)|[^\s,;:)]*[^\s,;:).])"
-_FLAG = re.compile(rf"{_KEPT}|(?<![\w/-])--(?P<off>no-)?(?P<name>[a-z]+(?:-[a-z]+)*)(?:{_VALUE})?")
-_shells: list[None] = []
-
-
-def _as_keyword(found: re.Match[str]) -> str:
-    if not (name := found["name"]):
-        return found[0]
-    switch = "False" if found["off"] else "True" * found.string.startswith(f" or --no-{name}", found.end())
-    value = switch or re.sub(r"'(=\w+)$", r"\1'", found["value"] or "")
-    plain = switch or re.fullmatch(r"|'.*'|\d+(\.\d+)?", value)
-    return f"{name.replace('-', '_')}={value if plain else repr(value)}"
-
-
-@contextmanager
-def in_a_shell() -> Iterator[None]:
-    """Inside the block, errors name flags."""
-    _shells.append(None)
-    try:
-        yield
-    finally:
-        _shells.pop()
+from tellwhy.core.messages import options_in, with_keywords
 
 
 class TellwhyError(Exception):
-    """Something the user can act on. The message says what was found, where, and what to do.
+    """A problem that you can act on. The message says what was found, where, and what to do.
 
-    It is written with flags. To a caller from Python, it names the keywords that they are.
+    Attributes:
+        options: The keywords that the message names, such as ``("threshold", "positive")``.
     """
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message, self.options = message, options_in(message)
+
     def __str__(self) -> str:
-        return super().__str__() if _shells else _FLAG.sub(_as_keyword, super().__str__())
+        return with_keywords(self.message)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
 
 class InputError(TellwhyError, ValueError):

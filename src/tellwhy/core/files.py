@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tellwhy.core.errors import InputError
+from tellwhy.core.messages import Option
 
 PathLike = str | os.PathLike[str]
 
@@ -91,14 +92,16 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, folder: boo
     try:
         if out.exists():
             if any(Path(given).exists() and out.samefile(given) for given in inputs):
-                raise InputError(f"{path} is also an input, and would be overwritten. Choose another --out.")
+                raise InputError(f"{path} is also an input, and would be overwritten. Choose another {Option('out')}.")
             if not (out.is_dir() if folder else out.is_file()):
-                raise InputError(f"{path} exists and is not a {'folder' if folder else 'file'}. Choose another --out.")
+                raise InputError(
+                    f"{path} exists and is not a {'folder' if folder else 'file'}. Choose another {Option('out')}."
+                )
         home = out if folder else out.parent
         nearest = next(parent for parent in (home.absolute(), *home.absolute().parents) if parent.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another {Option('out')}.") from None
 
 
 def cache_folder() -> Path:

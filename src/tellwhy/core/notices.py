@@ -9,7 +9,11 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tellwhy.core.messages import with_flags, with_keywords
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 30
@@ -26,33 +30,71 @@ def is_main_process() -> bool:
 
 
 class _StandardError(logging.Handler):
+    shows_flags = False
+
     def emit(self, record: logging.LogRecord) -> None:
         if is_main_process():
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+            text = getattr(record, "with_flags", None) if self.shows_flags else None
+            print(prefix + printable(text or record.getMessage()), file=sys.stderr, flush=True)
 
 
 log = logging.getLogger("tellwhy")
-log.addHandler(_StandardError())
+log.addHandler(standard_error := _StandardError())
 log.propagate = False
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+_verbose = ContextVar("verbose", default=True)
+
+
+def _say(level: int, message: str) -> None:
+    if (said := _said.get()) is not None:
+        if message in said:
+            return
+        said.add(message)
+    log.log(level, with_keywords(message), extra={"with_flags": with_flags(message)})
+
+
 def notice(message: str) -> None:
     """Tell the user about a decision that was made for them."""
-    log.info(message)
+    if _verbose.get():
+        _say(logging.INFO, message)
 
 
 def warn(message: str) -> None:
     """Tell the user about something that may make the result wrong."""
-    log.warning(message)
+    _say(logging.WARNING, message)
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def no_repeats() -> Iterator[None]:
+    """For a call that reads a file more than once: each message is given only the first time."""
+    said = _said.get()
+    with _setting(_said, set() if said is None else said):
+        yield
+
+
+def verbosity(verbose: bool) -> AbstractContextManager[None]:
+    """Applies a caller's own ``verbose`` to this thread alone. Warnings are always given."""
+    return _setting(_verbose, verbose)
 
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar with the time left. A log file gets a line now and then instead."""
-    if not (is_main_process() and log.isEnabledFor(logging.INFO)):
+    if not (is_main_process() and _verbose.get() and log.isEnabledFor(logging.INFO)):
         yield lambda steps: None
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:
         from rich import progress as bars
@@ -76,14 +118,3 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
                 notice(f"{label}: {done / total:.0%}, about {left:.0f} s left")
 
         yield advance
-
-
-@contextmanager
-def at_least(level: int, logger: logging.Logger = log) -> Iterator[None]:
-    """Inside the block, nothing below this level is said."""
-    before = logger.level
-    logger.setLevel(max(before, level))
-    try:
-        yield
-    finally:
-        logger.setLevel(before)

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.labels import findings_in, meanings_of, recoded
 from tellwhy.data.source import Source
@@ -51,7 +51,9 @@ def fit_targets(source: Source, settings: Settings) -> list[Target]:
             own = {"name": name, "among": column, "labels": sides, "values": sides, "others": "negative"}
             targets.append(target.model_copy(update=own))
     if len({target.name for target in targets}) < len(targets):
-        raise InputError("Two targets have one name. Give each --target once, and rename a finding that two list.")
+        raise InputError(
+            f"Two targets have one name. Give each {Option('target')} once, and rename a finding that two list."
+        )
     return targets
 
 
@@ -97,7 +99,7 @@ class Dataset:
         numbers = np.flatnonzero(usable)
         if settings.balance and labels and len(numbers):
             if len(labels) > 1 or labels[0].shape[1] == 1:
-                raise InputError("--balance needs a single target of classes. Leave it out.")
+                raise InputError(f"{Option('balance')} needs a single target of classes. Leave it out.")
             marks = splits.read_split(source.take(numbers), settings.split) if settings.split else 0 * numbers
             sides = filter(len, (numbers[marks != splits.TEST], numbers[marks == splits.TEST]))
             even = [side[splits.balanced(splits.strata_of(labels[0][side]), settings.seed)] for side in sides]
@@ -138,7 +140,8 @@ class Dataset:
             times = ordinals(self.source, settings.time, settings.dialect())
             if len(blank := np.flatnonzero(np.isnan(times))):
                 raise InputError(
-                    f"{self.source.where(blank[0])}: the time is blank. Give every row a time, or use --split."
+                    f"{self.source.where(blank[0])}: the time is blank. Give every row a time, or use "
+                    f"{Option('split')}."
                 )
         parts = self.marked(settings)
         if not (parts == splits.TRAIN).any():

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, progress
+from tellwhy.core import InputError, Option, progress
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 
 
@@ -31,7 +31,9 @@ _VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
 
 
 def volumes(what: str) -> InputError:
-    return InputError(f"{what}, and tellwhy does not read volumes. Give 2-D slices, with their patient as --group.")
+    return InputError(
+        f"{what}, and tellwhy does not read volumes. Give 2-D slices, with their patient as {Option('group')}."
+    )
 
 
 def refuse_volume(path: Path) -> None:
@@ -154,10 +156,11 @@ def refusal(source: Source, column: str, faults: dict[int, str], plural: str = "
         label = repr(str(cell)[-120:]) if isinstance(cell, str | os.PathLike) and str(cell).strip() else None
         named.append(f"{label or source.where(row)} ({reason})")
     more = f" and {len(faults) - _NAMED:,} more" if len(faults) > _NAMED else ""
-    remedy = "Repair them, or leave them out with --skip-unreadable."
+    remedy = f"Repair them, or leave them out with {Option('skip_unreadable')}."
     if len(faults) == len(source):
         remedy = (
-            f"Paths in {column!r} are taken from {source.folder.absolute()}; --skip-unreadable would leave no rows."
+            f"Paths in {column!r} are taken from {source.folder.absolute()}; {Option('skip_unreadable')} would leave "
+            "no rows."
         )
     which = f"{len(faults):,} of {len(source):,} {plural} in {source.name}"
     return InputError(f"{which} cannot be read: {', '.join(named)}{more}. {remedy}")

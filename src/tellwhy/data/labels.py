@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.readers import with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import Cells, column_named, fold, keys, listed, objects, quoted
@@ -59,10 +59,12 @@ def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
         return []
     found = sorted(rows.keys() - _NO)
     if rare := [spelt[key] for key in found if rows[key] < _LEAST_ROWS]:
-        warn(f"In {quoted(column)}, findings in under {_LEAST_ROWS} rows are no targets: {listed(rare, 20)}.")
+        source.warn(f"In {quoted(column)}, findings in under {_LEAST_ROWS} rows are no targets: {listed(rare, 20)}.")
     if not (common := [spelt[key] for key in found if rows[key] >= _LEAST_ROWS]):
-        raise InputError(f"No finding in {quoted(column)} has {_LEAST_ROWS} rows. Choose one with --positive.")
-    notice(f"{quoted(column)} lists findings, and each is a target. For one alone, give --positive.")
+        raise InputError(
+            f"No finding in {quoted(column)} has {_LEAST_ROWS} rows. Choose one with {Option('positive')}."
+        )
+    source.notice(f"{quoted(column)} lists findings, and each is a target. For one alone, give {Option('positive')}.")
     return common
 
 
@@ -76,7 +78,8 @@ def meanings_of(source: Source, column: str, options: DataOptions) -> dict[str, 
     others = [label for label in labels if label != no] or ["1"]
     if (yes := options.positive) is None and len({key_of(label) for label in others}) > 1:
         raise InputError(
-            f"--blank and --uncertain need two sides, and {quoted(column)} has {listed(labels)}. Give --positive."
+            f"{Option('blank')} and {Option('uncertain')} need two sides, and {quoted(column)} has {listed(labels)}. "
+            f"Give {Option('positive')}."
         )
     yes = yes or others[0]
     sides = {"positive": yes, "negative": no or ("0" if yes == "1" else f"not {yes}"), "unknown": ""}
@@ -101,7 +104,10 @@ def gathered(source: Source, options: DataOptions) -> Source:
     if not options.gathers:
         return source
     if (files := options.image or options.signal) is None:
-        raise InputError("--gather and --rater join the rows that name one file. Name its column with --image.")
+        raise InputError(
+            f"{Option('gather')} and {Option('rater')} join the rows that name one file. Name its column with "
+            f"{Option('image')}."
+        )
     file = pd.factorize(keys(source, files), use_na_sentinel=False)[0]
     first = np.unique(file, return_index=True)[1]
     for name in filter(None, [options.split, options.group, options.time, options.weight]):
@@ -112,7 +118,9 @@ def gathered(source: Source, options: DataOptions) -> Source:
             )
     raters = None if options.rater is None else keys(source, options.rater)
     if raters is not None and len(blank := np.flatnonzero(pd.isna(raters))):
-        raise InputError(f"{source.where(blank[0])}: {options.rater!r} is blank. Say who read it, or use --gather.")
+        raise InputError(
+            f"{source.where(blank[0])}: {options.rater!r} is blank. Say who read it, or use {Option('gather')}."
+        )
     result = source.take(first)
     for name in filter(source.has, options.target):
         result = with_column(result, name, _voted(source, name, file, raters, options).reindex(range(len(first))))
@@ -126,7 +134,9 @@ def _voted(source: Source, column: str, file: np.ndarray, raters: np.ndarray | N
     source = recoded(source, column, meanings_of(source, column, options), options.dialect().missing)
     labels = _counted(source, column, options)
     if UNCERTAIN in labels and _is_yes_or_no(labels - Counter({UNCERTAIN: labels[UNCERTAIN]})):
-        raise InputError(f"{quoted(column)} holds -1, which cannot be voted on. Say what it means with --uncertain.")
+        raise InputError(
+            f"{quoted(column)} holds -1, which cannot be voted on. Say what it means with {Option('uncertain')}."
+        )
     none = next((label for label in labels if key_of(label) in _NO), "0" if _is_yes_or_no(labels) else "No finding")
     cells = pd.Series(keys(source, column, options.dialect()), dtype=object).str.split("|")
     votes = pd.DataFrame({"file": file, "rater": "" if raters is None else raters, "label": cells}).dropna()
@@ -148,5 +158,6 @@ def warn_of_ungathered(source: Source, options: DataOptions) -> None:
         if count := distinct[distinct.duplicated()].nunique():
             warn(
                 f"{count:,} files are named by rows with different labels, and each row is taken as an example. If "
-                "there is a row for each finding or reader, give --gather, or --rater and the readers' column."
+                f"there is a row for each finding or reader, give {Option('gather')}, or {Option('rater')} and the "
+                "readers' column."
             )

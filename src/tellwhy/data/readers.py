@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tellwhy.core import InputError, PathLike, blaming, notice
+from tellwhy.core import InputError, Option, PathLike, blaming, notice
 from tellwhy.data.files import refuse_volume
 from tellwhy.data.images.sources import FOLDER_COLUMN, from_array, from_folder
 from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
@@ -108,7 +108,9 @@ def stream_source(
 
 def _open_other(data: Any, signals: bool) -> Source:
     if is_path(data) and signals and holds_pictures(data):
-        raise InputError(f"{data} is no array or table. List the signals' files in a table, and name its --signal.")
+        raise InputError(
+            f"{data} is no array or table. List the signals' files in a table, and name its {Option('signal')}."
+        )
     if is_path(data):
         return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data), signals)
     if signals and not hasattr(data, "columns"):

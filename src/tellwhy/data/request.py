@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeGuard, TypeVar
 
 import numpy as np
 
-from tellwhy.core import InputError, warn
+from tellwhy.core import InputError, Option, warn
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.labels import gathered
 from tellwhy.data.readers import (
@@ -23,16 +23,7 @@ from tellwhy.data.readers import (
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import keys, objects
-from tellwhy.options import (
-    COLUMN_OPTIONS,
-    PATIENT_ID,
-    DataOptions,
-    FileOptions,
-    Settings,
-    TeacherOptions,
-    TextOptions,
-    flag,
-)
+from tellwhy.options import COLUMN_OPTIONS, PATIENT_ID, DataOptions, FileOptions, Settings, TeacherOptions, TextOptions
 
 Schema = TypeVar("Schema", bound=DataOptions)
 
@@ -54,11 +45,6 @@ def is_reference(thing: object) -> TypeGuard[str]:
         and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", thing) is not None
         and not os.path.exists(thing)
     )
-
-
-def _holds_predictions(given: Any) -> bool:
-    """Whether ``probabilities=`` holds the predictions themselves, and not the names of columns."""
-    return hasattr(given, "iloc") or (np.ndim(given) > 0 and len(given) > 0 and not isinstance(given[0], str))
 
 
 def array_column(option: str) -> str:
@@ -115,15 +101,8 @@ class Request(Generic[Schema]):
         options = {name: in_memory(value) for name, value in given.items() if value is not None}
         if isinstance(y, str) and "target" not in options:
             options["target"], y = y, None
-        if options.get("negative") == "":
-            options.setdefault("blank", "negative")
-            del options["negative"]
-        if is_model(options.get("target")):
-            teacher = options.pop("target")
         if is_model(y):
             teacher, y = y, None
-        if _holds_predictions(options.get("probabilities")):
-            teacher = options.pop("probabilities")
         if is_path(teacher) and not is_reference(teacher):
             options["teacher"], teacher = teacher, None
         test = options.get("test") if is_path(options.get("test")) else options.pop("test", None)
@@ -177,9 +156,11 @@ class Request(Generic[Schema]):
 def _amended(remembered: Settings, asked: Settings) -> Settings:
     for name, value in asked.chosen(_SETTLED_AT_FIT).items():
         if value != getattr(remembered, name):
-            raise InputError(f"{flag(name)} was settled when the model was fitted. Leave it out.")
+            raise InputError(f"{Option(name)} was settled when the model was fitted. Leave it out.")
     if asked.target and remembered.target and not set(asked.target) <= set(remembered.target):
-        raise InputError(f"The model predicts {remembered.target[0]!r}, not {asked.target[0]!r}. Leave out --target.")
+        raise InputError(
+            f"The model predicts {remembered.target[0]!r}, not {asked.target[0]!r}. Leave out {Option('target')}."
+        )
     return remembered.model_copy(update=asked.chosen(_ABOUT_THE_DATA))
 
 
@@ -198,7 +179,7 @@ def warn_of_lost(option: str, column: str, source: str) -> None:
         lost, remedy = f"an array as {option}=, which it does not store", f"Pass {option}= again"
     else:
         lost, remedy = (
-            f"{flag(option)} {column!r}, which is not used for {source}",
-            f"Name a column with {flag(option)}",
+            f"{Option(option)} {column!r}, which is not used for {source}",
+            f"Name a column with {Option(option)}",
         )
     warn(f"A model was fitted with {lost}. So {_WITHOUT[option]}. {remedy}.")

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, notice, warn
 
 IMAGE_SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif")
 IMAGE_SUFFIXES += (".pgm", ".ppm", ".dcm", ".dicom")
@@ -27,7 +27,20 @@ class Source:
     """One image for each row, where images came as an array."""
 
     given: object = None
-    """What the user passed, whole, for a teacher that expects its own types."""
+    """What the user passed, whole, for a model that expects its own types."""
+    reported: bool = True
+    """Whether the user is told about these rows. Not so for rows that we made, or that are read for a first look."""
+
+    def unreported(self) -> Self:
+        return replace(self, reported=False)
+
+    def notice(self, message: str) -> None:
+        if self.reported:
+            notice(message)
+
+    def warn(self, message: str) -> None:
+        if self.reported:
+            warn(message)
 
     def __len__(self) -> int:
         return len(self.frame)

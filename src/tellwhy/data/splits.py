@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, warn
+from tellwhy.core import InputError, Option, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 
@@ -31,8 +31,8 @@ def warn_of_unused_split(source: Source, roles: list[str]) -> None:
             values = {str(value).strip().lower() for value in source.frame[name].dropna().unique()}
             if len(values) > 1 and values <= SPELLINGS.keys():
                 warn(
-                    f"Column {name!r} marks training and held-out rows, but the rows are divided without it. "
-                    "Name it with --split, or leave it out with --ignore."
+                    f"Column {name!r} marks training and held-out rows, but the rows are divided without it. Name it "
+                    f"with {Option('split')}, or leave it out with {Option('ignore')}."
                 )
 
 

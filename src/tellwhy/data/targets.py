@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option
 from tellwhy.data.labels import NEGATIVE, POSITIVE, UNCERTAIN, key_of, parts_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
@@ -66,7 +66,9 @@ class Target(BaseModel):
         dialect = in_force(source, dialect)
         chosen = positive is not None or negative is not None
         if task == "regression" and chosen:
-            raise InputError("--positive and --negative name classes, which a regression has not. Remove them.")
+            raise InputError(
+                f"{Option('positive')} and {Option('negative')} name classes, which a regression has not. Remove them."
+            )
         if task == "regression" or (task is None and not chosen and _is_measured(source, column, dialect)):
             return _regression(source, column, dialect)
         return _classes(source, column, positive, negative, dialect)
@@ -104,18 +106,18 @@ class Target(BaseModel):
         used = np.flatnonzero(cells.counts() * ~cells.blank(self.missing))
         if not (unknown := [cells.spellings[at] for at in used if lookup.find(key_of(cells.spellings[at])) < 0]):
             return self
-        warn(
+        source.warn(
             f"No training row has the label {listed(unknown)}, so it will not be predicted, and an audit leaves out "
             "the held-out rows that have it. Correct it if it is a slip, or else train on some of those rows."
         )
         return self.model_copy(update={"others": "unlabelled"})
 
-    def place_of(self, label: str, flag: str) -> int:
+    def place_of(self, label: str, option: str) -> int:
         """Among the classes, however it is spelt."""
         if self.task == "regression":
-            raise InputError(f"{flag} names a class, which a regression has not. Leave it out.")
+            raise InputError(f"{option} names a class, which a regression has not. Leave it out.")
         if (at := Lookup(map(key_of, self.labels)).find(key_of(label))) < 0:
-            raise InputError(f"{flag} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
+            raise InputError(f"{option} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
         return at
 
     def encode(self, source: Source) -> np.ndarray:
@@ -148,10 +150,11 @@ def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
     """Whether the target is a quantity. Two values, or a few whole ones that come again, are classes."""
     kind, doubt = kind_of(source, column, dialect)
     if doubt:
-        warn(doubt)
+        source.warn(doubt)
     if kind == "date":
         raise InputError(
-            f"The target {quoted(column)} holds dates. Turn them into numbers, or pass --task classification."
+            f"The target {quoted(column)} holds dates. Turn them into numbers, or pass "
+            f"{Option('task', 'classification')}."
         )
     if kind is None:
         return False
@@ -162,9 +165,9 @@ def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
         return False
     if (distinct != np.floor(distinct)).any() or len(distinct) > _FEW_VALUES or len(distinct) > len(values) / 2:
         return True
-    notice(
-        f"The target {quoted(column)} has {len(distinct)} whole values, which are taken as classes. "
-        "To predict it as a number, pass --task regression."
+    source.notice(
+        f"The target {quoted(column)} has {len(distinct)} whole values, which are taken as classes. To predict it as "
+        f"a number, pass {Option('task', 'regression')}."
     )
     return False
 
@@ -172,22 +175,22 @@ def _is_measured(source: Source, column: str, dialect: FileOptions) -> bool:
 def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputError:
     fault = f"has only one class or value, {quoted(only[0])}" if only else "is empty"
     return InputError(
-        f"In {source.name}, the target {quoted(column)} {fault}. At least two are needed: check --target, or say what "
-        "a blank means with --blank."
+        f"In {source.name}, the target {quoted(column)} {fault}. At least two are needed: check {Option('target')}, "
+        f"or say what a blank means with {Option('blank')}."
     )
 
 
 def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
     values, european, _ = quantities(source, column, "number", dialect)
     if len(astray := np.flatnonzero(wild(values))):
-        warn(wild_cells(source, column, astray, "A fit will learn little but that."))
+        source.warn(wild_cells(source, column, astray, "A fit will learn little but that."))
     values = values[~np.isnan(values)]
     if not len(values) or values.min() == values.max():
         raise _nothing_to_learn(source, column, [spelling(value) for value in values[:1]])
     centre, scale = spread(values)
-    notice(
-        f"Target {quoted(column)}: a number, {values.min():.6g} to {values.max():.6g}. "
-        "If its values are classes, pass --task classification."
+    source.notice(
+        f"Target {quoted(column)}: a number, {values.min():.6g} to {values.max():.6g}. If its values are classes, "
+        f"pass {Option('task', 'classification')}."
     )
     return Target(
         name=column, task="regression", centre=centre, scale=scale, missing=dialect.missing, european=european
@@ -201,7 +204,7 @@ def _classes(source: Source, column: str, positive: str | None, negative: str | 
     if len(classes) < 2:
         raise _nothing_to_learn(source, column, [commonest(spellings) for spellings in classes.values()])
     if same := merged(classes):
-        notice(f"In the target {quoted(column)}, {same}.")
+        source.notice(f"In the target {quoted(column)}, {same}.")
     others: Literal["error", "negative", "unlabelled"] = "error"
     if positive is None and negative is None:
         _check_classes(source, column, classes)
@@ -235,7 +238,8 @@ def _check_classes(source: Source, column: str, classes: dict[str, Counter[str]]
         limit = f"and the limit is {limits.CLASSES:,}" if len(classes) > limits.CLASSES else "too many to learn"
         raise InputError(
             f"In {source.name}, the target {quoted(column)} has {len(classes):,} classes in {rows:,} rows, {limit}. "
-            "Check --target, choose one class with --positive, or pass --task regression if it is a number."
+            f"Check {Option('target')}, choose one class with {Option('positive')}, or pass "
+            f"{Option('task', 'regression')} if it is a number."
         )
 
 
@@ -249,26 +253,33 @@ def _two_sides(
     known = list((spelt | single).items())
     lookup = Lookup(key for key, _ in known)
 
-    def named(flag: str, given: str) -> tuple[str, str]:
+    def named(option: str, given: str) -> tuple[str, str]:
         if (at := lookup.find(key_of(spelling(given)))) < 0:
             choices = listed(sorted(single.values()), 20)
-            raise InputError(f"{flag} is {quoted(given)}, but the labels of {quoted(column)} are {choices}.")
+            raise InputError(f"{option} is {quoted(given)}, but the labels of {quoted(column)} are {choices}.")
         return known[at]
 
     if positive is None:
-        if len(classes) > 2 or (no := named("--negative", str(negative))[0]) not in classes:
-            raise InputError(f"The target {quoted(column)} has more than two labels, so --negative needs --positive.")
+        if len(classes) > 2 or (no := named(Option("negative"), str(negative))[0]) not in classes:
+            raise InputError(
+                f"The target {quoted(column)} has more than two labels, so {Option('negative')} needs "
+                f"{Option('positive')}."
+            )
         return [spelt[no], *(label for key, label in spelt.items() if key != no)], "error"
-    yes, yes_label = named("--positive", positive)
+    yes, yes_label = named(Option("positive"), positive)
     rest = [key for key in classes if yes not in parts_of(key)]
     plain = len(classes) == 2 and yes in classes
     if negative is not None:
-        no, no_label = named("--negative", negative)
+        no, no_label = named(Option("negative"), negative)
         if not any(no in parts_of(key) for key in rest):
-            raise InputError(f"Each row with {quoted(no_label)} also has {quoted(yes_label)}. Change --negative.")
+            raise InputError(
+                f"Each row with {quoted(no_label)} also has {quoted(yes_label)}. Change {Option('negative')}."
+            )
         return [no_label, yes_label], "error" if plain and no in classes else "unlabelled"
     if not rest:
-        raise InputError(f"Each row of {quoted(column)} has {quoted(yes_label)}: one class only. Change --positive.")
+        raise InputError(
+            f"Each row of {quoted(column)} has {quoted(yes_label)}: one class only. Change {Option('positive')}."
+        )
     return ([spelt[rest[0]], yes_label], "error") if plain else ([f"not {yes_label}", yes_label], "negative")
 
 
@@ -280,11 +291,12 @@ def _announce(source: Source, target: Target, classes: dict[str, Counter[str]], 
     shown = ", ".join(f"{quoted(label)} ({size:,})" for label, size in zip(target.labels[:10], sizes, strict=False))
     message = f"Target {quoted(target.name)}: {len(sizes):,} classes, {shown}{', ...' if len(sizes) > 10 else '.'}"
     if len(sizes) == 2:
-        message += f" The positive class is {quoted(target.labels[1])}{' (see --positive)' if guessed else ''}."
+        message += f" The positive class is {quoted(target.labels[1])}"
+        message += f" (see {Option('positive')})." if guessed else "."
     if neither := sum(spellings.total() for spellings in classes.values()) - sum(sizes):
         message += f" Neither label is on {counted(neither, 'row')}."
     if len(classes) <= 3 and (blank := len(source) - sum(sizes) - neither):
-        message += f" It is blank, and so unknown, in {counted(blank, 'row')} (see --blank)."
+        message += f" It is blank, and so unknown, in {counted(blank, 'row')} (see {Option('blank')})."
     if classes.keys() == {UNCERTAIN, "0", "1"}:
-        message += " If -1 means uncertain, say how to count it with --uncertain."
-    notice(message)
+        message += f" If -1 means uncertain, say how to count it with {Option('uncertain')}."
+    source.notice(message)

@@ -1,6 +1,5 @@
 """``explain``: reasons for the predictions of the user's own model, with no fitting; or a fitted model's evidence."""
 
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any, overload
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.reading import Reading
-from tellwhy.core import Amount, Explanation, InputError, at_least, check_fits, cut, notice, progress, warn
+from tellwhy.core import Amount, Explanation, InputError, Option, check_fits, cut, no_repeats, notice, progress, warn
 from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import as_picture_rows, in_memory, is_path
@@ -26,7 +25,7 @@ from tellwhy.fitted.model import Model
 from tellwhy.fitted.translation.translations import Translations
 from tellwhy.modalities import view_of
 from tellwhy.modalities.masker import Masker
-from tellwhy.options import DirectOptions, TeacherOptions, flag
+from tellwhy.options import DirectOptions, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import as_names
 from tellwhy.options.translation import TranslationExplainOptions
@@ -62,7 +61,8 @@ def explain(
         device: Where a torch teacher runs.
         options: The flags of ``tellwhy explain``, with underscores.
     """
-    (whole,) = explain_in_pieces(data, teacher, background, model, device, options, rows=None)
+    with no_repeats():
+        (whole,) = explain_in_pieces(data, teacher, background, model, device, options, rows=None)
     return whole
 
 
@@ -84,10 +84,15 @@ def explain_in_pieces(
     if teacher is not None and not given.get("full"):
         return _of_teacher(in_memory(data), teacher, in_memory(background), model, device, given, rows, processes)
     if model is None:
-        needed = " --full needs --model." * bool(given.get("full"))
-        raise InputError(f"Name your own model with --teacher, or a fitted one with --model.{needed}")
+        needed = f" {Option('full')} needs {Option('model')}." * bool(given.get("full"))
+        raise InputError(
+            f"Name your own model with {Option('teacher')}, or a fitted one with {Option('model')}.{needed}"
+        )
     if direct := next((name for name in given if name not in _WITH_A_MODEL), background is not None and "background"):
-        raise InputError(f"{flag(direct)} applies only to reasons from --teacher, without --full. Leave it out.")
+        raise InputError(
+            f"{Option(direct)} applies only to reasons from {Option('teacher')}, without {Option('full')}. Leave it "
+            "out."
+        )
     if not isinstance(fitted := as_model(model, device, "Pass it as the teacher."), Model):
         return iter([fitted.explain(data, **given)])
     return fitted.explain_in_pieces(data, teacher=teacher, **given, **({} if rows else {"rows": None}))
@@ -106,10 +111,12 @@ def _of_teacher(
     outputs = list(dict.fromkeys(as_names(given.pop("output", None))))
     options = DirectOptions.of(given | {"output": outputs[:1]})
     if not options.change and (limit := next(iter(options.chosen(["freeze", "bound"])), None)):
-        raise InputError(f"{flag(limit)} applies only to --change. Add that, or leave it out.")
+        raise InputError(f"{Option(limit)} applies only to {Option('change')}. Add that, or leave it out.")
     proposer = None if model is None else as_model(model, device, "Pass it as the teacher.")
     if proposer is not None and (not isinstance(proposer, Model) or proposer.explainer.concepts() is not None):
-        raise InputError("That model selects no units of its input, so it has none to propose. Leave out --model.")
+        raise InputError(
+            f"That model selects no units of its input, so it has none to propose. Leave out {Option('model')}."
+        )
     each = {"prediction": options}
     if len(outputs) > 1:
         each = {name: options.model_copy(update={"output": name}) for name in outputs}
@@ -119,8 +126,7 @@ def _of_teacher(
     background = background if options.of_signals else as_picture_rows(background)
     opened, runs = Opened(data, proposer, options), dict[str, Run]()
     for name, asked in teachers.items():
-        with at_least(logging.ERROR if runs else logging.NOTSET):
-            runs[name] = Run(opened, background, asked, each[name])
+        runs[name] = Run(opened, background, asked, each[name])
     first = explained = not_held = 0
     with progress("explaining", sum(run.total for run in runs.values())) as advance:
         for source in opened.sources(opened.data, rows):
@@ -142,7 +148,8 @@ def _of_teacher(
     if not_held:
         warn(
             f"In {not_held:,} of {explained:,} rows, the evidence does not hold the decision in {options.goal:.0%} of "
-            f"fill-ins. Each record says so. A larger {'--keep or ' * bool(options.keep)}--calls may help."
+            "fill-ins. Each record says so. A larger "
+            f"{(Option('keep') + ' or ') * bool(options.keep)}{Option('calls')} may help."
         )
 
 
@@ -153,19 +160,20 @@ class Run:
         self.options, self.proposer, self.settings, self.kind = options, opened.model, opened.settings, opened.kind
         data, first = opened.data, opened.first
         self.names = display_names(options.display_names, first)
-        with at_least(logging.ERROR):
-            self.total = sum(map(len, opened.sources(data))) if is_path(data) else len(first)
-            own = self._background(opened, data, "The data") if background is None else None
+        self.total = sum(map(len, opened.sources(data))) if is_path(data) else len(first)
+        own = self._background(opened, data, "The data") if background is None else None
         sample = own or self._background(opened, background, "The background")
         like = None if self.proposer is None else self.proposer.modality
         self.fills_of = self.kind.fill_ins(teacher, sample, self.settings, options, like)
-        with at_least(logging.ERROR):
-            fills = self.fills_of(sample if options.skip_unreadable else some_rows(first, np.arange(1)))
+        fills = self.fills_of(sample if options.skip_unreadable else some_rows(first, np.arange(1)))
         self.keep = None if options.keep is None else Amount.parse(options.keep)
-        check_fits(self.keep, "--keep", fills.units)
+        check_fits(self.keep, Option("keep"), fills.units)
         self.reading = Reading(teacher, fills.sample(), options.task, options.classes, options.threshold)
         if options.tolerance is not None and not self.reading.regression:
-            raise InputError("--tolerance applies only to a model of values. Leave it out, or give --task regression.")
+            raise InputError(
+                f"{Option('tolerance')} applies only to a model of values. Leave it out, or give "
+                f"{Option('task', 'regression')}."
+            )
         self.calls = options.calls or fills.effort.calls
         self._announce(fills)
 
@@ -174,8 +182,8 @@ class Run:
         if len(sample := opened.sample(data, most, name.lower())) < fewest:
             raise InputError(
                 f"{name} has {counted(len(sample), 'usable row')}, too few to fill in from. Give at least {fewest} as "
-                "--background, and better some hundreds: the model's training data serves well. If the rows "
-                "are texts or pictures, name their column with --text or --image."
+                f"{Option('background')}, and better some hundreds: the model's training data serves well. If the "
+                f"rows are texts or pictures, name their column with {Option('text')} or {Option('image')}."
             )
         return sample
 
@@ -183,13 +191,19 @@ class Run:
         how = f"{fills.hiding} ({fills.donors:,} of them)" if fills.donors else fills.fallback or fills.hiding
         notice(
             f"Hidden {fills.units.plural} are {how}. The model is asked about at most {self.calls:,} inputs for each "
-            f"row{', and as many again for --change' * self.options.change} (see --calls)."
+            f"row{(', and as many again for ' + Option('change')) * self.options.change} (see {Option('calls')})."
         )
         if fills.fallback and not fills.donors:
-            warn("The background is too small to fill in from, so each check is one trial. Give a larger --background.")
+            warn(
+                "The background is too small to fill in from, so each check is one trial. Give a larger "
+                f"{Option('background')}."
+            )
         elif 0 < fills.donors < fills.effort.check:
             trials = fills.donors - fills.donors // 2
-            warn(f"Each check has only {trials} fill-ins, so its figures are rough. Give a larger --background.")
+            warn(
+                f"Each check has only {trials} fill-ins, so its figures are rough. Give a larger "
+                f"{Option('background')}."
+            )
 
     def explain(self, data: Dataset, advance: Callable[[int], None], processes: ProcessGroup) -> Explanation:
         options, is_value = self.options, self.reading.regression

@@ -1,7 +1,6 @@
 """What ``explain`` and ``overview`` both begin with: the teacher, the kind of data, and a sample of its rows."""
 
 import copy
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import adapted
-from tellwhy.core import InputError, at_least
+from tellwhy.core import InputError, Option
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import (
@@ -27,7 +26,7 @@ from tellwhy.data.source import Source
 from tellwhy.direct.background import sample_of
 from tellwhy.fitted.model import Model
 from tellwhy.modalities import recognise, refuse_options_of_others
-from tellwhy.options import DirectOptions, Settings, TeacherOptions, flag
+from tellwhy.options import DirectOptions, Settings, TeacherOptions
 from tellwhy.options.commands import ExplainOptions, RowOptions
 
 PIECE = 2000
@@ -58,14 +57,16 @@ class Opened:
         self.data, self.model, self.options = data, model, options
         if model is None and not options.of_signals:
             self.data = as_picture_rows(data)
-        with at_least(logging.ERROR):  # What reading the data has to say is said once, as the rows are used.
-            self.first = next(self.sources(self.data, PIECE))
+        self.first = next(self.sources(self.data, PIECE))
         if not len(self.first):
             raise InputError(f"{self.first.name} has no rows to explain.")
         self.settings = self._settings()
         self.kind = recognise(self.first, self.settings) if model is None else type(model.modality)
         if options.preprocess is not None and "preprocess" not in self.kind.options:
-            raise InputError("--preprocess is for pictures and signals. Give --image or --signal, or leave it out.")
+            raise InputError(
+                f"{Option('preprocess')} is for pictures and signals. Give {Option('image')} or {Option('signal')}, "
+                "or leave it out."
+            )
         refuse_options_of_others(self.kind.kind, options.given())
 
     def sources(self, data: Any, rows: int | None = PIECE) -> Iterator[Source]:
@@ -88,7 +89,7 @@ class Opened:
             implied = implied_options(self.data, self.first, signals=asked.of_signals)
             return Settings.of(implied | asked.given() | named)
         if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type", "window", "by_channel", "rate"])), None):
-            raise InputError(f"{flag(settled)} was settled when the model was fitted. Leave it out.")
+            raise InputError(f"{Option(settled)} was settled when the model was fitted. Leave it out.")
         return self.model.settings.present_in(self.first.names).model_copy(update=named)
 
     def sample(self, data: Any, most: int, name: str) -> Dataset:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from tellwhy.adapters.reading import Reading, Reply
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.modalities.masker import Masker
 
 SURE = 1e-5
@@ -52,8 +52,8 @@ class Oracle:
             return np.abs(values) * amount / 100 if given.endswith("%") else np.full(len(values), amount)
         if not self.reading.spread:
             raise InputError(
-                "The model's values have no spread from which to say how far one may move. "
-                "Give --tolerance, or more rows as --background."
+                "The model's values have no spread from which to say how far one may move. Give "
+                f"{Option('tolerance')}, or more rows as {Option('background')}."
             )
         return np.full(len(values), float(f"{self.reading.spread / 2:.2g}"))
 

@@ -1,7 +1,5 @@
 """scikit-learn estimators for tables, whose predictions come with the evidence for them."""
 
-import logging
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -12,7 +10,8 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tellwhy.core import InputError, at_least
+from tellwhy.core import InputError
+from tellwhy.core.notices import verbosity
 from tellwhy.data.readers import in_memory
 from tellwhy.data.tables import from_frame
 from tellwhy.data.tables.cells import spelling
@@ -58,7 +57,7 @@ class _EvidenceEstimator(BaseEstimator):
     def explain(self, X: Any, **options: Any) -> Explanations:
         """The prediction and the evidence for each row. ``options`` are those of ``Model.explain``."""
         table = self._table(X)
-        with self._speaking():
+        with verbosity(self.verbose):
             return self.model_.explain(table, **options)
 
     def _table(self, X: Any, *, reset: bool = False) -> pd.DataFrame:
@@ -95,12 +94,8 @@ class _EvidenceEstimator(BaseEstimator):
             options["weight"] = np.full(len(y), weights) if np.isscalar(weights) else np.asarray(weights, np.float64)
             if options["weight"].shape != y.shape:
                 raise InputError(f"sample_weight has shape {options['weight'].shape}. Give one weight for each row.")
-        with self._speaking():
+        with verbosity(self.verbose):
             return fit(table, y, target=name, task=task, holdout=0, seed=int(seed), **options)
-
-    def _speaking(self) -> AbstractContextManager[None]:
-        """Notices and progress bars are left out unless ``verbose``. Warnings always show."""
-        return at_least(logging.NOTSET if self.verbose else logging.WARNING)
 
 
 class EvidenceClassifier(ClassifierMixin, _EvidenceEstimator):
@@ -133,7 +128,7 @@ class EvidenceClassifier(ClassifierMixin, _EvidenceEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """[N, classes] from the evidence alone, in the network's own precision, float32."""
         table = self._table(X)
-        with self._speaking():
+        with verbosity(self.verbose):
             return np.asarray(self.model_.predict_proba(table), np.float32)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -158,5 +153,5 @@ class EvidenceRegressor(RegressorMixin, _EvidenceEstimator):
         table = self._table(X)
         target = self.model_.target
         single = abs(target.centre) < _SINGLE_PRECISION_REACH * target.scale and 1e-20 < target.scale < 1e20
-        with self._speaking():
+        with verbosity(self.verbose):
             return self.model_.predict(table).astype(np.float32 if single else np.float64)

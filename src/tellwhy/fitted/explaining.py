@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tellwhy.core import Amount, Explanation, InputError, Inputs, decide
+from tellwhy.core import Amount, Explanation, InputError, Inputs, Option, decide
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.targets import Target
@@ -67,7 +67,7 @@ def _evidence(
     """Each row's ``mean``, ``count`` and ``base``, and for each kept unit, best first, its ``position`` and details."""
     keep = None if options.keep is None else Amount.parse(options.keep)
     if options.effects == "shapley" and explainer.claim != "subset":
-        raise InputError("--effects shapley applies only to methods that select a subset. Leave it out.")
+        raise InputError(f"{Option('effects')} shapley applies only to methods that select a subset. Leave it out.")
     parts = []
     for x in _batches(explainer, inputs, rows):
         evidence: Evidence = explainer(x, keep)

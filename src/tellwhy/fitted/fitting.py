@@ -1,6 +1,5 @@
 """``fit``: from the user's data and options to a model."""
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -14,7 +13,7 @@ import torch
 from tellwhy.adapters.answers import TeacherReading, as_targets, own_threshold, target_from
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import teacher_of
-from tellwhy.core import InputError, Inputs, PathLike, at_least, check_fits, notice, warn
+from tellwhy.core import InputError, Inputs, Option, PathLike, check_fits, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
 from tellwhy.data.labels import warn_of_ungathered
@@ -32,7 +31,7 @@ from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.fitted.validation import validate
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.modalities.base import Modality
-from tellwhy.options import Settings, flag
+from tellwhy.options import Settings
 
 _ROLES = ("predictor", "selector", "aggregator")
 
@@ -87,20 +86,28 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     kind = recognise(source, settings)
     refuse_options_of_others(kind.kind, [*settings.given(), *request.asking.given()])
     if settings.task == "retrieval" and "query" not in kind.options and not settings.group:
-        warn("--task retrieval has no queries to rank these rows for, so they are only classified. Leave it out.")
+        warn(
+            f"{Option('task')} retrieval has no queries to rank these rows for, so they are only classified. Leave it "
+            "out."
+        )
     teacher = teacher_of(request.teacher, settings, request.asking, settings.device)
     settings = _with_method(settings, kind, teacher, methods)
     if isinstance(teacher, Adapter):
         settings = kind.suit_teacher(settings, source, teacher)
     elif given := next(iter(request.asking.given()), None):
-        raise InputError(f"{flag(given)} applies only to a teacher that can be called. Leave it out.")
+        raise InputError(f"{Option(given)} applies only to a teacher that can be called. Leave it out.")
     explaining = teacher is not None or bool(settings.probabilities)
     if not settings.target and not explaining:
-        raise InputError("Name the column to predict with --target, or give an existing model's --probabilities.")
-    with at_least(logging.ERROR):
-        targets = fit_targets(source, settings)
+        raise InputError(
+            f"Name the column to predict with {Option('target')}, or give an existing model's "
+            f"{Option('probabilities')}."
+        )
+    targets = fit_targets(source.unreported(), settings)
     if explaining and len(targets) > 1:
-        raise InputError("An existing model is explained one target at a time. Give one --target, or --positive.")
+        raise InputError(
+            f"An existing model is explained one target at a time. Give one {Option('target')}, or "
+            f"{Option('positive')}."
+        )
     warn_of_ungathered(source, settings)
     data = Dataset.read(source, settings, targets, kind, labels_needed=not explaining or settings.negative is not None)
     if settings.split is None:
@@ -110,8 +117,8 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     parts = data.with_validation(parts, settings, kind.copies_in)
     train = np.flatnonzero(parts == splits.TRAIN)
     factory = factory_of(kind.kind).fit(data.source, train, settings)
-    check_fits(settings.budget().keep, "--keep", factory.units)
-    check_fits(settings.budget().mean, "--keep-mean", factory.units)
+    check_fits(settings.budget().keep, Option("keep"), factory.units)
+    check_fits(settings.budget().mean, Option("keep_mean"), factory.units)
     inputs = factory.modality.encoder.encode_own(data.source)
 
     training_targets, reading, threshold = data.labels, TeacherReading(), None
@@ -125,7 +132,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
         )
         factory = factory.with_settings(factory.settings.model_copy(update={"threshold": threshold}), {})
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
-        raise InputError("--threshold applies only to two classes. Leave it out.")
+        raise InputError(f"{Option('threshold')} applies only to two classes. Leave it out.")
     factory = factory.sized(len(train), [target.outputs for target in targets])
     for labels in data.labels:
         factory.modality.inspect(inputs, train, labels)

@@ -8,12 +8,12 @@ import torch
 
 from tellwhy.core import InputError, PathLike
 from tellwhy.core.devices import choose_device
+from tellwhy.core.messages import flag
 from tellwhy.data.readers import is_path
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import container
 from tellwhy.fitted.model import FitFacts, Model, stored_modality
 from tellwhy.fitted.standalone import StandaloneModel, family_of
-from tellwhy.options import flag
 
 _UPGRADE = "Upgrade tellwhy, or refit."
 

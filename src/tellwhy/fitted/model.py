@@ -13,7 +13,7 @@ from torch import Tensor
 from tellwhy.adapters.answers import TeacherReading, as_targets, own_decisions
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import adapted, teacher_of
-from tellwhy.core import Amount, InputError, Inputs, PathLike, check_fits, warn
+from tellwhy.core import Amount, InputError, Inputs, Option, PathLike, check_fits, warn
 from tellwhy.core.devices import choose_device
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -175,9 +175,9 @@ class Model:
         asking = TeacherOptions.of({name: options.pop(name) for name in TeacherOptions.model_fields if name in options})
         chosen = ExplainOptions.of({"threshold": self.settings.threshold, **options})
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
-            raise InputError("--threshold applies only to two classes. Leave it out.")
+            raise InputError(f"{Option('threshold')} applies only to two classes. Leave it out.")
         if chosen.keep is not None:
-            check_fits(Amount.parse(chosen.keep), "--keep", self.modality.units)
+            check_fits(Amount.parse(chosen.keep), Option("keep"), self.modality.units)
         if (one := self._one_row(data, chosen, teacher)) is not None:
             yield one
             return
@@ -253,6 +253,10 @@ class Model:
             head = replace(head, explainer=copy.deepcopy(head.explainer).to(device))
         return replace(self, heads=[head])
 
+    def read_unreported(self, data: Any) -> Source:
+        """Rows that we made, in a form that ``predict`` and ``explain`` take without warning that they are unusual."""
+        return next(self.modality.sources(data, ExplainOptions(), None)).unreported()
+
     def _encode(self, source: Source) -> Inputs:
         inputs = self.modality.encoder.encode(source)
         self.factory.inspect_new(self.explainer, source, inputs)
@@ -298,8 +302,8 @@ class Model:
                 decided = own_decisions(answers, reading)
         if options.full and other is None and self.facts.explains_a_model and not first:
             warn(
-                "The explained model's predictions are not at hand, so --full compares with tellwhy's own from the "
-                "whole input. Add their columns to the data, or from Python pass teacher=."
+                f"The explained model's predictions are not at hand, so {Option('full')} compares with tellwhy's own "
+                "from the whole input. Add their columns to the data, or from Python pass teacher=."
             )
         explain = partial(
             explaining.explain_rows,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tellwhy.core import decide, notice, warn
+from tellwhy.core import Option, decide, notice, warn
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import Batch, EvidenceNetwork
 from tellwhy.fitted.base.units import NEARLY_ALL, sameness
@@ -63,7 +63,7 @@ def validate(
             f"Even the whole input predicts {target.name!r} no better than the base rate, so the evidence means little."
         )
     elif rule.loss(output) > base:
-        remedy = "" if handicap else " Keep more, or try another --method."
+        remedy = "" if handicap else f" Keep more, or try another {Option('method')}."
         warn(f"The evidence predicts {target.name!r} no better than the base rate.{remedy}")
     elif explainer.claim == "subset" and explainer.units.count and not handicap:
         remarks += _glance_suffices(explainer, rule, output, training) or _weaknesses(
@@ -83,10 +83,10 @@ def _glance_suffices(
     alone = training.over(rule.val, lambda batch: explainer.read(batch.x, 0 * explainer.units.present(batch.x)))
     if rule.loss(alone) - rule.loss(output) > _MUCH_LOST * rule.gain:
         return []
-    smaller = f"--glance {side // 2}, or " if side > 3 else ""
+    smaller = f"{Option('glance', side // 2)}, or " if side > 3 else ""
     return [
         f"The glance alone scores {rule.accuracy(alone):.3f}, so the highlight adds little and need not show the "
-        f"finding. Try {smaller}no --glance."
+        f"finding. Try {smaller}no {Option('glance')}."
     ]
 
 
@@ -100,9 +100,9 @@ def _weaknesses(
     if explainer.leak_free:
         sight = factory.further_sight()
         ways += [f"{sight}, which still cannot leak"] if sight else []
-        ways.append("--method realx, which looks at everything before it chooses, and so needs an audit")
+        ways.append(f"{Option('method', 'realx')}, which looks at everything before it chooses, and so needs an audit")
     if size < masks.shape[1] and loses_much:
-        option = "--keep-mean" if factory.settings.keep_mean else "--keep"
+        option = Option("keep_mean") if factory.settings.keep_mean else Option("keep")
         ways.append(f"{option} {min(masks.shape[1], 2 * size)}")
     remedy = f" Try {'; or '.join(ways)}." if ways else ""
     if size < masks.shape[1] and max(same.values()) >= NEARLY_ALL:

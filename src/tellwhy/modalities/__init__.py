@@ -6,8 +6,7 @@ import importlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from tellwhy.core import InputError
-from tellwhy.options import flag
+from tellwhy.core import InputError, Option
 
 if TYPE_CHECKING:
     from tellwhy.data.source import Source
@@ -31,8 +30,8 @@ def recognise(source: Source, settings: Settings) -> type[Modality]:
     kind = next(modality for modality in map(modality_of, KINDS) if modality.recognises(source, settings))
     if settings.kind not in (None, kind.kind):
         raise InputError(
-            f"--kind is {settings.kind}, and {source.name} is read as {kind.plural}. Give an array, or name the column "
-            f"with {flag(settings.kind)}."
+            f"{Option('kind')} is {settings.kind}, and {source.name} is read as {kind.plural}. Give an array, or name "
+            f"the column with {Option(settings.kind)}."
         )
     kind.doubt(source, settings)
     return kind
@@ -43,4 +42,4 @@ def refuse_options_of_others(kind: str, given: Iterable[str]) -> None:
         owners = [modality for modality in map(modality_of, KINDS) if name in modality.options]
         if owners and modality_of(kind) not in owners:
             plurals = " and ".join(sorted(modality.plural for modality in owners))
-            raise InputError(f"{flag(name)} applies only to {plurals}. Leave it out.")
+            raise InputError(f"{Option(name)} applies only to {plurals}. Leave it out.")

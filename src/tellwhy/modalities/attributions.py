@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tellwhy.core import InputError, Inputs, notice
+from tellwhy.core import InputError, Inputs, Option, notice
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import is_path, load_numpy
 from tellwhy.data.tables.frames import column_names
@@ -102,7 +102,9 @@ class HeldOut:
         if len(wrong := np.argwhere(~np.isfinite(values))):
             raise InputError(f"{label} holds NaN or infinity in row {rows[wrong[0, 0]]}. Give every unit a number.")
         if masks and not np.isin(values, (0, 1)).all() and not np.isin(values := values / 255, (0, 1)).all():
-            raise InputError(f"{label} holds values other than 0 and 1. Pass it as --scores, with --keep.")
+            raise InputError(
+                f"{label} holds values other than 0 and 1. Pass it as {Option('scores')}, with {Option('keep')}."
+            )
         if numbers.predicted is None and values.ndim != axes + 1:
             return values
         return self._for_predicted_class(label, values, None if numbers.predicted is None else numbers.predicted[rows])
@@ -118,8 +120,8 @@ class HeldOut:
             )
         if chosen is None:
             raise InputError(
-                f"{label} has scores for each class. Give the explained model's --probabilities, "
-                "or only the scores of its predicted class. They are never picked by the true label."
+                f"{label} has scores for each class. Give the explained model's {Option('probabilities')}, or only "
+                "the scores of its predicted class. They are never picked by the true label."
             )
         notice(
             f"{label} has scores for each class; each row uses those of the class that the explained model predicts."

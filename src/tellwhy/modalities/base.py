@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from tellwhy.adapters.answers import Answers
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.stored import from_columns, from_predictions
-from tellwhy.core import InputError, Inputs, Units, cut, warn
+from tellwhy.core import InputError, Inputs, Option, Units, cut, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.modalities.annotations import Agreement
@@ -148,11 +148,13 @@ class Modality(ABC):
         """Where these units lie among another model's, or None if they are the same. An error if they are not there."""
         if self.units.layout != other.units.layout:
             raise InputError(
-                "The models point at different units. Fit them with the same --grid, --window or --unit, or audit them "
-                "apart."
+                f"The models point at different units. Fit them with the same {Option('grid')}, {Option('window')} or "
+                f"{Option('unit')}, or audit them apart."
             )
         if self.units.glance != other.units.glance:
-            raise InputError("The models differ in --glance, so one evaluator cannot judge them. Audit them apart.")
+            raise InputError(
+                f"The models differ in {Option('glance')}, so one evaluator cannot judge them. Audit them apart."
+            )
         return None
 
     @abstractmethod

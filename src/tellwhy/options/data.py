@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.options.group import Options
 
 PATIENT_ID = "PatientID"
@@ -63,7 +63,9 @@ class FileOptions(Options):
     def _one_character(cls, given: str | None) -> str | None:
         separator = given and _SEPARATOR_NAMES.get(given.lower(), given)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n\0'):
-            raise InputError(f"--separator is {given!r}. Give tab, space, or one character but a quote or a line end.")
+            raise InputError(
+                f"{Option('separator')} is {given!r}. Give tab, space, or one character but a quote or a line end."
+            )
         return separator
 
     @field_validator("encoding")
@@ -72,7 +74,9 @@ class FileOptions(Options):
         try:
             io.TextIOWrapper(io.BytesIO(), encoding=given or "utf-8")
         except LookupError:
-            raise InputError(f"--encoding is {given!r}. Give a text encoding, such as utf-8 or cp1252.") from None
+            raise InputError(
+                f"{Option('encoding')} is {given!r}. Give a text encoding, such as utf-8 or cp1252."
+            ) from None
         return given
 
     def layout(self) -> dict[str, Any]:
@@ -183,7 +187,7 @@ class DataOptions(SignalOptions, FileOptions):
         text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower().replace("×", "x")
         sides = text.split("x")
         if len(sides) > 2 or not all(side.isdecimal() and int(side) > 0 for side in sides):
-            raise InputError(f"--grid is {value!r}. Give the patches along a side, such as 16, or 8x16.")
+            raise InputError(f"{Option('grid')} is {value!r}. Give the patches along a side, such as 16, or 8x16.")
         return f"{sides[0]}x{sides[-1]}"
 
     @property
@@ -200,7 +204,7 @@ class DataOptions(SignalOptions, FileOptions):
         pairs = [entry.rpartition("=") for entry in self.type]
         for entry, (column, _, kind) in zip(self.type, pairs, strict=True):
             if not column or kind not in ("number", "category", "date"):
-                raise InputError(f"--type is {entry!r}. Give COLUMN=number, COLUMN=category or COLUMN=date.")
+                raise InputError(f"{Option('type')} is {entry!r}. Give COLUMN=number, COLUMN=category or COLUMN=date.")
         return {column: kind for column, _, kind in pairs}
 
     def probability_columns(self) -> list[str]:
@@ -260,5 +264,8 @@ class TeacherOptions(Options):
     @classmethod
     def _one(cls, value: Any) -> Any:
         if len(names := as_names(value) if isinstance(value, list | tuple) else [value]) > 1:
-            raise InputError("Only explain with --teacher, and without --full, takes several of --output. Give one.")
+            raise InputError(
+                f"Only explain with {Option('teacher')}, and without {Option('full')}, takes several of "
+                f"{Option('output')}. Give one."
+            )
         return names[0] if names else None

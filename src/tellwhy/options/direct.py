@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from tellwhy.core import Amount, InputError
+from tellwhy.core import Amount, InputError, Option
 from tellwhy.options.commands import RowOptions
 from tellwhy.options.data import DataOptions, SignalOptions, TeacherOptions, as_names, as_text
-from tellwhy.options.group import Options, flag
+from tellwhy.options.group import Options
 from tellwhy.options.settings import Settings
 
 _COLUMNS = "target", "ignore", "type", "id", "group", "image", "text"
@@ -83,8 +83,8 @@ class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
     @field_validator("holds", mode="before")
     @classmethod
     def _as_share(cls, value: Any) -> str | None:
-        if value is not None and not (amount := Amount.parse(value, "--holds")).is_share and amount.value != 1:
-            raise InputError(f"--holds is {value!r}. Give a share, such as 95%.")
+        if value is not None and not (amount := Amount.parse(value, Option("holds"))).is_share and amount.value != 1:
+            raise InputError(f"{Option('holds')} is {value!r}. Give a share, such as 95%.")
         return None if value is None else str(Amount(amount.value, True))
 
     @field_validator("tie", mode="before")
@@ -103,7 +103,7 @@ class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
                 return value
         except ValueError:
             pass
-        raise InputError(f"{flag('tolerance')} is {value!r}. Give an amount such as 5000, or a share such as 10%.")
+        raise InputError(f"{Option('tolerance')} is {value!r}. Give an amount such as 5000, or a share such as 10%.")
 
     @property
     def goal(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 
 
 class Options(BaseModel):
@@ -45,18 +45,14 @@ def _defaults(group: type[Options]) -> dict[str, Any]:
     return {name: field.get_default(call_default_factory=True) for name, field in group.model_fields.items()}
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def reword(errors: ValidationError, known: list[str]) -> str:
     import difflib
 
     error = errors.errors()[0]
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
-        return str(cause)
+        return cause.message
     name = str(error["loc"][0]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
         close = difflib.get_close_matches(name, known, n=1)
         return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-    return f"{flag(name)} is {error['input']!r}. {error['msg'].replace('Input should', 'It should')}."
+    return f"{Option(name)} is {error['input']!r}. {error['msg'].replace('Input should', 'It should')}."

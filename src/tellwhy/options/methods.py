@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from tellwhy.core import Amount, InputError
+from tellwhy.core import Amount, InputError, Option
 from tellwhy.options.group import Options
 
 
@@ -26,7 +26,7 @@ class RationaleOptions(Options):
                 return str(amount)
         except InputError:
             pass
-        raise InputError(f"--transitions is {value!r}. Give a share of the words, such as 10%.")
+        raise InputError(f"{Option('transitions')} is {value!r}. Give a share of the words, such as 10%.")
 
 
 class SennOptions(Options):

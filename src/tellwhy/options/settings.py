@@ -4,15 +4,15 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tellwhy.core import Amount, Budget, InputError
+from tellwhy.core import Amount, Budget, InputError, Option
 from tellwhy.options.data import DataOptions, TextOptions
-from tellwhy.options.group import Options, flag
+from tellwhy.options.group import Options
 from tellwhy.options.methods import AttentionOptions, RationaleOptions, SennOptions
 from tellwhy.options.translation import TranslationOptions
 
 
 def as_amount(value: Any, info: Any) -> str | None:
-    return None if value is None else str(Amount.parse(value, flag(info.field_name)))
+    return None if value is None else str(Amount.parse(value, Option(info.field_name)))
 
 
 class TrainingOptions(Options):
@@ -90,11 +90,11 @@ class Settings(
             ("penalty", "tolerance"),
         ]:
             if getattr(self, first) is not None and getattr(self, second) is not None:
-                raise InputError(f"{flag(first)} and {flag(second)} decide the same thing. Give only one of them.")
+                raise InputError(f"{Option(first)} and {Option(second)} decide the same thing. Give only one of them.")
         if self.tolerance is not None and not self.tolerance.endswith("%"):
-            raise InputError(f"--tolerance is {self.tolerance}. Give a share, such as 5%.")
+            raise InputError(f"{Option('tolerance')} is {self.tolerance}. Give a share, such as 5%.")
         if self.negative is not None and self.positive is None:
-            raise InputError("--negative needs --positive: name both classes.")
+            raise InputError(f"{Option('negative')} needs {Option('positive')}: name both classes.")
         return self
 
     def size_in_words(self) -> str:

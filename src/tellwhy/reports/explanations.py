@@ -1,6 +1,5 @@
 """Explanations as a page, or as part of a notebook: what they claim, which units are used, and the list of rows."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from tellwhy.core import Explanation, at_least, notice
+from tellwhy.core import Explanation, notice
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.render import page, render
 from tellwhy.reports.review import PER_PAGE, Review
@@ -48,8 +47,7 @@ def explanations_page(first: Piece, rest: Iterable[Piece], view: View) -> str:
 
 def explanations_fragment(piece: Piece, view: View) -> str:
     """The first rows, for a notebook: it has no script, and its style reaches nothing else."""
-    with at_least(logging.WARNING):  # A progress bar would be drawn above it.
-        shown = _Shown(piece, view, _IN_A_NOTEBOOK, _IN_A_NOTEBOOK)
+    shown = _Shown(piece, view, _IN_A_NOTEBOOK, _IN_A_NOTEBOOK)
     return str(render("reports/templates/fragment.html", body=shown.render(notebook=True)))
 
 

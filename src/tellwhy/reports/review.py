@@ -9,6 +9,7 @@ import heapq
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -91,7 +92,9 @@ class Review:
         best = np.argsort(-worth[:first], kind="stable")[: self.most]
         doubts, is_open = [doubt_of(part) for part in targets.values()], min(self.total, self.most) <= _OPEN_UP_TO
         new = [Row(_SKIPPED, record["row"], [self._skipped(record, is_open)]) for record in skipped[: self.most]]
-        with progress("drawing rows", len(best := best[worth[best] > floor])) as advance:
+        best = best[worth[best] > floor]
+        # In a notebook, which shows only the first few rows, a progress bar would be drawn above them.
+        with nullcontext(lambda rows: None) if first else progress("drawing rows", len(best)) as advance:
             for at in np.sort(best).tolist():
                 cases = [Case(part, at) for part in targets.values()]
                 lines = [

@@ -1,6 +1,5 @@
 """What a page says of a row beside its explanation: its file, its patient, and its label."""
 
-import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import Explanation, InputError, at_least
+from tellwhy.core import Explanation, InputError
 from tellwhy.data.labels import key_of
 from tellwhy.data.source import Source
 from tellwhy.data.tables import from_frame, keys
@@ -58,9 +57,9 @@ def labels_for(target: Target, source: Source) -> np.ndarray | None:
     if not source.has(target.column):
         return None
     labels = keys(source, target.column)
-    with suppress(InputError), at_least(logging.ERROR):
+    with suppress(InputError):
         lenient = target.model_copy(update={"others": "unlabelled"}) if target.others == "error" else target
-        known = ~np.isnan(y := lenient.encode(source))[:, 0]
+        known = ~np.isnan(y := lenient.encode(source.unreported()))[:, 0]
         labels[known] = objects(predictions(y[known], target, None).tolist())
     return labels
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, PathLike, atomic, check_output, notice, warn
+from tellwhy.core import InputError, Option, PathLike, atomic, check_output, notice, warn
 from tellwhy.modalities import view_of
 from tellwhy.study import design, store
 from tellwhy.study.material import Material
@@ -52,7 +52,9 @@ def create(
     rng = np.random.default_rng(seed)
     drawn = _draw(material, cases, rng)
     if not 0 <= repeats <= len(drawn):
-        raise InputError(f"Cannot repeat {repeats} of {len(drawn)} cases. Give --repeats from 0 to {len(drawn)}.")
+        raise InputError(
+            f"Cannot repeat {repeats} of {len(drawn)} cases. Give {Option('repeats')} from 0 to {len(drawn)}."
+        )
 
     kept = [[np.flatnonzero(mask[at, : material.units[at]]) for mask in material.masks.values()] for at in drawn]
     # The layouts depend on the evidence too, so that knowing the seed does not unblind a reader.
@@ -89,7 +91,9 @@ def create(
 def _refuse_existing(out: PathLike) -> None:
     for path in (os.fspath(out), f"{os.fspath(out)}-journal"):  # SQLite would play an old journal into the new file.
         if os.path.lexists(path):
-            raise InputError(f"{path} exists and may hold readers' answers. Choose another --out, or remove it first.")
+            raise InputError(
+                f"{path} exists and may hold readers' answers. Choose another {Option('out')}, or remove it first."
+            )
 
 
 def _reader_names(readers: int | Sequence[str]) -> list[str]:
@@ -98,7 +102,7 @@ def _reader_names(readers: int | Sequence[str]) -> list[str]:
     else:
         names = [name.strip() for name in ([readers] if isinstance(readers, str) else readers)]
     if not names:
-        raise InputError("A study needs at least one reader. Give --readers a count or names.")
+        raise InputError(f"A study needs at least one reader. Give {Option('readers')} a count or names.")
     for name, times in Counter(names).items():
         if times > 1 or not name or not name.isprintable():
             raise InputError(f"The reader's name {name!r} is blank, repeated or not printable. Give each their own.")
@@ -108,17 +112,17 @@ def _reader_names(readers: int | Sequence[str]) -> list[str]:
 def _check_settings(methods: list[str], cases: int, question: str, seed: int) -> None:
     if not 2 <= len(methods) <= _MOST_METHODS:
         raise InputError(
-            f"Readers rank from 2 to {_MOST_METHODS} candidates, and there would be {len(methods)}. "
-            "Each --model, --masks and --scores is one, and so is --control."
+            f"Readers rank from 2 to {_MOST_METHODS} candidates, and there would be {len(methods)}. Each "
+            f"{Option('model')}, {Option('masks')} and {Option('scores')} is one, and so is {Option('control')}."
         )
     if methods.count(CONTROL) > 1:
         raise InputError(f"{CONTROL!r} is the name of the control. Give the method another name.")
     if cases < 1:
-        raise InputError(f"A study needs at least one case, not {cases}. Raise --cases.")
+        raise InputError(f"A study needs at least one case, not {cases}. Raise {Option('cases')}.")
     if not question.strip():
-        raise InputError("The question is blank. Give --question the words that readers should see.")
+        raise InputError(f"The question is blank. Give {Option('question')} the words that readers should see.")
     if not 0 <= seed < 2**63:
-        raise InputError(f"The seed {seed} is out of range. Give a --seed from 0 to 2**63 - 1.")
+        raise InputError(f"The seed {seed} is out of range. Give a {Option('seed')} from 0 to 2**63 - 1.")
 
 
 def _draw(material: Material, cases: int, rng: np.random.Generator) -> np.ndarray:
@@ -144,7 +148,7 @@ def _warn_of_tells(methods: list[str], kept: Kept, shares: np.ndarray, question:
     if shares[most] > 0 and round(shares[most] - _TELLING_RATIO * shares[least], 9) >= 0:
         warn(
             f"{methods[most]!r} keeps {shares[most]:.1%} of a case and {methods[least]!r} keeps {shares[least]:.1%}: "
-            "readers could tell them apart, or rank by amount. Give every method the same --keep."
+            f"readers could tell them apart, or rank by amount. Give every method the same {Option('keep')}."
         )
     for method, name in enumerate(methods):
         if len(kept) > 2 and all(np.array_equal(case[method], kept[0][method]) for case in kept):
@@ -193,7 +197,9 @@ def new(
 
     material, seed = held_out_material(data, y, model, masks, scores, options)
     if not question:
-        warn(f"Readers will be asked only {QUESTION!r}, and told nothing of the task. Name it with --question.")
+        warn(
+            f"Readers will be asked only {QUESTION!r}, and told nothing of the task. Name it with {Option('question')}."
+        )
     asked = question or QUESTION
     return create(
         material, out, cases=cases, readers=readers, question=asked, control=control, repeats=repeats, seed=seed

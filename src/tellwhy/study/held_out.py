@@ -8,7 +8,7 @@ import torch
 
 from tellwhy.audits.candidates import Lineup, candidates_of
 from tellwhy.audits.holdout import hold_out
-from tellwhy.core import InputError, warn
+from tellwhy.core import InputError, Option, warn
 from tellwhy.data.request import Request
 from tellwhy.data.splits import strata_of
 from tellwhy.data.tables import keys
@@ -32,7 +32,7 @@ def held_out_material(
     holder, modality, settings = holdout.holder.data, holdout.modality, holdout.modality.settings
     if not holder.labels:
         raise InputError(
-            "Cases are drawn across the classes, so a study needs labels. Name their column with --target."
+            f"Cases are drawn across the classes, so a study needs labels. Name their column with {Option('target')}."
         )
     if modality.units.glance:
         warn("Readers are shown the highlights alone, and not the glance that the models also had.")

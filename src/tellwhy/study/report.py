@@ -33,11 +33,10 @@ def results(
     out: PathLike,
     *,
     audit: PathLike | Iterable[PathLike] = (),
-    audits: PathLike | Iterable[PathLike] = (),
 ) -> dict[str, Any]:
     """Write ``report.html``, ``results.json`` and ``answers.csv`` into the folder ``out``, and return the figures.
 
-    ``audit`` is an ``audit.json`` or its folder, or several; ``audits`` is the same. The study may be unfinished, and
+    ``audit`` is an ``audit.json`` or its folder, or several. The study may be unfinished, and
     may be being served.
     """
     with store.opened(study) as db:
@@ -52,7 +51,7 @@ def results(
         check_output(Path(out, name), [study])
     methods = list(kept)
     audited = read_audits(
-        [one for given in (audit, audits) for one in ([given] if isinstance(given, str | os.PathLike) else given)],
+        [audit] if isinstance(audit, str | os.PathLike) else audit,
         methods,
     )
 

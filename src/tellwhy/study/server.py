@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from tellwhy.core import InputError, PathLike, notice, printable, require, warn
+from tellwhy.core import InputError, Option, PathLike, notice, printable, require, warn
 from tellwhy.modalities import KINDS
 from tellwhy.study import store
 from tellwhy.study.reading import Answer, Reading, Refusal
@@ -60,16 +60,16 @@ def serve(study: PathLike, *, host: str = "127.0.0.1", port: int = 8000) -> None
 
 def _listen(host: str, port: int) -> socket.socket:
     if not 0 <= port <= 65535:
-        raise InputError(f"There is no port {port}. Give a --port from 1 to 65535, or 0 for any free one.")
+        raise InputError(f"There is no port {port}. Give a {Option('port')} from 1 to 65535, or 0 for any free one.")
     if not host:
-        raise InputError("The host is blank. Give --host an address of this machine, such as 127.0.0.1.")
+        raise InputError(f"The host is blank. Give {Option('host')} an address of this machine, such as 127.0.0.1.")
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         code = getattr(error, "errno", None) or 0
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {os.strerror(code) if code > 0 else 'no such address'}. "
-            "Choose another --port (0 picks a free one) or --host."
+            f"Cannot listen on {host}, port {port}: {os.strerror(code) if code > 0 else 'no such address'}. Choose "
+            f"another {Option('port')} (0 picks a free one) or {Option('host')}."
         ) from None
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Figure, decide, figure
+from tellwhy.core import Figure, Option, decide, figure
 from tellwhy.reports.wording import estimate
 
 ODDS = 3
@@ -50,7 +50,7 @@ class Finding(Check):
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
         named = audit.options.finding
-        self.asked = None if named is None else audit.target.place_of(named, "--finding")
+        self.asked = None if named is None else audit.target.place_of(named, Option("finding"))
 
     def _answers(self, candidate: Candidate, rest: Tensor, label: int) -> dict[str, Answer]:
         """Each is over the rows that the evaluator gets right from the whole input, as it can judge only those."""

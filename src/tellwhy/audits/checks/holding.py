@@ -11,6 +11,7 @@ from tellwhy.adapters.reading import Reading
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.core import InputError, figure, warn
+from tellwhy.core.messages import with_flags
 from tellwhy.direct.background import sample_rows
 from tellwhy.direct.oracle import Oracle
 from tellwhy.options import DirectOptions
@@ -92,7 +93,9 @@ class Holding(Check):
                 "fixed": self._measure(audit.controls.fixed(sizes)),
             }
         except InputError as error:
-            if (note := f"The evidence could not be checked on the explained model itself. {error}") not in audit.notes:
+            if (
+                note := f"The evidence could not be checked on the explained model itself. {with_flags(error.message)}"
+            ) not in audit.notes:
                 audit.notes.append(note)
                 warn(note)
             return None

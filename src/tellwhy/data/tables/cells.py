@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.source import Source
 from tellwhy.data.tables.dialect import PLAIN, in_force
 from tellwhy.options import FileOptions
@@ -90,8 +90,8 @@ class Cells:
             codes, items = pd.factorize(column)
         except (TypeError, NotImplementedError):
             raise InputError(
-                f"Column {quoted(column.name)} holds lists or other nested values. "
-                "Spread them over plain columns, or leave it out with --ignore."
+                f"Column {quoted(column.name)} holds lists or other nested values. Spread them over plain columns, or "
+                f"leave it out with {Option('ignore')}."
             ) from None
         # As Python floats, single-precision numbers would gain digits that nobody wrote.
         distinct = list(items.to_numpy()) if items.dtype.name.lower() == "float32" else items.tolist()
@@ -141,5 +141,5 @@ def keys(source: Source, column: str, dialect: FileOptions = PLAIN) -> np.ndarra
 def display_names(entries: list[str], source: Source) -> dict[str, str]:
     pairs = [entry.partition("=") for entry in entries]
     if wrong := next((column for column, _, name in pairs if not name), None):
-        raise InputError(f"--display-names is {wrong!r}. Give COLUMN=NAME.")
+        raise InputError(f"{Option('display_names')} is {wrong!r}. Give COLUMN=NAME.")
     return {str(column_named(source, column).name): name for column, _, name in pairs}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import notice, warn
+from tellwhy.core import Option, notice, warn
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
@@ -47,8 +47,8 @@ def kind_of(source: Source, name: str, dialect: FileOptions) -> tuple[Kind | Non
         return kind, ""  # A slip among many numbers is an error, which reading the column will raise.
     row, cell = readings.first(readings.stray)
     return None, (
-        f"{source.where(row)}: {cell} is not a {kind}, so column {quoted(name)} is read as categories, though most "
-        f"of it is {kind}s. If that cell means no value, pass --missing={cell}."
+        f"{source.where(row)}: {quoted(cell)} is not a {kind}, so column {quoted(name)} is read as categories, though "
+        f"most of it is {kind}s. If that cell means no value, pass {Option('missing', cell)}."
     )
 
 
@@ -80,11 +80,11 @@ def wild(values: np.ndarray) -> np.ndarray:
 
 
 def wild_cells(source: Source, name: str, rows: np.ndarray, outcome: str) -> str:
-    cell = quoted(spelling(column_named(source, name).iloc[rows[0]]))
+    cell = spelling(column_named(source, name).iloc[rows[0]])
     return (
-        f"{source.where(rows[0])}: {cell} in column {quoted(name)} is far beyond the others "
+        f"{source.where(rows[0])}: {quoted(cell)} in column {quoted(name)} is far beyond the others "
         f"({counted(len(rows), 'such training row')}). {outcome} Correct it, or if it means no value, pass "
-        f"--missing={cell}."
+        f"{Option('missing', cell)}."
     )
 
 
@@ -98,8 +98,8 @@ def decide(source: Source, name: str, rows: np.ndarray, given: str | None, diale
 
 def _identifier(name: str) -> tuple[str, str]:
     return "identifier", (
-        f"Column {quoted(name)} looks like an identifier, which a model can only memorise. "
-        "Pass it as --id or --group, or leave it out with --ignore."
+        f"Column {quoted(name)} looks like an identifier, which a model can only memorise. Pass it as {Option('id')} "
+        f"or {Option('group')}, or leave it out with {Option('ignore')}."
     )
 
 
@@ -190,12 +190,17 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions)
         parts.append(f"{len(rows) - filled:,} missing" + (f" ({listed(words, 3)})" if words else ""))
     doubts = [_identifier(name)] if identifier else []
     if varied and ranked[0].endswith(IMAGE_SUFFIXES):
-        doubts = [("images", f"Column {quoted(name)} names image files. To learn from them, pass it as --image.")]
+        doubts = [
+            ("images", f"Column {quoted(name)} names image files. To learn from them, pass it as {Option('image')}.")
+        ]
     elif prose:
-        advice = "Each cell is read as one category. To learn from its words pass it as --text, or else --ignore it."
+        advice = (
+            f"Each cell is read as one category. To learn from its words pass it as {Option('text')}, or else "
+            f"{Option('ignore')} it."
+        )
         doubts.append(("text", f"Column {quoted(name)} looks like free text. {advice}"))
     elif varied and not identifier:
-        advice = "so a model can learn little from it. Group its values, or leave it out with --ignore."
+        advice = f"so a model can learn little from it. Group its values, or leave it out with {Option('ignore')}."
         doubts.append(("varied", f"Most values of column {quoted(name)} occur only once or twice, {advice}"))
     if same := merged(values):
         doubts.append(("merged", f"In column {quoted(name)}, {same}."))
@@ -204,7 +209,7 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions)
 
 def announce(decisions: list[Decision]) -> None:
     """A line for each column or, in a wide table, for each type; then the warnings."""
-    notice(f"{counted(len(decisions), 'column')} (to change a type: --type COLUMN=number|category|date)")
+    notice(f"{counted(len(decisions), 'column')} (to change a type: {Option('type')} COLUMN=number|category|date)")
     if len(decisions) <= _LISTED_COLUMNS:
         width = min(30, max(len(decision.column.name) for decision in decisions))
         for decision in decisions:

@@ -12,7 +12,7 @@ from typing import IO, cast
 
 import chardet
 
-from tellwhy.core import InputError, PathLike, warn
+from tellwhy.core import InputError, Option, PathLike, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import quoted
 
@@ -91,12 +91,12 @@ def find_encoding(file: File, given: str | None) -> str:
         if not (given or detected):
             raise InputError(f"{file.name} is not a table. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
         raise InputError(
-            f"{file.name}, line {line} is not {encoding} text. Save the file as UTF-8, or pass --encoding."
+            f"{file.name}, line {line} is not {encoding} text. Save the file as UTF-8, or pass {Option('encoding')}."
         )
     if not given and encoding in _CODE_PAGES and (word := _FOREIGN_WORD.search(sample.decode(encoding, "ignore"))):
         warn(
-            f"{file.name} is not UTF-8. It is read as {encoding}, which gives {quoted(word[0])}. "
-            "If that is garbled, pass --encoding."
+            f"{file.name} is not UTF-8. It is read as {encoding}, which gives {quoted(word[0])}. If that is garbled, "
+            f"pass {Option('encoding')}."
         )
     return encoding
 

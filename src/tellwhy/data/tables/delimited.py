@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, tidy
 from tellwhy.data.tables.decoding import File
@@ -106,7 +106,9 @@ def find_separator(name: str, sample: list[str], expect: Sequence[str]) -> str:
         return " " if _regularity(tried[" "]) > 0.6 and (numeric or hits(" ") > 1) else _NONE
     tied = sorted(((_cleanness(tried[mark]), mark) for mark in scores if scores[mark] == best), reverse=True)
     if len(tied) > 1 and tied[0][0] == tied[1][0]:
-        raise InputError(f"{name} could be separated by {tied[0][1]!r} or by {tied[1][1]!r}. Pass --separator.")
+        raise InputError(
+            f"{name} could be separated by {tied[0][1]!r} or by {tied[1][1]!r}. Pass {Option('separator')}."
+        )
     return tied[0][1]
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from tellwhy.core import warn
 from tellwhy.data.source import Source
 from tellwhy.options import FileOptions
 
@@ -29,8 +28,8 @@ def in_force(source: Source, dialect: FileOptions) -> FileOptions:
 
 def warn_once(source: Source, topic: tuple[str, str], message: str) -> None:
     """Warn, but not again for each chunk of a long file."""
-    if isinstance(source, FileSource):
+    if isinstance(source, FileSource) and source.reported:
         if topic in source.warned:
             return
         source.warned.add(topic)
-    warn(message)
+    source.warn(message)

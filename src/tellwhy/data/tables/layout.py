@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.tables.cells import MISSING_QUANTITY, counted, fold, listed, quoted, spelling
 from tellwhy.data.tables.dates import read_date
 from tellwhy.data.tables.frames import column_names
@@ -105,7 +105,8 @@ def _first_row(name: str, sample: list[Record], width: int) -> int:
         if _filled(row) > 1 and not str(row[0]).startswith("#"):
             raise InputError(
                 f"{name}, line {line} has {len(row)} cells, and the rows below it have {width}. If it is a title, "
-                f"pass --skip {sample[at][0] - 1}; if not, check --separator and give each column a name."
+                f"pass {Option('skip', sample[at][0] - 1)}; if not, check {Option('separator')} and give each column "
+                "a name."
             )
     return at
 
@@ -116,7 +117,10 @@ def _is_header(name: str, line: int, first: list[Any], below: list[list[Any]], n
         return not nameless  # pandas numbers the columns of an array.
     words, numbers, repeats = _votes(first, below)
     if words and words <= repeats and numbers:
-        raise InputError(f"{name}, line {line} could be column names or data. Pass --header or --no-header.")
+        raise InputError(
+            f"{name}, line {line} could be column names or data. Pass {Option('header', True)} or "
+            f"{Option('header', False)}."
+        )
     if words:
         return True
     return not (nameless or numbers or repeats > _filled(first) / 2 or (repeats and len(first) == 2))
@@ -153,11 +157,17 @@ def _find(name: str, sample: list[Record], read: Reader, dialect: FileOptions, e
             nameless = bool(dialect.names) or (bool(expect) and all(re.fullmatch(r"column\d+", n) for n in expect))
             header = _is_header(name, sample[at][0], rows[at], rows[at + 1 :], nameless)
             if not header and not nameless:
-                notice(f"{name} has no header, so its columns are column1, column2, ... (see --names and --header).")
+                notice(
+                    f"{name} has no header, so its columns are column1, column2, ... (see {Option('names')} and "
+                    f"{Option('header')})."
+                )
     line, first = sample[at]
     if at:
         titles = f"{counted(at, 'title line')} above line {line}"
-        notice(f"{name}: skipped {titles}, starting {quoted(next(c for c in rows[0] if not _empty(c)))} (see --skip).")
+        notice(
+            f"{name}: skipped {titles}, starting {quoted(next(c for c in rows[0] if not _empty(c)))} (see "
+            f"{Option('skip')})."
+        )
 
     reach = min(len(first), max(map(_extent, rows[at:])))
     if reach < len(first) and (header or dialect.names):  # Columns with no name may fill far down, or never.
@@ -167,7 +177,7 @@ def _find(name: str, sample: list[Record], read: Reader, dialect: FileOptions, e
     if dialect.names and not own_names:
         names = _given_names(name, dialect.names, expect, reach, len(first))
         if header and dialect.header is None:
-            notice(f"{name}, line {line} is a header, and --names replaces it.")
+            notice(f"{name}, line {line} is a header, and {Option('names')} replaces it.")
     else:
         names = column_names(first[:count] if header else [""] * count, name)
         spare = {fold(spelling(wanted)): wanted for wanted in known if wanted not in names}
@@ -183,8 +193,10 @@ def _given_names(name: str, names: list[str], expect: Sequence[str], least: int,
     """All of ``--names`` or, for a file without the target, just those that are expected."""
     for choice in names, [column for column in names if column in expect]:
         if least <= len(choice) <= width:
-            return column_names(choice, "--names")
-    raise InputError(f"{name} has {width} columns, and --names gives {len(names)}: {listed(names)}. Give one for each.")
+            return column_names(choice, Option("names"))
+    raise InputError(
+        f"{name} has {width} columns, and {Option('names')} gives {len(names)}: {listed(names)}. Give one for each."
+    )
 
 
 def table_rows(
@@ -203,7 +215,8 @@ def table_rows(
         if len(sample) >= _SAMPLE_ROWS or (size > _SAMPLE_CELLS and len(sample) > 3) or len(seen) > 1_000_000:
             break
     if not sample:
-        raise InputError(f"{name} is empty{' below the lines that --skip leaves out' if dialect.skip else ''}.")
+        skipped = f" below the lines that {Option('skip')} leaves out" if dialect.skip else ""
+        raise InputError(f"{name} is empty{skipped}.")
     layout = _find(name, sample, read, dialect, expect)
     below = chain((record for record in seen if record[0] >= layout.start), records)
     if len(layout.names) == 1:
@@ -223,8 +236,8 @@ def _with_gaps(records: Iterator[Record], line: int) -> Iterator[Record]:
 def _ragged(name: str, line: int, cells: int, width: int) -> InputError:
     cause = "Put quotes round any cell that holds the separator" if cells > width else "Complete the row or remove it"
     return InputError(
-        f"{name}, line {line} has {counted(cells, 'cell')}, and the table has {counted(width, 'column')}. "
-        f"{cause}, or check --separator and --skip."
+        f"{name}, line {line} has {counted(cells, 'cell')}, and the table has {counted(width, 'column')}. {cause}, or "
+        f"check {Option('separator')} and {Option('skip')}."
     )
 
 

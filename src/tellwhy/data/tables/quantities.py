@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING_QUANTITY, Cells, column_named, fold, quoted, spelling, spelt
 from tellwhy.data.tables.dates import read_date, read_iso_dates, seconds
@@ -27,8 +27,11 @@ _LARGEST = 1e150  # Its square is still a float64.
 _GLANCE = 1000
 _NUMBERS = int, float, decimal.Decimal, np.integer, np.floating, np.bool_
 _QUESTION = {
-    "number": ("the comma or point could mark decimals or thousands", "--decimal . or --decimal ,"),
-    "date": ("the day or the month could come first", "--day-first or --no-day-first"),
+    "number": (
+        "the comma or point could mark decimals or thousands",
+        f"{Option('decimal', '.')} or {Option('decimal', ',')}",
+    ),
+    "date": ("the day or the month could come first", f"{Option('day_first', True)} or {Option('day_first', False)}"),
 }
 
 
@@ -94,9 +97,9 @@ class Readings:
         return float(1 - counts[self.stray].sum() / max(1, counts[~self.blank].sum()))
 
     def first(self, items: np.ndarray) -> tuple[int, str]:
-        """The first row that holds one of these items, and its cell for a message."""
+        """The first row that holds one of these items, and its cell."""
         row = int(items[self.cells.codes].argmax())
-        return row, quoted(spelling(self.cells.items[self.cells.codes[row]]))
+        return row, spelling(self.cells.items[self.cells.codes[row]])
 
 
 def _read(cell: Any, kind: Kind) -> tuple[float, float, str]:
@@ -174,7 +177,7 @@ def _choose(
         way = _rest_of_file(source, kind, dialect.missing)
         row, cell = readings.first(doubtful)
         doubt, flags = _QUESTION[kind]
-        opening = f"{source.where(row)}: in {cell}, in column {quoted(name)}, {doubt}."
+        opening = f"{source.where(row)}: in {quoted(cell)}, in column {quoted(name)}, {doubt}."
         commas = kind == "number" and any("," in readings.cells.items[at] for at in np.flatnonzero(doubtful))
         usual = (None if commas else False) if kind == "number" else (True if "." in readings.marks else None)
         if way is None and before is not None and before != usual:
@@ -200,7 +203,7 @@ def quantities(source: Source, name: str, kind: Kind, dialect: FileOptions, befo
         row = int(huge.argmax())
         raise InputError(
             f"{source.where(row)}: {quoted(column.iloc[row])} in column {quoted(name)} is infinite or too large. "
-            f"Correct it, or pass --missing={quoted(column.iloc[row])}."
+            f"Correct it, or pass {Option('missing', str(column.iloc[row]))}."
         )
     return result
 
@@ -211,28 +214,29 @@ def settle(
     """From both readings of each cell to one."""
     if readings.stray.any():
         row, cell = readings.first(readings.stray)
-        if kind == "date" and re.fullmatch(r"'\d{4,5}([.,]\d+)?'", cell):
+        if kind == "date" and re.fullmatch(r"\d{4,5}([.,]\d+)?", cell):
             raise InputError(
-                f"{source.where(row)}: {cell} in column {quoted(name)} is no date, and looks like a spreadsheet's "
-                "serial number for one. Format that column as dates in the spreadsheet, and save it again."
+                f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is no date, and looks like a "
+                "spreadsheet's serial number for one. Format that column as dates in the spreadsheet, and save it "
+                "again."
             )
         raise InputError(
-            f"{source.where(row)}: {cell} in column {quoted(name)} is not a {kind}. Correct it, or pass "
-            f"--missing={cell} if it means no value, or fit with --type {quoted(name)}=category."
+            f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is not a {kind}. Correct it, or pass "
+            f"{Option('missing', cell)} if it means no value, or fit with {Option('type', name + '=category')}."
         )
     way = _choose(source, name, kind, readings, dialect, before)
     if (against := ~readings.blank & ~readings.valid[:, int(bool(way))]).any():
         row, cell = readings.first(against)
         ways = ("a decimal point", "a decimal comma") if kind == "number" else ("the month first", "the day first")
         raise InputError(
-            f"{source.where(row)}: {cell} does not fit column {quoted(name)}, which is read with {ways[bool(way)]}. "
-            f"Write the column in one way, or pass {_QUESTION[kind][1]}"
+            f"{source.where(row)}: {quoted(cell)} does not fit column {quoted(name)}, which is read with "
+            f"{ways[bool(way)]}. Write the column in one way, or pass {_QUESTION[kind][1]}"
         )
     signs = list(readings.marks) if kind == "number" else []
     if len(signs) > 1:
         row, cell = readings.first(np.arange(len(readings.blank)) == readings.marks[signs[1]])
         raise InputError(
-            f"{source.where(row)}: {cell} in column {quoted(name)} is in {signs[1]}, and earlier cells are in "
+            f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is in {signs[1]}, and earlier cells are in "
             f"{signs[0]}. Convert them to one unit."
         )
     return Quantities(readings.both[readings.cells.codes, int(bool(way))], way, "".join(signs))

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, PathLike
+from tellwhy.core import InputError, Option, PathLike
 from tellwhy.data.source import Source
 from tellwhy.data.tables import delimited, workbook
 from tellwhy.data.tables.decoding import File, find_encoding
@@ -74,7 +74,7 @@ def stream_table(
     except OSError as error:
         raise InputError(f"Cannot read {file.name}: {error.strerror or error}.") from None
     if not count:
-        raise InputError(f"{file.name} has no rows of data. If its only line is one, pass --no-header.")
+        raise InputError(f"{file.name} has no rows of data. If its only line is one, pass {Option('header', False)}.")
 
 
 def _seekable(file: File) -> IO[bytes]:

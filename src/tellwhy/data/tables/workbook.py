@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import fold, listed, quoted, spelling
 from tellwhy.data.tables.layout import Record
@@ -107,7 +107,7 @@ def _sheet(name: str, book: Any, wanted: str | None, expect: Sequence[str]) -> A
     if best is None:
         raise InputError(f"{name} is empty: no visible sheet has any cells.")
     if len(visible) > 1:
-        notice(f"{name}: reading sheet {quoted(best.name)} of {listed(visible)} (see --sheet).")
+        notice(f"{name}: reading sheet {quoted(best.name)} of {listed(visible)} (see {Option('sheet')}).")
     return best
 
 

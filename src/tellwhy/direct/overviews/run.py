@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, notice, progress
+from tellwhy.core import InputError, Option, no_repeats, notice, progress
 from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.tables.cells import listed
 from tellwhy.direct.opening import Opened, callable_teacher
@@ -18,7 +18,7 @@ from tellwhy.direct.overviews.testing import Tested, distinct, judged
 from tellwhy.fitted.loading import as_model
 from tellwhy.fitted.model import Model
 from tellwhy.modalities.patterns.base import Finder, Pattern
-from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions, flag
+from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions
 
 _SHARES = 0.6, 0.15, 0.25
 """Of the calls: to propose patterns, to screen them, and to test the best."""
@@ -43,6 +43,7 @@ def overview(
     return overview_by(ALONE, data, teacher, model, device, options | {"target" if isinstance(y, str) else "y": y})
 
 
+@no_repeats()
 def overview_by(
     processes: ProcessGroup, data: Any, teacher: Any, model: Any, device: str | None, options: dict[str, Any]
 ) -> Overview:
@@ -50,7 +51,7 @@ def overview_by(
     if isinstance(getattr(teacher, "model_", teacher), Model) and model is None:
         teacher, model = None, teacher
     if (teacher is None) == (model is None):
-        raise InputError("Name one model: your own with --teacher, or a fitted one with --model.")
+        raise InputError(f"Name one model: your own with {Option('teacher')}, or a fitted one with {Option('model')}.")
     own, asking, arrays = _sorted(options)
     fitted = None if model is None else _one_target(model, asking, device)
     if fitted is not None and fitted.target.among:
@@ -61,14 +62,16 @@ def overview_by(
     calls = own.calls or finder.usual_calls
     rows = own.rows or finder.usual_rows
     if calls < (least := finder.least_calls_a_row * (own.rows or LEAST_ROWS)):
-        raise InputError(f"--calls is {calls:,}, and so many rows need {least:,}. Raise it, or lower --rows.")
+        raise InputError(
+            f"{Option('calls')} is {calls:,}, and so many rows need {least:,}. Raise it, or lower {Option('rows')}."
+        )
     asked = callable_teacher(teacher, asking, device) if fitted is None else Fitted(fitted)
     subject = Subject(opened, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
     subject.reading.processes = processes
     notice(
         f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of {subject.data.total:,} "
-        f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs "
-        "(see --rows and --calls)."
+        f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs (see "
+        f"{Option('rows')} and {Option('calls')})."
     )
     with progress("overview", calls, subject.calls) as subject.advance:
         tested, units = _examined(subject, finder, own.suspect, calls - subject.calls)
@@ -84,12 +87,13 @@ def _sorted(given: dict[str, Any]) -> tuple[OverviewOptions, DirectOptions, dict
         if hasattr(values := given.get(name), "shape") or (isinstance(values, list) and len(values) >= LEAST_ROWS):
             arrays[name], given[name] = values, name
     if wrong := next((name for name in OverviewOptions.of_single_rows if name in given), None):
-        raise InputError(f"{flag(wrong)} applies only to explain. Leave it out.")
+        raise InputError(f"{Option(wrong)} applies only to explain. Leave it out.")
     own = {name: given.pop(name) for name in list(given) if name in OverviewOptions.model_fields}
     asking = DirectOptions.of(given)
     if len(asking.target) > 1:
         raise InputError(
-            "An overview is of one target. Give one --target, and keep others from the model with --ignore."
+            f"An overview is of one target. Give one {Option('target')}, and keep others from the model with "
+            f"{Option('ignore')}."
         )
     return OverviewOptions.of(own), asking, arrays
 
@@ -99,10 +103,10 @@ def _one_target(given: Any, options: DirectOptions, device: str | None) -> Model
     if not isinstance(model, Model):
         raise InputError("A translator makes no decisions among classes, so it has no overview. Use tellwhy audit.")
     if wrong := next(iter(options.chosen([*TeacherOptions.model_fields, "task"])), None):
-        raise InputError(f"{flag(wrong)} applies only to --teacher. Leave it out.")
+        raise InputError(f"{Option(wrong)} applies only to {Option('teacher')}. Leave it out.")
     names = [head.target.name for head in model.heads]
     if len(names) > 1 and not set(options.target) & set(names):
-        raise InputError(f"The model has several targets. Name one with --target: {listed(names, 20)}.")
+        raise InputError(f"The model has several targets. Name one with {Option('target')}: {listed(names, 20)}.")
     return model.for_target(names.index(options.target[0]) if len(names) > 1 else 0)
 
 
@@ -116,7 +120,7 @@ def _examined(
     def screened(patterns: list[Pattern], calls: int, most: int) -> list[Pattern]:
         trials = min(calls // (4 * max(1, len(patterns))), _SCREENING_TRIALS[1])
         if trials < _LEAST_TRIALS:
-            raise InputError("There are too few calls to try each suspicion for each class. Raise --calls.")
+            raise InputError(f"There are too few calls to try each suspicion for each class. Raise {Option('calls')}.")
         return distinct([Tested.on(subject, one, subject.finding, trials) for one in patterns], subject.finding, most)
 
     if suspects:

@@ -1,6 +1,5 @@
 """The model and the rows of an overview: its decisions, and the rows' labels, groups and halves."""
 
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import Tensor, no_grad
 from tellwhy.adapters.answers import Answers, TeacherReading, as_targets
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.reading import Reading, Reply
-from tellwhy.core import InputError, at_least, decide, notice
+from tellwhy.core import InputError, Option, decide, notice
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import with_column
 from tellwhy.data.source import Source
@@ -47,8 +46,8 @@ class Fitted(Adapter):
         if isinstance(batch, Tensor) and batch.dim() > 2:
             mean = model.explainer.task.mean(model.explainer(batch.to(device_of(model.explainer))).output).cpu().numpy()
             return mean if self.classes else predictions(mean, model.target, None)
-        with at_least(logging.ERROR):
-            return model.predict_proba(batch) if self.classes else model.predict(batch)
+        batch = model.read_unreported(batch)
+        return model.predict_proba(batch) if self.classes else model.predict(batch)
 
 
 class Subject:
@@ -61,8 +60,9 @@ class Subject:
         self.data = data = opened.sample(opened.data, rows, "the data")
         if len(data) < LEAST_ROWS:
             raise InputError(
-                f"An overview has {counted(len(data), 'usable row')} here, and needs {LEAST_ROWS}: some hundreds serve "
-                "better. If the rows are texts or pictures, name their column with --text or --image."
+                f"An overview has {counted(len(data), 'usable row')} here, and needs {LEAST_ROWS}: some hundreds "
+                f"serve better. If the rows are texts or pictures, name their column with {Option('text')} or "
+                f"{Option('image')}."
             )
         source = self._with(arrays)
         group = options.group or opened.settings.group
@@ -164,11 +164,11 @@ class Subject:
         halves = rng.permutation(np.flatnonzero(~second)), rng.permutation(np.flatnonzero(second))
         if min(len(set(decided[half])) for half in halves) < 2:
             commonest = np.bincount(decided).argmax()
-            remedy = "Give rows of other decisions too, or raise --rows"
+            remedy = f"Give rows of other decisions too, or raise {Option('rows')}"
             raise InputError(
                 f"The model decides {spelling(self.classes[commonest])!r} for {(decided == commonest).sum():,} of "
                 f"{len(decided):,} rows, in {counted(len(rarest), 'independent group')}, so no change of decision "
-                f"can be tested. {'Check --group, and for copies of rows' if len(rarest) < LEAST_ROWS / 2 else remedy}."
+                f"can be tested. {few if len(rarest) < LEAST_ROWS / 2 else remedy}."
             )
         if self.line is not None:
             notice(f"The model gives values. A decision here is whether one is {self.classes[1]}, their median.")
@@ -188,7 +188,7 @@ def _subgroups(source: Source, column: str) -> np.ndarray:
     names = np.array(["(blank)" if name is None else name for name in keys(source, column)], object)
     if len(distinct := sorted(set(names))) > _MOST_SUBGROUPS:
         raise InputError(
-            f"--subgroup {column!r} has {len(distinct):,} values, such as {listed(distinct, 3)}, and the limit is "
-            f"{_MOST_SUBGROUPS}. Gather them into fewer."
+            f"{Option('subgroup', column)} has {len(distinct):,} values, such as {listed(distinct, 3)}, and the limit "
+            f"is {_MOST_SUBGROUPS}. Gather them into fewer."
         )
     return names

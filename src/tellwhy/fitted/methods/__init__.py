@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from tellwhy.core import InputError
-from tellwhy.options import AttentionOptions, SennOptions, Settings, TranslationOptions, flag
+from tellwhy.core import InputError, Option
+from tellwhy.options import AttentionOptions, SennOptions, Settings, TranslationOptions
 
 if TYPE_CHECKING:
     from tellwhy.fitted.base import EvidenceNetwork, Task
@@ -42,15 +42,19 @@ class MethodSpec:
 
     def check_kind(self, kind: str) -> None:
         if kind in self.refuses:
-            raise InputError(f"{self.name} does not apply to {kind}: {self.refuses[kind]}. Leave out --method.")
+            raise InputError(
+                f"{self.name} does not apply to {kind}: {self.refuses[kind]}. Leave out {Option('method')}."
+            )
         if self.kinds is not None and kind not in self.kinds:
-            remedy = f"Name the column with {flag(self.kinds[0])}, or choose" if len(self.kinds) == 1 else "Choose"
-            raise InputError(f"{self.name} is a method for {', '.join(self.kinds)}. {remedy} another --method.")
+            remedy = f"Name the column with {Option(self.kinds[0])}, or choose" if len(self.kinds) == 1 else "Choose"
+            raise InputError(
+                f"{self.name} is a method for {', '.join(self.kinds)}. {remedy} another {Option('method')}."
+            )
 
     def check_options(self, settings: Settings) -> None:
         if name := next(filter(self._is_foreign, settings.given()), None):
             owners = ", ".join(spec.name for spec in METHODS.values() if name in spec.options)
-            raise InputError(f"{flag(name)} applies only to {owners}. Leave it out.")
+            raise InputError(f"{Option(name)} applies only to {owners}. Leave it out.")
 
     def own_settings(self, settings: Settings) -> Settings:
         """Of settings that are meant for several methods, those that this one takes."""
@@ -85,5 +89,5 @@ METHODS = {
 
 def spec_of(method: str | None) -> MethodSpec:
     if method not in METHODS:
-        raise InputError(f"--method is {method!r}. Choose from {', '.join(METHODS)}.")
+        raise InputError(f"{Option('method')} is {method!r}. Choose from {', '.join(METHODS)}.")
     return METHODS[method]

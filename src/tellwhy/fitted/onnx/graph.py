@@ -3,15 +3,15 @@
 import io
 import logging
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tellwhy.core import InputError, at_least
+from tellwhy.core import InputError
 
 _OPSET = 18
 
@@ -28,7 +28,7 @@ def convert(module: nn.Module, example: Tensor, outputs: list[str], *, traceable
     naming: dict[str, Any] = {"input_names": ["x"], "output_names": outputs, "opset_version": _OPSET}
     # The converters report on their own internals, about which a user can do nothing.
     with (
-        at_least(logging.ERROR, logging.getLogger("torch.onnx")),
+        _without_converter_logs(),
         warnings.catch_warnings(action="ignore"),
         torch.no_grad(),
     ):
@@ -95,3 +95,14 @@ def _tidied(graph: Any) -> Any:
 
     forget_notes(graph)
     return graph
+
+
+@contextmanager
+def _without_converter_logs() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import PathLike, TrainingError, cut, notice, progress
+from tellwhy.core import Option, PathLike, TrainingError, cut, notice, progress
 from tellwhy.core.devices import choose_device
 from tellwhy.core.processes import ProcessGroup
 from tellwhy.fitted.base import Batch, Objective, Rows, Schedule, frozen
@@ -204,8 +204,8 @@ class _Stage:
     def _check(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
-                f"The loss turned {loss} while training the {self.name}, in epoch {self.epoch + 1}, "
-                "so there is no result. Try a smaller --learning-rate, and look for extreme values in the data."
+                f"The loss turned {loss} while training the {self.name}, in epoch {self.epoch + 1}, so there is no "
+                f"result. Try a smaller {Option('learning_rate')}, and look for extreme values in the data."
             )
 
     def _end_epoch(self) -> None:

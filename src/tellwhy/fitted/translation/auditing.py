@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, Resampler, figure, notice, warn
+from tellwhy.core import InputError, Option, Resampler, figure, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.request import Data, Request, warn_of_lost
 from tellwhy.data.tables import keys
@@ -42,7 +42,7 @@ def _aligned(scored: Pairs, others: list[Pairs]) -> tuple[list[Links], str]:
     if len(sources) < ENOUGH_PAIRS:
         warn(
             f"The aligner has only {counted(len(sources), 'pair')} to learn from, so the alignment error is rough. "
-            "Audit the training data with the held-out pairs as --test, or give --alignments."
+            f"Audit the training data with the held-out pairs as {Option('test')}, or give {Option('alignments')}."
         )
     links = [Links(own, own) for own in align(sources, targets)[: len(scored)]]
     return links, f"fast_align, learnt from {counted(len(sources), 'pair')}"
@@ -68,13 +68,16 @@ def held_out(request: Request[AuditOptions], models: Mapping[str, TrainedTransla
             marked = None
     if test is None and marked is None and (name := next((n for n in models if models[n].fingerprints is None), None)):
         raise InputError(
-            f"{name} does not remember the rows it learnt from. Name held-out ones with --split or --test."
+            f"{name} does not remember the rows it learnt from. Name held-out ones with {Option('split')} or "
+            f"{Option('test')}."
         )
 
     offered = usable if marked is None else np.intersect1d(usable, marked)
     rows = offered[~_learnt(scored, models)[offered]]
     if not len(rows):
-        raise InputError(f"{scored.table.name} has no held-out pair that is new to every model. Give some with --test.")
+        raise InputError(
+            f"{scored.table.name} has no held-out pair that is new to every model. Give some with {Option('test')}."
+        )
     if len(rows) < len(offered):
         notice(f"Leaving out {counted(len(offered) - len(rows), 'pair')} whose source a model learnt from.")
     pairs = scored.take(rows)
@@ -127,6 +130,12 @@ def audit_translators(
             "reasons": {"links": reason},
         }
         examples[name], first = translations[:_EXAMPLES], first or draws
-    content: dict[str, Any] = {"format": 1, "rows": len(pairs), "full": None, "beam": options.beam}
+    content: dict[str, Any] = {
+        "format": 1,
+        "kind": "translation",
+        "rows": len(pairs),
+        "full": None,
+        "beam": options.beam,
+    }
     content |= {"reference_links": origin, "tolerances": {"links": tests.MARGIN}, "explanations": entries}
     return content, report_page(content, examples, references[:_EXAMPLES])

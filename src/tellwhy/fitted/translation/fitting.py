@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tellwhy.core import InputError, PathLike, notice, warn
+from tellwhy.core import InputError, Option, PathLike, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.request import Request
@@ -17,7 +17,7 @@ from tellwhy.fitted.translation.operations import Link
 from tellwhy.fitted.translation.pairs import Pairs
 from tellwhy.fitted.translation.pieces import Pieces
 from tellwhy.fitted.translation.reading import Reader
-from tellwhy.options import FileOptions, Settings, TranslationOptions, flag
+from tellwhy.options import FileOptions, Settings, TranslationOptions
 
 _COLUMNS = "id", "split", "time", "group"
 _APPLY = {
@@ -32,13 +32,15 @@ _MOST_HELD_OUT = 2000
 
 def _check(settings: Settings) -> None:
     if name := next((name for name in settings.given() if name not in _APPLY), None):
-        raise InputError(f"{flag(name)} does not apply to translation. Leave it out.")
+        raise InputError(f"{Option(name)} does not apply to translation. Leave it out.")
     if len(settings.target) > 1:
-        raise InputError("A translator has one target language. Give --target once.")
+        raise InputError(f"A translator has one target language. Give {Option('target')} once.")
     if settings.network not in (None, *DESIGNS):
-        raise InputError(f"--network is {settings.network!r}. For translation, give one of {', '.join(DESIGNS)}.")
+        raise InputError(
+            f"{Option('network')} is {settings.network!r}. For translation, give one of {', '.join(DESIGNS)}."
+        )
     if settings.text is None and (name := next((name for name in _COLUMNS if getattr(settings, name)), None)):
-        raise InputError(f"{flag(name)} names a column, so it needs a table of pairs, with --text.")
+        raise InputError(f"{Option(name)} names a column, so it needs a table of pairs, with {Option('text')}.")
 
 
 def _links(given: Pairs, rows: np.ndarray, path: str | None) -> list[set[Link]]:
@@ -46,7 +48,10 @@ def _links(given: Pairs, rows: np.ndarray, path: str | None) -> list[set[Link]]:
     if path is None:
         notice(f"Aligning {counted(len(rows), 'pair')} with fast_align.")
         if len(rows) < ENOUGH_PAIRS:
-            warn("With so few pairs the aligner's links are rough. Add pairs, or give better links with --alignments.")
+            warn(
+                "With so few pairs the aligner's links are rough. Add pairs, or give better links with "
+                f"{Option('alignments')}."
+            )
         return align([given.sources[row] for row in rows], [given.targets[row] for row in rows])
     read = read_links(path, given)
     links = [read[row].sure or read[row].possible for row in rows]

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, PathLike, digests, warn
+from tellwhy.core import InputError, Option, PathLike, digests, warn
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, counted, spelling
 from tellwhy.data.tables.decoding import read_lines
@@ -81,7 +81,7 @@ class Pairs:
         limit = f"more than {longest} words or {_LONGEST_MEAN_WORD * longest:,} characters"
         for fault, what, remedy in [
             ("empty", "an empty sentence", ""),
-            ("too long", f"a sentence of {limit}", " Split them, or raise --longest."),
+            ("too long", f"a sentence of {limit}", f" Split them, or raise {Option('longest')}."),
         ]:
             if rows := sorted(row for row in faults if faults[row] == fault):
                 warn(f"{fate.capitalize()} {counted(len(rows), 'row')} with {what}: {self.where(rows)}.{remedy}")

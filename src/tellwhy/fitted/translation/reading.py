@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.readers import is_path, open_source
 from tellwhy.data.request import Data
 from tellwhy.data.source import Source
@@ -52,26 +52,30 @@ class Reader:
             return self._lines(data.given, target)
         if target is None or self.text is None:
             raise InputError(
-                "Translation needs both languages. For a table, name its columns with --text and --target. "
-                "For files of lines, give the source file, and the other as --target."
+                f"Translation needs both languages. For a table, name its columns with {Option('text')} and "
+                f"{Option('target')}. For files of lines, give the source file, and the other as {Option('target')}."
             )
         if self.text == target:
-            raise InputError(f"--text and --target are both {target!r}. Name the column of each language.")
+            raise InputError(
+                f"{Option('text')} and {Option('target')} are both {target!r}. Name the column of each language."
+            )
         return Pairs(data.open(self.dialects, [target], [self.text])[0], self.text, target)
 
     def test(self, test: Data | None, test_target: str | None, target: str) -> Pairs | None:
         """The held-out rows: a table with the same columns, or files of lines."""
         if test is None:
             if test_target is not None:
-                raise InputError("--test-target needs --test, the file of source sentences.")
+                raise InputError(f"{Option('test_target')} needs {Option('test')}, the file of source sentences.")
             return None
         if test_target is not None:
             if not is_path(test.given):
-                raise InputError("--test-target goes with a file of lines as --test. Leave it out.")
+                raise InputError(
+                    f"{Option('test_target')} goes with a file of lines as {Option('test')}. Leave it out."
+                )
             return self._lines(test.given, test_target)
         if self._holds_lines(test.given):
             raise InputError(
-                f"{test.given} is read as a file of lines. Give the other language's file as --test-target."
+                f"{test.given} is read as a file of lines. Give the other language's file as {Option('test_target')}."
             )
         return self.pairs(test, target)
 
@@ -87,6 +91,7 @@ class Reader:
         table = open_source(data, self.dialects, [self.text] if self.text else [])
         if self.text is None and table.frame.shape[1] > 1:
             raise InputError(
-                f"{table.name} has several columns, and this model learnt from files of lines. Name one with --text."
+                f"{table.name} has several columns, and this model learnt from files of lines. Name one with "
+                f"{Option('text')}."
             )
         return Pairs(table, self.text or table.frame.columns[0])

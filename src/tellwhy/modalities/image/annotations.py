@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, notice
+from tellwhy.core import InputError, Option, notice
 from tellwhy.data.images.boxes import read_boxes
 from tellwhy.data.readers import load_numpy
 from tellwhy.modalities.annotations import Agreement, with_regions
@@ -23,7 +23,7 @@ def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs
             return None
     elif options.regions is not None:
         maps = load_numpy(Path(options.regions))
-        cover = pool_maps(maps[held.rows("--regions", len(maps))] > 0, inputs.grid).astype(float)
+        cover = pool_maps(maps[held.rows(Option("regions"), len(maps))] > 0, inputs.grid).astype(float)
         cover[cover.sum(1) == 0] = np.nan
     else:
         return None
@@ -34,7 +34,10 @@ def read_annotations(options: FindingOptions, held: HeldOut, inputs: ImageInputs
 def _from_boxes(path: str, inputs: ImageInputs, held: HeldOut) -> np.ndarray | None:
     """Boxes are matched to images by path, or failing that by file name, with its ending or without."""
     if inputs.paths is None:
-        raise InputError("--boxes names image files, and these images came as an array. Give --regions in its place.")
+        raise InputError(
+            f"{Option('boxes')} names image files, and these images came as an array. Give {Option('regions')} in its "
+            "place."
+        )
     by_path: dict[Path, list[np.ndarray]] = defaultdict(list)
     by_name: dict[str, list[np.ndarray]] = defaultdict(list)
     folder, names, boxes, are_all = read_boxes(path, held.target, held.findings)

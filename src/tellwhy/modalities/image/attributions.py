@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.readers import is_path
 from tellwhy.modalities.attributions import HeldOut, Numbers
 from tellwhy.modalities.image.encoder import ImageEncoder
@@ -18,8 +18,8 @@ def read_attributions(held: HeldOut, encoder: ImageEncoder, label: str, given: A
     values = _patches(encoder, label, held.select(label, Numbers.read(label, given), masks=masks, axes=4), masks)
     if masks and len(wrong := np.argwhere(np.abs(values - values.round()) > 1e-6)):
         raise InputError(
-            f"{label} covers only part of patch {wrong[0, 1]} in held-out row {wrong[0, 0]}. "
-            "Masks are used as given, so choose a --grid or --patch that they fit, or pass them as --scores."
+            f"{label} covers only part of patch {wrong[0, 1]} in held-out row {wrong[0, 0]}. Masks are used as given, "
+            f"so choose a {Option('grid')} or {Option('patch')} that they fit, or pass them as {Option('scores')}."
         )
     return values
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tellwhy.core import InputError, atomic, cache_folder, notice
+from tellwhy.core import InputError, Option, atomic, cache_folder, notice
 from tellwhy.data.images.pixels import fingerprint, has_colour, is_faint
 
 FORMAT = 2
@@ -86,7 +86,7 @@ def _map(entry: Path, shape: Shape) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _make_room(folder: Path, size: int) -> None:
-    remedy = "Set TELLWHY_CACHE to another folder, or choose a smaller --size."
+    remedy = f"Set TELLWHY_CACHE to another folder, or choose a smaller {Option('size')}."
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         free = shutil.disk_usage(folder).free

@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option
 from tellwhy.data.files import Unreadable, each_file, locate, refusal
 from tellwhy.data.images.files import unreadable
 from tellwhy.data.images.formats import decode, decode_named
@@ -94,7 +94,7 @@ class ImageEncoder(Encoder):
             look=Look.of(np.concatenate(small)),
             design=design,
         )
-        encoder._announce(np.array(shapes), size)
+        encoder._announce(source, np.array(shapes), size)
         return encoder
 
     def encode(self, source: Source) -> ImageInputs:
@@ -166,26 +166,30 @@ class ImageEncoder(Encoder):
     def _scaled(self, values: np.ndarray, row: int) -> np.ndarray:
         return scale(values[row], self.value_range)
 
-    def _announce(self, shapes: np.ndarray, size: int | None) -> None:
+    def _announce(self, source: Source, shapes: np.ndarray, size: int | None) -> None:
         height, width = np.quantile(shapes, 0.5, axis=0, method="lower")
         kind = {1: "grey", 3: "colour"}.get(self.channels, f"{self.channels} channels")
         mixed = "" if (shapes == shapes[0]).all() else "mixed sizes, typically "
-        rounded = f" (--size {size} rounded up to fit the grid)" if size and {self.height, self.width} != {size} else ""
+        rounded = (
+            f" ({Option('size', size)} rounded up to fit the grid)"
+            if size and {self.height, self.width} != {size}
+            else ""
+        )
         unit = f"{width / self.grid[1]:.3g} x {height / self.grid[0]:.3g} px"
-        notice(
-            f"Images: {kind}, {mixed}{width} x {height} px, read at {self.width} x {self.height}{rounded}. "
-            f"A unit is {'one pixel' if self.grid == (height, width) else unit}, on a grid of {self.grid[1]} x "
-            f"{self.grid[0]}. Change this with --size, and --grid or --patch."
+        source.notice(
+            f"Images: {kind}, {mixed}{width} x {height} px, read at {self.width} x {self.height}{rounded}. A unit is "
+            f"{'one pixel' if self.grid == (height, width) else unit}, on a grid of {self.grid[1]} x {self.grid[0]}. "
+            f"Change this with {Option('size')}, and {Option('grid')} or {Option('patch')}."
         )
         if self.value_range:
-            notice(f"Pixel values from {self.value_range[0]:g} to {self.value_range[1]:g} are scaled to 0 to 1.")
+            source.notice(f"Pixel values from {self.value_range[0]:g} to {self.value_range[1]:g} are scaled to 0 to 1.")
 
     def _warn(self, source: Source, inputs: ImageInputs) -> None:
         def tell(rows: np.ndarray, among: int, what: str) -> None:
             if len(rows):
                 first = source.where(rows[0]) if inputs.paths is None else repr(inputs.paths[rows[0]].name)
                 checked = "" if among == len(inputs) else " sampled"
-                warn(f"{len(rows):,} of {among:,}{checked} images (first: {first}) {what}")
+                source.warn(f"{len(rows):,} of {among:,}{checked} images (first: {first}) {what}")
 
         count, facts = len(inputs), inputs.facts
         if self.channels == 1:
@@ -201,7 +205,7 @@ class ImageEncoder(Encoder):
             np.flatnonzero((inputs.sizes < self.grid[::-1]).any(axis=1)),
             count,
             f"have fewer pixels than the {self.grid[1]} x {self.grid[0]} grid has cells, so some cells are blank and "
-            "their results are unreliable. Use larger pictures or a coarser --grid.",
+            f"their results are unreliable. Use larger pictures or a coarser {Option('grid')}.",
         )
         if self.look and count:
             most = max(16, _PIXELS_COMPARED // int(np.prod(inputs.shape)))

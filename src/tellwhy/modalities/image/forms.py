@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, blaming, cut, warn
+from tellwhy.core import InputError, Option, blaming, cut, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.dicom import is_dicom
 from tellwhy.modalities.image.grid import border
@@ -133,7 +133,7 @@ class Pictures(Form):
         if (preprocess := self.teacher.preprocess) is None:
             return self.teacher.processed(pictures)
         remedy = "It takes one PIL picture, and returns the model's input for it, of one shape for all."
-        with blaming("--preprocess failed", remedy):
+        with blaming(f"{Option('preprocess')} failed", remedy):
             made = list(map(preprocess, pictures))
             if isinstance(made[0], Mapping) and "pixel_values" in made[0]:
                 return torch.cat([torch.as_tensor(np.asarray(one["pixel_values"])) for one in made])
@@ -191,7 +191,7 @@ class WorkingTensors(Arrays):
         channels, height, width = self.inputs.shape
         warn(
             f"The model to explain is given tellwhy's own tensor: [rows, {channels}, {height}, {width}], from 0 to 1, "
-            "with no normalising. Unless it was trained on just that, pass its own --preprocess."
+            f"with no normalising. Unless it was trained on just that, pass its own {Option('preprocess')}."
         )
         return super().whole()
 
@@ -213,7 +213,7 @@ def form_of(data: Dataset, teacher: Adapter, *, as_at_fit: bool) -> type[Form]:
         return Arrays
     if not teacher.takes_pictures:
         raise InputError(
-            "The model takes tensors, and the data is pictures. Pass --preprocess: the function that made its input "
-            "in training, from one PIL picture."
+            f"The model takes tensors, and the data is pictures. Pass {Option('preprocess')}: the function that made "
+            "its input in training, from one PIL picture."
         )
     return Pictures

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.images.pixels import has_depth, widen
 
 if TYPE_CHECKING:
@@ -73,22 +73,24 @@ def choose_layout(
     A unit is a whole number of a network's own patches, whose side is ``token``, and by default one of them.
     """
     if grid is not None and patch is not None:
-        raise InputError("--grid and --patch both set the size of a unit. Give only one of them.")
-    for flag, value in ("--size", size), ("--grid", grid), ("--patch", patch):
+        raise InputError(f"{Option('grid')} and {Option('patch')} both set the size of a unit. Give only one of them.")
+    for option, value in (Option("size"), size), (Option("grid"), grid), (Option("patch"), patch):
         given = np.asarray(1 if value is None else value)
         if given.dtype.kind not in "iu" or given.size not in (1, 2) or given.min() < 1:
-            raise InputError(f"{flag} must be a whole number of at least 1, not {value!r}.")
+            raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
     small, typical = np.quantile(shapes, [0.05, 0.5], axis=0, method="lower")
     side = np.minimum(typical, _USUAL_SIDE) if size is None else np.full(2, size)
     pictures = f"the pictures ({typical[1]} x {typical[0]} px)"
     if patch is not None:
         if patch > typical.max():
-            raise InputError(f"--patch {patch} is larger than {pictures}. Choose a smaller one.")
+            raise InputError(f"{Option('patch', patch)} is larger than {pictures}. Choose a smaller one.")
         cells = np.maximum((2 * typical + patch) // (2 * patch), 1)
     elif grid is not None:
         cells = np.broadcast_to(grid, 2)
         if (cells > typical).any():
-            raise InputError(f"--grid {grid} has more cells than {pictures} have pixels. Choose a smaller one.")
+            raise InputError(
+                f"{Option('grid', grid)} has more cells than {pictures} have pixels. Choose a smaller one."
+            )
     elif token > 1:
         cells = np.minimum(small, -(-side // token))
     else:
@@ -96,6 +98,7 @@ def choose_layout(
     side = -(-side // (cells * token)) * cells * token
     if side.max() > MAX_SIDE:
         raise InputError(
-            f"A working size of {side.max()} px is over the limit of {MAX_SIDE}. Lower --size, or use larger units."
+            f"A working size of {side.max()} px is over the limit of {MAX_SIDE}. Lower {Option('size')}, or use "
+            "larger units."
         )
     return (int(side[0]), int(side[1])), (int(cells[0]), int(cells[1]))

@@ -1,6 +1,5 @@
 """Reading and hiding images."""
 
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, at_least, warn
+from tellwhy.core import InputError, Inputs, Option, warn
 from tellwhy.core.inputs import digests
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.files import copies_among
@@ -75,8 +74,8 @@ class ImageModality(Modality):
             height, width, channels = source.pixels[0].shape
             if channels == 1 and max(height, width) >= _THIN * min(height, width):
                 warn(
-                    f"{source.name} is read as pictures of {width} x {height} px, and looks more like signals. If they "
-                    "are, give --kind signal. If not, --kind image."
+                    f"{source.name} is read as pictures of {width} x {height} px, and looks more like signals. If "
+                    f"they are, give {Option('kind', 'signal')}. If not, {Option('kind', 'image')}."
                 )
 
     @classmethod
@@ -89,7 +88,9 @@ class ImageModality(Modality):
             return None
         names = patient_ids(source, settings.image)
         if not pd.notna(names).any():
-            raise InputError(f"No image in {source.name} is a DICOM file with a PatientID. Name a column with --group.")
+            raise InputError(
+                f"No image in {source.name} is a DICOM file with a PatientID. Name a column with {Option('group')}."
+            )
         return names
 
     @classmethod
@@ -128,22 +129,20 @@ class ImageModality(Modality):
         cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
     ) -> Callable[[Dataset], Masker]:
         # What an encoder says is about tellwhy's own networks, which take no part here.
-        with at_least(logging.ERROR):
-            every = np.arange(len(background))
-            modality = like or cls(
-                ImageEncoder.fit(
-                    background.source, settings.image, every, grid=settings.grid_cells, patch=settings.patch
-                ),
-                settings,
-            )
-            others = modality.encoder.encode(background.source)
+        every = np.arange(len(background))
+        modality = like or cls(
+            ImageEncoder.fit(
+                background.source.unreported(), settings.image, every, grid=settings.grid_cells, patch=settings.patch
+            ),
+            settings,
+        )
+        others = modality.encoder.encode(background.source.unreported())
 
         def of(data: Dataset) -> Masker:
             form = form_of(data, teacher, as_at_fit=like is not None)
             if form is Arrays and form_of(background, teacher, as_at_fit=like is not None) is not Arrays:
                 raise InputError("The data is an array, and the background is not. Give both in one form.")
-            with at_least(logging.ERROR):
-                own = form(data, modality.encoder.encode(data.source), teacher)
+            own = form(data, modality.encoder.encode(data.source.unreported()), teacher)
             enough = len(background) >= _LEAST_BACKGROUND
             return ImageMasker(own, form(background, others, teacher) if enough else None, modality.units)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tellwhy.core import InputError, blaming
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.images.pixels import as_float
 from tellwhy.data.readers import is_path, load_numpy
 from tellwhy.data.tensors import as_numpy
@@ -74,7 +74,7 @@ class ImageFinder(Finder):
             units = masks
         if not units.any() or units.all():
             raise InputError(
-                f"--suspect: {name} covers {'all' if units.any() else 'none'} of the picture. Mark a part."
+                f"{Option('suspect')}: {name} covers {'all' if units.any() else 'none'} of the picture. Mark a part."
             )
         calls = self.calls // len(self.classes)
         return [Place.at(self.sample, self.rows, units, f"what lies in {name}", label, calls) for label in self.classes]
@@ -84,7 +84,8 @@ class ImageFinder(Finder):
         sizes, units = self.fills.inputs.sizes, self.fills.units
         if (sizes != sizes[0]).any():
             raise InputError(
-                "The pictures differ in size, so a box is no one place. Give --suspect a mask: it is scaled to each."
+                f"The pictures differ in size, so a box is no one place. Give {Option('suspect')} a mask: it is "
+                "scaled to each."
             )
         cells = boxes(sizes[0], np.arange(units.count), units.grid)
         return ((cells[:, :2] < (x + w, y + h)) & (cells[:, :2] + cells[:, 2:] > (x, y))).all(1) & (w * h > 0)
@@ -92,9 +93,9 @@ class ImageFinder(Finder):
     def _masks(self, given: Any) -> np.ndarray:
         """The patches that a mask touches: [units], or [N, units] where each row has its own."""
         remedy = "Give X,Y,W,H; or a mask, as a picture or an array; or a mask for each row, as one array."
-        with blaming(f"Cannot read --suspect {given if is_path(given) else type(given).__name__}", remedy):
+        with blaming(f"Cannot read {Option('suspect', given if is_path(given) else type(given).__name__)}", remedy):
             if is_path(given) and not Path(given).is_file():
-                raise InputError(f"--suspect {given} is neither a box nor a file. {remedy}")
+                raise InputError(f"{Option('suspect', given)} is neither a box nor a file. {remedy}")
             if is_path(given):
                 given = load_numpy(Path(given)) if Path(given).suffix.lower() == ".npy" else Image.open(given)
             values = as_numpy(given.convert("L") if isinstance(given, Image.Image) else given)
@@ -102,7 +103,7 @@ class ImageFinder(Finder):
                 raise ValueError(f"it has shape {list(values.shape)}")
         data = self.fills.own.data
         if values.ndim == 3 and len(values) != data.total:
-            raise InputError(f"--suspect holds {len(values):,} masks, for {data.total:,} rows. {remedy}")
+            raise InputError(f"{Option('suspect')} holds {len(values):,} masks, for {data.total:,} rows. {remedy}")
         marked = (values[data.numbers] if values.ndim == 3 else values[None]) != 0
         cells = np.concatenate(
             [resample(one[None, ..., None].astype(np.float32), self.fills.units.grid) for one in marked]

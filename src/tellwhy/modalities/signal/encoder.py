@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from tellwhy.core import InputError, Inputs, digests, notice, warn
+from tellwhy.core import InputError, Inputs, Option, digests
 from tellwhy.data.files import refusal
 from tellwhy.data.signals import MAX_CHANNELS, Record, read_signals, signal_column
 from tellwhy.data.source import Source
@@ -124,10 +124,13 @@ class SignalEncoder(Encoder):
         count = encoder.units().count
         if not 1 < count <= _MOST_UNITS:
             raise InputError(
-                f"With --window {encoder.window}, the longest signal, of {encoder.longest:,} samples, has "
-                f"{counted(count, 'window')}. From 2 to {_MOST_UNITS:,} can be used: change --window."
+                f"With {Option('window', encoder.window)}, the longest signal, of {encoder.longest:,} samples, has "
+                f"{counted(count, 'window')}. From 2 to {_MOST_UNITS:,} can be used: change {Option('window')}."
             )
-        notice(f"Signals: {encoder.in_words(int(lengths.min()))}. Change this with --window and --by-channel.")
+        source.notice(
+            f"Signals: {encoder.in_words(int(lengths.min()))}. Change this with {Option('window')} and "
+            f"{Option('by_channel')}."
+        )
         return encoder
 
     def in_words(self, shortest: int | None = None) -> str:
@@ -158,13 +161,13 @@ class SignalEncoder(Encoder):
                 )
         inputs = SignalInputs(records, self.units())
         if self.names and (odd := [row for row, one in enumerate(records) if one.channels not in (None, self.names)]):
-            warn(
+            source.warn(
                 f"{len(odd):,} of {len(records):,} signals have other channels or units than {listed(self.names, 12)} "
                 f"(first: {source.where(odd[0])}, with {listed(records[odd[0]].channels or (), 12)}). Channels are "
                 "read by their order, so results for them may be wrong."
             )
         if len(longer := np.flatnonzero(inputs.counts > inputs.units.count)):
-            warn(
+            source.warn(
                 f"{len(longer):,} of {len(records):,} signals (first: {source.where(longer[0])}) are longer than any "
                 f"that the model was fitted with, {self.longest:,} samples. They are read whole."
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import Figure, InputError, Resampler, notice
+from tellwhy.core import Figure, InputError, Option, Resampler, notice
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables import keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
@@ -40,8 +40,8 @@ def read_attributions(held: HeldOut, units: Windows, label: str, given: Any, mas
     pooled = _pooled(lanes, samples[held.positions], units)
     if masks and len(wrong := np.argwhere(pooled % 1)):
         raise InputError(
-            f"{label} covers only part of window {wrong[0, 1]} in held-out row {wrong[0, 0]}. "
-            "Masks are used as given, so choose a --window that they fit, or pass them as --scores."
+            f"{label} covers only part of window {wrong[0, 1]} in held-out row {wrong[0, 0]}. Masks are used as "
+            f"given, so choose a {Option('window')} that they fit, or pass them as {Option('scores')}."
         )
     return pooled
 

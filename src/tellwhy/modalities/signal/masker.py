@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import Amount, blaming, cut
+from tellwhy.core import Amount, Option, blaming, cut
 from tellwhy.data.dataset import Dataset
 from tellwhy.modalities.masker import Effort, Masker
 from tellwhy.modalities.signal.encoder import SignalInputs
@@ -58,7 +58,7 @@ class SignalMasker(Masker):
         given: Any = torch.from_numpy(signals) if self._tensors else signals
         if self.teacher.preprocess is None:
             return given
-        with blaming("--preprocess failed", "It takes one signal, and returns the model's input for it."):
+        with blaming(f"{Option('preprocess')} failed", "It takes one signal, and returns the model's input for it."):
             made = list(map(self.teacher.preprocess, given))
             return torch.stack(made) if isinstance(made[0], torch.Tensor) else np.stack(made)
 

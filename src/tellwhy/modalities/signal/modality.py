@@ -1,7 +1,6 @@
 """Reading and hiding signals."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Self
@@ -9,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import Inputs, at_least
+from tellwhy.core import Inputs
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import stream_source, with_column
 from tellwhy.data.signals import read_signals
@@ -78,15 +77,15 @@ class SignalModality(Modality):
     def fill_ins(
         cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
     ) -> Callable[[Dataset], Masker]:
-        with at_least(logging.ERROR):  # What an encoder says is about tellwhy's own networks, which take no part here.
-            encoder = (
-                like.encoder if like else SignalEncoder.fit(background.source, np.arange(len(background)), settings)
-            )
-            others = encoder.encode(background.source) if len(background) >= _LEAST_BACKGROUND else None
+        encoder = (
+            like.encoder
+            if like
+            else SignalEncoder.fit(background.source.unreported(), np.arange(len(background)), settings)
+        )
+        others = encoder.encode(background.source.unreported()) if len(background) >= _LEAST_BACKGROUND else None
 
         def of(data: Dataset) -> Masker:
-            with at_least(logging.ERROR):
-                inputs = encoder.encode(data.source)
+            inputs = encoder.encode(data.source.unreported())
             inputs.units = replace(inputs.units, longest=int(inputs.samples.max(initial=encoder.longest)))
             return SignalMasker(data, inputs, others, teacher)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.modalities.patterns.base import Finder, Pattern, in_turn
 from tellwhy.modalities.patterns.looks import Matcher
 from tellwhy.modalities.patterns.places import Place, find_places
@@ -59,12 +59,14 @@ class SignalFinder(Finder):
     def suspected(self, given: Any) -> list[Pattern]:
         if not (span := _SPAN.fullmatch(str(given))):
             raise InputError(
-                f"--suspect is {str(given)[:40]!r}. Give a stretch of the signal as START:END, in samples."
+                f"{Option('suspect')} is {str(given)[:40]!r}. Give a stretch of the signal as START:END, in samples."
             )
         units, (start, end) = self.fills.units, map(int, span.groups())
         begins = np.arange(units.count) // units.lanes * units.window
         kept = (begins < end) & (begins + units.window > start) & (start < end)
         if not kept.any() or kept.all():
-            raise InputError(f"--suspect {given} covers {'all' if kept.any() else 'none'} of the signal. Mark a part.")
+            raise InputError(
+                f"{Option('suspect', given)} covers {'all' if kept.any() else 'none'} of the signal. Mark a part."
+            )
         name, calls = f"what lies at {when(units, start, end)}", self.calls // len(self.classes)
         return [Place.at(self.sample, self.rows, kept, name, label, calls) for label in self.classes]

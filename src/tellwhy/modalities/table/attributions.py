@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, notice, warn
+from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.data.tables import from_frame, keys, ordinals, read_table
 from tellwhy.data.tables.dialect import PLAIN
@@ -88,11 +88,13 @@ def _owners(held: HeldOut, features: list[str], label: str, names: list[str]) ->
     owners = [mapping.get(name, codes.get(name, name)) for name in names]
     if unknown := [name for name, owner in zip(names, owners, strict=True) if owner not in features]:
         raise InputError(
-            f"{label} has the column {unknown[0]!r}, which is no feature of the data. Remove it, "
-            "or if it is a one-hot code, say whose with --column-map."
+            f"{label} has the column {unknown[0]!r}, which is no feature of the data. Remove it, or if it is a "
+            f"one-hot code, say whose with {Option('column_map')}."
         )
     if names != held.codes and (absent := [name for name in features if name not in owners]):
-        raise InputError(f"{label} lacks the column {absent[0]!r}. Add it, or leave it out of the audit with --ignore.")
+        raise InputError(
+            f"{label} lacks the column {absent[0]!r}. Add it, or leave it out of the audit with {Option('ignore')}."
+        )
     return [features.index(owner) for owner in owners]
 
 
@@ -100,10 +102,10 @@ def _columns(held: HeldOut, features: list[str], label: str, values: np.ndarray,
     """A column's score is the sum over its codes."""
     if values.ndim != 2 or values.shape[1] != len(names or features):
         raise InputError(
-            f"{label} has the wrong shape: {list(values.shape[1:])} for each row, "
-            f"and the data has {len(features)} feature columns. Give one number for each, "
-            f"in the order {', '.join(features[:4])}{', ...' * (len(features) > 4)}; "
-            "or, for one-hot codes, named columns and --column-map."
+            f"{label} has the wrong shape: {list(values.shape[1:])} for each row, and the data has {len(features)} "
+            "feature columns. Give one number for each, in the order "
+            f"{', '.join(features[:4])}{', ...' * (len(features) > 4)}; or, for one-hot codes, named columns and "
+            f"{Option('column_map')}."
         )
     if names is None or (features[0] == "x0" and len(names) == len(features) and not set(names) & set(features)):
         return values

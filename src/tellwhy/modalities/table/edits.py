@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named
 from tellwhy.modalities.table.frames import place_of
@@ -31,7 +31,7 @@ class Edits:
         for entry in options.bound:
             name, _, limit = entry.rpartition("=")
             low, high = _range(entry, ":" if name and limit in _DIRECTIONS else limit)
-            at = place_of(source, names, "--bound", name)
+            at = place_of(source, names, Option("bound"), name)
             numbers = _numbers(frame.iloc[:, at], name)
             self.allowed[:, at] &= (low <= numbers[size:]) & (numbers[size:] <= high)
             if limit in _DIRECTIONS:
@@ -72,11 +72,16 @@ def _range(entry: str, limit: str) -> tuple[float, float]:
             return ends
     except ValueError:
         pass
-    raise InputError(f"--bound is {entry!r}. Give COLUMN=LOW:HIGH with the lower end first, COLUMN=up or COLUMN=down.")
+    raise InputError(
+        f"{Option('bound')} is {entry!r}. Give COLUMN=LOW:HIGH with the lower end first, COLUMN=up or COLUMN=down."
+    )
 
 
 def _numbers(column: pd.Series, name: str) -> np.ndarray:
     dtype = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
     if dtype.kind not in "iuf":
-        raise InputError(f"--bound names {name!r}, which does not hold numbers. To keep it as it is, use --freeze.")
+        raise InputError(
+            f"{Option('bound')} names {name!r}, which does not hold numbers. To keep it as it is, use "
+            f"{Option('freeze')}."
+        )
     return column.astype(float).to_numpy()

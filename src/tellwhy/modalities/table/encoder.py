@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from tellwhy.core import InputError, Inputs
+from tellwhy.core import InputError, Inputs, Option
 from tellwhy.core.inputs import mixed
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, objects, quoted
@@ -43,12 +43,16 @@ class TableEncoder(Encoder):
     ) -> TableEncoder:
         """Type ``columns``, and learn from the training ``rows`` how to encode them. ``types`` overrides a decision."""
         if not columns:
-            raise InputError(f"{source.name} has no column left to learn from. Check --ignore and --separator.")
+            raise InputError(
+                f"{source.name} has no column left to learn from. Check {Option('ignore')} and {Option('separator')}."
+            )
         check_columns(source.name, len(columns))
         given = {}
         for name, kind in (types or {}).items():
             if (column := column_named(source, name).name) not in columns:
-                raise InputError(f"--type names {quoted(name)}, which the model does not learn from. Remove it.")
+                raise InputError(
+                    f"{Option('type')} names {quoted(name)}, which the model does not learn from. Remove it."
+                )
             given[column] = kind
         dialect, rows = in_force(source, dialect), np.arange(len(source))[rows]
         decisions = [decide(source, name, rows, given.get(name), dialect) for name in columns]

@@ -34,10 +34,10 @@ def columns_read(teacher: Adapter, source: Source, features: list[str]) -> list[
     return [str(column_named(source, ours.get(name, name)).name) for name in theirs]
 
 
-def place_of(source: Source, names: list[str], flag: str, given: str) -> int:
+def place_of(source: Source, names: list[str], option: str, given: str) -> int:
     """Of a column that an option names, among those that the teacher reads."""
     if (name := str(column_named(source, given).name)) not in names:
-        raise InputError(f"{flag} names {given!r}, which the model does not read. It reads {listed(names, 12)}.")
+        raise InputError(f"{option} names {given!r}, which the model does not read. It reads {listed(names, 12)}.")
     return names.index(name)
 
 

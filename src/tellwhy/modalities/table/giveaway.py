@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tellwhy.core import notice, warn
+from tellwhy.core import Option, notice, warn
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
 
@@ -46,8 +46,8 @@ def _name_the_strongest(encoder: TableEncoder, x: np.ndarray, y: np.ndarray, unb
     if strongest := [name for name in sorted(shares, key=lambda name: -shares[name])[:3] if shares[name] >= _NOTABLE]:
         told = ", ".join(f"{name!r} {shares[name]:.0%}" for name in strongest)
         notice(
-            f"The strongest single columns, by the share of the target's variance that each explains: {told}. "
-            "If one is known only after the outcome, leave it out with --ignore."
+            f"The strongest single columns, by the share of the target's variance that each explains: {told}. If one "
+            f"is known only after the outcome, leave it out with {Option('ignore')}."
         )
 
 
@@ -74,7 +74,7 @@ def warn_of_giveaways(encoder: TableEncoder, inputs: TableInputs, rows: np.ndarr
         subject = f"Column {listed(names)}" if len(names) == 1 else f"Each of the columns {listed(names)}"
         warn(
             f"{subject} alone all but gives the target away. If it is a copy of the target, or is known only "
-            "afterwards, leave it out with --ignore."
+            f"afterwards, leave it out with {Option('ignore')}."
         )
     else:
         _name_the_strongest(encoder, x, target, shares)

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, digests
+from tellwhy.core import InputError, Inputs, Option, digests
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, display_names, objects, spelling
@@ -90,7 +90,7 @@ class TableMasker(Masker):
         in_memory = isinstance(source.given, pd.DataFrame)
         found = kinds_in(source, names, dialect) if in_memory else kinds_in(background.source, theirs, dialect)
         told = {
-            names[place_of(source, names, "--type", name)]: kind
+            names[place_of(source, names, Option("type"), name)]: kind
             for name, kind in options.reading().column_types().items()
         }
         kinds = dict(zip(names, found.values(), strict=True)) | (fitted or told)
@@ -116,12 +116,12 @@ class TableMasker(Masker):
     def _ties(self, source: Source, sets: list[str]) -> np.ndarray | None:
         numbers = np.arange(len(self.names))
         for entry in sets:
-            places = [place_of(source, self.names, "--tie", name.strip()) for name in entry.split(",")]
+            places = [place_of(source, self.names, Option("tie"), name.strip()) for name in entry.split(",")]
             numbers[np.isin(numbers, numbers[places])] = numbers[places].min()
         return np.unique(numbers, return_inverse=True)[1] if sets else None
 
-    def place(self, flag: str, name: str) -> int:
-        return place_of(self.source, self.names, flag, name)
+    def place(self, option: str, name: str) -> int:
+        return place_of(self.source, self.names, option, name)
 
     def count(self, row: int) -> int:
         return len(self.names)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, cut, notice
+from tellwhy.core import InputError, Inputs, Option, cut, notice
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
@@ -107,7 +107,8 @@ class TableModality(Modality):
             features = feature_names(data.source, settings) if like is None else like.encoder.names
             if not (names := columns_read(teacher, data.source, features)):
                 raise InputError(
-                    f"{data.source.name} has no column left for the model. Check --ignore and --separator."
+                    f"{data.source.name} has no column left for the model. Check {Option('ignore')} and "
+                    f"{Option('separator')}."
                 )
             return TableMasker(
                 data, background, teacher, names, settings, options, None if like is None else like._kinds

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, cut
+from tellwhy.core import InputError, Option, cut
 from tellwhy.core.intervals import Mean
 from tellwhy.core.shapley import Permutations
 from tellwhy.modalities.patterns.base import Finder, Pattern, Pinned, in_turn
@@ -68,7 +68,7 @@ class TableFinder(Finder):
         """The rows whose Shapley values are found, and how many pairs of orders each gets."""
         pairs = int(0.8 * self.calls) // (2 * (self._sets.max() + 2))
         if pairs < min(_LEAST_ROWS, len(self.rows)):
-            raise InputError(f"There are too few calls for {len(self._sets):,} columns. Raise --calls.")
+            raise InputError(f"There are too few calls for {len(self._sets):,} columns. Raise {Option('calls')}.")
         return self.rows[:pairs], int(np.clip(pairs // len(self.rows), 1, _MOST_WALKS))
 
     @cached_property
@@ -140,12 +140,12 @@ class TableFinder(Finder):
     def suspected(self, given: Any) -> list[Pattern]:
         name, equals, named = str(given).partition("=")
         if not equals or str(given) in self.fills.names:
-            at = self.fills.place("--suspect", str(given))
+            at = self.fills.place(Option("suspect"), str(given))
             values = self._values(at)
             found = [one for label in self.classes for one in self._singles(label, {at: values})]
             return [*found] or [self._pattern(self.classes[0], {at: values.bins(2)[0]})]
-        at = self.fills.place("--suspect", name)
-        condition = self._values(at).named(named, f"--suspect {name}")
+        at = self.fills.place(Option("suspect"), name)
+        condition = self._values(at).named(named, Option("suspect", name))
         return [self._pattern(label, {at: condition}) for label in self.classes]
 
     def units(self) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import warn
+from tellwhy.core import Option, warn
 from tellwhy.data.dataset import row_hashes
 
 _COARSE = 0.005
@@ -30,8 +30,8 @@ def warn_of_repeats(cells: np.ndarray, classes: np.ndarray) -> None:
     for rows in cells, *(cells[classes == one] for one in np.unique(classes)):
         if len(counts := _counts_of_unusual(rows)) >= _LEAST_UNUSUAL and (counts > 1).mean() >= _MOSTLY:
             warn(
-                "Even unusual rows are mostly repeated, as after oversampling or a join. If they are copies, held-out "
-                "scores will be too high: remove the repeats, or name each record with --group."
+                "Even unusual rows are mostly repeated, as after oversampling or a join. If they are copies, "
+                f"held-out scores will be too high: remove the repeats, or name each record with {Option('group')}."
             )
             return
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.tables.cells import fold, objects
 from tellwhy.reports.wording import clipped, joined
 
@@ -137,21 +137,24 @@ class Values:
             )
         return best if best[0] > 1e-9 else None
 
-    def named(self, given: str, flag: str) -> Condition:
+    def named(self, given: str, option: str) -> Condition:
         """A value, or LOW:HIGH with either end left open."""
         if self.ordered and given:
-            found = self._within(given, flag)
+            found = self._within(given, option)
         else:
             codes = [code for code, name in self.names.items() if fold(name) == fold(_word(given or None))]
             found = self.among(codes) if codes else Condition(np.zeros(1, bool), "")
         if found.holds.all() or not found.holds.any():
-            ranges = " The column is not read as numbers or dates: see --type." * (":" in given and not self.ordered)
+            ranges = f" The column is not read as numbers or dates: see {Option('type')}." * (
+                ":" in given and not self.ordered
+            )
             raise InputError(
-                f"{flag}: {'every' if found.holds.any() else 'no'} row has {given!r} there. Name other values.{ranges}"
+                f"{option}: {'every' if found.holds.any() else 'no'} row has {given!r} there. Name other "
+                f"values.{ranges}"
             )
         return found
 
-    def _within(self, given: str, flag: str) -> Condition:
+    def _within(self, given: str, option: str) -> Condition:
         low, colon, high = map(str.strip, given.partition(":"))
         column, high = self.column, high if colon else low
         read = partial(pd.Timestamp, tz=column.dt.tz) if column.dtype.kind == "M" else float
@@ -162,5 +165,5 @@ class Values:
             if low and high and read(low) > read(high):
                 raise ValueError
         except (ValueError, TypeError):
-            raise InputError(f"{flag}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
+            raise InputError(f"{option}: {given!r} is no value or range of that column. Give LOW:HIGH.") from None
         return Condition(holds, self._between(low, high))

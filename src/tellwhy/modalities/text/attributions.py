@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, notice
+from tellwhy.core import InputError, Option, notice
 from tellwhy.data.tables.limits import parse_json
 from tellwhy.modalities.annotations import brief, checked_span, is_list
 from tellwhy.modalities.attributions import HeldOut
@@ -62,7 +62,9 @@ class _Reader:
         where = f"{self.name}, row {place}" if self.lines is None else f"{self.name}, line {self.lines[place]}"
         item, words, text = self.rows[place], self.inputs.spans(row), self.inputs.original(row)
         if not isinstance(text, str):
-            raise InputError(f"Cannot lay {self.name} on pairs of texts. Leave them out, or leave out --query.")
+            raise InputError(
+                f"Cannot lay {self.name} on pairs of texts. Leave them out, or leave out {Option('query')}."
+            )
         if self.from_shap:
             tokens, numbers = item
             values = self._pool(words, _locate(tokens, text, where), _numbers(numbers, len(tokens), "tokens", where))
@@ -81,7 +83,7 @@ class _Reader:
     def _entries(self, record: Mapping[str, Any], text: str, where: str) -> tuple[list[tuple[int, int]], list[float]]:
         if isinstance(nested := record.get("targets"), Mapping):
             if not isinstance(nested.get(self.target), Mapping):
-                raise InputError(f"{where} explains {brief(list(nested))}. Name one of them with --target.")
+                raise InputError(f"{where} explains {brief(list(nested))}. Name one of them with {Option('target')}.")
             record = nested[self.target]
         evidence = record.get("evidence")
         if not isinstance(evidence, list | tuple) or not all(isinstance(e, Mapping) and "span" in e for e in evidence):
@@ -98,7 +100,9 @@ class _Reader:
     def _score(self, entry: Mapping[str, Any], where: str) -> float:
         self.key = self.key or next((key for key in SCORE_KEYS if key in entry), None)
         if self.key is None:
-            raise InputError(f'{where} has evidence with no "effect", "score" or "weight". Give the file to --masks.')
+            raise InputError(
+                f"{where} has evidence with no effect, score or weight. Give the file to {Option('masks')}."
+            )
         value = entry.get(self.key)
         if isinstance(value, bool) or not isinstance(value, Real) or not -1e300 < value < 1e300:  # type: ignore[operator]
             raise InputError(f'{where} has {brief(value)} as its "{self.key}". Give every entry a finite number.')

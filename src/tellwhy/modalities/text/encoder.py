@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from tellwhy.core import InputError, require, warn
+from tellwhy.core import InputError, Option, require, warn
 from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder
 from tellwhy.modalities.text import segment
@@ -62,14 +62,14 @@ class TextEncoder(Encoder):
         if counts.max(initial=0) > MOST_WORDS:
             row = int(counts.argmax())
             raise InputError(
-                f"{source.where(row)} has {counts[row]:,} words, and a row may have {MOST_WORDS:,}. "
-                "Split it into several rows, and keep them together with --group."
+                f"{source.where(row)} has {counts[row]:,} words, and a row may have {MOST_WORDS:,}. Split it into "
+                f"several rows, and keep them together with {Option('group')}."
             )
         words = np.concatenate([np.zeros((0, 5), np.int32), *rows])
         for column in self.columns:
             empty = [row for row, text in enumerate(texts[column]) if segment.is_empty(text)]
             if empty:
-                warn(
+                source.warn(
                     f"{column!r} is empty in {len(empty):,} of {len(source):,} rows (the first is "
                     f"{source.where(empty[0])}). Those rows are kept, and have no evidence there."
                 )

@@ -5,7 +5,7 @@ from unicodedata import east_asian_width
 
 import numpy as np
 
-from tellwhy.core import Amount, InputError, cut
+from tellwhy.core import Amount, InputError, Option, cut
 from tellwhy.modalities.masker import Effort, Masker
 from tellwhy.modalities.text.inputs import TextInputs
 from tellwhy.modalities.text.units import Words
@@ -38,7 +38,9 @@ class TextMasker(Masker):
 
     def __init__(self, inputs: TextInputs, units: Words, others: list[str]) -> None:
         if len(inputs.texts) > 1:
-            raise InputError("A teacher's words are hidden in one column of text, so this does not go with --query.")
+            raise InputError(
+                f"A teacher's words are hidden in one column of text, so this does not go with {Option('query')}."
+            )
         self.inputs, self.units, self.others = inputs, units, others
         (self.texts,) = inputs.texts.values()
 

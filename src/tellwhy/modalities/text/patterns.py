@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, cut
+from tellwhy.core import InputError, Option, cut
 from tellwhy.modalities.patterns.base import Finder, Judged, Pattern, Sample, Trials, in_turn
 from tellwhy.modalities.text import segment
 from tellwhy.modalities.text.masker import TextMasker, keeping
@@ -190,6 +190,6 @@ class TextFinder(Finder):
 
     def suspected(self, given: Any) -> list[Pattern]:
         if not isinstance(given, str) or segment.is_empty(given):
-            raise InputError(f"--suspect is {given!r}. For text, give a word or a phrase.")
+            raise InputError(f"{Option('suspect')} is {given!r}. For text, give a word or a phrase.")
         key = tuple(given[start:end].casefold() for start, end in segment.words(given))
         return [self._phrase(key, label, given.strip()) for label in self.classes]

@@ -12,7 +12,7 @@ from tellwhy.audits.checks.attention.subject import Subject, token_counts
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Resampler, notice
+from tellwhy.core import Option, Resampler, notice
 from tellwhy.fitted.methods.attention.attender import Attender
 from tellwhy.fitted.methods.attention.model import Attention, schedule_for
 from tellwhy.fitted.model import Model, build_explainer
@@ -73,7 +73,10 @@ def _sample(subject: Subject, wanted: int | None) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(counts))
     count = wanted or max(_LEAST_TEXTS, int((counts[order].cumsum() <= subject.effort.tokens).sum()))
     if wanted is None and count < len(counts):
-        notice(f"The attention tests use {count:,} of the {len(counts):,} held-out texts. --attention-rows sets that.")
+        notice(
+            f"The attention tests use {count:,} of the {len(counts):,} held-out texts. {Option('attention_rows')} "
+            "sets that."
+        )
     return np.sort(order[:count])
 
 
@@ -88,9 +91,12 @@ def _retrained(subject: Subject, resampler: Resampler, options: AttentionAuditOp
     models, seconds = retraining.cost(subject, options)
     takes = f"{models} models, in roughly " + (f"{seconds / 60:.0f} minutes" if seconds > 90 else "a minute or less")
     if not options.retrain:
-        notice(f"--retrain would add Wiegreffe and Pinter's attention tests. They train {takes}.")
+        notice(f"{Option('retrain')} would add Wiegreffe and Pinter's attention tests. They train {takes}.")
         return None
-    notice(f"--retrain trains {takes}. For fewer, give --retrain-seeds or --adversary-lambda.")
+    notice(
+        f"{Option('retrain')} trains {takes}. For fewer, give {Option('retrain_seeds')} or "
+        f"{Option('adversary_lambda')}."
+    )
     return retraining.retrain(subject, resampler, options)
 
 

@@ -15,7 +15,7 @@ from tellwhy.audits.checks.attention.adapters import LastLayer, Outside, OwnMode
 from tellwhy.audits.checks.attention.subject import Effort, Subject
 from tellwhy.audits.checks.attention.tokens import TokenInputs
 from tellwhy.audits.context import AuditContext
-from tellwhy.core import InputError, notice, progress, warn
+from tellwhy.core import InputError, Option, notice, progress, warn
 from tellwhy.data import huggingface
 from tellwhy.data.huggingface import longest_input
 from tellwhy.fitted.base import Rows
@@ -36,9 +36,15 @@ def read_attention(given: object, context: AuditContext, options: AttentionAudit
     """
     inputs = context.held.inputs
     if not isinstance(inputs, TextInputs) or len(inputs.texts) > 1:
-        raise InputError("--attention tests a classifier of one column of text. Give --text, and no --query.")
+        raise InputError(
+            f"{Option('attention')} tests a classifier of one column of text. Give {Option('text')}, and no "
+            f"{Option('query')}."
+        )
     if context.task.regression:
-        raise InputError("--attention tests a classifier, and the target is a number. Give --task classification.")
+        raise InputError(
+            f"{Option('attention')} tests a classifier, and the target is a number. Give "
+            f"{Option('task', 'classification')}."
+        )
     is_own = not isinstance(given, str) and any(hasattr(given, step) for step in ("encode", "attend", "decode"))
     subject = (_own if is_own else _hugging_face)(given, context, options)
     network, held = subject.network, subject.held
@@ -184,10 +190,13 @@ def _tokens(tokenize: Tokenizer, text: str) -> np.ndarray:
 def _check(logits: Tensor, classes: int) -> None:
     if logits.shape[1] != classes:
         raise InputError(
-            f"The model for --attention has {logits.shape[1]} classes, and the target has {classes}. Check --target."
+            f"The model for {Option('attention')} has {logits.shape[1]} classes, and the target has {classes}. Check "
+            f"{Option('target')}."
         )
     if not logits.isfinite().all():
-        raise InputError("The model for --attention gives NaN or infinity for a held-out text. Mend the model.")
+        raise InputError(
+            f"The model for {Option('attention')} gives NaN or infinity for a held-out text. Mend the model."
+        )
 
 
 def _order(means: Tensor, y: Tensor) -> list[int]:

@@ -1,6 +1,6 @@
 """Attention classifiers, for text."""
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.fitted.base import Task
 from tellwhy.fitted.methods.attention.model import Attending, Attention, schedule_for
 from tellwhy.fitted.methods.attention.networks import AttentionNetwork
@@ -12,11 +12,14 @@ def build(factory: TextFactory, task: Task) -> Attention:
     settings = factory.settings
     if settings.pretrained is not None:
         raise InputError(
-            "--pretrained does not apply to --method attention. Use --vectors for pretrained word vectors, "
-            "or audit a fine-tuned classifier with --attention."
+            f"{Option('pretrained')} does not apply to {Option('method', 'attention')}. Use {Option('vectors')} for "
+            f"pretrained word vectors, or audit a fine-tuned classifier with {Option('attention')}."
         )
     if settings.network is not None:
-        raise InputError("--network does not apply to --method attention. Choose the reader with --encoder.")
+        raise InputError(
+            f"{Option('network')} does not apply to {Option('method', 'attention')}. Choose the reader with "
+            f"{Option('encoder')}."
+        )
     embedding = factory.embedding()
     network = AttentionNetwork(
         embedding,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from tellwhy.core import Amount, notice, warn
+from tellwhy.core import Amount, Option, notice, warn
 from tellwhy.fitted.base import Rows, Task
 from tellwhy.fitted.methods.rationales.generators import FEATURES, MEMORY, PRESETS, Dependent, rates
 from tellwhy.fitted.methods.rationales.sizes import Lagrangian, Penalties
@@ -38,7 +38,10 @@ def train(explainer: Selection, factory: NetworkFactory, training: TrainingConte
         f"{rule:.1%}. The model keeps {shown:.1%} of the {explainer.units.plural}."
     )
     if shown < 0.5 and not shown / 10 < expected < 0.95:
-        warn("The gates collapsed in training, so the evidence means little. Lower --learning-rate, or change --seed.")
+        warn(
+            f"The gates collapsed in training, so the evidence means little. Lower {Option('learning_rate')}, or "
+            f"change {Option('seed')}."
+        )
 
 
 def _size(settings: Settings) -> Size:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.fitted.base import Schedule, Task
 from tellwhy.fitted.methods.selection.model import PAPER_REALX, PRESETS, Selection
 from tellwhy.fitted.methods.selection.size_control import Penalty
@@ -21,7 +21,10 @@ def train(explainer: Selection, factory: NetworkFactory, training: TrainingConte
     preset, budget = PRESETS[str(settings.method)], settings.budget()
     if settings.recipe == "paper":
         if settings.penalty is None and budget.amount is None:
-            raise InputError("--recipe paper needs the size to be given: --penalty for λ, or --keep. compare tunes it.")
+            raise InputError(
+                f"{Option('recipe')} paper needs the size to be given: {Option('penalty')} for λ, or "
+                f"{Option('keep')}. compare tunes it."
+            )
         preset = PAPER_REALX if settings.method == "realx" else preset
         schedule = Schedule(
             50, min(128, training.plan.joint.batch), 1e-4, anneal=False, clip=None, bf16=training.plan.joint.bf16

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tellwhy.core import Amount, Budget, TrainingError, warn
+from tellwhy.core import Amount, Budget, Option, TrainingError, warn
 from tellwhy.fitted.base import Placed, Rows
 from tellwhy.fitted.base.gates import Bernoulli
 from tellwhy.fitted.methods.fixed import FixedMasks
@@ -130,7 +130,10 @@ def _choose_ceiling(model: Selection, rule: SizeRule, training: TrainingContext)
 
     chosen = rule.smallest(sizes, lambda size: training.over(training.val, lambda b: model(b.x, amount(size)).output))
     if chosen is None or (chosen == sizes[-1] and len(sizes) > 1):
-        warn(f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give --keep.")
+        warn(
+            f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give "
+            f"{Option('keep')}."
+        )
     model.tuning = {"keep": str(amount(chosen or sizes[-1]))}
 
 
@@ -140,9 +143,11 @@ def _refuse_collapse(model: Selection, budget: Budget, training: TrainingContext
     units = training.over(rows, lambda batch: model.units.present(batch.x).sum(-1))
     if (kept == 0).float().mean() > 0.99:
         raise TrainingError(
-            f"The selector collapsed: it keeps no {model.units.plural}. Lower --penalty, or give --keep in its place."
+            f"The selector collapsed: it keeps no {model.units.plural}. Lower {Option('penalty')}, or give "
+            f"{Option('keep')} in its place."
         )
     if budget.amount is None and kept.sum() >= 0.99 * units.sum():
         raise TrainingError(
-            f"The selector collapsed: it keeps all {model.units.plural}. Raise --penalty, or give --keep in its place."
+            f"The selector collapsed: it keeps all {model.units.plural}. Raise {Option('penalty')}, or give "
+            f"{Option('keep')} in its place."
         )

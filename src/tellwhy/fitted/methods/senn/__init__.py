@@ -2,7 +2,7 @@
 
 import torch
 
-from tellwhy.core import InputError, TrainingError, notice, warn
+from tellwhy.core import InputError, Option, TrainingError, notice, warn
 from tellwhy.fitted.base import Task
 from tellwhy.fitted.methods.senn.aggregation import Addition, OwnAggregator, probes
 from tellwhy.fitted.methods.senn.columns import ColumnConcepts
@@ -12,7 +12,7 @@ from tellwhy.fitted.methods.senn.pictures import ImageConcepts
 from tellwhy.fitted.methods.senn.words import TextConcepts
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks
 from tellwhy.fitted.training.plan import TrainingContext
-from tellwhy.options import Settings, flag
+from tellwhy.options import Settings
 
 CONCEPTS = 8
 NETWORKS: dict[str, type[Concepts]] = {"table": ColumnConcepts, "image": ImageConcepts, "text": TextConcepts}
@@ -40,15 +40,16 @@ def _refuse_what_does_not_apply(learnt: bool, settings: Settings, modules: Netwo
     if role := next((role for role in modules if role != "aggregator"), None):
         raise InputError(f"senn has no {role}. Of your own networks it takes only an aggregator.")
     if settings.task == "retrieval":
-        raise InputError("senn does not apply to retrieval. Choose another --method.")
+        raise InputError(f"senn does not apply to retrieval. Choose another {Option('method')}.")
     if settings.pretrained or settings.network not in _DEFAULT_NETWORKS:
         raise InputError(
-            "senn has its own networks. Leave out --network and --pretrained; for text, --vectors applies."
+            f"senn has its own networks. Leave out {Option('network')} and {Option('pretrained')}; for text, "
+            f"{Option('vectors')} applies."
         )
     learnt_only = "concepts", "reconstruction", "sparsity", "prototypes"
     if not learnt and (extra := next((name for name in learnt_only if name in given), None)):
         raise InputError(
-            f"{flag(extra)} applies only to images and text: a table's concepts are its columns. Leave it out."
+            f"{Option(extra)} applies only to images and text: a table's concepts are its columns. Leave it out."
         )
 
 
@@ -74,4 +75,7 @@ def _check_trained(senn: Senn, training: TrainingContext) -> None:
         if fault := senn.aggregate.fault(torch.cat([probes(senn.network.count), met]).to(training.loop.device)):
             raise TrainingError(f"After training, your aggregator {fault}. Constrain its parameters, or give another.")
     if dead := dead_concepts(senn, training.over(val, lambda batch: senn.parts(batch.x).activation)):
-        warn(f"These concepts hardly vary, and so explain nothing: {', '.join(dead)}. Lower --concepts or --sparsity.")
+        warn(
+            f"These concepts hardly vary, and so explain nothing: {', '.join(dead)}. Lower {Option('concepts')} or "
+            f"{Option('sparsity')}."
+        )

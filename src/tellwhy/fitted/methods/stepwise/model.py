@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.core import Amount, InputError
+from tellwhy.core import Amount, InputError, Option
 from tellwhy.fitted.base import Evidence, EvidenceNetwork, Network, Task, exporting
 from tellwhy.fitted.base.network import is_alone
 from tellwhy.fitted.base.units import TensorUnits, ceilings
@@ -69,8 +69,8 @@ class Stepwise(EvidenceNetwork):
         fitted, count = self.tuning["ends"][-1], self.units.count or 1
         if keep is not None and keep.ceiling(count) > fitted and "floor" not in self.tuning:
             raise InputError(
-                f"--keep {keep} is more than the {fitted} {self.units.plural} that this model was fitted to reveal. "
-                "Give that many or fewer, or fit again with a larger --keep."
+                f"{Option('keep', keep)} is more than the {fitted} {self.units.plural} that this model was fitted to "
+                f"reveal. Give that many or fewer, or fit again with a larger {Option('keep')}."
             )
         return fitted if keep is None else min(fitted, keep.ceiling(count))
 

@@ -5,7 +5,7 @@ import re
 import torch
 from torch import Tensor, nn
 
-from tellwhy.core import InputError, notice, require
+from tellwhy.core import InputError, Option, notice, require
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.networks.image.networks import ImageNetwork, Shape
 from tellwhy.fitted.networks.image.pretrained import read_weights
@@ -21,7 +21,7 @@ class Backbone(ImageNetwork):
     def __init__(self, name: str, shape: Shape, units: TensorPatches, outputs: int, pretrained: str | None) -> None:
         if min(shape[1:]) < 32:
             raise InputError(
-                f"{name} needs images of at least 32 px, and these are read at {shape[2]} px. Raise --size."
+                f"{name} needs images of at least 32 px, and these are read at {shape[2]} px. Raise {Option('size')}."
             )
         nets = require("monai.networks.nets", "vision")
         if name == "densenet121":
@@ -51,8 +51,8 @@ class Backbone(ImageNetwork):
             given[first] = _for_channels(given[first], ours[first].shape[1] - 1)
         if wrong := [key for key, value in ours.items() if key not in given or given[key].shape != value.shape]:
             raise InputError(
-                f"{self.pretrained} does not hold {self.name} weights: {len(wrong)} tensors, such as {wrong[0]}, "
-                "are missing or of another shape. Give weights in timm's layout, or another --network."
+                f"{self.pretrained} does not hold {self.name} weights: {len(wrong)} tensors, such as {wrong[0]}, are "
+                f"missing or of another shape. Give weights in timm's layout, or another {Option('network')}."
             )
         self.body.load_state_dict({key: given[key] for key in ours}, strict=False)
         notice(f"Started {self.name} from {self.pretrained}.")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.huggingface import location
 from tellwhy.data.images.pixels import has_depth
 from tellwhy.data.source import Source
@@ -66,19 +66,24 @@ class ImageFactory(NetworkFactory):
         self.design = encoder.design if encoder.design and self.network == encoder.design.network else None
         if self.design and encoder.channels not in (1, 3):
             raise InputError(
-                f"--pretrained reads grey or colour pictures, not {encoder.channels} channels. Leave it out."
+                f"{Option('pretrained')} reads grey or colour pictures, not {encoder.channels} channels. Leave it out."
             )
         if not self.design and self.network not in _NETWORKS:
-            raise InputError(f"--network is {self.network!r}. For images, choose from {', '.join(_NETWORKS)}.")
+            raise InputError(
+                f"{Option('network')} is {self.network!r}. For images, choose from {', '.join(_NETWORKS)}."
+            )
         if not self.design and self.pretrained and self.network not in BACKBONES:
-            raise InputError(f"--pretrained needs --network {' or '.join(BACKBONES)}, or at fit, no --network.")
+            raise InputError(
+                f"{Option('pretrained')} needs {Option('network')} {' or '.join(BACKBONES)}, or at fit, no "
+                f"{Option('network')}."
+            )
         self.shape = modality.shape
         moved = settings.augment and self.network != "dense" and settings.recipe is None and not self.design
         cells = TensorPixels if isinstance(modality.units, Pixels) else TensorPatches
         if settings.glance and settings.glance > (most := min(self.shape[1:]) // 2):
             raise InputError(
-                f"--glance {settings.glance} would hide almost nothing of pictures that are read at {encoder.width} x "
-                f"{encoder.height} px. Give at most {most}, or raise --size."
+                f"{Option('glance', settings.glance)} would hide almost nothing of pictures that are read at "
+                f"{encoder.width} x {encoder.height} px. Give at most {most}, or raise {Option('size')}."
             )
         self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0, glance=settings.glance)
         self.hidden = min(512, max(128, 2 * encoder.height * encoder.width))
@@ -177,16 +182,16 @@ class ImageFactory(NetworkFactory):
         side, original = max(self.shape[1:]), int(np.median(train.inputs.sizes[train.index].max(1)))
         if original < 2 * side:
             return None
-        larger, other = min(original, 4 * side, MAX_SIDE), "; or --pretrained facebook/dinov2-small"
+        larger, other = min(original, 4 * side, MAX_SIDE), f"; or {Option('pretrained')} facebook/dinov2-small"
         return (
             f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a small "
-            f"finding. Try --size {larger}, which may take {(larger / side) ** 2:.0f} times as long"
-            f"{'' if self.pretrained else other}."
+            f"finding. Try {Option('size', larger)}, which may take {(larger / side) ** 2:.0f} times as "
+            f"long{'' if self.pretrained else other}."
         )
 
     def further_sight(self) -> str | None:
         side = min(16, min(self.shape[1:]) // 4)
-        return f"--glance {side}" if side > 1 and not self.units.glance else None
+        return Option("glance", side) if side > 1 and not self.units.glance else None
 
     def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:
         """Moved pixels are floats, and so have lost the scale that a whole-number type gave them."""
@@ -197,7 +202,9 @@ class ImageFactory(NetworkFactory):
     def onnx_input(self, examples: int) -> OnnxInput:
         """The examples are blotchy, but for three plain ones, on which scores tie most often."""
         if self.design:
-            raise InputError("A model with a frozen --pretrained network cannot be exported. Serve it from Python.")
+            raise InputError(
+                f"A model with a frozen {Option('pretrained')} network cannot be exported. Serve it from Python."
+            )
         rng, (channels, height, width) = np.random.default_rng(0), self.shape
         coarse = rng.random((examples, channels, 4, 4))[..., np.arange(height) * 4 // height, :]
         pictures = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))

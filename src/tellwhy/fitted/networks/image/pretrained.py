@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor
 
-from tellwhy.core import InputError, blaming
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.huggingface import model_file, weight_files
 from tellwhy.modalities.image.design import IMAGENET, Design
 
@@ -65,8 +65,8 @@ def design_of(source: str) -> Design | None:
             return Design(network="resnet50", mean=timm.get("mean", IMAGENET[0]), spread=timm.get("std", IMAGENET[1]))
         if (shape := _shape(kind, config)) is None:
             raise InputError(
-                f"{source} is a {kind} model of a design that --pretrained does not take. Name a DINOv2 (small, base "
-                "or large), a ViT or a ResNet-50; or timm's ResNet-18 or DenseNet121."
+                f"{source} is a {kind} model of a design that {Option('pretrained')} does not take. Name a DINOv2 "
+                "(small, base or large), a ViT or a ResNet-50; or timm's ResNet-18 or DenseNet121."
             )
         given = _json(source, "preprocessor_config.json")
         usual = IMAGENET if kind != "vit" else ((0.5,) * 3,) * 2

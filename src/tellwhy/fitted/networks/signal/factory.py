@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tellwhy.core import InputError, Inputs, warn
+from tellwhy.core import InputError, Inputs, Option
 from tellwhy.data.source import Source
 from tellwhy.fitted.base import Network, Rows, Schedule
 from tellwhy.fitted.base.network import Branch
@@ -31,11 +31,14 @@ class SignalFactory(NetworkFactory):
         encoder, settings = modality.encoder, modality.settings
         super().__init__(modality, networks)
         if networks or settings.network or settings.pretrained:
-            raise InputError("Signals have one kind of network. Leave out --network, --pretrained and networks=.")
+            raise InputError(
+                f"Signals have one kind of network. Leave out {Option('network')}, {Option('pretrained')} and "
+                "networks=."
+            )
         if settings.glance and modality.units.block < 4:
             raise InputError(
-                f"--glance {settings.glance} would hide almost nothing of {encoder.longest:,} samples. Give at most "
-                f"{encoder.longest // 4}."
+                f"{Option('glance', settings.glance)} would hide almost nothing of {encoder.longest:,} samples. Give "
+                f"at most {encoder.longest // 4}."
             )
         self.units = TensorWindows(**vars(modality.units), augment=settings.augment and settings.recipe is None)
 
@@ -48,7 +51,7 @@ class SignalFactory(NetworkFactory):
         rows = np.arange(len(inputs))[:: max(1, len(inputs) // _COMPARED)]
         ratios = np.array([encoder.relative_size(torch.from_numpy(inputs.read(row[None]))) for row in rows])
         if (odd := (ratios > _OTHER_UNIT) | ((ratios > 0) & (ratios < 1 / _OTHER_UNIT))).any():
-            warn(
+            source.warn(
                 f"{odd.sum():,} of the {len(rows):,} signals compared are on another scale than the training signals "
                 f"(first: {source.where(rows[odd][0])}, at {ratios[odd][0]:.2g} times their size). Check their unit: "
                 "nothing is rescaled, and the predictions may mean nothing."
@@ -83,7 +86,7 @@ class SignalFactory(NetworkFactory):
 
     def further_sight(self) -> str | None:
         steps = min(2 * self.units.grid[0], self.modality.encoder.longest // 8)
-        return f"--glance {steps}" if steps > 1 and not self.units.glance else None
+        return Option("glance", steps) if steps > 1 and not self.units.glance else None
 
     def onnx_input(self, examples: int) -> OnnxInput:
         """The examples are random walks and noise, of many sizes, and some end early."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.core import Option
 from tellwhy.data.tables.cells import listed
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.base.units import TensorUnits
@@ -34,7 +35,7 @@ def other_columns(names: Sequence[str], units: TensorUnits, train: Rows, usage: 
         yield (
             f"Other evidence would serve as well: a forest explains {theirs:.0%} of the target from "
             f"{listed([names[column] for column in others], 8)}, and {ours:.0%} from the columns in the evidence. "
-            "Another --seed may show other columns, so do not read these as the only ones that matter."
+            f"Another {Option('seed')} may show other columns, so do not read these as the only ones that matter."
         )
 
 

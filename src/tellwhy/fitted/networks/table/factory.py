@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tellwhy.core import InputError
+from tellwhy.core import InputError, Option
 from tellwhy.data.source import Source
 from tellwhy.fitted.base import Network, Rows, Schedule
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, OnnxInput
@@ -35,9 +35,11 @@ class TableFactory(NetworkFactory):
     def __init__(self, modality: TableModality, networks: Networks) -> None:
         encoder, settings = modality.encoder, modality.settings
         if settings.pretrained:
-            raise InputError("--pretrained applies only to images and text. Leave it out for a table.")
+            raise InputError(f"{Option('pretrained')} applies only to images and text. Leave it out for a table.")
         if settings.network not in (None, *_NETWORKS):
-            raise InputError(f"--network is {settings.network!r}. For a table, choose from {', '.join(_NETWORKS)}.")
+            raise InputError(
+                f"{Option('network')} is {settings.network!r}. For a table, choose from {', '.join(_NETWORKS)}."
+            )
         super().__init__(modality, networks)
         self.units = TensorColumns(len(encoder.names))
 

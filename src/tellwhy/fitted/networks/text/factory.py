@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tellwhy.core import InputError, notice
+from tellwhy.core import InputError, Option, notice
 from tellwhy.data.huggingface import location
 from tellwhy.data.source import Source
 from tellwhy.fitted.base import Network, Rows, Schedule, Task
@@ -53,16 +53,23 @@ class TextFactory(NetworkFactory):
         assert settings.text is not None
         _network(settings)
         if (settings.query is None) == (settings.task == "retrieval") or settings.query == settings.text:
-            raise InputError("Retrieval needs --task retrieval, and two columns: --query, and --text for candidates.")
+            raise InputError(
+                f"Retrieval needs {Option('task', 'retrieval')}, and two columns: {Option('query')}, and "
+                f"{Option('text')} for candidates."
+            )
         encoder = TextEncoder(column=settings.text, query=settings.query, unit=settings.unit)
         counts = count_words(source, rows, encoder.columns)
         if not counts:
-            raise InputError(f"{settings.text!r} is empty in every training row of {source.name}. Check --text.")
+            raise InputError(
+                f"{settings.text!r} is empty in every training row of {source.name}. Check {Option('text')}."
+            )
         return cls(TextModality(encoder.model_copy(update=_vocabulary(counts, settings)), settings), {})
 
     def task(self, outputs: int) -> Task:
         if self.ranks and outputs != 2:
-            raise InputError("Retrieval needs a target of two classes. Name the relevant one with --positive.")
+            raise InputError(
+                f"Retrieval needs a target of two classes. Name the relevant one with {Option('positive')}."
+            )
         return Retrieval(outputs) if self.ranks else Task(outputs)
 
     def embedding(self) -> Embedding:
@@ -121,13 +128,22 @@ class TextFactory(NetworkFactory):
 def _network(settings: Settings) -> str:
     network = settings.network or ("transformer" if settings.pretrained else "conv")
     if network not in NETWORKS:
-        raise InputError(f"--network is {network!r}. For text, give one of {', '.join(NETWORKS)}.")
+        raise InputError(f"{Option('network')} is {network!r}. For text, give one of {', '.join(NETWORKS)}.")
     if settings.pretrained and settings.vectors:
-        raise InputError("--pretrained and --vectors both say where words' vectors come from. Give only one of them.")
+        raise InputError(
+            f"{Option('pretrained')} and {Option('vectors')} both say where words' vectors come from. Give only one "
+            "of them."
+        )
     if network == "transformer" and not settings.pretrained:
-        raise InputError("--network transformer needs --pretrained, such as sentence-transformers/all-MiniLM-L6-v2.")
+        raise InputError(
+            f"{Option('network')} transformer needs {Option('pretrained')}, such as "
+            "sentence-transformers/all-MiniLM-L6-v2."
+        )
     if network != "transformer" and settings.pretrained:
-        raise InputError(f"--pretrained is for a transformer. To give {network} pretrained vectors, use --vectors.")
+        raise InputError(
+            f"{Option('pretrained')} is for a transformer. To give {network} pretrained vectors, use "
+            f"{Option('vectors')}."
+        )
     return network
 
 

@@ -7,7 +7,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from tellwhy.core import InputError, require
+from tellwhy.core import InputError, Option, require
 from tellwhy.data import huggingface
 from tellwhy.modalities.text.encoder import Pretrained
 
@@ -23,7 +23,9 @@ def describe_encoder(name: str) -> Pretrained:
             for roles in (("cls", "bos", "eos"), ("sep", "eos"), ("mask", "unk"))
         ]
         if config.is_encoder_decoder or None in marks:
-            raise InputError(f"{name} is not a text encoder such as BERT. Name another, or use it with --vectors.")
+            raise InputError(
+                f"{name} is not a text encoder such as BERT. Name another, or use it with {Option('vectors')}."
+            )
         return Pretrained(
             name=huggingface.location(name),
             rows=config.vocab_size,
