@@ -1,4 +1,4 @@
-"""Draw the README's picture: a page of reasons for gradient-boosted trees on scikit-learn's wine measurements.
+"""Draw the README's image: a page of reasons for gradient-boosted trees on scikit-learn's wine measurements.
 
 python benchmarks/draw_reasons.py
 """

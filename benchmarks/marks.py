@@ -24,7 +24,7 @@ REAL = {"cxr": "finding", "brain": "tumour"}
 
 
 def parts(rows, seed):
-    """The pictures, whether each is scratched, and where."""
+    """The images, whether each is scratched, and where."""
     rng, (down, across) = np.random.default_rng(seed), np.indices((SIDE, SIDE)) - SIDE / 2
     pictures, marks = [], []
     for row in range(rows):
@@ -68,7 +68,7 @@ def real():
 
 
 def evidence():
-    """Scored on new pictures."""
+    """Scored on new images."""
     x, y, marks = parts(400, 100 if os.environ.get("VALIDATE") else 1)
     for method in os.environ.get("METHODS", "realx,stepwise").split(","):
         with timed() as clock:

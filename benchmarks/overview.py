@@ -3,7 +3,7 @@
 python benchmarks/overview.py [xrays] [harmless] [words] [columns] [plain] [brain] [distilbert] [bank]
 
 A mark is put in half of one class, or if harmless in as many rows of any class. Each seed trains its own model.
-VALIDATE=1 takes other seeds, and for pictures no test rows. The pages are left in benchmarks/work/overview.
+VALIDATE=1 takes other seeds, and for images no test rows. The pages are left in benchmarks/work/overview.
 """
 
 import os
@@ -29,7 +29,7 @@ WORD = "zorp"
 
 
 def marked(picture, mark, rng):
-    """The picture with the mark, and where that is."""
+    """The image with the mark, and where that is."""
     stencil = Image.new("L", picture.size)
     pen, pixels = ImageDraw.Draw(stencil), np.asarray(picture, float)
     if mark == "tag":
@@ -50,7 +50,7 @@ def carriers(positive, harmless, rng):
 
 
 def chest(mark, harmless, seed):
-    """A model, and 500 other pictures with their labels and marks, and without the marks."""
+    """A model, and 500 other images with their labels and marks, and without the marks."""
     frame, rng = pd.read_csv(DATA / "cxr/labels.csv").sample(frac=1, random_state=0), np.random.default_rng(seed)
     y, train = (frame["finding"] == "cardiomegaly").to_numpy(), np.flatnonzero(frame["split"] == "train")
     clean = [Image.open(DATA / "cxr" / name).convert("L") for name in frame["image"]]
@@ -94,7 +94,7 @@ def xrays(harmless=False):
                 show(f"model with {name}", auroc_with_and_without=[roc_auc_score(y, one) for one in odds])
 
             def on_it(example, where=where):
-                """A box over a third of the picture would touch a mark by chance."""
+                """A box over a third of the image would touch a mark by chance."""
                 x, y, w, h = example["box"]
                 return w * h <= 128 * 128 / 3 and where[example["row"]][y : y + h, x : x + w].any()
 

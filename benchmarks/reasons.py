@@ -1,4 +1,4 @@
-"""Reasons and changes for users' own models, checked here with fill-ins that tellwhy never saw.
+"""Reasons and changes for users' own models, checked here with perturbed inputs that tellwhy never saw.
 
 python benchmarks/reasons.py [tables] [anchors] [change] [text] [xrays]
 
@@ -241,7 +241,7 @@ def xrays():
 
     gradients, middle = IntegratedGradients(network), torch.stack(list(map(preprocess, train[:256]))).mean(0, True)
     maps = {f"Grad-CAM, layer {at}": LayerGradCam(network, network[at]).attribute(x, decided) for at in (10, 14, 16)}
-    for name, start in ("black", 0 * middle - 2), ("grey", 0 * middle), ("the mean picture", middle):
+    for name, start in ("black", 0 * middle - 2), ("grey", 0 * middle), ("the mean image", middle):
         maps[f"integrated gradients from {name}"] = gradients.attribute(x, start, decided, internal_batch_size=len(x))
     masks = {"ours": found.masks()}
     for name, values in maps.items():
@@ -250,7 +250,7 @@ def xrays():
     masks["random"] = np.random.default_rng(0).random((len(rows), 256)).argsort(1) < 25
 
     def figures(at, mask):
-        """Holds and flips with 60 other pictures, and then with a blur."""
+        """Holds and flips with 60 other images, and then with a blur."""
         own, kept = np.asarray(rows[at]), np.kron(mask.reshape(16, 16), np.ones((8, 8))) > 0
         fills = [*train[300 + 60 * (at % 60) :][:60], rows[at].filter(ImageFilter.GaussianBlur(16))]
         same = [

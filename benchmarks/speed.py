@@ -156,7 +156,7 @@ def passes(explainer, batches):
 
 
 def xrays():
-    """From files, both sides read and shrink the picture, and the one pass is ``predict_proba(full=True)``."""
+    """From files, both sides read and shrink the image, and the one pass is ``predict_proba(full=True)``."""
     from captum.attr import IntegratedGradients, Occlusion
 
     frame = pd.read_csv(MANIFEST)

@@ -162,7 +162,7 @@ def lesions():
 
 
 def spotted(where):
-    """Half of 3,000 X-rays get a bright spot, which is the label: ``anywhere``, or where the picture is ``dark``."""
+    """Half of 3,000 X-rays get a bright spot, which is the label: ``anywhere``, or where the image is ``dark``."""
     rng, rows = np.random.default_rng(0), 3000
     x = np.stack([np.asarray(picture.resize((64, 64)), float) for picture in chest()[1][:rows]])
     y, (down, across) = rng.random(rows) < 0.5, rng.uniform(10, 54, (2, rows, 1, 1))

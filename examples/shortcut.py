@@ -31,7 +31,7 @@ found = overview(trained(stamped))
 found.save("shortcut-overview")
 print(found)
 
-# 2. Put the stamp in pictures of every class alike, so that it tells nothing, and train again.
+# 2. Put the stamp in images of every class alike, so that it tells nothing, and train again.
 mended = stamped.copy()
 mended[:, 6:, 6:] = np.where(rng.random(len(clean))[:, None, None] < 0.5, 1, clean[:, 6:, 6:])
 

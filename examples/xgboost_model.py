@@ -1,4 +1,5 @@
-"""Find reasons for an XGBoost model's predictions, and audit them beside a stand-in's and TreeSHAP's top columns.
+"""Find reasons for an XGBoost model's predictions, and audit them beside a surrogate model's and TreeSHAP's top
+columns.
 
     python examples/xgboost_model.py [DATA.csv TARGET]
 

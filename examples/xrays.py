@@ -1,4 +1,4 @@
-"""Read chest X-rays from a tenth of each picture, draw the evidence, and audit it.
+"""Read chest X-rays from a tenth of each image, draw the evidence, and audit it.
 
     python examples/xrays.py MANIFEST.csv [EPOCHS]
 

@@ -1,4 +1,4 @@
-"""Small pictures, on disk or as arrays, for the tests of reading them."""
+"""Small images, on disk or as arrays, for the tests of reading them."""
 
 import math
 
@@ -47,5 +47,5 @@ def all_boxes(inputs, row=0):
 
 
 def read_image(path):
-    """A picture as a viewer shows it: float32 [H, W, C] in [0, 1], with one channel if it is grey, else three."""
+    """An image as a viewer shows it: float32 [H, W, C] in [0, 1], with one channel if it is grey, else three."""
     return as_float(decode_named(path))

@@ -25,7 +25,7 @@ def customers(rows=400, seed=0):
 
 
 def squares(rows=120, side=32, seed=0):
-    """Noisy uint8 pictures. Class 1 has a bright square in the upper left quarter, class 0 a dark one."""
+    """Noisy uint8 images. Class 1 has a bright square in the upper left quarter, class 0 a dark one."""
     rng = np.random.default_rng(seed)
     labels = np.arange(rows) % 2
     pictures = rng.integers(90, 160, (rows, side, side), dtype=np.uint8)

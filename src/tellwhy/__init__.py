@@ -15,30 +15,31 @@ if TYPE_CHECKING:
     from tellwhy.audits.run import audit
     from tellwhy.audits.stability import stability
     from tellwhy.cli.demo import demo
-    from tellwhy.direct.explaining import explain
-    from tellwhy.direct.overviews.run import overview
+    from tellwhy.direct.explainer import Explainer
     from tellwhy.fitted.estimators import EvidenceClassifier, EvidenceRegressor
     from tellwhy.fitted.fitting import fit
     from tellwhy.fitted.loading import info, load
     from tellwhy.fitted.model import Model
     from tellwhy.fitted.onnx.exporting import export
     from tellwhy.results.explanations import Explanations
+    from tellwhy.routes import explain, overview
 
 _HOMES = {
     "Audit": "audits.result",
     "EvidenceClassifier": "fitted.estimators",
     "EvidenceRegressor": "fitted.estimators",
+    "Explainer": "direct.explainer",
     "Explanations": "results.explanations",
     "Model": "fitted.model",
     "audit": "audits.run",
     "compare": "audits.comparing",
     "demo": "cli.demo",
-    "explain": "direct.explaining",
+    "explain": "routes",
     "export": "fitted.onnx.exporting",
     "fit": "fitted.fitting",
     "info": "fitted.loading",
     "load": "fitted.loading",
-    "overview": "direct.overviews.run",
+    "overview": "routes",
     "stability": "audits.stability",
 }
 __all__ = sorted([*_HOMES, "InputError", "TellwhyError", "TrainingError", "study"])

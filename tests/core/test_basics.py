@@ -11,10 +11,10 @@ from tellwhy import InputError
 from tellwhy.core.budget import Amount
 from tellwhy.core.files import atomic, check_output, spreadsheet_safe, write_text
 from tellwhy.core.inputs import cut
+from tellwhy.core.shapley import AllSubsets, Permutations
 from tellwhy.data import splits
 from tellwhy.fitted.base.units import ceilings, top
 from tellwhy.fitted.fingerprints import TrainingFingerprints
-from tellwhy.fitted.methods.shapley import design
 from tellwhy.fitted.networks.image.units import TensorPatches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
@@ -100,7 +100,7 @@ def test_shapley_weights_match_the_mean_over_orders(kept):
     def value(subsets):
         return (subsets @ torch.linspace(-1, 2, kept)) ** 2
 
-    subsets, weights = design(kept)
+    design = AllSubsets(kept) if kept <= 4 else Permutations.draw(kept, 3, np.random.default_rng(0))
     if kept <= 4:
         places = torch.tensor(list(permutations(range(kept))))
         gains = [
@@ -109,7 +109,8 @@ def test_shapley_weights_match_the_mean_over_orders(kept):
         truth = torch.stack(gains).mean(1)
     else:
         truth = torch.linspace(-1, 2, kept) * torch.linspace(-1, 2, kept).sum()  # A square's values, in closed form.
-    assert torch.allclose(value(subsets) @ weights, truth, atol=1e-4)
+    effects = design.effects(value(torch.tensor(design.masks).float()).numpy())
+    np.testing.assert_allclose(effects, truth, atol=1e-4)
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_no_litter(tmp_path):

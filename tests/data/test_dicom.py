@@ -230,7 +230,7 @@ def test_a_damaged_lossless_jpeg_is_refused_and_ends_nothing(shared, tmp_path, c
     content = whole.read_bytes()
     start = content.index(b"\xff\xd8\xff")
     frame = content.index(b"\xff\xc3", start)
-    # GDCM crashes on the first, and makes up the rest of the picture on the second.
+    # GDCM crashes on the first, and makes up the rest of the image on the second.
     for at, change in (frame + 4, b"\x20"), (start + 5000, b"\xff\xd9"):
         (tmp_path / "scan").write_bytes(content[:at] + change + content[at + len(change) :])
         with pytest.raises(InputError, match="damaged"):

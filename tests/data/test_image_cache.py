@@ -1,4 +1,4 @@
-"""The cache of decoded pictures."""
+"""The cache of decoded images."""
 
 import os
 import time

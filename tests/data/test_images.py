@@ -255,7 +255,7 @@ def test_paths(tmp_path):
 
 def test_unreadable_files_are_listed_together(tmp_path):
     save(tmp_path, noise(1, 5, 5), ["good.png"])
-    (tmp_path / "bad.png").write_text("not a picture")
+    (tmp_path / "bad.png").write_text("not an image")
     source = manifest(tmp_path, ["good.png", "bad.png", None, "gone.png", "x/gone.png", "nul\0.png"])
     assert list(unreadable(source, "image")) == [1, 2, 3, 4, 5]
     expected = (

@@ -19,7 +19,7 @@ from tellwhy.data.dataset import Dataset
 from tellwhy.data.tables import from_frame, limits, read_table, stream_table
 from tellwhy.data.targets import Target
 from tellwhy.modalities.table.encoder import TableEncoder
-from tellwhy.modalities.table.frames import kinds_in, table_of
+from tellwhy.modalities.table.names import kinds_in, table_of
 from tellwhy.options.data import FileOptions
 
 HEADER = ["id", "age", "city", "y"]

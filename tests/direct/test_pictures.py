@@ -1,4 +1,4 @@
-"""Reasons for pictures, from models that look at one known place."""
+"""Reasons for images, from models that look at one known place."""
 
 import numpy as np
 import pandas as pd
@@ -133,7 +133,7 @@ def test_a_hugging_face_classifier_by_folder_as_a_model_and_as_a_pipeline(tmp_pa
 
 def test_a_list_of_files_and_one_that_cannot_be_read(tmp_path):
     files = sorted(saved(tmp_path).glob("*.png"))
-    files[1].write_text("no picture")
+    files[1].write_text("no image")
     found = tellwhy.explain(files[:2], Looks(), preprocess=preprocess, background=files, grid=8, skip_unreadable=True)
     assert [boxes(one) for one in found] == [MARK, []] and found.masks().sum(1).tolist() == [1, 0]
     found.save(tmp_path / "why.html")
@@ -166,7 +166,9 @@ def test_patches_that_the_model_cannot_read_are_no_evidence_even_where_it_needs_
     rng = np.random.default_rng(0)
     background = rng.uniform(0, 0.1, (60, 1, 32, 32)).astype(np.float32)
     picture = rng.uniform(0.502, 0.51, (1, 1, 32, 32)).astype(np.float32)
-    picture[..., 8:10, 8:12] = 0.2  # Darker than some fill-ins there, so these two are ranked below the unread ones.
+    picture[..., 8:10, 8:12] = (
+        0.2  # Darker than some perturbed inputs there, so these two are ranked below the unread ones.
+    )
     picture[..., 18:20, 8:16] = 0.7
     background[::2, :, 8:10, 8:12] = 0.9
     background[1::2, :, 8:10, 8:12] = 0

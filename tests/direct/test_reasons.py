@@ -190,7 +190,7 @@ def test_a_fitted_selector_proposes_and_the_teacher_confirms():
 
 def test_the_command_streams_a_file_and_gives_what_python_does(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tellwhy.direct.opening.PIECE", 40)
+    monkeypatch.setattr("tellwhy.direct.reader.CHUNK", 40)
     TABLE[:100].assign(customer=range(100)).to_csv("rows.csv", index=False)
     (tmp_path / "own.py").write_text("def model(rows):\n    return (rows['a'] > 0) & (rows['plan'] == 'free')\n")
     command = ["explain", "rows.csv", "--teacher", "own.py:model", "--id", "customer", "--change"]

@@ -1,4 +1,4 @@
-"""Small marks in pictures: what fit says when it shrank them away, and the networks that read them."""
+"""Small marks in images: what fit says when it shrank them away, and the networks that read them."""
 
 import numpy as np
 import pytest

@@ -109,14 +109,14 @@ def test_every_way_of_giving_the_model_learns_the_same(logistic, tmp_path):
         (tmp_path / "rows.csv", logistic, None, {}),
         (LABELLED, None, both, {}),
         (LABELLED, None, both.tolist(), {}),
-        (LABELLED, None, None, {"probabilities": both}),
-        (LABELLED, None, None, {"probabilities": pd.Series(both[:, 0], FRAME.index)}),
-        (LABELLED, None, None, {"probabilities": pd.DataFrame(both, columns=logistic.classes_)}),
+        (LABELLED, None, None, {"teacher": both}),
+        (LABELLED, None, None, {"teacher": pd.Series(both[:, 0], FRAME.index)}),
+        (LABELLED, None, None, {"teacher": pd.DataFrame(both, columns=logistic.classes_)}),
         (LABELLED.assign(p=both[:, 0]), None, None, {"probabilities": "p"}),
         (LABELLED.assign(p=both[:, 1]), None, None, {"probabilities": {"normal": "p"}}),
         (LABELLED.assign(p=both[:, 0], q=both[:, 1]), None, None, {"probabilities": ["ill=p", "normal=q"]}),
     ]:
-        classes, aim = learnt(data, y, teacher, target="label", **options)
+        classes, aim = learnt(data, y, **{"teacher": teacher, "target": "label"} | options)
         assert classes == ["normal", "ill"]
         assert np.allclose(aim, both[:, ::-1], atol=1e-6)
 

@@ -1,4 +1,4 @@
-"""Overviews of pictures and texts, from models that read one planted thing."""
+"""Overviews of images and texts, from models that read one planted thing."""
 
 import numpy as np
 import pytest
@@ -71,7 +71,7 @@ def test_a_suspected_box_or_mask(tmp_path):
 
 @pytest.mark.parametrize(
     ("suspect", "message"),
-    [("40,40,5,5", "none of the picture"), ("the corner", "Give X,Y,W,H"), (MASKS[:7], "7 masks, for 120 rows")],
+    [("40,40,5,5", "none of the image"), ("the corner", "Give X,Y,W,H"), (MASKS[:7], "7 masks, for 120 rows")],
 )
 def test_a_suspicion_that_cannot_be_read(suspect, message):
     with pytest.raises(InputError, match=message):

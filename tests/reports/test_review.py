@@ -98,7 +98,7 @@ def test_a_full_size_picture_is_unmarked_beside_its_outline_and_a_skipped_one_ha
     table = manifest(tmp_path, 24, side=64)
     model = tellwhy.fit(table, image="image", target="finding", grid=4, keep=2, size=16, epochs=1)
     Image.new("L", (2500, 2048), 180).save(tmp_path / "0.png")
-    (tmp_path / "1.png").write_text("no picture")
+    (tmp_path / "1.png").write_text("no image")
     model.explain(table, skip_unreadable=True).save(tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     large, skipped = page.locator(".row").first, page.locator(".row").nth(1)

@@ -34,7 +34,7 @@ def files(tmp_path):
     paths = [tmp_path / f"{name}.png" for name in ("a", "b", "c d", "e")]
     for path, picture, size in zip(paths, COLOUR, [(64, 64), (64, 64), (900, 500), (70, 90)], strict=False):
         Image.fromarray(picture).resize(size).save(path)
-    paths[1].write_text("no picture")
+    paths[1].write_text("no image")
     return paths
 
 
@@ -66,7 +66,7 @@ def test_a_tables_figure_has_a_bar_for_each_effect_and_no_table_goes_to_a_folder
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
     with pytest.raises(tellwhy.InputError, match="no row 3"):
         explanations.plot(3)
-    with pytest.raises(tellwhy.InputError, match="Only pictures"):
+    with pytest.raises(tellwhy.InputError, match="Only images"):
         explanations.save(tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["figure.pdf"]
 

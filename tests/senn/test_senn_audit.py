@@ -14,7 +14,6 @@ import tellwhy
 from tellwhy.audits.checks.concepts import audit_senn, faithfulness
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.scores import Scorer
-from tellwhy.core.inputs import Inputs
 from tellwhy.core.intervals import Resampler
 from tellwhy.fitted.base.rows import Batch, Rows
 from tellwhy.fitted.base.tasks import Task
@@ -48,10 +47,10 @@ class Planted(nn.Module):
 
 
 class Numbers:
-    lengths, read_rows, runs = None, 4096, Inputs.runs
+    lengths, read_rows = None, 4096
 
     def __init__(self, x):
-        self.read = x.__getitem__
+        self.read = x.numpy().__getitem__
 
 
 def planted(activation, relevance, outputs=2):

@@ -1,4 +1,4 @@
-"""Tiny stand-ins for Hugging Face models, made on the spot, and a small set of reviews."""
+"""Tiny surrogate models for Hugging Face models, made on the spot, and a small set of reviews."""
 
 import string
 from types import SimpleNamespace

@@ -16,8 +16,8 @@ LINES = "Film 1 2\nfilm 9 9\n. . . 0 1\nunseen 3 4\nplot 5 6 \n"
 
 
 def classifier_probabilities(name, texts):
-    answers = from_hub(name, TeacherOptions()).ask([texts])
-    return answers.classes, answers.values
+    adapter = from_hub(name, TeacherOptions())
+    return adapter.classes, adapter.call(texts)
 
 
 def as_transformers_runs_it(folder, kind, text):

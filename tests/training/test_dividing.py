@@ -63,7 +63,7 @@ facts["failing"] = main(["explain", *{COMMON}, "owned:failing", "--out", "failed
 
 class Numbers(Inputs):
     read_rows, __len__, fingerprints = 4, None, None
-    read = staticmethod(torch.from_numpy)
+    read = staticmethod(np.copy)
 
 def scored(batch):
     facts.setdefault("read", []).extend(batch.x.tolist())

@@ -1,38 +1,41 @@
-"""The contract of a user's model, which as it stands serves for a function. A model is never changed."""
+"""The contract of a family of users' models. As it stands, it serves for a function. A model is never changed."""
 
-from collections.abc import Callable, Iterable, Mapping
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
-from tellwhy.adapters.answers import Answers, Form
-from tellwhy.core import InputError, Option, blaming
-from tellwhy.core.processes import ALONE, ProcessGroup
+from tellwhy.adapters.outputs import Form, RawOutput
+from tellwhy.core import InputError, Option
 from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.data.tensors import as_numpy
 from tellwhy.options import TeacherOptions
 
-_MOST_CLASSES = 20
-"""With more distinct whole numbers than this, a function's answers are values."""
-
 
 class Adapter:
-    """Only the model's public prediction methods are called. A family's adapter sets what its models declare."""
+    """Calls a model through its public prediction methods, and says what the model declares about itself."""
 
     task: str | None = None
     classes: list[Any] | None = None
     form: Form | None = None
     columns: list[str] | None = None
-    """Those that it was fitted on."""
-    takes_pictures = True
-    """Whether it may be given a list of PIL pictures."""
+    """The names of the columns that it was fitted on."""
+    unused_columns: frozenset[str] = frozenset()
+    """Those among them that it drops unread."""
+    takes_images = True
+    """Whether it may be given a list of PIL images."""
     has_processor = False
-    """Whether it brings its own way from a picture to a tensor."""
-    is_ours = False
-    """Whether it is a fitted tellwhy model, which reads pictures as its encoder gives them."""
+    """Whether it brings its own way from an image to a tensor."""
+    is_network = False
+    """Whether it takes tensors, so that a single raw output may well be a logit."""
+    is_fitted_model = False
+    """Whether it is a tellwhy model, which reads images as its encoder gives them."""
+    needs_checks = True
+    """False where tellwhy itself runs the model, which is then known to be deterministic."""
+    uses_device = False
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         self.model, self.options, self.device = model, options, device
@@ -42,21 +45,26 @@ class Adapter:
         assert not isinstance(self.options.preprocess, str)
         return self.options.preprocess
 
-    def spelling(self, column: str) -> str:
-        """What ``columns`` would call a column of this name."""
-        return column
+    @property
+    def loader(self) -> Callable[[Any], Any] | None:
+        assert not isinstance(self.options.loader, str)
+        return self.options.loader
 
-    def in_its_form(self, table: Any) -> Any:
-        """A table with names or without, as the model was fitted."""
-        if not isinstance(table, pd.DataFrame):
-            return (
-                table if self.columns is None else pd.DataFrame(as_numpy(table), columns=self.columns).infer_objects()
-            )
-        return table
+    def categories(self, names: list[str], texts: set[int]) -> dict[int, list[Any]]:
+        """The categories that it knows, by the position of their column among ``names``. ``texts`` hold no numbers."""
+        return {}
 
-    def processed(self, pictures: list[Image.Image]) -> Any:
-        """Its input for some pictures, where there is no ``preprocess``."""
-        return pictures
+    def takes_array(self, labels: pd.Index) -> bool:
+        """Whether it was fitted on an array, and so must not be given a table with these column labels."""
+        return False
+
+    def needs_categorical(self) -> bool:
+        """Whether a column of ``categories`` must have pandas' categorical type."""
+        return False
+
+    def processed(self, images: list[Image.Image]) -> Any:
+        """Its input for some images, where there is no ``preprocess``."""
+        return images
 
     def codes(self) -> list[str] | None:
         """The names of the columns that it makes of a table's, such as one-hot codes, where it says."""
@@ -65,68 +73,72 @@ class Adapter:
     def call(self, batch: Any) -> Any:
         return self.model(batch)
 
+    def recall(self, batch: Any) -> Any:
+        """``call``, for the user's own rows, whose answers an earlier command may have kept."""
+        return self.call(batch)
+
+    def decider(self, *, own_rows: bool) -> Callable[[Any], Any] | None:
+        """The method that gives its labels, where those need not be the likeliest classes."""
+        return None
+
     def gradient(self, batch: Any, weights: np.ndarray) -> np.ndarray | None:
         """[n, inputs] of its outputs' sum under [classes] ``weights``, where it has one."""
         return None
 
-    def decide(self, batch: Any) -> Any:
-        """[n] labels, where the model has a rule of its own that need not pick the likeliest class."""
-        return None
+    def ask(self, batch: Any, *, own_rows: bool = False, recalling: bool = False) -> tuple[Any, Any]:
+        """Its reply and its decisions. A model may change its input in place, so each call gets its own."""
+        decide = self.decider(own_rows=own_rows)
+        second = None if decide is None else copy.deepcopy(batch)
+        reply = (self.recall if recalling else self.call)(batch)
+        return reply, None if decide is None else decide(second)
 
-    def recall(self, batch: Any) -> Any:
-        """``call``, for rows of the data as they are, whose answers an earlier command may have kept."""
-        return self.call(batch)
-
-    def ask(self, batches: Iterable[Any], processes: ProcessGroup = ALONE, *, recalling: bool = False) -> Answers:
-        def answer(batch: Any) -> tuple[np.ndarray, Any, list[Any] | None, str | None]:
-            pictures = isinstance(batch, list) and isinstance(batch[0], Image.Image)
-            remedy = (
-                f"It was given PIL pictures: pass {Option('preprocess')}" if pictures else "Pass the data as it expects"
-            )
-            with blaming("The model to explain failed on this data", f"{remedy}, or wrap it in a function."):
-                reply, decision = (self.recall if recalling else self.call)(batch), self.decide(batch)
-            if (output := self.options.output) is not None and (part := _part(reply, output)) is not None:
-                reply, output = part, None
-            classes = list(reply.columns) if isinstance(reply, pd.DataFrame) else self.classes
-            return by_row(reply, len(batch)), decision, classes, output
-
-        replies, decisions, (classes, *_), (output, *_) = zip(*processes.divide(batches, answer), strict=True)
-        values = np.concatenate(replies)
-        form = "logits" if self.options.logits else self.form
-        if output is not None:
-            return _picked(values, classes, output, form)
-        answers = as_answers(values, classes, form)._replace(asked=True)
-        if decisions[0] is None or answers.classes is None:
-            return answers
-        labels = np.concatenate([np.asarray(some).reshape(-1) for some in decisions])
-        if (decided := pd.Index(answers.classes).get_indexer(labels)).min() < 0:
-            raise InputError(
-                f"The model's predict gives {labels[decided.argmin()]!r}, which is not among its classes, "
-                f"{listed(answers.classes)}. Wrap it in a function that gives probabilities or labels."
-            )
-        return answers._replace(decided=decided)
+    def raw_output(self, reply: Any, decisions: Any, count: int) -> RawOutput:
+        """What ``ask`` returned for ``count`` rows, less all but the ``output`` that the user picked."""
+        output, form = self.options.output, self.form
+        labels = None if decisions is None else by_row(decisions, count)
+        if labels is not None and labels.shape[1] > 1:
+            if str(output) not in map(str, range(labels.shape[1])):
+                raise InputError(f"The model has {labels.shape[1]} targets. Pick one with {Option('output')}, from 0.")
+            labels = labels[:, [int(str(output))]]
+        elif output is not None:
+            labels = None
+        chosen = None if labels is None else labels[:, 0]
+        if output is not None and (part := _part(reply, output)) is not None:
+            reply, output = part, None
+        values = by_row(reply, count)
+        classes = list(reply.columns) if isinstance(reply, pd.DataFrame) else self.classes
+        if output is None:
+            names = classes if classes and len(classes) > 1 else None
+            if names is not None and len(names) != values.shape[1] > 1:
+                raise InputError(
+                    f"The model has {values.shape[1]} outputs, and {len(names)} classes. Pick one with "
+                    f"{Option('output')}."
+                )
+            return RawOutput(values, names, form, chosen)
+        if chosen is not None or form == "labels":  # One of several targets, which has these classes.
+            return RawOutput(values[:, [_position(output, None, values.shape[1])]], classes, form, chosen)
+        at = _position(output, classes, values.shape[1])
+        return RawOutput(values[:, [at]], None, form, None, spelling(classes[at]) if classes else output)
 
 
 def _part(reply: Any, output: str) -> Any:
-    """One of the arrays in a dict or a tuple. None where the reply is a single array."""
+    """One of the arrays in a dict, a tuple or a list. None where the reply is a single array."""
     if isinstance(reply, Mapping):
         return reply.get(output)
-    return reply[int(output)] if isinstance(reply, tuple) and output in map(str, range(len(reply))) else None
+    several = isinstance(reply, tuple) or (isinstance(reply, list) and getattr(reply[0], "ndim", 0) == 2)
+    return reply[int(output)] if several and output in map(str, range(len(reply))) else None
 
 
-def _picked(values: np.ndarray, classes: list[Any] | None, output: str, form: Form | None) -> Answers:
-    names, places = [spelling(name) for name in classes or ()], list(map(str, range(values.shape[1])))
-    if names and len(names) != len(places):
-        raise InputError(
-            f"The model has {len(places)} outputs, and {len(names)} names for them. Check {Option('classes')}."
-        )
-    if output not in names and output not in places:
+def _position(output: str, classes: list[Any] | None, count: int) -> int:
+    names, positions = [spelling(name) for name in classes or ()], list(map(str, range(count)))
+    if names and len(names) != count:
+        raise InputError(f"The model has {count} outputs, and {len(names)} names for them. Check {Option('classes')}.")
+    if output not in names and output not in positions:
         naming = "" if names else f" To name them, list all as {Option('classes')}."
         raise InputError(
-            f"{Option('output')} is {output!r}, and the model's outputs are {listed(names or places, 20)}.{naming}"
+            f"{Option('output')} is {output!r}, and the model's outputs are {listed(names or positions, 20)}.{naming}"
         )
-    at = names.index(output) if output in names else int(output)
-    return as_answers(values[:, [at]], None, form)._replace(asked=True, named=names[at] if names else output)
+    return names.index(output) if output in names else int(output)
 
 
 def by_row(reply: Any, count: int) -> np.ndarray:
@@ -134,8 +146,7 @@ def by_row(reply: Any, count: int) -> np.ndarray:
     if not hasattr(reply, "shape"):
         reply = reply.get("logits", reply) if isinstance(reply, Mapping) else getattr(reply, "logits", reply)
     try:
-        exact = isinstance(reply, torch.Tensor) and (reply.dtype == torch.float64 or not reply.is_floating_point())
-        values = np.atleast_1d(reply.numpy(force=True) if exact else as_numpy(reply))
+        values = np.atleast_1d(as_numpy(reply.toarray() if hasattr(reply, "toarray") else reply))
     except (ValueError, TypeError, RuntimeError):
         values = np.empty(0)
     if count == 1 and values.ndim == 1:
@@ -146,31 +157,17 @@ def by_row(reply: Any, count: int) -> np.ndarray:
             "rows. Give, for each row, one label, one number, or one number for each class; or pick one with "
             f"{Option('output')}."
         )
-    return values.reshape(count, -1)
-
-
-def as_answers(values: np.ndarray, classes: Any, form: Form | None) -> Answers:
+    values = values.reshape(count, -1)
     if values.dtype == object:
+        if not pd.api.types.is_scalar(values[0, 0]):
+            raise InputError(
+                f"The model to explain gives a {type(values[0, 0]).__name__} for each row. Return labels or numbers; "
+                "or if it is a Hugging Face pipeline, pass the pipeline itself."
+            )
         values = pd.DataFrame(values).infer_objects().to_numpy()
-    names = None if classes is None or len(classes) < 2 else np.asarray(classes).tolist()
-    numeric = values.dtype.kind in "biuf"
-    if values.shape[1] > 1:
-        if not numeric or (names is not None and len(names) != values.shape[1]):
-            raise InputError(f"The model to explain gives several labels for a row. Pick one with {Option('output')}.")
-        return Answers(values.astype(np.float64), names, form)
-    if names is not None and np.isin(values, names).all():
-        return Answers((values == np.array(names)).astype(np.float64), names, "labels")
-    if form == "values" or (values.dtype.kind == "f" and form != "labels"):
-        return Answers(values.astype(np.float64), None, form)
-    if not pd.api.types.is_scalar(values[0, 0]):
-        raise InputError(
-            f"The model to explain gives a {type(values[0, 0]).__name__} for each row. Return labels or numbers; "
-            "or if it is a Hugging Face pipeline, pass the pipeline itself."
-        )
-    codes, labels = pd.factorize(values[:, 0], sort=True)
-    if (codes < 0).any():
-        raise InputError(f"The model to explain gives no label for row {codes.argmin()}. Mend that row, or the model.")
-    if numeric and form != "labels" and len(labels) > max(_MOST_CLASSES, len(values) ** 0.5):
-        return Answers(values.astype(np.float64))
-    hot = (codes[:, None] == np.arange(len(labels))).astype(np.float64)
-    return Answers(hot, labels.tolist(), "labels", partial=True)
+    return values
+
+
+def unanswered(values: np.ndarray) -> np.ndarray:
+    """The rows for which a model gave no label, NaN or infinity."""
+    return np.flatnonzero((~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any(1))

@@ -1,5 +1,7 @@
 """scikit-learn's estimators and pipelines, and whatever follows their conventions."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,29 @@ _BY_LIKELIEST += tuple(f"sklearn.ensemble.{kind}" for kind in ("_forest", "_gb",
 """Modules whose classifiers predict the likeliest class, so that one call gives both answers."""
 
 
-def last_step(model: Any) -> Any:
-    return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
+def steps_of(model: Any) -> list[Any]:
+    """The estimators that a row passes through, in order, within any searches and pipelines."""
+    if hasattr(model, "best_estimator_"):
+        return steps_of(model.best_estimator_)
+    if hasattr(model, "steps"):
+        return [inner for _, step in model.steps if step not in (None, "passthrough") for inner in steps_of(step)]
+    return [model]
+
+
+def unwrapped(model: Any) -> Any:
+    """The first fitted model inside calibrators, ensembles and the like, which pass their input on."""
+    if calibrated := getattr(model, "calibrated_classifiers_", None):
+        return unwrapped(calibrated[0].estimator)
+    if type(model).__name__ == "FrozenEstimator":
+        return unwrapped(model.estimator)
+    if type(model).__name__.startswith(("Voting", "Stacking", "MultiOutput", "OneVs")):
+        return unwrapped(model.estimators_[0])
+    inner = (
+        "best_estimator_",
+        "regressor_",
+        *["estimator_"] * type(model).__name__.endswith(("ThresholdClassifier", "ThresholdClassifierCV")),
+    )
+    return next((unwrapped(getattr(model, name)) for name in inner if hasattr(model, name)), model)
 
 
 class Estimator(Adapter):
@@ -29,33 +52,50 @@ class Estimator(Adapter):
         super().__init__(model, options, device)
         classes, names = getattr(model, "classes_", None), getattr(model, "feature_names_in_", None)
         self.columns = None if names is None else [str(name) for name in names]
-        self.has_chances, self.part = hasattr(model, "predict_proba"), None
+        self.has_probabilities, kind = hasattr(model, "predict_proba"), _estimator_type(model)
         if classes is not None and len(classes) and np.ndim(classes[0]):
             if str(options.output) not in map(str, range(len(classes))):
                 raise InputError(f"The model has {len(classes)} targets. Pick one with {Option('output')}, from 0.")
-            self.part = int(str(options.output))
-            classes = classes[self.part]
+            classes = classes[int(str(options.output))]
+        elif options.output is not None and _is_multilabel(model):
+            classes = [0, 1]
         if classes is not None and len(classes):
             self.task, self.classes = "classification", np.asarray(classes).tolist()
-            self.form = "probabilities" if self.has_chances else "labels"
-        elif _is_regressor(model):
+            self.form = "probabilities" if self.has_probabilities else "labels"
+        elif kind == "regressor":
             self.task, self.form = "regression", "values"
+        elif kind in ("clusterer", "outlier_detector") and not self.has_probabilities:
+            self.task, self.form = "classification", "labels"
+        first, *_, last = steps_of(model) * 2
+        self._by_likeliest = type(last).__module__.startswith(_BY_LIKELIEST)
+        if self.columns and hasattr(first, "transformers_"):
+            self.unused_columns = frozenset(self.columns) - {name for _, names in _parts(first) for name in names}
 
-    def in_its_form(self, table: Any) -> Any:
-        if isinstance(table, pd.DataFrame) and self.columns is None:
-            by_position = hasattr(self.model, "n_features_in_") and all(isinstance(name, str) for name in table.columns)
-            return table.to_numpy() if by_position else table
-        return super().in_its_form(table)
+    def takes_array(self, labels: pd.Index) -> bool:
+        named = all(isinstance(name, str) for name in labels)
+        return self.columns is None and named and hasattr(self.model, "n_features_in_")
+
+    def categories(self, names: list[str], texts: set[int]) -> dict[int, list[Any]]:
+        first = steps_of(unwrapped(self.model))[0]
+        known: dict[int, list[Any]] = {}
+        for step, columns in _parts(first) if hasattr(first, "transformers_") else [(first, names)]:
+            # An imputer before an encoder leaves the categories as they are.
+            encoder = next((one for one in steps_of(step) if not type(one).__name__.endswith("Imputer")), None)
+            if len(levels := getattr(encoder, "categories_", ())) == len(columns):
+                known |= {
+                    names.index(name): some.tolist()
+                    for name, some in zip(columns, levels, strict=True)
+                    if name in names
+                }
+        return known
 
     def call(self, batch: Any) -> Any:
-        reply = self.model.predict_proba(batch) if self.has_chances else self.model.predict(batch)
-        return reply if self.part is None else tuple(reply if self.has_chances else reply.T)
+        return self.model.predict_proba(batch) if self.has_probabilities else self.model.predict(batch)
 
-    def decide(self, batch: Any) -> Any:
-        plain = type(last_step(self.model)).__module__.startswith(_BY_LIKELIEST)
-        if plain or self.form != "probabilities" or self.options.output or not hasattr(self.model, "predict"):
+    def decider(self, *, own_rows: bool) -> Callable[[Any], Any] | None:
+        if self.form != "probabilities" or (self._by_likeliest and not own_rows and self.options.output is None):
             return None
-        return self.model.predict(batch)
+        return getattr(self.model, "predict", None)
 
     def codes(self) -> list[str] | None:
         try:
@@ -64,8 +104,25 @@ class Estimator(Adapter):
             return None
 
 
-def _is_regressor(model: Any) -> bool:
-    try:
-        return bool(model.__sklearn_tags__().estimator_type == "regressor")
-    except AttributeError:
-        return getattr(model, "_estimator_type", None) == "regressor"
+def _parts(transformer: Any) -> Iterator[tuple[Any, list[str]]]:
+    """Each step of a fitted ``ColumnTransformer`` that is not dropped, with the names of its columns."""
+    from sklearn.utils import _safe_indexing
+
+    names = getattr(transformer, "feature_names_in_", None)
+    blank = pd.DataFrame(columns=[f"x{at}" for at in range(transformer.n_features_in_)] if names is None else names)
+    for _, step, columns in transformer.transformers_:
+        if step != "drop":
+            yield step, list(pd.DataFrame(_safe_indexing(blank, columns, axis=1)).columns)
+
+
+def _is_multilabel(model: Any) -> bool:
+    """Whether its ``classes_`` number its targets, each of which is 0 or 1."""
+    last = steps_of(model)[-1]
+    logistic = getattr(last, "out_activation_", None) == "logistic" and last.n_outputs_ > 1
+    return logistic or bool(getattr(last, "multilabel_", False))
+
+
+def _estimator_type(model: Any) -> str | None:
+    with suppress(AttributeError):
+        return model.__sklearn_tags__().estimator_type
+    return getattr(model, "_estimator_type", None)

@@ -1,4 +1,4 @@
-"""From what the user passed as a teacher to its family's adapter."""
+"""From what the user passed as a model to its family's adapter."""
 
 import importlib
 import importlib.util
@@ -10,28 +10,49 @@ from pathlib import Path
 from typing import Any
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.boosters import CatBoost, LightGBM, XGBoost
+from tellwhy.adapters.boosters import Booster, first_to_read
 from tellwhy.adapters.estimators import Estimator
-from tellwhy.adapters.huggingface import Classifier, Pipeline
-from tellwhy.adapters.modules import Module
 from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import is_model, is_reference
 from tellwhy.data.tables.cells import listed
 from tellwhy.options import Settings, TeacherOptions
 
-_FAMILIES: dict[str, type[Adapter]] = {
-    "xgboost.Booster": XGBoost,
-    "xgboost.XGBModel": XGBoost,
-    "lightgbm.Booster": LightGBM,
-    "lightgbm.LGBMModel": LightGBM,
-    "catboost.CatBoost": CatBoost,
-    "transformers.Pipeline": Pipeline,
-    "transformers.*ForSequenceClassification": Classifier,
-    "transformers.*ForImageClassification*": Classifier,
-    "torch.Module": Module,
+_FAMILIES = {
+    "xgboost.Booster": "boosters.XGBoost",
+    "xgboost.XGBModel": "boosters.XGBoost",
+    "lightgbm.Booster": "boosters.LightGBM",
+    "lightgbm.LGBMModel": "boosters.LightGBM",
+    "catboost.CatBoost": "boosters.CatBoost",
+    "statsmodels.ResultsWrapper": "runtimes.Statsmodels",
+    "keras.Model": "runtimes.Keras",
+    "onnxruntime.InferenceSession": "runtimes.OnnxSession",
+    "transformers.Pipeline": "huggingface.Pipeline",
+    "transformers.*ForSequenceClassification": "huggingface.Classifier",
+    "transformers.*ForImageClassification*": "huggingface.Classifier",
+    "torch.Module": "modules.Module",
 }
-"""By the package and the name of a base class, so that no package is imported to find out."""
+"""Each adapter, by the package and the name of a model's base class, so that no package is imported to find out."""
+
+
+def _adapter_named(path: str) -> type[Adapter]:
+    module, _, name = path.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
+
+def _family_of(model: Any) -> type[Adapter] | None:
+    bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__)
+    matches = (path for base in bases for pattern, path in _FAMILIES.items() if fnmatchcase(base, pattern))
+    return next(map(_adapter_named, matches), None)
+
+
+def _adapter_for(model: Any) -> type[Adapter]:
+    if family := _family_of(model):
+        return family
+    if not any(callable(getattr(model, name, None)) for name in ("predict", "predict_proba")):
+        return Adapter
+    inner = _family_of(first_to_read(model))
+    return inner if inner is not None and issubclass(inner, Booster) else Estimator
 
 
 def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> Any:
@@ -47,12 +68,8 @@ def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> A
             raise InputError(f"{Option('teacher', name)} is a {type(given).__name__}. Name a model or a function.")
     if isinstance(given, Adapter) or not is_model(given):
         return given
-    bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__)
-    predicts = any(callable(getattr(given, name, None)) for name in ("predict", "predict_proba"))
-    matches = (family for base in bases for pattern, family in _FAMILIES.items() if fnmatchcase(base, pattern))
-    family = next(matches, Estimator if predicts else Adapter)
     with blaming("The model to explain cannot be used", "Fit it first, or wrap it in a function."):
-        return family(given, _with_preprocess(options), device)
+        return _adapter_for(given)(given, _with_functions(options), device)
 
 
 def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> Adapter:
@@ -62,7 +79,7 @@ def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> A
             f"{Option('teacher')} is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a "
             "Python file that loads it."
         )
-    return Classifier(name, _with_preprocess(options), device)
+    return _adapter_named("huggingface.Classifier")(name, _with_functions(options), device)
 
 
 def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: str | None) -> Any:
@@ -72,16 +89,14 @@ def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: 
     return adapted(given, options, device)
 
 
-def _with_preprocess(options: TeacherOptions) -> TeacherOptions:
-    if not isinstance(options.preprocess, str):
-        return options
-    if not is_reference(options.preprocess) or not callable(
-        function := imported(options.preprocess, Option("preprocess"))
-    ):
-        raise InputError(
-            f"{Option('preprocess')} is {options.preprocess!r}. Name a function, as FILE.py:NAME or module:NAME."
-        )
-    return options.model_copy(update={"preprocess": function})
+def _with_functions(options: TeacherOptions) -> TeacherOptions:
+    """With each function that is given by name imported."""
+    for name in "preprocess", "loader":
+        if isinstance(given := getattr(options, name), str):
+            if not is_reference(given) or not callable(function := imported(given, Option(name))):
+                raise InputError(f"{Option(name)} is {given!r}. Name a function, as FILE.py:NAME or module:NAME.")
+            options = options.model_copy(update={name: function})
+    return options
 
 
 def imported(reference: str, option: str) -> Any:

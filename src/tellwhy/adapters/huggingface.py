@@ -1,14 +1,14 @@
-"""Hugging Face classifiers of texts and pictures: by name, as a model, or as a pipeline."""
+"""Hugging Face classifiers of texts and images: by name, as a model, or as a pipeline."""
 
+import copy
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.memory import Memory
@@ -25,9 +25,14 @@ Window = dict[str, list[int]]
 def _check_input(batch: Any) -> None:
     if not isinstance(batch, list) or not isinstance(batch[0], str | Image.Image):
         raise InputError(
-            f"A Hugging Face classifier reads one text or picture for each row. Name its column with {Option('text')} "
+            f"A Hugging Face classifier reads one text or image for each row. Name its column with {Option('text')} "
             f"or {Option('image')}."
         )
+
+
+def _as_loaded(image: Image.Image) -> Image.Image:
+    """As transformers' own loader gives an image: upright, and in colour."""
+    return ImageOps.exif_transpose(image).convert("RGB")
 
 
 class Classifier(Module):
@@ -39,7 +44,7 @@ class Classifier(Module):
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         super().__init__(model, options, device)
         self.name = model if isinstance(model, str) else model.name_or_path
-        self.has_processor = bool(self.name)
+        self.has_processor, self.needs_checks = bool(self.name), not isinstance(model, str)
         with loading(self.name):
             self.config = config = read_config(model) if isinstance(model, str) else model.config
         self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
@@ -57,15 +62,15 @@ class Classifier(Module):
         self._said_long = False
 
     @cached_property
-    def _reads_pictures(self) -> bool:
+    def _reads_images(self) -> bool:
         return type(self.config) in require("transformers", "text").MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
 
     @cached_property
-    def _copy(self) -> Any:
+    def network(self) -> Any:
         if not isinstance(self.model, str):
-            return super()._copy
+            return super().network
         with loading(self.name):
-            kind = "Image" if self._reads_pictures else "Sequence"
+            kind = "Image" if self._reads_images else "Sequence"
             network, missing = read_model(self.name, f"AutoModelFor{kind}Classification")
         if missing:
             raise InputError(
@@ -79,18 +84,30 @@ class Classifier(Module):
         if not self.name:
             raise InputError("The model does not say where its tokenizer or processor is. Give it as a pipeline.")
         with loading(self.name):
-            if not self._reads_pictures:
-                return read_tokenizer(self.name)
+            if not self._reads_images:
+                return self._matching(read_tokenizer(self.name))
             return require("transformers", "text").AutoImageProcessor.from_pretrained(
                 self.name, trust_remote_code=False
             )
+
+    def _matching(self, tokenizer: Any) -> Any:
+        """A loaded model that was given more tokens since it was saved has another tokenizer than the saved one."""
+        if (
+            not isinstance(self.model, str)
+            and self.config.get_text_config().vocab_size != read_config(self.name).get_text_config().vocab_size
+        ):
+            raise InputError(
+                f"The model's vocabulary has changed since it was loaded from {self.name}, so the tokenizer there is "
+                "not its own. Give it as a pipeline, with its tokenizer."
+            )
+        return tokenizer
 
     @torch.no_grad()
     def call(self, batch: Any) -> np.ndarray:
         if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
             logits = super().call(batch).logits.cpu().double().numpy(force=True)
-        elif self._reads_pictures:
-            raise InputError(f"{self.name} reads pictures. Name their column with {Option('image')}.")
+        elif self._reads_images:
+            raise InputError(f"{self.name} reads images. Name their column with {Option('image')}.")
         else:
             _check_input(batch)
             logits = self._of_texts(batch)
@@ -110,14 +127,14 @@ class Classifier(Module):
             return self._memory.answers(batch, self.call)
         return self.call(batch)
 
-    def processed(self, pictures: list[Image.Image]) -> Any:
-        if not self._reads_pictures:
+    def processed(self, images: list[Image.Image]) -> Any:
+        if not self._reads_images:
             raise InputError(f"{self.name} reads text. Check {Option('teacher')}.")
-        return self._reader([picture.convert("RGB") for picture in pictures], return_tensors="pt")["pixel_values"]
+        return self._reader(list(map(_as_loaded, images)), return_tensors="pt")["pixel_values"]
 
     def _of_texts(self, texts: list[str]) -> np.ndarray:
         """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
-        most, tokenizer = min(longest_input(self._copy), self._reader.model_max_length), self._reader
+        most, tokenizer = min(longest_input(self.network), self._reader.model_max_length), self._reader
         plain = [text.encode(errors="replace").decode() for text in texts]
         encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
         windows = [
@@ -142,7 +159,7 @@ class Classifier(Module):
                 np.add.at(
                     logits,
                     owners[run],
-                    self._copy(**inputs.to(self._copy.device)).logits.cpu().double().numpy(force=True)
+                    self._forward(**inputs.to(self.network.device)).logits.cpu().double().numpy(force=True)
                     * shares[run, None],
                 )
         return logits
@@ -169,7 +186,7 @@ class Pipeline(Adapter):
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         super().__init__(model, options, device)
         if type(model).__name__ not in ("TextClassificationPipeline", "ImageClassificationPipeline"):
-            raise InputError(f"A {type(model).__name__} is no classifier of texts or pictures. Wrap it in a function.")
+            raise InputError(f"A {type(model).__name__} is no classifier of texts or images. Wrap it in a function.")
         config = model.model.config
         self.classes = [str(config.id2label[at]) for at in range(config.num_labels)]
         if config.problem_type == "regression":
@@ -179,9 +196,20 @@ class Pipeline(Adapter):
                 f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with {Option('output')}."
             )
 
-    def call(self, batch: Any) -> pd.DataFrame:
+    def _numbered(self) -> Any:
+        """The same pipeline and weights, with each class named by its position, since two may share a name."""
+        pipeline, model = copy.copy(self.model), copy.copy(self.model.model)
+        model.config = copy.copy(model.config)
+        model.config.id2label = {at: str(at) for at in range(model.config.num_labels)}
+        pipeline.model = model
+        return pipeline
+
+    def call(self, batch: Any) -> np.ndarray:
         _check_input(batch)
-        classes, tokenizer = self.classes or [], getattr(self.model, "tokenizer", None)
-        pads = tokenizer is None or (tokenizer.pad_token_id is not None and tokenizer.padding_side == "right")
-        replies = self.model(batch, top_k=len(classes), batch_size=_AT_ONCE if pads else 1)
-        return pd.DataFrame([{entry["label"]: entry["score"] for entry in reply} for reply in replies])[classes]
+        count, tokenizer = len(self.classes or ()), getattr(self.model, "tokenizer", None)
+        pad_tokens = [getattr(one, "pad_token_id", None) for one in (tokenizer, self.model.model.config)]
+        pads = tokenizer is None or (None not in pad_tokens and tokenizer.padding_side == "right")
+        replies = self._numbered()(batch, top_k=count, batch_size=_AT_ONCE if pads else 1)
+        return np.array(
+            [[entry["score"] for entry in sorted(reply, key=lambda entry: int(entry["label"]))] for reply in replies]
+        )

@@ -5,21 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tellwhy.adapters.answers import Answers
-from tellwhy.adapters.base import as_answers, by_row
+from tellwhy.adapters.base import by_row, unanswered
+from tellwhy.adapters.outputs import RawOutput
 from tellwhy.core import InputError
 from tellwhy.data.source import Source
 from tellwhy.data.tables import ordinals
 from tellwhy.options import DataOptions
 
 
-def from_predictions(predictions: Any, rows: np.ndarray, total: int) -> Answers:
+def from_predictions(predictions: Any, rows: np.ndarray, total: int) -> RawOutput:
     """Some ``rows`` of the predictions that the user made for all ``total``."""
     values = by_row(predictions, total)[rows]
-    return as_answers(values, predictions.columns if isinstance(predictions, pd.DataFrame) else None, None)
+    if len(blank := unanswered(values)):
+        raise InputError(
+            f"The predictions have NaN, infinity or no label for row {rows[blank[0]]}. Give one for every row."
+        )
+    return RawOutput(
+        values, list(predictions.columns) if isinstance(predictions, pd.DataFrame) and values.shape[1] > 1 else None
+    )
 
 
-def from_columns(source: Source, options: DataOptions) -> Answers:
+def from_columns(source: Source, options: DataOptions) -> RawOutput:
     """The predictions in the columns that ``--probabilities`` names."""
     columns = options.probability_columns()
     values = np.stack([ordinals(source, column, options.dialect()) for column in columns], 1)
@@ -33,5 +39,5 @@ def from_columns(source: Source, options: DataOptions) -> Answers:
             f"{source.where(wrong[0])}: the probabilities do not sum to 1. Name one column for each class."
         )
     if len(columns) == 1 and "=" in options.probabilities[0]:
-        return Answers(np.concatenate([1 - values, values], 1), [f"not {named[0]}", named[0]])
-    return Answers(values, named if len(columns) > 1 else None)
+        return RawOutput(np.concatenate([1 - values, values], 1), [f"not {named[0]}", named[0]])
+    return RawOutput(values, named if len(columns) > 1 else None)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.holdout import Holdout
-from tellwhy.audits.reasons import direct_records, masks_from
+from tellwhy.audits.reasons import bounds_from, direct_records, masks_from
 from tellwhy.core import Amount, Claim, InputError, Option, check_fits, notice, warn
 from tellwhy.data.readers import is_path
 from tellwhy.fitted.base import Batch, MaskSet, Rows, top
@@ -135,6 +135,8 @@ class Candidate:
     """Somebody else's attention model."""
     values: np.ndarray | None = None
     """[n, most units] somebody else's scores, with their signs."""
+    bounds: np.ndarray | None = None
+    """[n, 2] for reasons from ``explain``: within which each row's value is claimed to stay."""
 
 
 def candidates_of(
@@ -153,7 +155,16 @@ def candidates_of(
     for name, given in lineup.masks.items():
         if (records := direct_records(given)) is not None:
             masks = torch.from_numpy(masks_from(records, _label("masks", name, given), held, present.numpy()))
-            others.append(Candidate(name, "reasons", "decision", MaskSet(masks), threshold=threshold))
+            others.append(
+                Candidate(
+                    name,
+                    "reasons",
+                    "decision",
+                    MaskSet(masks),
+                    threshold=threshold,
+                    bounds=bounds_from(records, _label("masks", name, given), held),
+                )
+            )
             continue
         masks = _read_masks(modality, _label("masks", name, given), given, held)
         others.append(Candidate(name, "masks", "subset", MaskSet(masks * present), threshold=threshold))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tellwhy.adapters.answers import Answers, TeacherReading, as_targets, own_threshold, target_from
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import teacher_of
+from tellwhy.adapters.matching import ClassMatch, ModelPredictions
 from tellwhy.audits.holdout import Holdout, Part
 from tellwhy.core import InputError, Option, warn
 from tellwhy.data import splits
@@ -23,7 +23,7 @@ class Explained(NamedTuple):
 
     main: np.ndarray
     holder: np.ndarray
-    reading: TeacherReading
+    reading: ClassMatch
     threshold: float | None
     """Its own, for the positive class."""
     teacher: Adapter | None
@@ -41,8 +41,9 @@ def ask_explained(
     settings = modality.settings.present_in(holder.data.source.names)
     teacher: Any = find(request.teacher, settings, request.asking, request.options.device)
 
-    def ask(part: Part, given: object) -> Answers | None:
-        return modality.ask_teacher(given, part.data, part.inputs(modality))
+    def ask(part: Part, given: object, earlier: ClassMatch | None) -> ModelPredictions | None:
+        task = holdout.targets[0].task if holdout.targets else settings.task or (settings.positive and "classification")
+        return modality.predictions_of(given, part.data, task, earlier)
 
     given_main = given_holder = teacher
     alone = False
@@ -54,7 +55,7 @@ def ask_explained(
         elif alone := len(teacher) == len(holdout.offered) and (holder is not main or len(teacher) != main.data.total):
             places = np.searchsorted(holdout.offered, np.arange(holder.data.total)).clip(max=len(teacher) - 1)
             given_main, given_holder = None, by_row[places]
-    if (answers := ask(holder, given_holder)) is None:
+    if (answers := ask(holder, given_holder, stand_in.facts.reading if stand_in else None)) is None:
         if not main.data.labels:
             raise InputError(
                 f"There is nothing to score against. Give the labels with {Option('target')}, or the explained "
@@ -66,19 +67,25 @@ def ask_explained(
                 f"measured. Give them with {Option('probabilities')}, or from Python pass teacher= again."
             )
         return holdout, None
-    of_main = answers if holder is main else None if alone else ask(main, given_main)
+    of_main = (
+        answers
+        if holder is main
+        else None
+        if alone
+        else ask(main, given_main, ClassMatch(None, answers.format.kind == "logits"))
+    )
     if not holdout.targets:
         basis = (answers, holdout.held) if of_main is None else (of_main, holdout.parts != splits.TEST)
-        holdout = replace(holdout, targets=[target_from(basis[0], modality.settings, basis[1])])
+        holdout = replace(holdout, targets=[basis[0].target(modality.settings, basis[1])])
     target, labels = holdout.targets[0], holder.data.labels[0] if holder.data.labels else None
     if alone and labels is not None:
         labels = np.where(holdout.held[:, None], labels, np.nan)
-    on_holder, reading = as_targets(answers, target, labels, stand_in.facts.reading if stand_in else TeacherReading())
-    threshold = own_threshold(answers, reading)
+    on_holder, reading = answers.as_target(target, labels, stand_in.facts.reading if stand_in else ClassMatch())
+    threshold = answers.own_threshold(reading)
     if holder is main and not alone:
         on_main = on_holder
     elif not alone and of_main is not None:
-        on_main = as_targets(of_main, target, None, reading)[0]
+        on_main = of_main.as_target(target, None, reading)[0]
     elif main.data.labels:
         on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
     else:

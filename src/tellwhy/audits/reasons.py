@@ -45,3 +45,12 @@ def masks_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut, pre
                 f"order, with the same columns, {Option('grid')}, {Option('window')} or {Option('unit')}."
             ) from None
     return masks
+
+
+def bounds_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut) -> np.ndarray | None:
+    """[held-out rows, 2] within which each row's value is claimed to stay. None for a classifier's reasons."""
+    chosen = [records[at] for at in held.rows(label, len(records))]
+    if not all("bounds" in record for record in chosen):
+        return None
+    bounds = np.array([record["bounds"] for record in chosen], np.float64)
+    return np.where(np.isnan(bounds), [-np.inf, np.inf], bounds)

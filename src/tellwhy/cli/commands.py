@@ -69,7 +69,7 @@ def demo(*, out: Path = Path("tellwhy-demo")) -> None:
     """Catch a model that reads digits from one pixel, and set an honest one beside it.
 
     Args:
-        out: The folder for the report and the picture.
+        out: The folder for the report and the image.
     """
     _check_folder(out, _AUDIT_FILES)
     tellwhy.demo(out)
@@ -86,10 +86,10 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
     """
     check_output(out, _named_files(data, options))
     with importing():
-        from tellwhy.data.readers import holds_pictures
+        from tellwhy.data.readers import holds_images
         from tellwhy.fitted.training.checkpoints import checkpoints_beside
 
-    if holds_pictures(out):
+    if holds_images(out):
         raise InputError(f"{out} is named like an image, and might replace one. End the model's name with .tellwhy.")
     with checkpoints_beside(out) as folder:
         tellwhy.fit(data, checkpoints=folder, **options).save(out)
@@ -115,7 +115,7 @@ def explain(
 
     Args:
         data: The rows to explain. They need no labels.
-        out: An .html page; .jsonl, .csv, .parquet or .npz; a .pdf, .svg or .png figure; or for pictures, a folder.
+        out: An .html page; .jsonl, .csv, .parquet or .npz; a .pdf, .svg or .png figure; or for images, a folder.
         teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
         background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
         output: Which of the teacher's independent outputs: its name, or its number from 0. Repeat it for several.
@@ -124,9 +124,9 @@ def explain(
     """
     with importing():
         from tellwhy.core.processes import ALONE, launched
-        from tellwhy.direct.explaining import explain_in_pieces
         from tellwhy.reports.terminal import print_explanations
         from tellwhy.results.writing import check_destination, write
+        from tellwhy.routes import explain_in_pieces
 
     check_destination(out, _named_files(data, model, background))
     options |= {"output": output} if output else {}
@@ -172,8 +172,8 @@ def overview(
         from rich.console import Console
 
         from tellwhy.core.processes import launched
-        from tellwhy.direct.overviews.run import overview_by
         from tellwhy.reports.terminal import as_text, show
+        from tellwhy.routes import overview_by
 
     result = overview_by(launched(), data, teacher, model, device, options)
     if is_main_process():

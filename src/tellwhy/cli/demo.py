@@ -44,7 +44,7 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
     )
     for name, story in stories.items():
         print(f"{name}: {' '.join(story)}\n  {result['explanations'][name]['reasons']['mask_leak']}")
-    print(f"The picture is {folder / 'evidence.png'}, and the report is {folder / 'report.html'}.")
+    print(f"The image is {folder / 'evidence.png'}, and the report is {folder / 'report.html'}.")
     return result
 
 

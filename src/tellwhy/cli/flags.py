@@ -22,6 +22,7 @@ _TITLES = {
     "RowOptions": "Explanations",
     "DirectOptions": "With --teacher",
     "ChangeOptions": "Changes",
+    "HoldingOptions": "When a reason holds",
     "TeacherOptions": "Asking the teacher",
     "ExplainOptions": "Explanations from --model",
     "CompareOptions": "Comparison",

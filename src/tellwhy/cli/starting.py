@@ -12,7 +12,7 @@ def importing() -> Iterator[None]:
 
     That search, as they load and again at exit, would be a third of a short command's time.
     """
-    if "torch" in sys.modules:  # It is part of another program, whose garbage is its own affair.
+    if "pandas" in sys.modules:  # It is part of another program, whose garbage is its own affair.
         yield
         return
     gc.disable()

@@ -71,3 +71,11 @@ def check_fits(amount: Amount | None, option: str, units: Units) -> None:
         raise InputError(
             f"{Option('keep')} is {amount}. Give a whole number, a share such as 10%, or use {Option('keep_mean')}."
         )
+
+
+def ladder(most: int) -> list[int]:
+    """Sizes up to ``most``: every one while they are small, then steps of a fifth."""
+    sizes = [1]
+    while sizes[-1] < most:
+        sizes.append(min(most, max(sizes[-1] + 1, int(sizes[-1] * 1.2))))
+    return sizes

@@ -53,5 +53,10 @@ def blaming(what: str, remedy: str) -> Iterator[None]:
     except TellwhyError:
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
-        raise InputError(f"{what}: {type(error).__name__}: {reason}. {remedy}") from error
+        raise InputError(f"{what}: {first_line(error)}. {remedy}") from error
+
+
+def first_line(error: Exception) -> str:
+    """Somebody else's error, short enough for a message of ours."""
+    reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+    return f"{type(error).__name__}: {reason}"

@@ -14,6 +14,9 @@ Claim = Literal["subset", "additive", "attention", "alignment", "decision"]
 Prototypes = dict[str, list[dict[str, Any]]]
 """For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""
 
+_OPTIONAL = {"range", "values", "group"}
+"""An entry has these only where they apply."""
+
 
 def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
     """[N] the class predicted from [N, K] probabilities."""
@@ -41,6 +44,8 @@ class Explanation:
     most: int | None = None
     """The most entries that a row can have, where that is known."""
     prototypes: Prototypes | None = None
+    unit_names: tuple[str, ...] = ()
+    """Of all the units, where ``columns`` has a number for each."""
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
     shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None
@@ -86,14 +91,23 @@ class Explanation:
         first, last = self.offsets[start], self.offsets[stop]
         fields = {name: column[first:last].tolist() for name, column in self.evidence.items()}
         entries = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+        for name in _OPTIONAL & fields.keys():
+            for entry in entries:
+                if entry[name] is None:
+                    del entry[name]
         bounds = (self.offsets[start : stop + 1] - first).tolist()
         columns = {name: column[start:stop].tolist() for name, column in self.columns.items()}
+        keys = {name: self.keys_of(name) for name, column in self.columns.items() if column.ndim == 2}
         for i in range(stop - start):
             record = {
-                name: dict(zip(self.labels, column[i], strict=True)) if name.endswith("probabilities") else column[i]
+                name: dict(zip(keys[name], column[i], strict=True)) if name in keys else column[i]
                 for name, column in columns.items()
             }
             yield record | {"evidence": entries[bounds[i] : bounds[i + 1]]}
+
+    def keys_of(self, column: str) -> tuple[str, ...]:
+        """For a column that has a number for each class, or for each unit."""
+        return self.labels if column.endswith("probabilities") else self.unit_names
 
     @property
     def owners(self) -> np.ndarray:

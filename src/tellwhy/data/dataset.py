@@ -69,6 +69,18 @@ class Dataset:
     """For each target, [N, K] with NaN where a row has no label. Empty where there is only a model's predictions."""
     group_names: np.ndarray | None
     weights: np.ndarray | None
+    examples: Source | None = None
+    """Where the rows are a sample of a table: those rows, and others that show the values which the sample lacks."""
+
+    @classmethod
+    def of(cls, source: Source, rows: np.ndarray | None = None) -> Self:
+        """Some rows of a source, or all, without roles."""
+        rows = np.arange(len(source)) if rows is None else rows
+        return cls(source if len(rows) == len(source) else source.take(rows), rows, len(source), [], None, None)
+
+    def where(self, row: int) -> str:
+        """Name a row in a message, as the user knows it."""
+        return f"{self.source.name}, row {self.numbers[row]}" if self.source.lines is None else self.source.where(row)
 
     @classmethod
     def read(

@@ -28,7 +28,7 @@ def is_path(data: object) -> TypeGuard[PathLike]:
     return isinstance(data, str | os.PathLike)
 
 
-def holds_pictures(data: Any) -> bool:
+def holds_images(data: Any) -> bool:
     return is_path(data) and (Path(data).is_dir() or Path(data).suffix.lower() in IMAGE_SUFFIXES)
 
 
@@ -36,7 +36,7 @@ def in_memory(data: Any) -> Any:
     """Lazy and foreign containers as a table or a list: those of polars, Arrow, and Hugging Face's datasets."""
     library, kind = type(data).__module__.partition(".")[0], type(data).__name__
     if (library, kind) == ("polars", "LazyFrame"):
-        with blaming("The LazyFrame cannot be collected", "Mend its query."):
+        with blaming("The LazyFrame cannot be collected", "Fix its query."):
             return data.collect()
     if (library, kind) == ("polars", "Series"):
         return data.to_pandas()
@@ -56,15 +56,15 @@ def in_memory(data: Any) -> Any:
     return columns
 
 
-def lists_pictures(data: Any) -> bool:
-    """Whether it is a list of paths, each named like a picture."""
+def lists_images(data: Any) -> bool:
+    """Whether it is a list of paths, each named like an image."""
     listed = (isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1) and len(data) > 0
     return listed and all(is_path(one) and os.fspath(one).lower().endswith(IMAGE_SUFFIXES) for one in data)
 
 
-def as_picture_rows(data: Any) -> Any:
-    """A list of files as a table, and one PIL picture or colour array as a row. Anything else as it is."""
-    if lists_pictures(data):
+def as_image_rows(data: Any) -> Any:
+    """A list of files as a table, and one PIL image or colour array as a row. Anything else as it is."""
+    if lists_images(data):
         return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
     shape = tuple(getattr(data, "shape", ()))
     if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > 4:
@@ -84,9 +84,9 @@ def stream_source(
     """The rows of a table file in pieces of ``rows``; anything else whole.
 
     ``expect`` names columns that the caller knows of. The first of ``dialects`` that finds them all is used.
-    With ``signals``, an array holds signals, and not pictures or a table.
+    With ``signals``, an array holds signals, and not images or a table.
     """
-    if not is_path(data := in_memory(data)) or holds_pictures(data) or _is_numpy(data):
+    if not is_path(data := in_memory(data)) or holds_images(data) or _is_numpy(data):
         return iter([data if isinstance(data, Source) else replace(_open_other(data, signals), given=data)])
     refuse_volume(Path(data))
 
@@ -107,12 +107,12 @@ def stream_source(
 
 
 def _open_other(data: Any, signals: bool) -> Source:
-    if is_path(data) and signals and holds_pictures(data):
+    if is_path(data) and signals and holds_images(data):
         raise InputError(
             f"{data} is no array or table. List the signals' files in a table, and name its {Option('signal')}."
         )
     if is_path(data):
-        return from_folder(data) if holds_pictures(data) else _from_numpy_file(Path(data), signals)
+        return from_folder(data) if holds_images(data) else _from_numpy_file(Path(data), signals)
     if signals and not hasattr(data, "columns"):
         return from_signals(data)
     if _is_texts(data):
@@ -210,7 +210,7 @@ def with_column(source: Source, name: str, values: Any) -> Source:
 def implied_options(data: Any, source: Source, *, signals: bool = False) -> dict[str, Any]:
     """The roles that follow from the form of the data, as for class folders."""
     roles = {"signal": SIGNAL_COLUMN} if signals else {}
-    if holds_pictures(data):
+    if holds_images(data):
         roles = {"image": "image", "target": "label", "split": "split"}
     elif is_path(data) and _is_numpy(data):
         roles |= {"target": "y", "split": "split"}

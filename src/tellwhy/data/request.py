@@ -12,11 +12,11 @@ from tellwhy.core import InputError, Option, warn
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.labels import gathered
 from tellwhy.data.readers import (
-    as_picture_rows,
+    as_image_rows,
     implied_options,
     in_memory,
     is_path,
-    lists_pictures,
+    lists_images,
     open_source,
     with_column,
 )
@@ -35,7 +35,9 @@ _SETTLED_AT_FIT = (*_UNITS, "task", "positive", "negative", "blank", "uncertain"
 
 def is_model(thing: object) -> bool:
     """A DataFrame's columns are attributes too, and one may be called predict."""
-    return callable(thing) or any(callable(getattr(thing, name, None)) for name in ("predict", "predict_proba"))
+    return callable(thing) or any(
+        callable(getattr(thing, name, None)) for name in ("predict", "predict_proba", "get_outputs")
+    )
 
 
 def is_reference(thing: object) -> TypeGuard[str]:
@@ -115,9 +117,9 @@ class Request(Generic[Schema]):
         if not isinstance(spans := options.get("spans", ""), str | os.PathLike):
             columns[array_column("spans")], options["spans"] = objects(list(spans)), array_column("spans")
         held_out = None if test is None else Data(*map(in_memory, test)) if isinstance(test, tuple) else Data(test)
-        if lists_pictures(data) and "text" not in options and any(map(os.path.isfile, data)):
-            data, options["image"] = as_picture_rows(data), FOLDER_COLUMN
-            held_out = held_out and replace(held_out, given=as_picture_rows(held_out.given))
+        if lists_images(data) and "text" not in options and any(map(os.path.isfile, data)):
+            data, options["image"] = as_image_rows(data), FOLDER_COLUMN
+            held_out = held_out and replace(held_out, given=as_image_rows(held_out.given))
         asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}
         return cls(Data(data, y, columns), held_out, teacher, schema.of(options), TeacherOptions.of(asking))
 

@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class Source:
     pixels: np.ndarray | None = None
     """One image for each row, where images came as an array."""
 
-    given: object = None
+    given: Any = None
     """What the user passed, whole, for a model that expects its own types."""
     reported: bool = True
     """Whether the user is told about these rows. Not so for rows that we made, or that are read for a first look."""

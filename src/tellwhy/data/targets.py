@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tellwhy.core import InputError, Option
+from tellwhy.core import InputError, Option, decide
 from tellwhy.data.labels import NEGATIVE, POSITIVE, UNCERTAIN, key_of, parts_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
@@ -111,6 +111,17 @@ class Target(BaseModel):
             "the held-out rows that have it. Correct it if it is a slip, or else train on some of those rows."
         )
         return self.model_copy(update={"others": "unlabelled"})
+
+    def predictions(
+        self, mean: np.ndarray, threshold: float | None = None, decided: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[N] labels or values, from [N, outputs] probabilities or standardised values."""
+        if self.task == "regression":
+            return mean[:, 0].astype(np.float64) * self.scale + self.centre
+        values = np.array(self.values, dtype=object)
+        if all(type(value) is type(values[0]) and not isinstance(value, str) for value in values):
+            values = np.array(self.values)
+        return values[decide(mean, threshold) if decided is None else decided]
 
     def place_of(self, label: str, option: str) -> int:
         """Among the classes, however it is spelt."""

@@ -1,16 +1,13 @@
 """From an explainer's tensors to an explanation's columns, in the target's own labels and units."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
-from tellwhy.core import Amount, Explanation, InputError, Inputs, Option, decide
-from tellwhy.data.source import Source
-from tellwhy.data.tables import keys
+from tellwhy.core import Amount, Explanation, InputError, Inputs, Option
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import Evidence, EvidenceNetwork
 from tellwhy.fitted.base.rows import batch_positions, send
@@ -31,17 +28,6 @@ def device_of(explainer: EvidenceNetwork) -> torch.device:
 def _batches(explainer: EvidenceNetwork, inputs: Inputs, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:
     rows, device = np.arange(len(inputs)) if rows is None else rows, device_of(explainer)
     return (send(torch.from_numpy(inputs.read(rows[run])), device) for run in batch_positions(inputs, rows, device))
-
-
-def predictions(
-    mean: np.ndarray, target: Target, threshold: float | None, decided: np.ndarray | None = None
-) -> np.ndarray:
-    if target.task == "regression":
-        return mean[:, 0].astype(np.float64) * target.scale + target.centre
-    values = np.array(target.values, dtype=object)
-    if all(type(value) is type(values[0]) and not isinstance(value, str) for value in values):
-        values = np.array(target.values)
-    return values[decide(mean, threshold) if decided is None else decided]
 
 
 @answering()
@@ -87,7 +73,7 @@ def answer_columns(
     mean: np.ndarray, target: Target, threshold: float | None, prefix: str = ""
 ) -> dict[str, np.ndarray]:
     chances = {} if target.task == "regression" else {f"{prefix}probabilities": mean}
-    return {f"{prefix}prediction": predictions(mean, target, threshold)} | chances
+    return {f"{prefix}prediction": target.predictions(mean, threshold)} | chances
 
 
 def explain_rows(
@@ -116,7 +102,7 @@ def explain_rows(
     if options.full:
         prefix, other = ("full_", means(explainer, inputs, full=True)) if other is None else ("model_", other)
         columns |= answer_columns(other, target, options.threshold, prefix)
-        columns[f"{prefix}prediction"] = predictions(other, target, options.threshold, decided)
+        columns[f"{prefix}prediction"] = target.predictions(other, options.threshold, decided)
         differs = columns[f"{prefix}prediction"] != columns["prediction"]
         columns["disagrees"] = np.abs(other - mean)[:, 0] > _DISAGREEING_SPREAD if regression else differs
     concepts, of_cells = explainer.concepts(), explainer.claim == "subset" and explainer.units.scalar
@@ -152,17 +138,3 @@ def _shapley_of(explainer: EvidenceNetwork, scale: float, explanation: Explanati
 def masks_of(explainer: EvidenceNetwork, inputs: Inputs) -> np.ndarray:
     """[N, most units] booleans: what it keeps."""
     return join(explainer(x).mask.cpu() for x in _batches(explainer, inputs)).numpy() > 0
-
-
-def readable_rows(
-    source: Source, first: int, id_column: str | None, faults: Mapping[int, str]
-) -> tuple[np.ndarray, dict[str, np.ndarray], list[dict[str, Any]]]:
-    """The rows without a fault, the columns that say which is which, and a record for each of the others."""
-    names = {"row": first + np.arange(len(source))} | ({"id": keys(source, id_column)} if id_column else {})
-    skipped: list[dict[str, Any]] = [
-        {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
-        | {"prediction": None, "error": reason, "evidence": []}
-        for row, reason in sorted(faults.items())
-    ]
-    readable = np.delete(np.arange(len(source)), list(faults)) if faults else np.arange(len(source))
-    return readable, {name: column[readable] for name, column in names.items()}, skipped

@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 
-from tellwhy.adapters.answers import TeacherReading, as_targets, own_threshold, target_from
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import teacher_of
+from tellwhy.adapters.matching import ClassMatch
 from tellwhy.core import InputError, Inputs, Option, PathLike, check_fits, notice, warn
 from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset, fit_targets
@@ -25,7 +25,7 @@ from tellwhy.fitted.fingerprints import TrainingFingerprints, digest_of, pack_pa
 from tellwhy.fitted.methods import MethodSpec, spec_of
 from tellwhy.fitted.model import FitFacts, Head, Model, train_explainer
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, factory_of
-from tellwhy.fitted.standalone import StandaloneModel, family_of
+from tellwhy.fitted.standalone import family_of
 from tellwhy.fitted.training.loop import Trainer
 from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.fitted.validation import validate
@@ -44,7 +44,7 @@ def fit(
     networks: dict[str, Any] | None = None,
     checkpoints: PathLike | None = None,
     **options: Any,
-) -> Model | StandaloneModel:
+) -> Model:
     """Train a model that shows its evidence.
 
     Args:
@@ -60,7 +60,7 @@ def fit(
         notice("The held-out rows are no file, so the model cannot remember them: pass test= again to audit.")
     if request.options.method is not None and (spec := spec_of(request.options.method)).family:
         spec.check_options(request.options)
-        return family_of(spec.family).fit(request, checkpoints)
+        return cast(Model, family_of(spec.family).fit(request, checkpoints))
     prepared = prepare(request)
     return train_model(prepared, prepared.factory.settings, networks or {}, checkpoints)
 
@@ -93,7 +93,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     teacher = teacher_of(request.teacher, settings, request.asking, settings.device)
     settings = _with_method(settings, kind, teacher, methods)
     if isinstance(teacher, Adapter):
-        settings = kind.suit_teacher(settings, source, teacher)
+        settings = kind.suited_to(settings, source, teacher)
     elif given := next(iter(request.asking.given()), None):
         raise InputError(f"{Option(given)} applies only to a teacher that can be called. Leave it out.")
     explaining = teacher is not None or bool(settings.probabilities)
@@ -121,14 +121,16 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     check_fits(settings.budget().mean, Option("keep_mean"), factory.units)
     inputs = factory.modality.encoder.encode_own(data.source)
 
-    training_targets, reading, threshold = data.labels, TeacherReading(), None
-    if (answers := factory.modality.ask_teacher(teacher, data, inputs)) is not None:
-        targets = targets or [target_from(answers, settings, parts != splits.TEST)]
-        y, reading = as_targets(answers, targets[0], data.labels[0] if data.labels else None, reading)
-        training_targets, threshold = [y], own_threshold(answers, reading)
+    training_targets, reading, threshold = data.labels, ClassMatch(), None
+    task = targets[0].task if targets else settings.task or (settings.positive and "classification")
+    if (answers := factory.modality.predictions_of(teacher, data, task)) is not None:
+        targets = targets or [answers.target(settings, parts != splits.TEST)]
+        y, reading = answers.as_target(targets[0], data.labels[0] if data.labels else None, reading)
+        training_targets, threshold = [y], answers.own_threshold(reading)
     if threshold is not None and settings.threshold is None:
         notice(
-            f"The model to explain predicts {targets[0].labels[1]!r} from {threshold:g} up, and so does the stand-in."
+            f"The model to explain predicts {targets[0].labels[1]!r} from {threshold:g} up, and so does the surrogate "
+            "model."
         )
         factory = factory.with_settings(factory.settings.model_copy(update={"threshold": threshold}), {})
     if settings.threshold is not None and any(target.outputs != 2 for target in targets):
@@ -143,7 +145,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
             for side in (parts < part, parts == part)
         ]
         _warn_of_overlap(name, *sides)
-    # The held-out rows' faults are found now, and not after training. Rows in memory may yet be mended for the audit.
+    # The held-out rows' faults are found now, and not after training. Rows in memory may yet be fixed for the audit.
     with suppress(InputError) if request.test_in_memory and not methods else nullcontext():
         if (test := request.open_test(settings)) is not None:
             apart = Dataset.read(test, settings.present_in(test.names), targets if data.labels else [], kind)

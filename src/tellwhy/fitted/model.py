@@ -10,19 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tellwhy.adapters.answers import TeacherReading, as_targets, own_decisions
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.families import adapted, teacher_of
+from tellwhy.adapters.matching import ClassMatch
 from tellwhy.core import Amount, InputError, Inputs, Option, PathLike, check_fits, warn
 from tellwhy.core.devices import choose_device
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import holds_pictures, in_memory, lists_pictures
+from tellwhy.data.readers import holds_images, in_memory, lists_images
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING, fold, objects, spelling
 from tellwhy.data.tables.frames import only_row
 from tellwhy.data.targets import Target
 from tellwhy.fitted import explaining
+from tellwhy.fitted.adapter import FittedAdapter
 from tellwhy.fitted.base import EvidenceNetwork, Rows, adapt_networks, container
 from tellwhy.fitted.fingerprints import TrainingFingerprints
 from tellwhy.fitted.methods import METHODS, spec_of
@@ -33,7 +34,7 @@ from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality
 from tellwhy.options import Settings, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.results.about import AboutRow, about_rows, labels_for, skipped_files, with_about
+from tellwhy.results.about import AboutRow, about_rows, labels_for, readable_rows, skipped_files, with_about
 from tellwhy.results.explanations import Explanations
 
 
@@ -65,8 +66,8 @@ class FitFacts:
     teacher_threshold: float | None = None
 
     @property
-    def reading(self) -> TeacherReading:
-        return TeacherReading(self.teacher_order, self.teacher_logits)
+    def reading(self) -> ClassMatch:
+        return ClassMatch(self.teacher_order, self.teacher_logits)
 
 
 def build_explainer(factory: NetworkFactory, outputs: int, train: Rows | None = None) -> EvidenceNetwork:
@@ -126,7 +127,7 @@ class Model:
 
     @property
     def caveat(self) -> str | None:
-        """For the top of whatever shows a stand-in's predictions."""
+        """For the top of whatever shows a surrogate model's predictions."""
         if not self.facts.explains_a_model:
             return None
         score, regression = self.heads[0].validation["score"], self.target.task == "regression"
@@ -136,8 +137,8 @@ class Model:
             else f"it agrees with your model in {score:.1%}"
         )
         return (
-            f"These predictions are a stand-in's, not your model's: on validation rows, {agrees}. For reasons that "
-            "are checked on your model itself, use tellwhy explain --teacher, or tellwhy.explain(data, model)."
+            f"These predictions are a surrogate model's, not your model's: on validation rows, {agrees}. For reasons "
+            "that are checked on your model itself, use tellwhy explain --teacher, or tellwhy.explain(data, model)."
         )
 
     def teacher_for(self, given: object, settings: Settings, options: TeacherOptions, device: str | None) -> object:
@@ -150,7 +151,7 @@ class Model:
     def predict(self, data: Any, *, full: bool = False) -> np.ndarray:
         """[N] labels or values, or [N, targets]. With ``full``, from the whole input in place of the evidence."""
         columns = [
-            explaining.predictions(mean, head.target, self.settings.threshold)
+            head.target.predictions(mean, self.settings.threshold)
             for head, mean in zip(self.heads, self._means(data, full), strict=True)
         ]
         return columns[0] if len(columns) == 1 else np.stack(columns, 1)
@@ -176,13 +177,17 @@ class Model:
         chosen = ExplainOptions.of({"threshold": self.settings.threshold, **options})
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
             raise InputError(f"{Option('threshold')} applies only to two classes. Leave it out.")
+        if chosen.threshold is not None and not 0 < chosen.threshold < 1:
+            raise InputError(
+                f"{Option('threshold', chosen.threshold)} is not a probability. Give a number between 0 and 1."
+            )
         if chosen.keep is not None:
             check_fits(Amount.parse(chosen.keep), Option("keep"), self.modality.units)
         if (one := self._one_row(data, chosen, teacher)) is not None:
             yield one
             return
         data = in_memory(data)
-        named_by_files = holds_pictures(data) or lists_pictures(data)
+        named_by_files = holds_images(data) or lists_images(data)
         first, device = 0, str(explaining.device_of(self.explainer)) if self.settings.device else None
         for source in self.modality.sources(data, chosen, rows):
             if chosen.id is None and named_by_files and source.has(FOLDER_COLUMN):
@@ -253,6 +258,13 @@ class Model:
             head = replace(head, explainer=copy.deepcopy(head.explainer).to(device))
         return replace(self, heads=[head])
 
+    def adapter(self) -> Adapter:
+        return FittedAdapter(self)
+
+    def evidence_masks(self, source: Source) -> np.ndarray:
+        """[N, most units] booleans: what it keeps."""
+        return explaining.masks_of(self.explainer, self.modality.encoder.encode(source))
+
     def read_unreported(self, data: Any) -> Source:
         """Rows that we made, in a form that ``predict`` and ``explain`` take without warning that they are unusual."""
         return next(self.modality.sources(data, ExplainOptions(), None)).unreported()
@@ -289,17 +301,19 @@ class Model:
         settings, kind, total = self.settings, type(self.modality), len(source)
         faults = self.modality.unreadable(source, settings) if options.skip_unreadable else {}
         id_column = options.id or settings.present_in(source.names).id
-        readable, names, skipped = explaining.readable_rows(source, first, id_column, faults)
+        readable, names, skipped = readable_rows(source, first, id_column, faults)
         unread = skipped_files(source, faults, settings, kind)
         source = source.take(readable) if faults else source
         inputs = self._encode(source)
         data = Dataset(source, readable, total, [], None, None)
-        answers = self.modality.ask_teacher(teacher, data, inputs) if options.full else None
+        answers = (
+            self.modality.predictions_of(teacher, data, self.target.task, self.facts.reading) if options.full else None
+        )
         other = decided = None
         if answers is not None:
-            other, reading = as_targets(answers, self.target, None, self.facts.reading)
-            if options.threshold in (None, self.facts.teacher_threshold):
-                decided = own_decisions(answers, reading)
+            other, reading = answers.as_target(self.target, None, self.facts.reading)
+            if options.threshold == self.facts.teacher_threshold or options.threshold is None:
+                decided = answers.own_decisions(reading)
         if options.full and other is None and self.facts.explains_a_model and not first:
             warn(
                 f"The explained model's predictions are not at hand, so {Option('full')} compares with tellwhy's own "

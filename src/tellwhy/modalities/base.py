@@ -1,21 +1,24 @@
 """The contract of a kind of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from tellwhy.adapters.answers import Answers
 from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.caller import ModelCaller
+from tellwhy.adapters.checks import check_model
+from tellwhy.adapters.masker import Background
+from tellwhy.adapters.matching import ClassMatch, ModelPredictions
+from tellwhy.adapters.outputs import OutputFormat, are_probabilities
 from tellwhy.adapters.stored import from_columns, from_predictions
-from tellwhy.core import InputError, Inputs, Option, Units, cut, warn
+from tellwhy.core import InputError, Inputs, Option, Units, warn
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.modalities.annotations import Agreement
 from tellwhy.modalities.attributions import HeldOut
-from tellwhy.modalities.masker import Masker
 from tellwhy.modalities.patterns.base import Finder
 from tellwhy.options import DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
@@ -52,8 +55,8 @@ class Modality(ABC):
     encoder_type: ClassVar[type[Encoder]]
     options: ClassVar[tuple[str, ...]] = ()
     """Those that are refused for other kinds."""
-    background_rows: ClassVar[tuple[int, int]] = 1, 32
-    """The fewest and the most rows of a background for fill-ins."""
+    background_limits: ClassVar[tuple[int, int]] = 1, 32
+    """The fewest and the most rows of a background for perturbed inputs."""
     finder: ClassVar[type[Finder] | None] = None
     """It proposes the patterns of an overview."""
 
@@ -111,32 +114,53 @@ class Modality(ABC):
     def describe(self) -> str:
         """The input in a line, for ``info``."""
 
-    # Teachers.
+    # A user's model.
 
     @classmethod
-    def suit_teacher(cls, settings: Settings, source: Source, teacher: Adapter) -> Settings:
-        """The settings under which the evidence points only at what the teacher reads."""
+    def suited_to(cls, settings: Settings, source: Source, teacher: Adapter) -> Settings:
+        """The settings under which the evidence points only at what the model reads."""
         return settings
 
-    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        """The rows in the caller's own form where there is one, so that a model sees the types that it knows."""
-        return map(inputs.read, cut(np.arange(len(data)), inputs.read_rows, None))
-
     @classmethod
-    def fill_ins(
-        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], Masker]:
-        """The way to hide units from a teacher, in any rows. ``like`` is a fitted modality whose units to use."""
-        raise InputError(f"Units of {cls.plural} cannot be hidden from a teacher. Fit a stand-in on its predictions.")
+    def background(
+        cls,
+        adapter: Adapter,
+        rows: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        like: Self | None = None,
+        example: Source | None = None,
+    ) -> Background:
+        """``like`` is a fitted modality whose units to use. ``example`` shows the form of the rows to be explained."""
+        raise InputError(
+            f"A model of {cls.plural} cannot be called. Pass its predictions, as {Option('probabilities')}."
+        )
 
-    def ask_teacher(self, teacher: object, data: Dataset, inputs: Inputs) -> Answers | None:
-        """An existing model's predictions for these rows: from the model itself, from an array, or from columns."""
-        if teacher is None:
-            settings = self.settings.present_in(data.source.names)
-            return from_columns(data.source, settings) if settings.probabilities else None
+    def predictions_of(
+        self, teacher: object, data: Dataset, task: str | None, earlier: ClassMatch | None = None
+    ) -> ModelPredictions | None:
+        """An existing model's predictions for these rows: from the model itself, from an array, or from columns.
+
+        ``earlier`` says how its outputs were read before, when it also passed the set-up checks.
+        """
+        settings, were_logits = self.settings.present_in(data.source.names), bool(earlier and earlier.logits)
         if isinstance(teacher, Adapter):
-            return teacher.ask(self.teacher_batches(teacher, data, inputs), recalling=True)
-        return from_predictions(teacher, data.numbers, data.total)
+            background = self.background(teacher, data, settings, DirectOptions(), self)
+            caller = ModelCaller(teacher, recalling=True)
+            raw = caller.raw_own(background.own_masker(), np.arange(len(data)))
+            form = caller.settle(raw, task, were_logits)
+            if earlier is None:
+                check_model(caller, background)
+        elif teacher is not None or settings.probabilities:
+            raw = (
+                from_columns(data.source, settings)
+                if teacher is None
+                else from_predictions(teacher, data.numbers, data.total)
+            )
+            form = OutputFormat.of(raw, task, were_logits and not are_probabilities(raw.values))
+        else:
+            return None
+        return ModelPredictions(form, form.decode(raw), isinstance(teacher, Adapter))
 
     # Audits.
 

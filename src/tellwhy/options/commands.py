@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from tellwhy.core import InputError, Option
 from tellwhy.options.data import DataOptions, FileOptions, TextOptions, as_names, as_text
 from tellwhy.options.group import Options
 from tellwhy.options.methods import AttentionAuditOptions, SennAuditOptions
@@ -17,8 +18,9 @@ class RowOptions(FileOptions):
 
     keep: str | None = None
     """The most evidence for a row: a number of units, or a share such as 10%. A fitted model's own is its ceiling."""
-    threshold: float | None = Field(None, gt=0, lt=1)
-    """Predict the positive class from this probability up, in place of the model's own threshold."""
+    threshold: float | None = None
+    """Predict the positive class from this probability up, in place of the model's own rule. For your own model of
+    values, the score from which the decision changes."""
     id: str | None = None
     """A column to carry into the output."""
     image: str | None = None
@@ -44,6 +46,34 @@ class ExplainOptions(RowOptions):
     """Add the prediction from the whole input, or the explained model's, and flag the rows where it disagrees."""
 
 
+class HoldingOptions(Options):
+    """What it means for a decision or a value to hold, for ``explain`` and ``audit`` alike."""
+
+    tolerance: str | None = Field(None, coerce_numbers_to_str=True)
+    """How far a value may move and still hold: an amount, or a share of the value. By default, it may move a standard
+    deviation towards the typical value."""
+    tie: list[str] = []
+    """Tables: columns, separated by commas, that are kept, filled and edited together. Repeat it for several sets."""
+
+    @field_validator("tie", mode="before")
+    @classmethod
+    def _as_sets(cls, value: Any) -> list[str]:
+        sets = [value] if isinstance(value, str) else list(value or ())
+        if sets and all(isinstance(one, str) and "," not in one for one in sets):
+            sets = [sets]
+        return [one if isinstance(one, str) else ",".join(map(str, one)) for one in sets]
+
+    @field_validator("tolerance")
+    @classmethod
+    def _positive(cls, value: str | None) -> str | None:
+        try:
+            if value is None or 0 <= float(value.removesuffix("%")) < float("inf"):
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"{Option('tolerance')} is {value!r}. Give an amount such as 5000, or a share such as 10%.")
+
+
 class OutsideOptions(Options):
     """How other people's explanations are read."""
 
@@ -65,7 +95,7 @@ class FindingOptions(Options):
     boxes: str | None = None
     """A table of people's boxes: the image, then x, y, w and h, or x_min, y_min, x_max and y_max, in its pixels."""
     regions: str | None = None
-    """People's masks over the whole picture, as an .npy file."""
+    """People's masks over the whole image, as an .npy file."""
     spans: str | None = None
     """A column of people's spans, as JSON lists of [start, end]. For signals, also a table of row, start and end."""
     finding: str | None = None
@@ -87,6 +117,7 @@ class AuditOptions(
     TrainingOptions,
     FindingOptions,
     OutsideOptions,
+    HoldingOptions,
     DataOptions,
 ):
     """Data options need no repeating where a model remembers them. Training options are for the evaluator."""

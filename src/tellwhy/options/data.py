@@ -136,7 +136,7 @@ class DataOptions(SignalOptions, FileOptions):
     uncertain: Meaning | None = None
     """What a label of -1 means, as in CheXpert. The default is a class of its own."""
     gather: bool = False
-    """Gather the rows that name one picture or signal. It has each finding that any of them gives."""
+    """Gather the rows that name one image or signal. It has each finding that any of them gives."""
     rater: str | None = None
     """Gather them, with this column of who read it. It has each finding that most of its raters give."""
     balance: bool = False
@@ -254,7 +254,9 @@ class TeacherOptions(Options):
     """How a model that the user already has is asked."""
 
     preprocess: str | Callable[..., Any] | None = None
-    """FILE.py:NAME of a function from one PIL picture, at its original size, or one signal, to the teacher's input."""
+    """FILE.py:NAME of a function from one image, at its original size, or one signal, to your model's input."""
+    loader: str | Callable[..., Any] | None = None
+    """FILE.py:NAME of a function from an image's path to its pixels, such as a DICOM file's at their full depth."""
     output: str | None = Field(None, coerce_numbers_to_str=True)
     """Which of the teacher's independent outputs to explain: its name, or its number from 0."""
     logits: bool = False

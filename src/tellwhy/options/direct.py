@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError, Option
-from tellwhy.options.commands import RowOptions
+from tellwhy.options import FileOptions
+from tellwhy.options.commands import HoldingOptions, RowOptions
 from tellwhy.options.data import DataOptions, SignalOptions, TeacherOptions, as_names, as_text
 from tellwhy.options.group import Options
 from tellwhy.options.settings import Settings
@@ -17,14 +18,24 @@ _READING = (*_COLUMNS, "grid", "patch", "unit", "seed", "skip_unreadable", *Sign
 
 
 class ChangeOptions(RowOptions):
+    limits: ClassVar = "freeze", "editable", "bound", "change_to", "change_margin"
+
     change: bool = False
     """Tables: also find the fewest and smallest edits that change the decision."""
     freeze: list[str] = []
     """A column that --change may not edit. Repeat it for several."""
+    editable: list[str] = []
+    """The only columns that --change may edit. Repeat it for several. By default, all but sex, race, age and the
+    like."""
+    change_to: str | None = None
+    """The class that a change must reach; or for a value, up or down. By default, any other decision."""
+    change_margin: float = Field(0, ge=0)
+    """By how much a change must clear the threshold: a probability such as 0.05, or an amount of the value."""
     bound: list[str] = []
     """COLUMN=LOW:HIGH, with either end left open, or COLUMN=up or COLUMN=down: where --change may take a number."""
 
-    _names = field_validator("freeze", mode="before")(as_names)
+    _names = field_validator("freeze", "editable", mode="before")(as_names)
+    _class = field_validator("change_to", mode="before")(as_text)
 
     @field_validator("bound", mode="before")
     @classmethod
@@ -43,15 +54,30 @@ class ChangeOptions(RowOptions):
         )
 
 
-class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
+class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
+    for_each_call: ClassVar = frozenset(
+        {
+            *ChangeOptions.limits,
+            *FileOptions.model_fields,
+            "change",
+            "keep",
+            "holds",
+            "tolerance",
+            "id",
+            "target",
+            "group",
+            "display_names",
+            "skip_unreadable",
+        }
+    )
+    """Those that a ready ``Explainer`` takes for one call. The others are settled in its set-up."""
+
+    positive: str | None = None
+    """Which of your model's two classes is the positive one, which --threshold and the attributions are for."""
     holds: str | None = None
-    """The share of fill-ins under which the decision must hold. The default is 95%."""
-    tolerance: str | None = Field(None, coerce_numbers_to_str=True)
-    """How far a value may move and still hold: an amount, or a share of the value. The default is half its spread."""
+    """The share of perturbed inputs under which the decision must hold. The default is 95%."""
     calls: int | None = Field(None, ge=100)
     """The most inputs that the teacher is asked about for one row."""
-    tie: list[str] = []
-    """Tables: columns, separated by commas, that are kept, filled and edited together. Repeat it for several sets."""
     display_names: list[str] = []
     """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
     classes: list[str] = []
@@ -73,8 +99,9 @@ class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
     unit: Literal["words", "sentences"] = "words"
     """Text: what a piece of evidence is."""
     seed: int = Field(0, ge=0)
-    """The same seed gives the same fill-ins."""
+    """The same seed gives the same perturbed inputs."""
 
+    _positive_class = field_validator("positive", mode="before")(as_text)
     _more_names = field_validator("target", "ignore", mode="before")(as_names)
     _pairs = field_validator("type", "display_names", mode="before")(lambda value: DataOptions._as_pairs(value))
     _grid = field_validator("grid", mode="before")(lambda value: DataOptions._as_grid(value))
@@ -86,24 +113,6 @@ class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
         if value is not None and not (amount := Amount.parse(value, Option("holds"))).is_share and amount.value != 1:
             raise InputError(f"{Option('holds')} is {value!r}. Give a share, such as 95%.")
         return None if value is None else str(Amount(amount.value, True))
-
-    @field_validator("tie", mode="before")
-    @classmethod
-    def _as_sets(cls, value: Any) -> list[str]:
-        sets = [value] if isinstance(value, str) else list(value or ())
-        if sets and all(isinstance(one, str) and "," not in one for one in sets):
-            sets = [sets]
-        return [one if isinstance(one, str) else ",".join(map(str, one)) for one in sets]
-
-    @field_validator("tolerance")
-    @classmethod
-    def _positive(cls, value: str | None) -> str | None:
-        try:
-            if value is None or 0 <= float(value.removesuffix("%")) < float("inf"):
-                return value
-        except ValueError:
-            pass
-        raise InputError(f"{Option('tolerance')} is {value!r}. Give an amount such as 5000, or a share such as 10%.")
 
     @property
     def goal(self) -> float:
@@ -117,7 +126,7 @@ class DirectOptions(SignalOptions, ChangeOptions, TeacherOptions):
 class OverviewOptions(Options):
     """Beside these, an overview takes those ``DirectOptions`` that are not about single rows."""
 
-    of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", "freeze", "bound", "unit"
+    of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", *ChangeOptions.limits, "unit"
 
     suspect: list[Any] = []
     """Test only this: a phrase; COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH; a box X,Y,W,H or a mask's file; START:END."""
@@ -130,9 +139,9 @@ class OverviewOptions(Options):
     negative: str | None = None
     """The class to set against --positive. Rows with neither count as unlabelled."""
     rows: int | None = Field(None, ge=40)
-    """The most rows to use. The default is 500 pictures, 2,000 texts or 4,000 rows of a table."""
+    """The most rows to use. The default is 500 images, 2,000 texts or 4,000 rows of a table."""
     calls: int | None = Field(None, ge=1000)
-    """The most inputs that the model is asked about. The default is 50,000 pictures, 25,000 texts or 500,000 rows."""
+    """The most inputs that the model is asked about. The default is 50,000 images, 25,000 texts or 500,000 rows."""
 
     _names = field_validator("subgroup", mode="before")(as_names)
     _labels = field_validator("group", "positive", "negative", mode="before")(as_text)

@@ -173,7 +173,7 @@ class View(ABC):
 
     def overlay_file(self, case: Case) -> bytes:
         """A PNG of the row at its own size, with the evidence marked."""
-        raise InputError("Only pictures can be written to a folder. End the name in .html, .csv or .pdf.")
+        raise InputError("Only images can be written to a folder. End the name in .html, .csv or .pdf.")
 
     def on_grid(self, values: np.ndarray, units: Units) -> np.ndarray:
         """[N, units] in the shape in which the units lie."""

@@ -41,7 +41,7 @@ def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int
         else:
             _draw_bars(panel, case, view)
     whose = "your model's" if panels[0][1].explanation.claim == "decision" else "a fitted tellwhy model's"
-    whose = "a stand-in's, not your model's" if caveat else whose
+    whose = "a surrogate model's, not your model's" if caveat else whose
     figure.supxlabel(f"The predictions are {whose}.", size=8, color=QUIET)
     for text in figure.findobj(Text):
         drawable(text)

@@ -17,7 +17,6 @@ from tellwhy.data.tables import from_frame, keys
 from tellwhy.data.tables.cells import objects, spelling
 from tellwhy.data.tables.columns import Lookup
 from tellwhy.data.targets import Target
-from tellwhy.fitted.explaining import predictions
 from tellwhy.modalities.base import Modality
 from tellwhy.options import Settings
 
@@ -60,7 +59,7 @@ def labels_for(target: Target, source: Source) -> np.ndarray | None:
     with suppress(InputError):
         lenient = target.model_copy(update={"others": "unlabelled"}) if target.others == "error" else target
         known = ~np.isnan(y := lenient.encode(source.unreported()))[:, 0]
-        labels[known] = objects(predictions(y[known], target, None).tolist())
+        labels[known] = objects(target.predictions(y[known], None).tolist())
     return labels
 
 
@@ -108,3 +107,17 @@ class AboutRow(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._facts)
+
+
+def readable_rows(
+    source: Source, first: int, id_column: str | None, faults: Mapping[int, str]
+) -> tuple[np.ndarray, dict[str, np.ndarray], list[dict[str, Any]]]:
+    """The rows without a fault, the columns that say which is which, and a record for each of the others."""
+    names = {"row": first + np.arange(len(source))} | ({"id": keys(source, id_column)} if id_column else {})
+    skipped: list[dict[str, Any]] = [
+        {name: column[row : row + 1].tolist()[0] for name, column in names.items()}
+        | {"prediction": None, "error": reason, "evidence": []}
+        for row, reason in sorted(faults.items())
+    ]
+    readable = np.delete(np.arange(len(source)), list(faults)) if faults else np.arange(len(source))
+    return readable, {name: column[readable] for name, column in names.items()}, skipped

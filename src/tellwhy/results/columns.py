@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from tellwhy.core import Explanation, InputError
 from tellwhy.modalities import view_of
@@ -15,7 +16,7 @@ from tellwhy.reports.cases import Case
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ROW_KEYS = ("row", "id")
+ROW_KEYS = ("row", "index", "id")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,9 +31,11 @@ class ExplainedRows:
     skipping: bool = False
     """Whether rows may be skipped, here or in a later piece."""
     caveat: str | None = None
-    """Says that the predictions are a stand-in's, where they are."""
+    """Says that the predictions are a surrogate model's, where they are."""
     skipped_files: Sequence[str | None] = ()
     """What each skipped row names, where rows name files."""
+    index: pd.Index | None = None
+    """The DataFrame's own, where the rows came as one."""
 
     @property
     def _first(self) -> Explanation:

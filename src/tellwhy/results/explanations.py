@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, PathLike
+from tellwhy.core import Explanation, InputError, PathLike
 from tellwhy.data.tables.cells import listed
 from tellwhy.modalities import view_of
 from tellwhy.reports.cases import Case
@@ -26,21 +26,37 @@ class Explanations(ExplainedRows):
             frames.append(pd.DataFrame(columns | ({"target": name} if len(self.targets) > 1 else {})))
         return pd.concat(frames, ignore_index=True)
 
+    def attributions(self, target: str | None = None) -> pd.DataFrame:
+        """Each column's Shapley value in each row, for a table that was explained on your own model.
+
+        Args:
+            target: Which output, where several were explained.
+
+        Returns:
+            A line for each row, with the table's own index. With two classes the values are for the positive one, and
+            with more, for each row's predicted class.
+        """
+        if "attributions" not in (part := self._of_target(target)).columns:
+            raise InputError("Only a table that is explained on your own model has attributions. Use to_frame().")
+        values = part.columns["attributions"] * part.signs[:, None] + 0.0
+        return pd.DataFrame(values, part.columns["row"] if self.index is None else self.index, list(part.unit_names))
+
+    def _of_target(self, target: str | None) -> Explanation:
+        if target not in self.targets and (target is not None or len(self.targets) > 1):
+            raise InputError(f"There are several targets. Give target=, one of {listed(list(self.targets), 20)}.")
+        return self.targets[target] if target else self._first
+
     def masks(self, shape: Literal["units", "grid", "original"] = "units", target: str | None = None) -> np.ndarray:
         """Booleans: each row's evidence. Shorter rows are padded with False, and a skipped row keeps nothing.
 
         Args:
-            shape: ``units`` is [rows, units]. ``grid`` is [rows, down, across] for pictures. ``original`` is by
+            shape: ``units`` is [rows, units]. ``grid`` is [rows, down, across] for images. ``original`` is by
                 pixel, by channel and sample, or by character.
             target: Which, where there are several.
         """
         if shape not in ("units", "grid", "original"):
             raise InputError(f"shape is {shape!r}. Choose from units, grid and original.")
-        if target not in self.targets and (target is not None or len(self.targets) > 1):
-            raise InputError(
-                f"Masks are of one target's evidence. Give target=, one of {listed(list(self.targets), 20)}."
-            )
-        part, view = self.targets[target] if target else self._first, view_of(self.kind)
+        part, view = self._of_target(target), view_of(self.kind)
         if part.of_concepts:
             raise InputError("Concepts are no part of the input, so they have no masks. Use to_frame().")
         masks = part.by_unit(True)
@@ -58,7 +74,7 @@ class Explanations(ExplainedRows):
         return pd.concat(summaries, names=["target"]) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def save(self, path: PathLike) -> None:
-        """Write .jsonl, .csv, .parquet, .npz, .html, a .pdf, .svg or .png figure, or a folder of pictures."""
+        """Write .jsonl, .csv, .parquet, .npz, .html, a .pdf, .svg or .png figure, or a folder of images."""
         write([self], path)
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
     suffix, known = Path(path).suffix.lower(), (*RECORDS, ".parquet", ".npz", *_FIGURES)
     if suffix in known or (suffix and not Path(path).is_dir()):
         check_output(path, inputs)
-        return check_format(path, known, "; or for pictures, name a folder")
+        return check_format(path, known, "; or for images, name a folder")
     check_output(path, inputs, folder=True)
     if Path(path).is_dir() and any(Path(path).iterdir()):
         raise InputError(f"{path} is a folder that already holds files. Name a new or empty one, or a file.")
@@ -164,7 +164,7 @@ def _csv_header(piece: ExplainedRows) -> list[str]:
     header = [key for key in ROW_KEYS if key in piece._first.columns]
     for name, part in piece.targets.items():
         blank: dict[str, Any] = {
-            key: dict.fromkeys(part.labels) if column.ndim == 2 else None for key, column in part.columns.items()
+            key: dict.fromkeys(part.keys_of(key)) if column.ndim == 2 else None for key, column in part.columns.items()
         }
         most = min(_LISTED, part.most or int(np.diff(part.offsets).max(initial=0)))
         blank["evidence"] = [dict.fromkeys(part.evidence)] * most
@@ -177,9 +177,11 @@ def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
     for key, value in record.items():
         if key.endswith("probabilities") and value is not None:
             cells |= {f"{key.removesuffix('ies')}y_{label}": p for label, p in value.items()}
+        elif key in ("attributions", "standard_errors"):
+            cells |= {f"{key.removesuffix('s')}_{name}": number for name, number in value.items()}
         elif key == "evidence":
             for place, entry in enumerate(value[:_LISTED], 1):
-                cells |= {f"{name}_{place}": item for name, item in entry.items()}
+                cells |= {f"{name}_{place}": item for name, item in entry.items() if name not in ("range", "values")}
             cells[key] = json.dumps(value, ensure_ascii=False)
         elif key not in ROW_KEYS:
             cells[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value

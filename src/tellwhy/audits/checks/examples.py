@@ -34,7 +34,7 @@ class Examples(Check):
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
         self.rows = self._draw()
-        truths = explaining.predictions(self.context.held.y[self.rows].numpy(), audit.target, None).tolist()
+        truths = audit.target.predictions(self.context.held.y[self.rows].numpy()).tolist()
         self.examples = [Example({}, truth) for truth in truths]
 
     def _draw(self) -> np.ndarray:

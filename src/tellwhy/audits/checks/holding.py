@@ -1,19 +1,22 @@
 """Holds and flips: does the explained model itself keep its decision on the evidence, and lose it without?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from tellwhy.adapters.reading import Reading
+from tellwhy.adapters.caller import ModelCaller
+from tellwhy.adapters.checks import check_model
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.core import InputError, figure, warn
 from tellwhy.core.messages import with_flags
 from tellwhy.direct.background import sample_rows
 from tellwhy.direct.oracle import Oracle
+from tellwhy.direct.scores import WithinBounds
 from tellwhy.options import DirectOptions
 from tellwhy.reports.wording import Score, estimate
 
@@ -29,7 +32,7 @@ class Trials(NamedTuple):
     """Among the oracle's."""
     held: np.ndarray
     """The same, among the held-out rows."""
-    donors: np.ndarray
+    background_rows: np.ndarray
     """[rows, trials]. Every explanation and control gets the same."""
 
 
@@ -41,40 +44,65 @@ class Holding(Check):
         audit, context, rng = self.audit, self.context, np.random.default_rng(self.audit.loop.seed)
         asked, modality, holdout = audit.asked, audit.modality, audit.holdout
         assert asked is not None and asked.teacher is not None
-        background = holdout.main.data.take(
-            context.training.train.index[sample_rows(len(context.training.train), modality.background_rows[1], rng)]
+        drawn = sample_rows(len(context.training.train), modality.background_limits[1], rng)
+        options = DirectOptions(**audit.options.chosen(["tie", "tolerance"]))
+        background = modality.background(
+            asked.teacher,
+            holdout.main.data.take(context.training.train.index[drawn]),
+            modality.settings,
+            options,
+            modality,
         )
-        fills_of = modality.fill_ins(asked.teacher, background, modality.settings, DirectOptions(), modality)
-        first = fills_of(holdout.holder.data.take(context.held.index[:1]))
-        order, line = asked.reading.order, context.scorer.threshold
-        if line is not None:
-            line = None if order is None or line == asked.threshold else line if order[1] else 1 - line
-        reading = Reading(
-            asked.teacher, first.sample(), audit.target.task, [], line, asked.reading.logits, recalling=True
+        caller, first = ModelCaller(asked.teacher, recalling=True), background.own_masker()
+        raw = caller.raw_own(first, np.arange(min(len(first.data), background.sample_size)))
+        form, order, line = (
+            caller.settle(raw, audit.target.task, bool(asked.reading.logits)),
+            asked.reading.order,
+            context.scorer.threshold,
         )
-        reading.processes = audit.loop.processes
+        if line is not None and order is not None and line != asked.threshold:
+            form.choose_positive(form.classes[order[1]])
+            form.set_threshold(line)
+        check_model(caller, background)
+        caller.processes = audit.loop.processes
         among = sample_rows(len(context.held), _CHOSEN_AMONG * first.effort.audited, rng)
-        oracle = Oracle(reading, fills_of(holdout.holder.data.take(context.held.index[among])), None)
+        masker = background.masker(holdout.holder.data.take(context.held.index[among]), modality.settings)
+        oracle = Oracle.of(caller, masker, options.tolerance)
         kinds = [np.flatnonzero(oracle.own.decided == kind) for kind in np.unique(oracle.own.decided)]
         rows = np.sort(
             np.concatenate([rng.permutation(some)[: -(-first.effort.audited // len(kinds))] for some in kinds])
         )
         count = max(1, first.effort.check // 5)
-        donors = rng.integers(first.donors, size=(len(rows), count)) if first.donors else np.full((len(rows), 1), -1)
-        return Trials(oracle, rows, among[rows], donors)
+        background_rows = (
+            rng.integers(first.background_size, size=(len(rows), count))
+            if first.background_size
+            else np.full((len(rows), 1), -1)
+        )
+        return Trials(oracle, rows, among[rows], background_rows)
 
-    def _measure(self, masks: Tensor) -> dict[str, Any]:
-        """Each decision counts equally, or the commonest would hold by itself."""
-        oracle, rows, held, donors = self._trials
+    def _measure(self, masks: Tensor, bounds: np.ndarray | None) -> dict[str, Any]:
+        """Each decision counts equally, or the commonest would hold by itself.
+
+        ``bounds`` are those within which the reasons themselves claim that each held-out row's value stays.
+        """
+        oracle, rows, held, background_rows = self._trials
+        if bounds is not None and isinstance(oracle.score, WithinBounds) and self.audit.options.tolerance is None:
+            claimed = oracle.score.bounds.copy()
+            claimed[rows] = bounds[held]
+            oracle = Oracle(oracle.caller, oracle.masker, oracle.own, replace(oracle.score, bounds=claimed))
         kept, resampler, decided = (
-            oracle.fills.places(masks.numpy()[held] > 0),
+            oracle.masker.places(masks.numpy()[held] > 0),
             self.resampler.take(held),
             oracle.own.decided[rows],
         )
+        if (ties := oracle.masker.ties) is not None:  # Tied columns are kept together, or not at all.
+            kept = (kept @ (ties[:, None] == ties)) > 0
         figures = {}
         for name, part in ("holds", kept), ("flips", ~kept):
-            margin = oracle.ask(rows.repeat(donors.shape[1]), part.repeat(donors.shape[1], 0), donors.ravel()).margin
-            shares = ((margin > 0) == (name == "holds")).reshape(donors.shape).mean(1)
+            margin = oracle.ask(
+                rows.repeat(background_rows.shape[1]), part.repeat(background_rows.shape[1], 0), background_rows.ravel()
+            ).margin
+            shares = ((margin > 0) == (name == "holds")).reshape(background_rows.shape).mean(1)
             draws = np.array(
                 [resampler.ratios(shares * (decided == kind), decided == kind) for kind in np.unique(decided)]
             )
@@ -87,10 +115,10 @@ class Holding(Check):
             return None
         sizes = candidate.evidence.masks.sum(1)
         try:
-            figures = self._measure(candidate.evidence.masks)
+            figures = self._measure(candidate.evidence.masks, candidate.bounds)
             controls = {
-                "random": self._measure(audit.controls.random(sizes)),
-                "fixed": self._measure(audit.controls.fixed(sizes)),
+                "random": self._measure(audit.controls.random(sizes), candidate.bounds),
+                "fixed": self._measure(audit.controls.fixed(sizes), candidate.bounds),
             }
         except InputError as error:
             if (
@@ -109,7 +137,7 @@ class Holding(Check):
                 "inconclusive",
                 f"There are {len(rows)} rows to check on the model, and a verdict needs {LEAST_ROWS}.",
             )
-        if not oracle.reading.regression and len(set(oracle.own.decided)) < 2:
+        if not oracle.caller.format.regression and len(set(oracle.own.decided)) < 2:
             return "inconclusive", "The model gives every row one decision, which would hold with any evidence."
         verdict = "pass" if holds["low"] >= SHARE_NEEDED else "fail" if holds["high"] < SHARE_NEEDED else "inconclusive"
         return verdict, (
@@ -119,10 +147,18 @@ class Holding(Check):
         )
 
     def describe(self) -> str:
-        oracle, rows, _, donors = self._trials
-        within = "" if oracle.tolerances is None else f" A value holds within {oracle.tolerances[0]:g}."
-        hiding = f"Hidden {oracle.fills.units.plural} are {oracle.fills.hiding}"
-        return f"{hiding}: {donors.size:,} trials on {len(rows):,} rows.{within}"
+        oracle, rows, _, background_rows = self._trials
+        within = ""
+        if isinstance(oracle.score, WithinBounds) and oracle.score.tolerances is not None:
+            default = f"unless it moves towards the typical value by more than {oracle.score.tolerances[0]:g}"
+            tolerance = self.audit.options.tolerance
+            within = (
+                f" A value holds within {tolerance}."
+                if tolerance
+                else f" A value holds {default}, or within the bounds that its record gives."
+            )
+        hiding = f"Hidden {oracle.masker.units.plural} are {oracle.masker.hiding}"
+        return f"{hiding}: {background_rows.size:,} trials on {len(rows):,} rows.{within}"
 
     @staticmethod
     def lines(entry: Entry, headline: Score) -> Iterator[str]:

@@ -95,7 +95,7 @@ class LeakMeter:
         twin = losses(kind(task, y[0], self.fold, shuffled.seen, own.seen).flip(0))
         # A twin that does worse than no probe at all would make an honest mask look leaky.
         saved, by_chance = min(twin, task.loss(outputs, y), key=mean) - tried[kind]
-        # What one network misreads under any row's masks, a twin of its own would have mended.
+        # What one network misreads under any row's masks, a twin of its own would have fixed.
         first, second = (saved - by_chance)[1:]
         resampler = self.context.resampler.take(self.rows)
         # The part of their difference that is noise in the rows is in the interval already.

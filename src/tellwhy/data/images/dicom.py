@@ -72,7 +72,7 @@ def read_dicom(path: Path) -> np.ndarray:
 
 
 def _padding(data: Any, stored: np.ndarray) -> np.ndarray | bool:
-    """The pixels that are no part of the picture (C.7.5.1.1.2). Writers differ in whether their value has a sign."""
+    """The pixels that are no part of the image (C.7.5.1.1.2). Writers differ in whether their value has a sign."""
     if (first := _number(data, "PixelPaddingValue")) is None:
         return False
     last = _number(data, "PixelPaddingRangeLimit")
@@ -122,7 +122,7 @@ def _stored(data: Any, path: Path) -> np.ndarray:
     try:
         decoder = pixels.get_decoder(syntax)
     except NotImplementedError:
-        raise Unreadable("its transfer syntax is not one that holds a still picture") from None
+        raise Unreadable("its transfer syntax is not one that holds a still image") from None
     if decoder.is_native:
         return pixels.pixel_array(data, raw=raw)
     plugins = [name for name in ("pylibjpeg", "pyjpegls", "pillow", "pydicom") if name in decoder.available_plugins]

@@ -1,4 +1,4 @@
-"""What is asked of all the picture files that a column names."""
+"""What is asked of all the image files that a column names."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tellwhy.data.source import Source
 
 
 def unreadable(source: Source, column: str) -> dict[int, str]:
-    """The rows whose file is missing or gives no picture, with the reason. Every file is decoded."""
+    """The rows whose file is missing or gives no image, with the reason. Every file is decoded."""
     shapes = each_file(lambda path: decode(path).shape, locate(source, column), "Checking images")
     return {row: str(shape) for row, shape in enumerate(shapes) if isinstance(shape, Unreadable)}
 

@@ -1,4 +1,4 @@
-"""One file to one picture. The content decides the format, never the name, and the header decides the scale."""
+"""One file to one image. The content decides the format, never the name, and the header decides the scale."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -39,7 +39,7 @@ def reasons() -> Iterator[None]:
     except (Unreadable, TellwhyError, MemoryError):
         raise
     except UnidentifiedImageError:
-        raise Unreadable("it is not a PNG, JPEG, TIFF, DICOM or other known picture") from None
+        raise Unreadable("it is not a PNG, JPEG, TIFF, DICOM or other known image") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"it is over the limit of {MAX_PIXELS:,} pixels") from None
     except (PermissionError, FileNotFoundError) as error:
@@ -70,7 +70,7 @@ def decode(path: Path) -> np.ndarray:
 
 
 def from_pil(image: Image.Image) -> np.ndarray:
-    """As ``decode``, for a picture that Pillow holds."""
+    """As ``decode``, for an image that Pillow holds."""
     with reasons():
         tags = dict(getattr(image, "tag_v2", {}))
         image = _upright(image)
@@ -93,7 +93,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _check_single(image: Image.Image) -> None:
-    """Refuse stacks and animations. A camera's JPEG and a TIFF may hold previews after the picture itself."""
+    """Refuse stacks and animations. A camera's JPEG and a TIFF may hold previews after the image itself."""
     frames = getattr(image, "n_frames", 1)
     if frames == 1 or image.format == "MPO":
         return

@@ -1,6 +1,6 @@
-"""Decoded pictures. A picture is [H, W, C]: uint8 or uint16 over the type's whole range, or float, nominally in [0, 1].
+"""Decoded images. An image is [H, W, C]: uint8 or uint16 over the type's whole range, or float, nominally in [0, 1].
 
-Whole numbers stay whole here, so that the same picture gives the same bits by every route.
+Whole numbers stay whole here, so that the same image gives the same bits by every route.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601. The sum is 2*
 
 
 def check_size(width: int, height: int) -> None:
-    """Refuse a picture by its header, before any pixel is decoded."""
+    """Refuse an image by its header, before any pixel is decoded."""
     if width < 1 or height < 1:
         raise Unreadable("it has no pixels")
     if width * height > MAX_PIXELS:
@@ -68,7 +68,7 @@ def has_colour(pixels: np.ndarray) -> np.ndarray:
 
 
 def is_faint(pixels: np.ndarray) -> np.ndarray:
-    """[..., H, W, C] to [...]: whether a picture that is not blank uses under an eighth of its type's range."""
+    """[..., H, W, C] to [...]: whether an image that is not blank uses under an eighth of its type's range."""
     if not has_depth(pixels.dtype):
         return np.zeros(pixels.shape[:-3], bool)
     used = np.ptp(pixels, axis=(-3, -2, -1))
@@ -88,7 +88,7 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def fingerprint(picture: np.ndarray) -> int:
-    """64 bits that depend on what the picture shows, and not on the type or the file that held it."""
+    """64 bits that depend on what the image shows, and not on the type or the file that held it."""
     if not has_depth(picture.dtype):
         picture = picture.astype(np.float32)
         low, high = picture.min(), picture.max()

@@ -24,7 +24,7 @@ _MARKS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
 
 def is_image(path: Path) -> bool:
-    """By the name or, failing that, the first bytes. A damaged picture counts, so that it gets reported."""
+    """By the name or, failing that, the first bytes. A damaged image counts, so that it gets reported."""
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return True
     try:
@@ -37,7 +37,7 @@ def is_image(path: Path) -> bool:
 
 
 def from_folder(path: PathLike) -> Source:
-    """``image`` for each picture; ``label`` from class folders; ``split`` from train, val and test above those."""
+    """``image`` for each image; ``label`` from class folders; ``split`` from train, val and test above those."""
     root = Path(path)
     if root.is_file():
         return Source(pd.DataFrame({FOLDER_COLUMN: [root.name]}), name=str(path), folder=root.parent)

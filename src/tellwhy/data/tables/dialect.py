@@ -13,6 +13,8 @@ class FileSource(Source):
     """Rows of a file. All the chunks of one file share ``settled`` and ``warned``."""
 
     dialect: FileOptions = PLAIN
+    typed: bool = False
+    """Whether the file stores each column's type, as Parquet does."""
     settled: dict[tuple[str, str], bool | None] = field(default_factory=dict)
     """For (column, question), how cells such as 1,234 or 01/02/2024 were read, so that no later chunk differs."""
     warned: set[tuple[str, str]] = field(default_factory=set)

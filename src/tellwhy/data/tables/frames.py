@@ -12,7 +12,7 @@ import pyarrow as pa
 from tellwhy.core import InputError, notice
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import listed, spelling, tidy
-from tellwhy.data.tables.limits import check_columns
+from tellwhy.data.tables.limits import SPARSE_CELLS, check_columns
 
 _PLAIN = str, int, float, type(None), datetime.date, np.integer, np.float32, np.bool_
 
@@ -92,7 +92,11 @@ def _frame(data: Any) -> pd.DataFrame:
     if rows and data and all(isinstance(row, Mapping) for row in data):
         return pd.DataFrame(list(data))
     if hasattr(data, "toarray"):
-        raise TypeError("sparse matrices are not read, so pass data.toarray()")
+        if data.shape[0] * data.shape[1] > SPARSE_CELLS:
+            raise ValueError(
+                f"it has over {SPARSE_CELLS:,} cells, which is the limit for a sparse matrix; pass fewer rows at a time"
+            )
+        data = data.toarray()
     array = data if isinstance(data, np.ndarray) else np.asarray(data, dtype=object if rows else None)
     if array.dtype.names:
         return pd.DataFrame(array)

@@ -8,6 +8,7 @@ from typing import Any
 from tellwhy.core import InputError
 
 COLUMNS = 50_000
+SPARSE_CELLS = 200_000_000
 CLASSES = 1_000
 CELL_CHARACTERS = 1_000_000
 CELL_BYTES = 4 * CELL_CHARACTERS

@@ -67,7 +67,8 @@ def stream_table(
                 f"{file.name} {other if file.path.exists() else 'does not exist'}. Give the path of a table file."
             )
         for frame, lines in _chunks(file, dialect, expect, rows):
-            yield replace(blank, frame=frame, lines=np.arange(len(frame)) + count + 1 if lines is None else lines)
+            numbers = np.arange(len(frame)) + count + 1 if lines is None else lines
+            yield replace(blank, frame=frame, lines=numbers, typed=lines is None)
             count += len(frame)
     except (EOFError, zlib.error) as error:
         raise InputError(f"{file.name} is cut short or damaged ({error}). Copy it again.") from None

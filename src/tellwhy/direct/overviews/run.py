@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import InputError, Option, no_repeats, notice, progress
-from tellwhy.core.processes import ALONE, ProcessGroup
-from tellwhy.data.tables.cells import listed
-from tellwhy.direct.opening import Opened, callable_teacher
+from tellwhy.core.processes import ProcessGroup
+from tellwhy.direct.fitted_model import FittedModel
 from tellwhy.direct.overviews.page import Overview, overview_page
 from tellwhy.direct.overviews.records import as_share, record_of, rightness, share_among
 from tellwhy.direct.overviews.subgroups import subgroups_of
-from tellwhy.direct.overviews.subject import LEAST_ROWS, Fitted, Subject
+from tellwhy.direct.overviews.subject import LEAST_ROWS, Subject
 from tellwhy.direct.overviews.testing import Tested, distinct, judged
-from tellwhy.fitted.loading import as_model
-from tellwhy.fitted.model import Model
+from tellwhy.direct.reader import DataReader, adapter_for
 from tellwhy.modalities.patterns.base import Finder, Pattern
 from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions
 
@@ -27,47 +25,33 @@ _TESTED = 12, 30
 """Patterns: two for each class, within these."""
 
 
-def overview(
-    data: Any, teacher: Any = None, *, model: Any = None, y: Any = None, device: str | None = None, **options: Any
-) -> Overview:
-    """Find the patterns that a model's decisions rest on, and test each on that model.
-
-    Args:
-        data: A path (table, image manifest, folder of images), a DataFrame, an array, or a list of texts or pictures.
-        teacher: A model, a pipeline or a function; or the name or folder of a Hugging Face classifier.
-        model: In its place, a fitted tellwhy model or its path.
-        y: Labels, or the name of their column. They are optional.
-        device: Where a torch model runs.
-        options: The flags of ``tellwhy overview``, with underscores.
-    """
-    return overview_by(ALONE, data, teacher, model, device, options | {"target" if isinstance(y, str) else "y": y})
-
-
 @no_repeats()
-def overview_by(
-    processes: ProcessGroup, data: Any, teacher: Any, model: Any, device: str | None, options: dict[str, Any]
+def make_overview(
+    processes: ProcessGroup,
+    data: Any,
+    teacher: Any,
+    fitted: FittedModel | None,
+    device: str | None,
+    options: dict[str, Any],
 ) -> Overview:
     """Every process takes the same steps, and asks the model about its own share of each step's batches."""
-    if isinstance(getattr(teacher, "model_", teacher), Model) and model is None:
-        teacher, model = None, teacher
-    if (teacher is None) == (model is None):
-        raise InputError(f"Name one model: your own with {Option('teacher')}, or a fitted one with {Option('model')}.")
     own, asking, arrays = _sorted(options)
-    fitted = None if model is None else _one_target(model, asking, device)
+    if fitted is not None and (wrong := next(iter(asking.chosen([*TeacherOptions.model_fields, "task"])), None)):
+        raise InputError(f"{Option(wrong)} applies only to {Option('teacher')}. Leave it out.")
     if fitted is not None and fitted.target.among:
         asking = asking.model_copy(update={"target": []})  # It named a finding, which is no column.
-    opened = Opened(data, fitted, asking)
-    if (finder := opened.kind.finder) is None:
-        raise InputError(f"There is no overview of {opened.kind.plural}.")
+    reader = DataReader(data, fitted, asking)
+    if (finder := reader.kind.finder) is None:
+        raise InputError(f"There is no overview of {reader.kind.plural}.")
     calls = own.calls or finder.usual_calls
     rows = own.rows or finder.usual_rows
     if calls < (least := finder.least_calls_a_row * (own.rows or LEAST_ROWS)):
         raise InputError(
             f"{Option('calls')} is {calls:,}, and so many rows need {least:,}. Raise it, or lower {Option('rows')}."
         )
-    asked = callable_teacher(teacher, asking, device) if fitted is None else Fitted(fitted)
-    subject = Subject(opened, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
-    subject.reading.processes = processes
+    asked = adapter_for(teacher, asking, device) if fitted is None else fitted.adapter()
+    subject = Subject(reader, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
+    subject.caller.processes = processes
     notice(
         f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of {subject.data.total:,} "
         f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs (see "
@@ -75,7 +59,7 @@ def overview_by(
     )
     with progress("overview", calls, subject.calls) as subject.advance:
         tested, units = _examined(subject, finder, own.suspect, calls - subject.calls)
-    content = _content(subject, tested, opened) | {"suspected": bool(own.suspect), "units": units}
+    content = _content(subject, tested, reader) | {"suspected": bool(own.suspect), "units": units}
     return Overview(content, partial(overview_page, content, subject, tested))
 
 
@@ -96,18 +80,6 @@ def _sorted(given: dict[str, Any]) -> tuple[OverviewOptions, DirectOptions, dict
             f"{Option('ignore')}."
         )
     return OverviewOptions.of(own), asking, arrays
-
-
-def _one_target(given: Any, options: DirectOptions, device: str | None) -> Model:
-    model = as_model(given, device, "Pass it as the teacher.")
-    if not isinstance(model, Model):
-        raise InputError("A translator makes no decisions among classes, so it has no overview. Use tellwhy audit.")
-    if wrong := next(iter(options.chosen([*TeacherOptions.model_fields, "task"])), None):
-        raise InputError(f"{Option(wrong)} applies only to {Option('teacher')}. Leave it out.")
-    names = [head.target.name for head in model.heads]
-    if len(names) > 1 and not set(options.target) & set(names):
-        raise InputError(f"The model has several targets. Name one with {Option('target')}: {listed(names, 20)}.")
-    return model.for_target(names.index(options.target[0]) if len(names) > 1 else 0)
 
 
 def _examined(
@@ -133,7 +105,7 @@ def _examined(
     return judged([Tested.on(subject, one, subject.testing, trials) for one in chosen]), units
 
 
-def _content(subject: Subject, tested: list[Tested], opened: Opened) -> dict[str, Any]:
+def _content(subject: Subject, tested: list[Tested], reader: DataReader) -> dict[str, Any]:
     letters = iter(ascii_uppercase)
     names = [
         f"look {next(letters)} ({one.pattern.name})" if one.pattern.lettered else one.pattern.name for one in tested
@@ -141,13 +113,13 @@ def _content(subject: Subject, tested: list[Tested], opened: Opened) -> dict[str
     subgroups, differences = subgroups_of(subject, tested, names)
     decisions = np.bincount(subject.own.decided[subject.testing], minlength=len(subject.classes)).tolist()
     content = {
-        "kind": opened.kind.kind,
-        "model": "teacher" if opened.model is None else "fitted",
-        "caveat": opened.model and opened.model.caveat,
+        "kind": reader.kind.kind,
+        "model": "teacher" if reader.model is None else "fitted",
+        "caveat": reader.model and reader.model.caveat,
         "rows": len(subject.data),
         "tested_rows": len(subject.testing),
         "calls": subject.calls,
-        "seed": opened.options.seed,
+        "seed": reader.options.seed,
         "decisions": dict(zip(subject.sample.labels, decisions, strict=True)),
         "effects_in": subject.scale,
         "patterns": [record_of(subject, *pair) for pair in zip(tested, names, strict=True)],

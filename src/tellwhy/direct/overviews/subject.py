@@ -6,82 +6,75 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logit
-from torch import Tensor, no_grad
 
-from tellwhy.adapters.answers import Answers, TeacherReading, as_targets
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.reading import Reading, Reply
+from tellwhy.adapters.matching import ClassMatch, ModelPredictions
+from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import InputError, Option, decide, notice
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
-from tellwhy.data.tables.cells import counted, listed, spelling
+from tellwhy.data.tables.cells import counted, display_names, listed, spelling
 from tellwhy.data.targets import Target
-from tellwhy.direct.opening import Opened
-from tellwhy.direct.oracle import SURE
-from tellwhy.fitted.explaining import device_of, predictions
-from tellwhy.fitted.model import Model
+from tellwhy.direct.reader import DataReader, set_up_caller
+from tellwhy.direct.scores import SURE
 from tellwhy.modalities.patterns.base import Judged, Sample
-from tellwhy.options import OverviewOptions, Settings, TeacherOptions
+from tellwhy.options import OverviewOptions, Settings
 
 LEAST_ROWS = 40
 _MOST_SUBGROUPS = 20
 _LABELS = "y="
 
 
-class Fitted(Adapter):
-    """A tellwhy model of one target. Its predictions come from its evidence, as they do in use."""
-
-    is_ours = True
-
-    def __init__(self, model: Model) -> None:
-        super().__init__(model, TeacherOptions())
-        self.task, self.classes = model.target.task, model.classes or None
-        self.form = "probabilities" if self.classes else "values"
-
-    @no_grad()
-    def call(self, batch: Any) -> Any:
-        model = self.model
-        if isinstance(batch, Tensor) and batch.dim() > 2:
-            mean = model.explainer.task.mean(model.explainer(batch.to(device_of(model.explainer))).output).cpu().numpy()
-            return mean if self.classes else predictions(mean, model.target, None)
-        batch = model.read_unreported(batch)
-        return model.predict_proba(batch) if self.classes else model.predict(batch)
-
-
 class Subject:
-    """``arrays`` are columns that the caller gave apart from the data, and that the teacher never sees."""
+    """``arrays`` are columns that the caller gave apart from the data, and that the model never sees."""
 
     def __init__(
-        self, opened: Opened, teacher: Adapter, options: OverviewOptions, arrays: dict[str, Any], rows: int
+        self, reader: DataReader, teacher: Adapter, options: OverviewOptions, arrays: dict[str, Any], rows: int
     ) -> None:
-        asking, kind = opened.options, opened.kind
-        self.data = data = opened.sample(opened.data, rows, "the data")
+        asking, kind = reader.options, reader.kind
+        self.data = data = reader.sample(reader.data, rows, "the data")
         if len(data) < LEAST_ROWS:
             raise InputError(
                 f"An overview has {counted(len(data), 'usable row')} here, and needs {LEAST_ROWS}: some hundreds "
-                f"serve better. If the rows are texts or pictures, name their column with {Option('text')} or "
+                f"serve better. If the rows are texts or images, name their column with {Option('text')} or "
                 f"{Option('image')}."
             )
         source = self._with(arrays)
-        group = options.group or opened.settings.group
-        settings = opened.settings.model_copy(
+        group = options.group or reader.settings.group
+        settings = reader.settings.model_copy(
             update={"unit": "words"} | ({} if "group" in arrays else {"group": group})
         )
-        like = None if opened.model is None else opened.model.modality
-        fills = kind.fill_ins(teacher, data, settings, asking, like)(data)
-        threshold = asking.threshold or (None if like is None else like.settings.threshold)
-        first = list(fills.sample())
-        self.reading = Reading(teacher, first, asking.task, asking.classes, threshold)
+        like = None if reader.model is None else reader.model.modality
+        background = kind.background(teacher, data, settings, asking, like)
+        masker, threshold = background.own_masker(), asking.threshold or (like.settings.threshold if like else None)
+        self.caller, _ = set_up_caller(teacher, background, asking, None)
+        self.format = form = self.caller.format
+        if options.positive is not None and len(form.classes) == 2 and form.position_of(options.positive) is not None:
+            form.choose_positive(options.positive)
+        elif options.positive is not None and not (asking.target or "y" in arrays or reader.settings.target):
+            raise InputError(
+                f"{Option('positive')} is {options.positive!r}, which names neither of two classes of the model, and "
+                "there are no labels. Leave it out."
+            )
+        form.positive_is_known |= like is not None
+        if threshold is not None:
+            form.set_threshold(threshold)
         self.advance: Callable[[int], None] = lambda count: None
-        self.calls = len(data) + sum(map(len, first))
-        own = self.reading.ask(fills.whole(np.arange(len(data))))
-        self.line = _middle(own.values[:, 0]) if self.reading.regression else None
+        own = self.caller.own(masker, np.arange(len(data)))
+        self.line = (
+            (_middle(own.values[:, 0]) if threshold is None else float(np.nextafter(threshold, -np.inf)))
+            if self.format.regression
+            else None
+        )
         """For a value, which has no decisions of its own: the two classes are the two sides of this."""
-        self.classes = list(self.reading.classes)
+        self.classes = list(self.format.classes)
         if self.line is not None:
-            self.classes = [f"{side} {self.line:,.15g}" for side in ("up to", "above")]
+            self.classes = [
+                f"{side} {self.line:,.15g}"
+                for side in (("up to", "above") if threshold is None else ("below", "at least"))
+            ]
         self.own = self._judged(own)
         self.groups = Dataset.read(source, Settings(group=group, image=settings.image), [], kind).groups(
             kind.copies_in(data.source, settings)
@@ -89,16 +82,20 @@ class Subject:
         named = settings.id or settings.image or (None if source.lines is None else settings.signal)
         self.ids = keys(source, named) if named and source.has(named) else None
         self.subgroups = {name: _subgroups(source, name) for name in options.subgroup}
-        self.truth = self._truth(opened, source, own, options, "y" in arrays)
+        self.truth = self._truth(reader, source, own, options, "y" in arrays)
         """[N, K] whether each class is the right answer. None of a row's is, where it has no label."""
-        rng = np.random.default_rng(asking.seed)
-        self.sample = Sample(fills, self._ask, self.own, tuple(map(spelling, self.classes)), rng)
+        rng, shown_names = np.random.default_rng(asking.seed), display_names(asking.display_names, data.source)
+        self.sample = Sample(masker, self._ask, self.own, tuple(map(spelling, self.classes)), rng, shown_names)
         self.finding, self.testing = self._halves(rng)
+
+    @property
+    def calls(self) -> int:
+        return self.caller.calls
 
     @property
     def scale(self) -> str:
         """Of ``Judged.levels``."""
-        return "value" if self.line is not None else "decisions" if self.reading.labels_only else "log-odds"
+        return "value" if self.line is not None else "decisions" if self.format.labels_only else "log-odds"
 
     def named(self, row: int) -> dict[str, Any]:
         """A row of the sample, as the user knows it."""
@@ -111,25 +108,24 @@ class Subject:
             source = with_column(source, _LABELS if name == "y" else name, whole.frame[name].iloc[self.data.numbers])
         return source
 
-    def _judged(self, reply: Reply) -> Judged:
+    def _judged(self, reply: Predictions) -> Judged:
         if self.line is not None:
             return Judged(reply.values * [-1, 1], (reply.values[:, 0] > self.line).astype(np.intp))
-        if self.reading.labels_only:
+        if self.format.labels_only:
             return Judged((reply.decided[:, None] == np.arange(len(self.classes))) * 1.0, reply.decided)
         return Judged(logit(reply.values.clip(SURE, 1 - SURE)), reply.decided)
 
     def _ask(self, batches: Iterable[Any]) -> Judged:
-        judged = self._judged(self.reading.ask(batches))
-        self.calls += len(judged.decided)
+        judged = self._judged(self.caller.made(batches))
         self.advance(len(judged.decided))
         return judged
 
     def _truth(
-        self, opened: Opened, source: Source, own: Reply, options: OverviewOptions, given: bool
+        self, reader: DataReader, source: Source, own: Predictions, options: OverviewOptions, given: bool
     ) -> np.ndarray | None:
         """An output that has only a number takes the name of the label that it is matched to."""
-        model = opened.model
-        named = opened.options.target or (opened.settings.target if model is None else [model.target.column])
+        model = reader.model
+        named = reader.options.target or (reader.settings.target if model is None else [model.target.column])
         if not (column := _LABELS if given else next(filter(source.has, named), None)):
             return None
         if model is not None:
@@ -137,7 +133,7 @@ class Subject:
         else:
             task = "classification" if self.line is None else "regression"
             sides = {"positive": options.positive, "negative": options.negative}
-            target = Target.fit(source, column, task=task, dialect=opened.settings.dialect(), **sides)  # type: ignore[arg-type]
+            target = Target.fit(source, column, task=task, dialect=reader.settings.dialect(), **sides)  # type: ignore[arg-type]
         labels, count = target.encode(source), len(self.classes)
         if self.line is not None:
             values = labels.astype(float) * target.scale + target.centre
@@ -145,12 +141,17 @@ class Subject:
         if model is not None:
             return labels == 1
         # After the rows comes one certain answer for each class, which shows the label that it goes to.
-        bare, certain = self.reading.labels_only, np.eye(count)
-        answers = Answers(
-            np.vstack([certain[own.decided] if bare else own.values, certain]), self.classes, "probabilities", bare
+        bare, certain = self.format.labels_only, np.eye(count)
+        form = OutputFormat("probabilities", self.classes)
+        values, decided = (
+            np.vstack([certain[own.decided] if bare else own.values, certain]),
+            np.append(own.decided, np.arange(count)),
         )
+        if bare:
+            form.kind, form.open_ended = "labels", True
+        predictions = ModelPredictions(form, Predictions(values, decided), called=True)
         padded = np.vstack([labels, np.full((count, target.outputs), np.nan)])
-        places = decide(as_targets(answers, target, padded, TeacherReading())[0][-count:], None)
+        places = decide(predictions.as_target(target, padded, ClassMatch())[0][-count:], None)
         if self.classes == list(range(count)) and len(set(places)) == count:
             self.classes = [target.values[at] for at in places]
         return labels[:, places] == 1
@@ -164,13 +165,14 @@ class Subject:
         halves = rng.permutation(np.flatnonzero(~second)), rng.permutation(np.flatnonzero(second))
         if min(len(set(decided[half])) for half in halves) < 2:
             commonest = np.bincount(decided).argmax()
+            few = f"Check {Option('group')}, and for copies of rows"
             remedy = f"Give rows of other decisions too, or raise {Option('rows')}"
             raise InputError(
                 f"The model decides {spelling(self.classes[commonest])!r} for {(decided == commonest).sum():,} of "
                 f"{len(decided):,} rows, in {counted(len(rarest), 'independent group')}, so no change of decision "
                 f"can be tested. {few if len(rarest) < LEAST_ROWS / 2 else remedy}."
             )
-        if self.line is not None:
+        if self.line is not None and self.format.threshold is None:
             notice(f"The model gives values. A decision here is whether one is {self.classes[1]}, their median.")
         return halves
 

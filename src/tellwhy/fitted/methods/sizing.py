@@ -55,11 +55,3 @@ class SizeRule:
 
     def smallest(self, sizes: Sequence[int], output_at: Callable[[int], Tensor]) -> int | None:
         return next((size for size in sizes if self.accepts(output_at(size))), None)
-
-
-def ladder(most: int) -> list[int]:
-    """Sizes up to ``most``: every one while they are small, then steps of a fifth."""
-    sizes = [1]
-    while sizes[-1] < most:
-        sizes.append(min(most, max(sizes[-1] + 1, int(sizes[-1] * 1.2))))
-    return sizes

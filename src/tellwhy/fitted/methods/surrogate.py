@@ -51,7 +51,7 @@ class SurrogateObjective(Objective):
     def leaning(self, training: TrainingContext) -> Self:
         """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
 
-        Otherwise nearly every small mask of a picture falls on background, and little is learnt about the masks that
+        Otherwise nearly every small mask of an image falls on background, and little is learnt about the masks that
         count.
         """
         if training.plan.focus is not None and self.masks == "mixed":

@@ -12,7 +12,7 @@ from tellwhy.core import InputError
 def own_body(given: Any, role: str, example: Tensor, outputs: int) -> nn.Module:
     """A copy of the user's module, or what their ``factory(inputs, outputs)`` builds, checked on ``example``.
 
-    For images ``example`` ends with the mask's channel. A module that takes only the picture's channels is wrapped, so
+    For images ``example`` ends with the mask's channel. A module that takes only the image's channels is wrapped, so
     that it still learns which pixels are hidden.
     """
     if not callable(given):
@@ -40,7 +40,7 @@ def own_body(given: Any, role: str, example: Tensor, outputs: int) -> nn.Module:
 
 
 class _HiddenAsPattern(nn.Module):
-    """Fills hidden pixels with a learnt pattern, which starts as a checkerboard that no picture resembles."""
+    """Fills hidden pixels with a learnt pattern, which starts as a checkerboard that no image resembles."""
 
     def __init__(self, body: nn.Module, channels: int, height: int, width: int) -> None:
         super().__init__()

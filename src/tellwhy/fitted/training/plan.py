@@ -31,7 +31,7 @@ class Plan:
     warm_start: bool = True
     """Whether a jointly trained predictor begins as the full-input model. The paper's begin from scratch."""
     focus: float | None = None
-    """For pictures: the share of units that a predictor practises on most, whatever the budget."""
+    """For images: the share of units that a predictor practises on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
     pointing: Schedule | None = None

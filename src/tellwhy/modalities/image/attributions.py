@@ -33,14 +33,14 @@ def _patches(encoder: ImageEncoder, label: str, values: np.ndarray, masks: bool)
     if values.ndim != 3:
         raise InputError(
             f"{label} has the wrong shape: {list(values.shape[1:])} for each image. "
-            "Give [height, width] maps over the whole picture, with or without its channels, "
+            "Give [height, width] maps over the whole image, with or without its channels, "
             "for the predicted class."
         )
     return pool_maps(values, encoder.grid)
 
 
 def pool_maps(maps: np.ndarray, grid: Pair) -> np.ndarray:
-    """[N, h, w] maps over the whole picture, coarser or finer than the grid, to [N, U] means over each cell's area."""
+    """[N, h, w] maps over the whole image, coarser or finer than the grid, to [N, U] means over each cell's area."""
     maps = np.asarray(maps)
     if maps.ndim != 3 or 0 in maps.shape[1:] or maps.dtype.kind not in "buif":
         raise InputError(f"Maps must be numbers of shape [N, h, w], not {maps.dtype.name} {list(maps.shape)}.")

@@ -1,4 +1,4 @@
-"""Decoded pictures on disk, so that a set larger than memory is decoded once and then mapped.
+"""Decoded images on disk, so that a set larger than memory is decoded once and then mapped.
 
 An entry is one file: the uint16 pixels of every row, then one ``FACTS`` record for each row. Its name is a digest of
 everything that went into it, the format included, so an entry is never updated and two writers write the same bytes.

@@ -1,4 +1,4 @@
-"""Pictures as SVG. Evidence is outlined and no pixel is changed, since any tint could pass for a finding."""
+"""Images as SVG. Evidence is outlined and no pixel is changed, since any tint could pass for a finding."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ from tellwhy.reports.wording import number
 ORANGE, BLUE = "#ff7a1a", "#2aa7ff"
 TINY = 48
 DIMMING, WASH = 0.38, 0.3
-"""Only for tiny pictures, where an outline would hide a kept pixel: the rest is dimmed, and that one is tinted."""
+"""Only for tiny images, where an outline would hide a kept pixel: the rest is dimmed, and that one is tinted."""
 _SMALL_SIDE, FULL_SIDE = 384, 1024
 _AVERAGED = 50
 _TINT = 0.75
@@ -63,7 +63,7 @@ def drawn(size: tuple[int, int], content: str, label: str) -> Markup:
 
 
 def plain(picture: Image.Image) -> Markup:
-    return drawn(picture.size, embedded(picture, picture.size), "The picture")
+    return drawn(picture.size, embedded(picture, picture.size), "The image")
 
 
 def _mean_picture(inputs: ImageInputs, rows: np.ndarray) -> Image.Image:
@@ -91,7 +91,7 @@ def heated(
         if value
     )
     content = embedded(_mean_picture(inputs, rows), (width, height)) + f'<g shape-rendering="crispEdges">{cells}</g>'
-    picture = drawn((width, height), content, "The mean picture, tinted by the scale beneath it")
+    picture = drawn((width, height), content, "The mean image, tinted by the scale beneath it")
     tint = f"{round(255 * _TINT):x}"
     colours = f"{BLUE}{tint}, #0000, {ORANGE}{tint}" if signed else f"#0000, {YELLOW}{tint}"
     ends = [number(-top, "+.2g"), "0", number(top, "+.2g")] if signed else ["0%", number(top, ".0%")]

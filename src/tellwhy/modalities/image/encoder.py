@@ -27,7 +27,7 @@ _PIXELS_COMPARED = 1 << 25
 
 
 class ImageEncoder(Encoder):
-    """Brings pictures to one size. Unit ``u`` is the cell at ``divmod(u, grid[1])``, and sees its own box only."""
+    """Brings images to one size. Unit ``u`` is the cell at ``divmod(u, grid[1])``, and sees its own box only."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -41,7 +41,7 @@ class ImageEncoder(Encoder):
     """The numbers in an array that become 0 and 1. Without it, the array's type decides."""
     look: Look | None = None
     design: Design | None = None
-    """Of the pretrained network that reads the pictures, where that is frozen."""
+    """Of the pretrained network that reads the images, where that is frozen."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -198,14 +198,14 @@ class ImageEncoder(Encoder):
             tell(
                 np.flatnonzero(facts["faint"]),
                 count,
-                "use under an eighth of their range, and so look flat. Pictures are never stretched one by one: "
+                "use under an eighth of their range, and so look flat. Images are never stretched one by one: "
                 "save them over the full range, or give DICOM files a window.",
             )
         tell(
             np.flatnonzero((inputs.sizes < self.grid[::-1]).any(axis=1)),
             count,
             f"have fewer pixels than the {self.grid[1]} x {self.grid[0]} grid has cells, so some cells are blank and "
-            f"their results are unreliable. Use larger pictures or a coarser {Option('grid')}.",
+            f"their results are unreliable. Use larger images or a coarser {Option('grid')}.",
         )
         if self.look and count:
             most = max(16, _PIXELS_COMPARED // int(np.prod(inputs.shape)))

@@ -1,26 +1,28 @@
-"""Pictures as a teacher takes them: loading one, mixing two, and making a batch."""
+"""Images as a model takes them: loading one, mixing two, and making a batch."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image, ImageOps
-from torch import Tensor, nn
-from torch.nn import functional
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Option, blaming, cut, warn
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.dicom import is_dicom
+from tellwhy.data.readers import is_path
+from tellwhy.data.tensors import as_numpy, as_type_of, is_array, stack
 from tellwhy.modalities.image.grid import border
 from tellwhy.modalities.image.inputs import ImageInputs
 
 _PIXELS_AT_ONCE = 1 << 20
 _BLURRED_TO = 4
 """A blur keeps this many pixels along a side."""
+_OTHER_SCALE = 20
+"""Images whose brightest pixels differ by more than this factor are on different scales."""
 _TURN = Image.Transpose
 _FROM_UPRIGHT = {2: _TURN.FLIP_LEFT_RIGHT, 3: _TURN.ROTATE_180, 4: _TURN.FLIP_TOP_BOTTOM, 5: _TURN.TRANSPOSE}
 _FROM_UPRIGHT |= {6: _TURN.ROTATE_90, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_270}
@@ -28,35 +30,51 @@ _FROM_UPRIGHT |= {6: _TURN.ROTATE_90, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_270}
 
 
 class Form(ABC):
-    """The pictures of one dataset as a teacher takes them."""
+    """The images of one dataset as a model takes them."""
 
-    def __init__(self, data: Dataset, inputs: ImageInputs, teacher: Adapter) -> None:
-        self.data, self.inputs, self.teacher = data, inputs, teacher
+    def __init__(self, data: Dataset, inputs: ImageInputs, adapter: Adapter) -> None:
+        self.data, self.inputs, self.adapter = data, inputs, adapter
 
     @abstractmethod
     def load(self, row: int) -> Any: ...
 
     @abstractmethod
-    def like(self, picture: Any, own: Any) -> Any:
-        """Another picture, with the size and type of ``own``."""
+    def like(self, image: Any, own: Any) -> Any:
+        """Another image, with the size and type of ``own``."""
 
     @abstractmethod
     def blurred(self, own: Any) -> Any: ...
 
     @abstractmethod
     def plain(self, own: Any, shade: int) -> Any:
-        """A picture like ``own``, all of one shade from 0 to 255."""
+        """An image like ``own``, all of one shade from 0 to 255."""
 
     @abstractmethod
     def mixed(self, own: Any, fill: Any, cells: np.ndarray) -> Any:
         """``cells`` are [down, across] booleans: true where ``own`` is kept."""
 
     @abstractmethod
-    def batch(self, pictures: list[Any]) -> Any: ...
+    def batch(self, images: list[Any]) -> Any: ...
 
-    def whole(self) -> Iterator[Any]:
-        for run in cut(np.arange(len(self.inputs)), self.at_once(), None):
-            yield self.batch(list(map(self.load, run.tolist())))
+    def check_alike(self, background: "Form") -> None:
+        """Refuse a background whose pixels cannot be mixed with these."""
+        if isinstance(self, Arrays) != isinstance(background, Arrays):
+            raise InputError(
+                "One of the data and the background is an array, and the other is not. Give both in one form."
+            )
+
+    def _preprocessed(self, images: list[Any], preprocess: Callable[[Any], Any]) -> Any:
+        with blaming(
+            f"{Option('preprocess')} failed",
+            "It takes one image, and returns the model's input for it, of one shape for all.",
+        ):
+            made = list(map(preprocess, images))
+            if isinstance(made[0], Mapping) and "pixel_values" in made[0]:
+                return np.concatenate([np.asarray(one["pixel_values"]) for one in made])
+            if not is_array(made[0]):
+                return made
+            stacked = stack(made)
+        return stacked[:, 0] if stacked.ndim == 5 and stacked.shape[1] == 1 else stacked
 
     def at_once(self) -> int:
         return int(np.clip(_PIXELS_AT_ONCE // self.inputs.sizes.prod(1).max(initial=1), 1, 64))
@@ -71,8 +89,8 @@ def _spread(cells: np.ndarray, height: int, width: int) -> np.ndarray:
     return cells.repeat(_lengths(width, cells.shape[1]), 1).repeat(_lengths(height, cells.shape[0]), 0)
 
 
-def _orientation(picture: Image.Image) -> int:
-    return picture.getexif().get(ExifTags.Base.Orientation, 1)
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _as_stored(upright: Image.Image, own: Image.Image) -> Image.Image:
@@ -80,67 +98,62 @@ def _as_stored(upright: Image.Image, own: Image.Image) -> Image.Image:
     return upright if turn is None else upright.transpose(turn)
 
 
-class Pictures(Form):
-    """PIL pictures as ``Image.open`` gives them, through ``preprocess`` where there is one."""
+class PilImages(Form):
+    """PIL images as ``Image.open`` gives them, through ``preprocess`` where there is one."""
 
     def load(self, row: int) -> Image.Image:
-        given, paths = self.data.source.given, self.inputs.paths
+        if self.adapter.loader is not None:
+            return _loaded(self.inputs, self.adapter.loader, row).copy()
+        given, paths, image = self.data.source.given, self.inputs.paths, None
         if paths is not None and not is_dicom(paths[row]):
-            with Image.open(paths[row]) as picture:
-                picture.load()
-                return picture.copy()
-        own = given[self.data.numbers[row]] if isinstance(given, list | tuple) else None
-        return own.copy() if isinstance(own, Image.Image) else self.inputs.original(row)
+            with Image.open(paths[row]) as opened:
+                image = opened.copy()
+        elif isinstance(given, list | tuple) and isinstance(own := given[self.data.numbers[row]], Image.Image):
+            image = own.copy()
+        # A Hugging Face processor converts to 8-bit colour by clipping, which would turn a deeper image white.
+        clips = self.adapter.has_processor and self.adapter.preprocess is None
+        return self.inputs.original(row) if image is None or (clips and image.mode.startswith(("I", "F"))) else image
 
-    def like(self, picture: Image.Image, own: Image.Image) -> Image.Image:
-        if (picture.size, picture.mode, _orientation(picture)) == (
+    def batch(self, images: list[Image.Image]) -> Any:
+        preprocess = self.adapter.preprocess
+        return self.adapter.processed(images) if preprocess is None else self._preprocessed(images, preprocess)
+
+    def like(self, image: Image.Image, own: Image.Image) -> Image.Image:
+        if (image.size, image.mode, _orientation(image)) == (
             own.size,
             own.mode,
             _orientation(own),
         ) and own.mode != "P":
-            return picture
-        picture = _as_stored(ImageOps.exif_transpose(picture), own)
-        deep = [one.mode.startswith("I") for one in (picture, own)]
+            return image
+        image = _as_stored(ImageOps.exif_transpose(image), own)
+        deep = [one.mode.startswith("I") for one in (image, own)]
         if deep == [True, False]:
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         elif deep == [False, True]:
-            picture = Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257)
-        return self._resized(picture, own, own.size)
+            image = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
+        return self._resized(image, own, own.size)
 
     def blurred(self, own: Image.Image) -> Image.Image:
         return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
 
     def plain(self, own: Image.Image, shade: int) -> Image.Image:
-        picture = own.copy()
-        picture.paste(self.like(Image.new("L", (1, 1), shade), own))
-        return picture
+        image = own.copy()
+        image.paste(self.like(Image.new("L", (1, 1), shade), own))
+        return image
 
     @staticmethod
-    def _resized(picture: Image.Image, own: Image.Image, through: tuple[int, int]) -> Image.Image:
+    def _resized(image: Image.Image, own: Image.Image, through: tuple[int, int]) -> Image.Image:
         smooth = "RGB" if own.mode == "P" else "L" if own.mode == "1" else "I" if own.mode.startswith("I") else own.mode
-        picture = picture.convert(smooth).resize(through, Image.Resampling.BILINEAR)
-        picture = picture.resize(own.size, Image.Resampling.BILINEAR)
-        return picture.quantize(palette=own, dither=Image.Dither.NONE) if own.mode == "P" else picture.convert(own.mode)
+        image = image.convert(smooth).resize(through, Image.Resampling.BILINEAR)
+        image = image.resize(own.size, Image.Resampling.BILINEAR)
+        return image.quantize(palette=own, dither=Image.Dither.NONE) if own.mode == "P" else image.convert(own.mode)
 
     def mixed(self, own: Image.Image, fill: Image.Image, cells: np.ndarray) -> Image.Image:
         sideways = _orientation(own) in (5, 6, 7, 8)
         hidden = _spread(~cells, *(own.size if sideways else own.size[::-1]))
-        picture = own.copy()
-        picture.paste(fill, mask=_as_stored(Image.fromarray(hidden), own))
-        return picture
-
-    def batch(self, pictures: list[Image.Image]) -> Any:
-        if (preprocess := self.teacher.preprocess) is None:
-            return self.teacher.processed(pictures)
-        remedy = "It takes one PIL picture, and returns the model's input for it, of one shape for all."
-        with blaming(f"{Option('preprocess')} failed", remedy):
-            made = list(map(preprocess, pictures))
-            if isinstance(made[0], Mapping) and "pixel_values" in made[0]:
-                return torch.cat([torch.as_tensor(np.asarray(one["pixel_values"])) for one in made])
-            if not isinstance(made[0], Tensor | np.ndarray):
-                return made
-            stacked = torch.stack(made) if isinstance(made[0], Tensor) else np.stack(made)
-        return stacked[:, 0] if stacked.ndim == 5 and stacked.shape[1] == 1 else stacked
+        image = own.copy()
+        image.paste(fill, mask=_as_stored(Image.fromarray(hidden), own))
+        return image
 
 
 class Arrays(Form):
@@ -150,8 +163,8 @@ class Arrays(Form):
         assert self.data.source.pixels is not None
         return np.asarray(self.data.source.pixels[row])
 
-    def like(self, picture: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return picture.astype(own.dtype) if picture.shape == own.shape else self._resized(picture, own, own.shape[:2])
+    def like(self, image: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return image.astype(own.dtype) if image.shape == own.shape else self._resized(image, own, own.shape[:2])
 
     def blurred(self, own: np.ndarray) -> np.ndarray:
         return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
@@ -160,60 +173,111 @@ class Arrays(Form):
         return np.full_like(own, shade)
 
     @staticmethod
-    def _resized(picture: np.ndarray, own: np.ndarray, through: tuple[int, ...]) -> np.ndarray:
-        planes = torch.from_numpy(picture.astype(np.float64)).permute(2, 0, 1)[None]
-        for size in through, own.shape[:2]:
-            planes = functional.interpolate(planes, size, mode="bilinear", antialias=True)
-        values = planes[0].permute(1, 2, 0).numpy()
+    def _resized(image: np.ndarray, own: np.ndarray, through: tuple[int, ...]) -> np.ndarray:
+        def resized(plane: np.ndarray) -> np.ndarray:
+            resampled = Image.fromarray(plane.astype(np.float32))
+            for height, width in through, own.shape[:2]:
+                resampled = resampled.resize((width, height), Image.Resampling.BILINEAR)
+            return np.asarray(resampled)
+
+        values = np.stack(list(map(resized, np.moveaxis(image, 2, 0))), 2)
         return (values if own.dtype.kind == "f" else np.rint(values)).astype(own.dtype)
+
+    def check_alike(self, background: Form) -> None:
+        super().check_alike(background)
+        ours, theirs = (
+            np.concatenate([one.load(row).ravel() for row in range(min(8, len(one.inputs)))])
+            for one in (self, background)
+        )
+        ranges = [float(np.abs(pixels.astype(np.float64)).max()) for pixels in (ours, theirs)]
+        # A single dark image may have a narrow range, so the rows to explain count as dark only if their type differs.
+        if ranges[0] > _OTHER_SCALE * ranges[1] or (
+            ours.dtype != theirs.dtype and ranges[1] > _OTHER_SCALE * ranges[0] > 0
+        ):
+            raise InputError(
+                f"The images are {ours.dtype} up to {ranges[0]:.4g}, and the background's are {theirs.dtype} up to "
+                f"{ranges[1]:.4g}. Give {Option('background')} on the scale that the model takes."
+            )
+
+    def _example(self) -> Any:
+        """One image, as it was given."""
+        given: Any = self.data.source.given
+        return given[self.data.numbers[0]] if not is_path(given) else self.load(0).squeeze()
+
+    def _as_given(self, images: np.ndarray, example: Any) -> Any:
+        """[..., H, W, C] in the layout and type of ``example``."""
+        if example.ndim == 2:
+            images = images[..., 0]
+        elif example.shape[2] != images.shape[-1]:
+            images = np.ascontiguousarray(np.moveaxis(images, -1, -3))
+        return as_type_of(images, example)
+
+    def batch(self, images: list[np.ndarray]) -> Any:
+        return self._as_given(np.stack(images), self._example())
 
     def mixed(self, own: np.ndarray, fill: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return np.where(_spread(cells, *own.shape[:2])[..., None], own, fill)
 
-    def batch(self, pictures: list[np.ndarray]) -> Any:
-        given: Any = self.data.source.given
-        first, stacked = given[self.data.numbers[0]], np.stack(pictures)
-        if first.ndim == 2 or tuple(first.shape) != self.load(0).shape:
-            stacked = stacked[..., 0] if first.ndim == 2 else np.ascontiguousarray(np.moveaxis(stacked, -1, 1))
-        return torch.from_numpy(stacked) if isinstance(first, Tensor) else stacked
+
+class LoadedArrays(Arrays):
+    """The arrays or tensors that the user's own ``loader`` reads from the files, through any ``preprocess``."""
+
+    def _example(self) -> Any:
+        return self._first
+
+    @cached_property
+    def _first(self) -> Any:
+        return _loaded(self.inputs, self.adapter.loader, 0)
+
+    def load(self, row: int) -> np.ndarray:
+        pixels = as_numpy(_loaded(self.inputs, self.adapter.loader, row))
+        if pixels.ndim not in (2, 3):
+            raise InputError(f"{Option('loader')} gave an array of shape {list(pixels.shape)}. Return one image.")
+        return (
+            pixels[..., None]
+            if pixels.ndim == 2
+            else np.moveaxis(pixels, 0, 2)
+            if pixels.shape[0] < pixels.shape[2] and pixels.shape[0] <= 4
+            else pixels
+        )
+
+    def batch(self, images: list[np.ndarray]) -> Any:
+        given = [self._as_given(image.copy(), self._first) for image in images]
+        return self._preprocessed(given, self.adapter.preprocess or (lambda image: image))
 
 
-class WorkingTensors(Arrays):
-    """What tellwhy's own networks read."""
+class EncodedArrays(Arrays):
+    """What a fitted tellwhy model's own networks read."""
 
     def load(self, row: int) -> np.ndarray:
         return self.inputs.read(np.array([row]))[0].transpose(1, 2, 0)
 
-    def batch(self, pictures: list[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).contiguous()
-
-    def whole(self) -> Iterator[Any]:
-        channels, height, width = self.inputs.shape
-        warn(
-            f"The model to explain is given tellwhy's own tensor: [rows, {channels}, {height}, {width}], from 0 to 1, "
-            f"with no normalising. Unless it was trained on just that, pass its own {Option('preprocess')}."
-        )
-        return super().whole()
+    def batch(self, images: list[np.ndarray]) -> np.ndarray:
+        return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2))
 
 
-def form_of(data: Dataset, teacher: Adapter, *, as_at_fit: bool) -> type[Form]:
+def _loaded(inputs: ImageInputs, loader: Any, row: int) -> Any:
+    if inputs.paths is None:
+        raise InputError(f"{Option('loader')} reads files, and these images are in memory. Leave it out.")
+    with blaming(f"{Option('loader')} failed on {inputs.paths[row]}", "It takes a path, and returns one image."):
+        return loader(os.fspath(inputs.paths[row]))
+
+
+def form_of(data: Dataset, inputs: ImageInputs, adapter: Adapter) -> Form:
     given = data.source.given
-    is_array = isinstance(given, np.ndarray | Tensor) and given.ndim > 2
-    if teacher.is_ours:
-        return WorkingTensors
-    if teacher.preprocess is not None or (
-        teacher.has_processor and not (is_array and isinstance(teacher.model, nn.Module))
-    ):
-        return Pictures
-    if is_array:
-        return Arrays
-    if as_at_fit:
-        return WorkingTensors
-    if isinstance(given, list | tuple) and isinstance(given[0], np.ndarray | Tensor):
-        return Arrays
-    if not teacher.takes_pictures:
+    stacked = (is_array(given) and given.ndim > 2) or (is_path(given) and data.source.pixels is not None)
+    if adapter.is_fitted_model:
+        return EncodedArrays(data, inputs, adapter)
+    if adapter.loader is not None and is_array(_loaded(inputs, adapter.loader, 0)):
+        return LoadedArrays(data, inputs, adapter)
+    takes_tensors = stacked and adapter.is_network and not isinstance(adapter.model, str)
+    if adapter.preprocess is not None or (adapter.has_processor and not takes_tensors):
+        return PilImages(data, inputs, adapter)
+    if stacked or (isinstance(given, list | tuple) and is_array(given[0])):
+        return Arrays(data, inputs, adapter)
+    if not adapter.takes_images:
         raise InputError(
-            f"The model takes tensors, and the data is pictures. Pass {Option('preprocess')}: the function that made "
-            "its input in training, from one PIL picture."
+            f"The model takes tensors, and the data is images. Pass {Option('preprocess')}: the function that made its "
+            "input in training, from one PIL image."
         )
-    return Pictures
+    return PilImages(data, inputs, adapter)

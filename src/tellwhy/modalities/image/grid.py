@@ -68,7 +68,7 @@ def resample(pixels: np.ndarray, shape: Pair, grid: Pair = (1, 1)) -> np.ndarray
 def choose_layout(
     shapes: np.ndarray, size: int | None, grid: int | Pair | None, patch: int | None, token: int = 1
 ) -> tuple[Pair, Pair]:
-    """The working shape and the grid, from [n, 2] heights and widths of training pictures and the user's flags.
+    """The working shape and the grid, from [n, 2] heights and widths of training images and the user's flags.
 
     A unit is a whole number of a network's own patches, whose side is ``token``, and by default one of them.
     """
@@ -80,7 +80,7 @@ def choose_layout(
             raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
     small, typical = np.quantile(shapes, [0.05, 0.5], axis=0, method="lower")
     side = np.minimum(typical, _USUAL_SIDE) if size is None else np.full(2, size)
-    pictures = f"the pictures ({typical[1]} x {typical[0]} px)"
+    pictures = f"the images ({typical[1]} x {typical[0]} px)"
     if patch is not None:
         if patch > typical.max():
             raise InputError(f"{Option('patch', patch)} is larger than {pictures}. Choose a smaller one.")

@@ -56,7 +56,7 @@ class ImageInputs(Inputs):
         return {"unit": units, "box": boxes(self.sizes[np.asarray(rows, np.intp)], units, self.grid)}
 
     def original(self, row: int) -> Image.Image:
-        """8 bits, grey or RGB, with no metadata. A faint 16-bit picture is stretched, for the eye only."""
+        """8 bits, grey or RGB, with no metadata. A faint 16-bit image is stretched, for the eye only."""
         picture = self.picture(row)
         shown = as_float(picture)
         if picture.dtype == np.uint16 and is_faint(picture):

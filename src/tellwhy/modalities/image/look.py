@@ -1,4 +1,4 @@
-"""What the training pictures look like, roughly, so that very different ones can be noticed."""
+"""What the training images look like, roughly, so that very different ones can be noticed."""
 
 from typing import Self
 
@@ -42,7 +42,7 @@ class Look(BaseModel):
 
     @classmethod
     def of(cls, small: np.ndarray) -> Self:
-        """From the training pictures' ``thumbnails``."""
+        """From the training images' ``thumbnails``."""
         means, spreads, pattern = small.mean(axis=1), small.std(axis=1), small.mean(axis=0)
         shared = len(small) >= _FEWEST_FOR_A_PATTERN and np.quantile(_likeness(small, pattern), 0.05) > 0
         return cls(
@@ -52,7 +52,7 @@ class Look(BaseModel):
         )
 
     def oddities(self, small: np.ndarray) -> dict[str, np.ndarray]:
-        """For each way of being far from the training pictures, [n] whether a thumbnail is."""
+        """For each way of being far from the training images, [n] whether a thumbnail is."""
         means, spreads = small.mean(axis=1), small.std(axis=1)
         low, high = self.brightness
         margin = max(high - low, 0.25)

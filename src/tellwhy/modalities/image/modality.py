@@ -1,19 +1,20 @@
 """Reading and hiding images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, Option, warn
+from tellwhy.adapters.masker import Background
+from tellwhy.core import InputError, Option, warn
 from tellwhy.core.inputs import digests
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.files import copies_among
 from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.sources import FOLDER_COLUMN
-from tellwhy.data.readers import as_picture_rows, stream_source, with_column
+from tellwhy.data.readers import as_image_rows, stream_source, with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tensors import is_array
 from tellwhy.modalities.annotations import Agreement
@@ -22,17 +23,13 @@ from tellwhy.modalities.base import Modality
 from tellwhy.modalities.image.annotations import read_annotations
 from tellwhy.modalities.image.attributions import read_attributions
 from tellwhy.modalities.image.encoder import ImageEncoder
-from tellwhy.modalities.image.forms import Arrays, form_of
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.modalities.image.masker import ImageMasker
+from tellwhy.modalities.image.masker import ImageBackground
 from tellwhy.modalities.image.patterns import ImageFinder
 from tellwhy.modalities.image.units import Patches, Pixels
-from tellwhy.modalities.masker import Masker
 from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 
-_LEAST_BACKGROUND = 10
-"""With fewer pictures, hidden patches are only blurred."""
 _THIN = 5
 
 
@@ -49,8 +46,9 @@ class ImageModality(Modality):
         "regions",
         "teacher",
         "preprocess",
+        "loader",
     )
-    background_rows = 1, 256
+    background_limits = 1, 256
     finder = ImageFinder
 
     encoder: ImageEncoder
@@ -74,7 +72,7 @@ class ImageModality(Modality):
             height, width, channels = source.pixels[0].shape
             if channels == 1 and max(height, width) >= _THIN * min(height, width):
                 warn(
-                    f"{source.name} is read as pictures of {width} x {height} px, and looks more like signals. If "
+                    f"{source.name} is read as images of {width} x {height} px, and looks more like signals. If "
                     f"they are, give {Option('kind', 'signal')}. If not, {Option('kind', 'image')}."
                 )
 
@@ -100,12 +98,12 @@ class ImageModality(Modality):
         return digests(picture.tobytes() for picture in source.pixels)
 
     def sources(self, data: Any, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
-        """One picture may be given by itself."""
+        """One image may be given by itself."""
         shape = tuple(data.shape) if is_array(data) else ()
         if len(shape) == 2 or (len(shape) == 3 and shape[0] == self.shape[0] == 3):
             data = [data]
         elif shape[1:] != self.shape[1:]:
-            data = as_picture_rows(data)
+            data = as_image_rows(data)
         column, dialects = self.settings.image, self.settings.for_another_file(options.layout())
         for source in stream_source(data, dialects, list(filter(None, [options.column or column])), rows):
             yield (
@@ -120,33 +118,22 @@ class ImageModality(Modality):
         glance = f", after a glance of {side} x {side}" if (side := self.units.glance) else ""
         return f"images read at {width} x {height} px with {channels} channel(s), on a grid of {grid}{glance}"
 
-    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        assert isinstance(inputs, ImageInputs)
-        return form_of(data, teacher, as_at_fit=True)(data, inputs, teacher).whole()
-
     @classmethod
-    def fill_ins(
-        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], Masker]:
+    def background(
+        cls,
+        adapter: Adapter,
+        rows: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        like: Self | None = None,
+        example: Source | None = None,
+    ) -> Background:
         # What an encoder says is about tellwhy's own networks, which take no part here.
-        every = np.arange(len(background))
+        source, every = rows.source.unreported(), np.arange(len(rows))
         modality = like or cls(
-            ImageEncoder.fit(
-                background.source.unreported(), settings.image, every, grid=settings.grid_cells, patch=settings.patch
-            ),
-            settings,
+            ImageEncoder.fit(source, settings.image, every, grid=settings.grid_cells, patch=settings.patch), settings
         )
-        others = modality.encoder.encode(background.source.unreported())
-
-        def of(data: Dataset) -> Masker:
-            form = form_of(data, teacher, as_at_fit=like is not None)
-            if form is Arrays and form_of(background, teacher, as_at_fit=like is not None) is not Arrays:
-                raise InputError("The data is an array, and the background is not. Give both in one form.")
-            own = form(data, modality.encoder.encode(data.source.unreported()), teacher)
-            enough = len(background) >= _LEAST_BACKGROUND
-            return ImageMasker(own, form(background, others, teacher) if enough else None, modality.units)
-
-        return of
+        return ImageBackground(adapter, rows, modality.encoder, modality.units)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, self.encoder, label, held.by_class(given), masks)

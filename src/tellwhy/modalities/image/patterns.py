@@ -1,4 +1,4 @@
-"""A picture's patterns: a look wherever it appears, or a place. A user may suspect a box, or a mask."""
+"""An image's patterns: a look wherever it appears, or a place. A user may suspect a box, or a mask."""
 
 import re
 from pathlib import Path
@@ -28,12 +28,12 @@ class ImageFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 500, 50_000, 40
 
     @property
-    def fills(self) -> ImageMasker:
-        assert isinstance(self.sample.fills, ImageMasker)
-        return self.sample.fills
+    def masker(self) -> ImageMasker:
+        assert isinstance(self.sample.masker, ImageMasker)
+        return self.sample.masker
 
     def candidates(self) -> list[Pattern]:
-        sample, grid = self.sample, self.fills.units.grid
+        sample, grid = self.sample, self.masker.units.grid
         survey, places = find_places(self, _MOST_PLACES, self._where)
         fine, coarse = self._pixels()
         small = Matcher(sample, self.rows, fine, window_sides(grid, 8)).looks(survey.fine_peaks)
@@ -42,19 +42,19 @@ class ImageFinder(Finder):
 
     def _pixels(self) -> list[np.ndarray]:
         """[N, C, H, W] at both sizes."""
-        inputs, grid = self.fills.inputs, np.array(self.fills.units.grid)
+        inputs, grid = self.masker.inputs, np.array(self.masker.units.grid)
         cell = (np.minimum(np.median(inputs.sizes, 0)[::-1], _SIDE) // grid).clip(1).astype(int)
         sizes, channels = [tuple((each * grid).tolist()) for each in (cell, -(-cell // 2))], inputs.shape[0]
 
         def scaled(row: int) -> list[np.ndarray]:
             picture = as_float(inputs.picture(row))
             picture = picture if picture.shape[2] == channels else picture.mean(2, keepdims=True).repeat(channels, 2)
-            return [resample(picture[None], size, self.fills.units.grid)[0].transpose(2, 0, 1) for size in sizes]
+            return [resample(picture[None], size, self.masker.units.grid)[0].transpose(2, 0, 1) for size in sizes]
 
         return list(map(np.stack, zip(*map(scaled, range(len(inputs))), strict=True)))
 
     def _where(self, units: np.ndarray) -> str:
-        grid = self.fills.units.grid
+        grid = self.masker.units.grid
         thirds = (np.argwhere(units.reshape(grid)).mean(0) + 0.5) * 3 // grid
         return f"in the {third_in_words(*thirds.astype(int))}"
 
@@ -74,17 +74,17 @@ class ImageFinder(Finder):
             units = masks
         if not units.any() or units.all():
             raise InputError(
-                f"{Option('suspect')}: {name} covers {'all' if units.any() else 'none'} of the picture. Mark a part."
+                f"{Option('suspect')}: {name} covers {'all' if units.any() else 'none'} of the image. Mark a part."
             )
         calls = self.calls // len(self.classes)
         return [Place.at(self.sample, self.rows, units, f"what lies in {name}", label, calls) for label in self.classes]
 
     def _box(self, x: int, y: int, w: int, h: int) -> np.ndarray:
         """The patches that it touches."""
-        sizes, units = self.fills.inputs.sizes, self.fills.units
+        sizes, units = self.masker.inputs.sizes, self.masker.units
         if (sizes != sizes[0]).any():
             raise InputError(
-                f"The pictures differ in size, so a box is no one place. Give {Option('suspect')} a mask: it is "
+                f"The images differ in size, so a box is no one place. Give {Option('suspect')} a mask: it is "
                 "scaled to each."
             )
         cells = boxes(sizes[0], np.arange(units.count), units.grid)
@@ -92,7 +92,7 @@ class ImageFinder(Finder):
 
     def _masks(self, given: Any) -> np.ndarray:
         """The patches that a mask touches: [units], or [N, units] where each row has its own."""
-        remedy = "Give X,Y,W,H; or a mask, as a picture or an array; or a mask for each row, as one array."
+        remedy = "Give X,Y,W,H; or a mask, as an image or an array; or a mask for each row, as one array."
         with blaming(f"Cannot read {Option('suspect', given if is_path(given) else type(given).__name__)}", remedy):
             if is_path(given) and not Path(given).is_file():
                 raise InputError(f"{Option('suspect', given)} is neither a box nor a file. {remedy}")
@@ -101,11 +101,11 @@ class ImageFinder(Finder):
             values = as_numpy(given.convert("L") if isinstance(given, Image.Image) else given)
             if values.ndim not in (2, 3) or values.dtype.kind not in "biuf":
                 raise ValueError(f"it has shape {list(values.shape)}")
-        data = self.fills.own.data
+        data = self.masker.own.data
         if values.ndim == 3 and len(values) != data.total:
             raise InputError(f"{Option('suspect')} holds {len(values):,} masks, for {data.total:,} rows. {remedy}")
         marked = (values[data.numbers] if values.ndim == 3 else values[None]) != 0
         cells = np.concatenate(
-            [resample(one[None, ..., None].astype(np.float32), self.fills.units.grid) for one in marked]
+            [resample(one[None, ..., None].astype(np.float32), self.masker.units.grid) for one in marked]
         )
         return cells.reshape(*values.shape[:-2] and [len(marked)], -1) > 0

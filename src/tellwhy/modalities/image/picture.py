@@ -18,13 +18,13 @@ from tellwhy.reports.charts import INK, QUIET, plain_text
 from tellwhy.reports.wording import clipped
 
 _SIDE, _GAP, _WORDS, _LINE, _MARGIN = 1.0, 0.07, 2.35, 0.3, 0.18
-"""Inches: a picture's side, the gap between two, the names' width, a line of small text, and the border."""
+"""Inches: an image's side, the gap between two, the names' width, a line of small text, and the border."""
 
 
 def evidence_grid(
     rows: Mapping[str, Explanation], path: PathLike, captions: Mapping[str, str], titles: Sequence[str]
 ) -> None:
-    """Draw the rows of each explanation, with its prediction beneath each picture.
+    """Draw the rows of each explanation, with its prediction beneath each image.
 
     ``captions`` go under the methods' names, and ``titles``, such as the true labels, over the columns.
     """
@@ -53,7 +53,7 @@ def evidence_grid(
 
 
 def _shaded(picture: Image.Image, boxes: Sequence[Box]) -> Image.Image:
-    """A tiny picture, with its evidence tinted and the rest dimmed."""
+    """A tiny image, with its evidence tinted and the rest dimmed."""
     pixels = np.asarray(picture.convert("RGB"), np.float64)
     shown = (1 - DIMMING) * pixels
     for x, y, w, h in boxes:

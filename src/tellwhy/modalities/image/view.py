@@ -78,14 +78,14 @@ class ImageView(View):
         """The row's ``asset``: as it is, or with some entries outlined."""
         (width, height), content = size_of(case), f'<use href="#{_asset_name(case)}"/>'
         if entries is None:
-            return drawn((width, height), content, "The picture")
+            return drawn((width, height), content, "The image")
         boxes = [entry["box"] for entry in entries]
         if max(width, height) <= TINY:
             kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
             content += f'<path d="M0 0h{width}v{height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
             content += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>'
         content += border([entry["box"] for entry in against], BLUE, dashed=True) * bool(against) + border(boxes)
-        return drawn((width, height), content, f"The picture, with the evidence outlined: {len(boxes)} kept")
+        return drawn((width, height), content, f"The image, with the evidence outlined: {len(boxes)} kept")
 
     def panel_size(self, case: Case) -> tuple[float, float]:
         width, height = size_of(case)
@@ -128,7 +128,7 @@ class ImageView(View):
 
     def glance(self, case: Case) -> Markup:
         size = size_of(case)
-        return drawn(size, embedded(self.thumbnail(case), size), "The glance: a thumbnail of the picture")
+        return drawn(size, embedded(self.thumbnail(case), size), "The glance: a thumbnail of the image")
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         assert units.grid is not None
@@ -139,7 +139,7 @@ class ImageView(View):
             (down, across), count = ((cells.mean(0) + 0.5) * 3 // units.grid).astype(int).tolist(), len(entries)
         where = third_in_words(down, across)
         where = f"{'mostly ' * (count < len(entries))}in the {where} of" if 2 * count > len(entries) else "across"
-        return f"{super().in_words(entries, units)} {where} the picture"
+        return f"{super().in_words(entries, units)} {where} the image"
 
     def crop(self, inputs: Inputs, row: int, box: Box) -> Markup:
         """A box, with a margin."""
@@ -165,7 +165,7 @@ class ImageView(View):
         for x, y, w, h in boxes:
             picture.paste(lent.crop((x, y, x + w, y + h)), (x, y))
         content = embedded(picture, picture.size) + border(boxes)
-        return drawn(picture.size, content, "The picture, with the pattern pasted in and outlined")
+        return drawn(picture.size, content, "The image, with the pattern pasted in and outlined")
 
     def heat_map(
         self, inputs: Inputs, places: Sequence[int], values: Sequence[float], top: float = 1, *, signed: bool = False

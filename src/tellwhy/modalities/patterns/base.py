@@ -1,13 +1,13 @@
 """The contract between an overview, which tests patterns, and a kind of data, which proposes them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tellwhy.modalities.masker import Masker
+from tellwhy.adapters.masker import Masker
 
 USUAL = 0.6
 _MOST_CLASSES = 30
@@ -23,17 +23,20 @@ class Judged(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """Some rows, which are also their own background, and the teacher's answers for them."""
+    """Some rows, which are also their own background, and the model's answers for them."""
 
-    fills: Masker
+    masker: Masker
     ask: Callable[[Iterable[Any]], Judged]
     own: Judged
     labels: tuple[str, ...]
     rng: np.random.Generator
+    display_names: Mapping[str, str] = field(default_factory=dict)
 
-    def mixed(self, rows: np.ndarray, taken: np.ndarray, donors: np.ndarray) -> Judged:
-        """Each row, with the ``taken`` units from its donor. ``taken`` is [n, units] or [units]."""
-        return self.ask(self.fills.batches(rows, ~np.broadcast_to(taken, (len(rows), taken.shape[-1])), donors))
+    def mixed(self, rows: np.ndarray, taken: np.ndarray, background_rows: np.ndarray) -> Judged:
+        """Each row, with the ``taken`` units from its background row. ``taken`` is [n, units] or [units]."""
+        return self.ask(
+            self.masker.batches(rows, ~np.broadcast_to(taken, (len(rows), taken.shape[-1])), background_rows)
+        )
 
     def dealt(self, rows: np.ndarray, count: int) -> np.ndarray:
         """So many of the rows, in random order, with none repeated until all have come."""
@@ -108,18 +111,20 @@ class Pinned(Pattern):
         return np.tile(self.units, (len(rows), 1))
 
     def _with_and_without(self, rows: np.ndarray, among: np.ndarray) -> tuple[list[Judged], list[np.ndarray]]:
-        donors = [self.sample.dealt(among[side], len(rows)) for side in (self.shown[among], ~self.shown[among])]
-        return [self.sample.mixed(rows, self.units, some) for some in donors], donors
+        background_rows = [
+            self.sample.dealt(among[side], len(rows)) for side in (self.shown[among], ~self.shown[among])
+        ]
+        return [self.sample.mixed(rows, self.units, some) for some in background_rows], background_rows
 
     def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
-        (with_it, without), donors = self._with_and_without(rows, among)
-        return Trials(without, with_it, donors[::-1])
+        (with_it, without), background_rows = self._with_and_without(rows, among)
+        return Trials(without, with_it, background_rows[::-1])
 
     def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
         if not self.shown[among].any():
             return None
-        (with_it, without), donors = self._with_and_without(rows, among)
-        return Trials(with_it, without, donors)
+        (with_it, without), background_rows = self._with_and_without(rows, among)
+        return Trials(with_it, without, background_rows)
 
     def overlap(self, other: Pattern) -> tuple[float, float]:
         return _shared(self, other)
@@ -148,19 +153,19 @@ class Roaming(Pattern):
 
     def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
         sample, masks, others = self.sample, self.masks[rows], self._alike(among, showing=False)
-        donors = sample.dealt(among[~self.shown[among]], len(rows))
-        real = sample.mixed(rows, masks, donors)
+        background_rows = sample.dealt(among[~self.shown[among]], len(rows))
+        real = sample.mixed(rows, masks, background_rows)
         if (sample.own.decided[others] != self.label).any():
-            return Trials(real, None, [donors])
+            return Trials(real, None, [background_rows])
         others = sample.dealt(others, len(rows))
-        return Trials(real, sample.mixed(others, masks, donors), [donors, others], others)
+        return Trials(real, sample.mixed(others, masks, background_rows), [background_rows, others], others)
 
     def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
         if not self.shown[among].any():
             return None
-        donors = [self.sample.dealt(self._alike(among, showing), len(rows)) for showing in (True, False)]
-        with_it, without = (self.sample.mixed(rows, self.masks[donors[0]], some) for some in donors)
-        return Trials(with_it, without, donors)
+        background_rows = [self.sample.dealt(self._alike(among, showing), len(rows)) for showing in (True, False)]
+        with_it, without = (self.sample.mixed(rows, self.masks[background_rows[0]], some) for some in background_rows)
+        return Trials(with_it, without, background_rows)
 
     def overlap(self, other: Pattern) -> tuple[float, float]:
         return _shared(self, other)
@@ -177,7 +182,7 @@ def _shared(one: Pinned | Roaming, other: Pattern) -> tuple[float, float]:
 
 
 class Finder(ABC):
-    """It proposes patterns from ``rows`` alone, with about ``calls`` of the teacher's inputs at most."""
+    """It proposes patterns from ``rows`` alone, with about ``calls`` of the model's inputs at most."""
 
     usual_rows: ClassVar[int]
     usual_calls: ClassVar[int]

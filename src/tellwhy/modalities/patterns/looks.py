@@ -1,6 +1,6 @@
 """Looks that recur wherever they lie. Each is a template of fine detail, matched by correlation at every offset.
 
-A template starts as a window that moved the teacher. Averaging its best matches then washes out whatever lay behind it.
+A template starts as a window that moved the model. Averaging its best matches then washes out whatever lay behind it.
 """
 
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Matcher:
     """``values`` are [N, C, H, W], with a whole number of pixels to a cell. ``sides`` are a template's, in cells."""
 
     def __init__(self, sample: Sample, rows: np.ndarray, values: np.ndarray, sides: np.ndarray) -> None:
-        grid = sample.fills.units.grid
+        grid = sample.masker.units.grid
         assert grid is not None
         self.sample, self.rows, self.cell = sample, rows, np.array(values.shape[2:]) // grid
         self.size: tuple[int, int] = tuple((sides * self.cell).tolist())
@@ -160,7 +160,7 @@ class Matcher:
             usual + _UNUSUAL * np.quantile(np.abs(known[~ours] - usual), 0.68) + 1e-4,
         )
         shown = scores > line
-        masks, clearest = np.zeros((2, len(every), sample.fills.units.count or 0), bool)
+        masks, clearest = np.zeros((2, len(every), sample.masker.units.count or 0), bool)
         if shown.any():
             found = maps[shown]
             best = np.arange(found[0].size) == found.reshape(len(found), -1).argmax(1)[:, None]

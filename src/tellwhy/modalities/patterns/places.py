@@ -1,4 +1,4 @@
-"""Where on a grid a teacher's decisions come from: windows of each row, pasted into a row of another class."""
+"""Where on a grid a model's decisions come from: windows of each row, pasted into a row of another class."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class WindowSurvey:
     """As many of ``rows`` as ``calls`` allow, with the classes taken in turn."""
 
     def __init__(self, sample: Sample, rows: np.ndarray, calls: int) -> None:
-        grid, decided = sample.fills.units.grid, sample.own.decided
+        grid, decided = sample.masker.units.grid, sample.own.decided
         assert grid is not None
         self.sample, self.grid = sample, grid
         self._coarse, self._fine = (_windows(grid, window_sides(grid, parts)) for parts in (4, 8))
@@ -112,7 +112,7 @@ def clearest_first(rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def extent(sample: Sample, row: int, units: np.ndarray) -> dict[str, list[int]]:
     """The ``box``, or the ``span``, around some of a row's units."""
-    described = sample.fills.inputs.describe(np.full(units.sum(), row), np.flatnonzero(units))
+    described = sample.masker.inputs.describe(np.full(units.sum(), row), np.flatnonzero(units))
     if "span" in described:
         return {"span": [int(described["span"].min()), int(described["span"].max())]}
     start, end = described["box"][:, :2].min(0), (described["box"][:, :2] + described["box"][:, 2:]).max(0)
@@ -137,12 +137,12 @@ class Place(Pinned):
     @property
     def is_usual(self) -> bool:
         """Where about half of the rows show it: whether it stands out from its surroundings less than the rest do."""
-        fills = self.sample.fills
+        masker = self.sample.masker
         if abs(self.shown.mean() - 0.5) > USUAL - 0.5:
             return super().is_usual
-        near = ndimage.binary_dilation(self.units.reshape(fills.units.grid or -1)).ravel()
+        near = ndimage.binary_dilation(self.units.reshape(masker.units.grid or -1)).ravel()
         shown, others = (
-            fills.inputs.unit_values(np.flatnonzero(side)[:_CONTRASTED])[:, near].std(1).mean()
+            masker.inputs.unit_values(np.flatnonzero(side)[:_CONTRASTED])[:, near].std(1).mean()
             for side in (self.shown, ~self.shown)
         )
         return bool(shown < others)

@@ -1,18 +1,23 @@
-"""Signals as a teacher takes them, with hidden windows from another record, or made flat."""
+"""Signals as a model takes them, with hidden windows from another record, or made flat."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-import torch
 
 from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.masker import Background, Effort, Masker
 from tellwhy.core import Amount, Option, blaming, cut
 from tellwhy.data.dataset import Dataset
-from tellwhy.modalities.masker import Effort, Masker
-from tellwhy.modalities.signal.encoder import SignalInputs
+from tellwhy.data.tensors import as_type_of, stack
+from tellwhy.modalities.signal.encoder import SignalEncoder, SignalInputs
 from tellwhy.modalities.signal.units import Windows
+from tellwhy.options import Settings
+
+_LEAST_BACKGROUND = 10
+"""With fewer signals, hidden windows are only made flat."""
 
 
 class SignalMasker(Masker):
@@ -26,44 +31,66 @@ class SignalMasker(Masker):
     inputs: SignalInputs
     units: Windows
 
-    def __init__(self, data: Dataset, inputs: SignalInputs, background: SignalInputs | None, teacher: Adapter) -> None:
-        self.inputs, self.units, self.background, self.teacher = inputs, inputs.units, background, teacher
-        self.donors, self._tensors = len(background or ()), isinstance(data.source.given, torch.Tensor)
+    def __init__(self, data: Dataset, inputs: SignalInputs, background: SignalInputs | None, adapter: Adapter) -> None:
+        self.inputs, self.units, self.background, self.adapter = inputs, inputs.units, background, adapter
+        self.data, self.background_size = data, len(background or ())
 
     def count(self, row: int) -> int:
         return int(self.inputs.counts[row])
 
-    def _mixed(self, row: int, mask: np.ndarray, donor: int) -> np.ndarray:
-        """A donor that is too short is repeated. Windows beyond the mask are kept."""
+    def _mixed(self, row: int, mask: np.ndarray, background_row: int) -> np.ndarray:
+        """A background row that is too short is repeated. Windows beyond the mask are kept."""
         record, count = self.inputs.records[row], self.count(row)
         own, length = record.values, record.values.shape[1]
         if mask[:count].all():
             return record.given
-        if donor < 0 or self.background is None:
+        if background_row < 0 or self.background is None:
             fill = np.median(own, 1, keepdims=True)
         else:
-            fill = self.background.original(donor).take(np.arange(length), 1, mode="wrap")
+            fill = self.background.original(background_row).take(np.arange(length), 1, mode="wrap")
         kept = np.concatenate([mask, np.ones(count, bool)])[:count].reshape(-1, self.units.lanes).T
         fill = fill if own.dtype.kind == "f" else np.rint(fill)
         mixed = np.where(kept.repeat(self.units.window, 1)[:, :length], own, fill.astype(own.dtype))
         return mixed.reshape(record.given.shape)
 
-    def batches(self, rows: np.ndarray, masks: np.ndarray, donors: np.ndarray) -> Iterator[Any]:
+    def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
         for run in cut(np.arange(len(rows)), min(256, self.inputs.read_rows), None):
-            signals = map(self._mixed, rows[run].tolist(), masks[run], donors[run].tolist())
+            signals = map(self._mixed, rows[run].tolist(), masks[run], background_rows[run].tolist())
             for _, alike in groupby(signals, np.shape):
                 yield self._batch(np.stack(list(alike)))
 
     def _batch(self, signals: np.ndarray) -> Any:
-        given: Any = torch.from_numpy(signals) if self._tensors else signals
-        if self.teacher.preprocess is None:
+        given = as_type_of(signals, self.data.source.given)
+        if self.adapter.preprocess is None:
             return given
         with blaming(f"{Option('preprocess')} failed", "It takes one signal, and returns the model's input for it."):
-            made = list(map(self.teacher.preprocess, given))
-            return torch.stack(made) if isinstance(made[0], torch.Tensor) else np.stack(made)
+            return stack(list(map(self.adapter.preprocess, given)))
 
     def blocks(self, row: int) -> list[np.ndarray]:
         windows, blocks = np.arange(self.count(row)) // self.units.lanes, []
         while windows.max() >= 32:
             blocks.append(windows := windows // 4)
         return [*blocks[::-1], *([np.arange(self.count(row)) // self.units.lanes] if self.units.lanes > 1 else [])]
+
+
+class SignalBackground(Background):
+    sample_size = 64
+
+    def __init__(self, adapter: Adapter, rows: Dataset, encoder: SignalEncoder) -> None:
+        self.adapter, self.rows, self.encoder = adapter, rows, encoder
+        self.inputs = self._encoded(rows)
+
+    def _encoded(self, data: Dataset) -> SignalInputs:
+        """What an encoder says is about tellwhy's own networks, which take no part here."""
+        inputs = self.encoder.encode(data.source.unreported())
+        inputs.units = replace(inputs.units, longest=int(inputs.samples.max(initial=self.encoder.longest)))
+        return inputs
+
+    def _masker(self, data: Dataset, inputs: SignalInputs) -> SignalMasker:
+        return SignalMasker(data, inputs, self.inputs if len(self.rows) >= _LEAST_BACKGROUND else None, self.adapter)
+
+    def masker(self, data: Dataset, settings: Settings) -> SignalMasker:
+        return self._masker(data, self._encoded(data))
+
+    def own_masker(self) -> SignalMasker:
+        return self._masker(self.rows, self.inputs)

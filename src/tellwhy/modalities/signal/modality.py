@@ -1,13 +1,14 @@
 """Reading and hiding signals."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.masker import Background
 from tellwhy.core import Inputs
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import stream_source, with_column
@@ -16,23 +17,19 @@ from tellwhy.data.source import Source
 from tellwhy.modalities.annotations import Agreement
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
-from tellwhy.modalities.masker import Masker
 from tellwhy.modalities.signal import marks
 from tellwhy.modalities.signal.encoder import SignalEncoder, SignalInputs, prints_of, records_of
-from tellwhy.modalities.signal.masker import SignalMasker
+from tellwhy.modalities.signal.masker import SignalBackground
 from tellwhy.modalities.signal.patterns import SignalFinder
 from tellwhy.modalities.signal.units import Windows
 from tellwhy.options import DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 
-_LEAST_BACKGROUND = 10
-"""With fewer signals, hidden windows are only made flat."""
-
 
 class SignalModality(Modality):
     kind, plural, encoder_type = "signal", "signals", SignalEncoder
     options = "window", "by_channel", "rate", "glance", "skip_unreadable", "augment", "spans", "preprocess"
-    background_rows = 1, 256
+    background_limits = 1, 256
     finder = SignalFinder
 
     encoder: SignalEncoder
@@ -69,33 +66,24 @@ class SignalModality(Modality):
         glance = f", after {self.units.a_glance}" if self.units.glance else ""
         return f"signals: {self.encoder.in_words()}{glance}"
 
-    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        assert isinstance(inputs, SignalInputs)
-        return SignalMasker(data, inputs, None, teacher).whole(np.arange(len(inputs)))
-
-    @classmethod
-    def fill_ins(
-        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], Masker]:
-        encoder = (
-            like.encoder
-            if like
-            else SignalEncoder.fit(background.source.unreported(), np.arange(len(background)), settings)
-        )
-        others = encoder.encode(background.source.unreported()) if len(background) >= _LEAST_BACKGROUND else None
-
-        def of(data: Dataset) -> Masker:
-            inputs = encoder.encode(data.source.unreported())
-            inputs.units = replace(inputs.units, longest=int(inputs.samples.max(initial=encoder.longest)))
-            return SignalMasker(data, inputs, others, teacher)
-
-        return of
-
     def covering(self, *inputs: Inputs) -> Self:
         wider = copy.copy(self)
         longest = (int(some.samples.max(initial=0)) for some in inputs if isinstance(some, SignalInputs))
         wider.units = replace(self.units, longest=max([self.units.longest, *longest]))
         return wider
+
+    @classmethod
+    def background(
+        cls,
+        adapter: Adapter,
+        rows: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        like: Self | None = None,
+        example: Source | None = None,
+    ) -> Background:
+        encoder = like.encoder if like else SignalEncoder.fit(rows.source.unreported(), np.arange(len(rows)), settings)
+        return SignalBackground(adapter, rows, encoder)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return marks.read_attributions(held, self.units, label, held.by_class(given), masks)

@@ -22,13 +22,13 @@ class SignalFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 600, 50_000, 40
 
     @property
-    def fills(self) -> SignalMasker:
-        assert isinstance(self.sample.fills, SignalMasker)
-        return self.sample.fills
+    def masker(self) -> SignalMasker:
+        assert isinstance(self.sample.masker, SignalMasker)
+        return self.sample.masker
 
     def candidates(self) -> list[Pattern]:
         survey, places = find_places(self, _MOST_PLACES, self._where)
-        values, windows = self._values(), self.fills.units.grid[0]
+        values, windows = self._values(), self.masker.units.grid[0]
         short, long = (
             Matcher(self.sample, self.rows, values, np.array([-(-windows // parts), 1])).looks(survey.fine_peaks)
             for parts in (20, 8)
@@ -37,7 +37,7 @@ class SignalFinder(Finder):
 
     def _values(self) -> np.ndarray:
         """[N, channels in a lane, points, lanes], each channel on one scale, and each record's end drawn out."""
-        inputs, units = self.fills.inputs, self.fills.units
+        inputs, units = self.masker.inputs, self.masker.units
         windows = units.grid[0]
         length, count = windows * units.window, windows * min(units.window, -(-_POINTS // windows))
         starts = np.arange(count) * length // count
@@ -52,7 +52,7 @@ class SignalFinder(Finder):
         return np.ascontiguousarray(values.swapaxes(1, 2)[:, None] if units.by_channel else values[..., None])
 
     def _where(self, kept: np.ndarray) -> str:
-        units = self.fills.units
+        units = self.masker.units
         windows = np.flatnonzero(kept) // units.lanes
         return f"at {when(units, windows[0] * units.window, min(units.longest, (windows[-1] + 1) * units.window))}"
 
@@ -61,7 +61,7 @@ class SignalFinder(Finder):
             raise InputError(
                 f"{Option('suspect')} is {str(given)[:40]!r}. Give a stretch of the signal as START:END, in samples."
             )
-        units, (start, end) = self.fills.units, map(int, span.groups())
+        units, (start, end) = self.masker.units, map(int, span.groups())
         begins = np.arange(units.count) // units.lanes * units.window
         kept = (begins < end) & (begins + units.window > start) & (start < end)
         if not kept.any() or kept.all():

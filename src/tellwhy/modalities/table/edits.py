@@ -1,31 +1,36 @@
 """Which of the background's values a row's cells may be changed to, and how far each is."""
 
 import math
+import re
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, Option
-from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import column_named
-from tellwhy.modalities.table.frames import place_of
+from tellwhy.core import InputError, Option, notice
+from tellwhy.data.tables.cells import column_named, listed
+from tellwhy.modalities.table.cells import shown_column
+from tellwhy.modalities.table.masker import TableMasker
+from tellwhy.modalities.table.names import place_of
 from tellwhy.options import DirectOptions
 
 _CATEGORY_SHIFT = 0.5
 """Another category counts as far as a number that passes half of the background."""
+_PROTECTED = re.compile(
+    r"sex|gender|(fe)?male|wom[ae]n|race|racial|ethnic.*|hispanic|latino|caste|age[ds]?|agegroup|dob|birth.*|born|religio.*|"
+    r"national.*|native|citizen.*|immigra.*|foreign|marital.*|marri.*|relationship|spouse|pregnan.*|disab.*|veteran|"
+    r"orientation|genetic|children|dependents"
+)
 _DIRECTIONS = {"up": 1, "down": -1}
 
 
-class Edits:
-    """``frame`` has ``size`` rows, and then the background."""
+class AllowedEdits:
+    """The edits that are allowed to a masker's rows."""
 
-    def __init__(
-        self, frame: pd.DataFrame, size: int, names: list[str], source: Source, options: DirectOptions
-    ) -> None:
-        self.frame, self.size = frame, size
-        frozen = {column_named(source, name).name for name in options.freeze}
-        self.allowed = np.tile([name not in frozen for name in names], (len(frame) - size, 1))
+    def __init__(self, masker: TableMasker, options: DirectOptions) -> None:
+        self.frame, self.size, self.names = frame, size, names = masker.frame, masker.size, masker.names
+        source, self.allowed = masker.data.source, np.tile(_editable(masker, options), (masker.background_size, 1))
         self.directions: list[tuple[int, np.ndarray]] = []
         """For each column that may go only one way, its numbers, signed so that the way is up."""
         for entry in options.bound:
@@ -55,14 +60,43 @@ class Edits:
         return positions, ordered
 
     def shifts(self, row: int) -> np.ndarray:
-        """As ``Masker.shifts``. A cell is never made blank."""
+        """[background rows, columns] how far each value is from the row's, signed. 0 if equal, NaN where forbidden."""
         positions, ordered = self._positions
         own, theirs, allowed = positions[row], positions[self.size :], self.allowed.copy()
         for at, numbers in self.directions:
             allowed[:, at] &= numbers[self.size :] >= numbers[row]
-        shifts = np.where(ordered & ~np.isnan(own), theirs - own, _CATEGORY_SHIFT + 1e-6 * theirs)
+        shifts = np.where(ordered & ~np.isnan(own), theirs - own, _CATEGORY_SHIFT + 1e-4 * theirs / len(theirs) ** 0.5)
         same = (theirs == own) | (np.isnan(theirs) & np.isnan(own))
-        return np.where(same, 0, np.where(allowed, shifts, np.nan))
+        return np.where(same, 0, np.where(allowed, shifts, np.nan)).astype(np.float32)
+
+    def edit(self, row: int, column: int, background_row: int) -> dict[str, Any]:
+        before, after = shown_column(self.frame.iloc[[row, self.size + background_row], column])
+        return {"unit": self.names[column], "from": before, "to": after}
+
+
+def _editable(masker: TableMasker, options: DirectOptions) -> np.ndarray:
+    """[columns] booleans. A protected column is editable only where the user names it, as editable or in a bound."""
+    names, source = masker.names, masker.data.source
+    frozen = {column_named(source, name).name for name in options.freeze}
+    listed_by_user = {names[masker.place(Option("editable"), name)] for name in options.editable}
+    allowed = listed_by_user | {
+        column_named(source, name).name for entry in options.bound if (name := entry.rpartition("=")[0])
+    }
+    protected = [name for name in names if is_protected(name) and name not in allowed | frozen]
+    if protected and not options.editable:
+        notice(
+            f"No change edits {listed(protected, 12)}, which may be protected. To allow that, list the columns as "
+            f"{Option('editable')}."
+        )
+    return np.array(
+        [name not in frozen and (name in allowed if options.editable else name not in protected) for name in names]
+    )
+
+
+def is_protected(name: str) -> bool:
+    """Whether a column's name suggests something that a person cannot, or must not, be asked to change."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return any(map(_PROTECTED.fullmatch, words))
 
 
 def _range(entry: str, limit: str) -> tuple[float, float]:

@@ -1,26 +1,19 @@
-"""Fill-ins for a table: all the hidden columns come from one background row."""
+"""Hiding a table's columns: the hidden ones take their values from a background row."""
 
-import datetime
-import math
-import sys
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, Option, digests
+from tellwhy.adapters.masker import Effort, Masker
 from tellwhy.data.dataset import Dataset
-from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import column_named, display_names, objects, spelling
-from tellwhy.modalities.masker import Effort, Masker
-from tellwhy.modalities.table.edits import Edits
-from tellwhy.modalities.table.frames import as_array, joined, kinds_in, labelled, place_of, table_of
+from tellwhy.modalities.table.cells import TableCells
+from tellwhy.modalities.table.containers import Cells2D, Container, as_frame, numbered, stacked
+from tellwhy.modalities.table.groups import ColumnGroups
+from tellwhy.modalities.table.names import place_of
 from tellwhy.modalities.table.units import Columns
-from tellwhy.options import DirectOptions, Settings
 
 _CELLS_AT_ONCE = 1 << 21
 _CELLS_TOGETHER = 12_000
@@ -28,44 +21,17 @@ _ROWS_TOGETHER = 250
 """Processes divide a file by such runs, which are the same for any number of them."""
 
 
-def shown(cell: Any) -> Any:
-    """A cell as JSON."""
-    if np.ndim(cell) == 0 and pd.isna(cell):
-        return None
-    if isinstance(cell, np.floating):
-        cell = float(str(cell))
-    elif isinstance(cell, np.integer | np.bool_):
-        cell = cell.item()
-    if isinstance(cell, float) and math.isfinite(cell):
-        return int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
-    return cell if isinstance(cell, int | str) else spelling(cell) if isinstance(cell, datetime.date) else str(cell)
+class TableRows(NamedTuple):
+    """Some rows, with the columns that a model reads."""
 
-
-class TableCells(Inputs):
-    """Rows as the teacher has them."""
-
-    def __init__(self, names: list[str], frame: pd.DataFrame) -> None:
-        self.names = objects(names)
-        self.cells = np.stack([_shown_column(frame.iloc[:, at]) for at in range(len(names))], 1)
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        raise NotImplementedError("No network of ours reads these rows.")
-
-    def fingerprints(self) -> np.ndarray:
-        return digests(repr(row).encode() for row in self.cells.tolist())
-
-    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-        return {"unit": self.names[units], "value": self.cells[rows, units]}
-
-    def original(self, row: int) -> dict[str, Any]:
-        return dict(zip(self.names, self.cells[row], strict=True))
-
-
-def _shown_column(column: pd.Series) -> np.ndarray:
-    return objects(list(map(shown, column.to_numpy() if column.dtype.kind == "f" else column)))
+    data: Dataset
+    names: list[str]
+    cells: Cells2D
+    container: Container
+    index: Any = None
+    """A DataFrame's own, for these rows."""
+    original: Any = None
+    """The rows as the user passed them, where that is in a container which ``cells`` might not give back exactly."""
 
 
 class TableMasker(Masker):
@@ -74,54 +40,28 @@ class TableMasker(Masker):
     inputs: TableCells
 
     def __init__(
-        self,
-        data: Dataset,
-        background: Dataset,
-        teacher: Adapter,
-        names: list[str],
-        settings: Settings,
-        options: DirectOptions,
-        fitted: dict[str, str] | None,
+        self, rows: TableRows, background: Cells2D, groups: ColumnGroups, among: list[str] | None, with_index: bool
     ) -> None:
-        """``fitted`` has the columns of a modality that this must match, with their types."""
-        source, dialect, theirs = data.source, settings.dialect(), _matched(background.source, data.source, names)
-        self.names, self.among, self.size, self.donors = names, list(fitted or names), len(data), len(background)
-        # A frame in memory shows the owner's types. Otherwise the background does, alike for every piece of a file.
-        in_memory = isinstance(source.given, pd.DataFrame)
-        found = kinds_in(source, names, dialect) if in_memory else kinds_in(background.source, theirs, dialect)
-        told = {
-            names[place_of(source, names, Option("type"), name)]: kind
-            for name, kind in options.reading().column_types().items()
-        }
-        kinds = dict(zip(names, found.values(), strict=True)) | (fitted or told)
-        others = table_of(background, theirs, dict(zip(theirs, map(kinds.__getitem__, names), strict=True)), dialect)
-        rows_lead = in_memory or not isinstance(background.source.given, pd.DataFrame)
-        table = joined(table_of(data, names, kinds, dialect), others, rows_lead=rows_lead)
-        self.frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(as_array(table)).infer_objects()
-        # As at fit, a fitted model's teacher gets pandas for every table that is no array.
-        self.form = "pandas" if fitted else type(source.given).__module__.partition(".")[0]
-        by_position = not fitted and isinstance(source.given, list | tuple) and source.has("x0")
-        self.table = labelled(np.asarray(table) if by_position else table, teacher, source)
-        self.inputs, self.units = TableCells(names, self.frame[: self.size]), Columns(len(names))
-        self.ties, self.edits = self._ties(source, options.tie), Edits(self.frame, self.size, names, source, options)
-        self.source, self.shown_names = (
-            source,
-            [display_names(options.display_names, source).get(name, name) for name in names],
-        )
-        together = min(_ROWS_TOGETHER, max(1, _CELLS_TOGETHER // len(names)))
-        self.effort = Effort(
-            10_000 + 40 * len(names), search=256, check=200, effects=256, together=together, audited=1000
-        )
+        """``among`` are a fitted model's columns. ``with_index`` gives each perturbed input its row's index label."""
+        self.rows, self.background, self.groups, self.with_index = rows, background, groups, with_index
+        self.data, self.names, self.among = rows.data, rows.names, among or rows.names
+        self.size, self.background_size, count = len(rows.cells), len(background), len(rows.names)
+        self.inputs, self.units = TableCells(rows.names, rows.cells), Columns(count)
+        self.ties = None if groups.count == count else groups.numbers
+        together = min(_ROWS_TOGETHER, max(1, _CELLS_TOGETHER // count))
+        self.effort = Effort(20_000 + 100 * count, search=256, check=200, effects=256, together=together, audited=1000)
 
-    def _ties(self, source: Source, sets: list[str]) -> np.ndarray | None:
-        numbers = np.arange(len(self.names))
-        for entry in sets:
-            places = [place_of(source, self.names, Option("tie"), name.strip()) for name in entry.split(",")]
-            numbers[np.isin(numbers, numbers[places])] = numbers[places].min()
-        return np.unique(numbers, return_inverse=True)[1] if sets else None
+    @cached_property
+    def table(self) -> Cells2D:
+        """The rows, and then the background."""
+        return stacked(self.rows.cells, self.background)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return as_frame(self.table)
 
     def place(self, option: str, name: str) -> int:
-        return place_of(self.source, self.names, option, name)
+        return place_of(self.data.source, self.names, option, name)
 
     def count(self, row: int) -> int:
         return len(self.names)
@@ -131,47 +71,35 @@ class TableMasker(Masker):
         among = self.among
         return np.pad(masks, ((0, 0), (0, 1)))[:, [among.index(name) if name in among else -1 for name in self.names]]
 
-    def batches(self, rows: np.ndarray, masks: np.ndarray, donors: np.ndarray) -> Iterator[Any]:
-        table, step = self.table, max(64, _CELLS_AT_ONCE // len(self.names))
-        for start in range(0, len(rows), step):
-            run = slice(start, start + step)
-            index = np.where(np.ascontiguousarray(masks[run].T), rows[run], self.size + donors[run].T)
-            if not isinstance(table, pd.DataFrame):
-                yield table[np.ascontiguousarray(index.T), np.arange(len(index))]
-                continue
-            columns = {at: _untouched(cells.take(index[at])) for at, cells in enumerate(self._columns)}
-            yield self._as_given(pd.DataFrame(columns, copy=False).set_axis(table.columns, axis=1))
+    def _runs(self, count: int) -> Iterator[slice]:
+        step = max(64, _CELLS_AT_ONCE // len(self.names))
+        return (slice(start, start + step) for start in range(0, count, step))
+
+    def whole(self, rows: np.ndarray, at_once: bool = False) -> Iterator[Any]:
+        _, _, cells, container, index, original = self.rows
+        for some in [rows] if at_once else (rows[run] for run in self._runs(len(rows))):
+            if original is not None:
+                yield original.take(some) if hasattr(original, "take") else original[some]
+            else:
+                taken = cells[some] if isinstance(cells, np.ndarray) else cells.take(some).copy()
+                yield container.build(taken, None if index is None else index[some])
+
+    def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
+        table, container = self.table, self.rows.container
+        for run in self._runs(len(rows)):
+            others = self.size + background_rows[run].T.astype(np.intp)
+            positions = np.where(np.ascontiguousarray(masks[run].T), rows[run], others)
+            if isinstance(table, np.ndarray):
+                cells: Cells2D = table[np.ascontiguousarray(positions.T), np.arange(len(positions))]
+            else:
+                cells = numbered(column.take(some) for column, some in zip(self._columns, positions, strict=True))
+            yield container.build(
+                cells, self.rows.index[rows[run]] if self.with_index and self.rows.index is not None else None
+            )
 
     @cached_property
     def _columns(self) -> list[Any]:
-        columns = (self.table.iloc[:, at] for at in range(len(self.names)))
-        return [column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array for column in columns]
-
-    def _as_given(self, frame: pd.DataFrame) -> Any:
-        if self.form == "polars":
-            return sys.modules["polars"].from_pandas(frame)
-        return pa.Table.from_pandas(frame, preserve_index=False) if self.form == "pyarrow" else frame
-
-    def shifts(self, row: int) -> np.ndarray:
-        return self.edits.shifts(row)
-
-    def edit(self, row: int, unit: int, donor: int) -> dict[str, Any]:
-        before, after = _shown_column(self.frame.iloc[[row, self.size + donor], unit])
-        return {"unit": self.names[unit], "from": before, "to": after}
-
-
-def _untouched(cells: Any) -> Any:
-    """pandas would make a column of objects one of strings."""
-    return pd.Series(cells, dtype=object, copy=False) if cells.dtype == object else cells
-
-
-def _matched(background: Source, data: Source, names: list[str]) -> list[str]:
-    """The background's names for these columns. Where either is an array, they go by position."""
-    if background.has("x0") == data.has("x0") or all(map(background.has, names)):
-        return [str(column_named(background, name).name) for name in names]
-    if len(background.names) != len(names):
-        raise InputError(
-            f"The background has {len(background.names)} columns, and the model is given {len(names)}. "
-            "Pass the same columns, in the same order."
-        )
-    return background.names
+        return [
+            column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+            for _, column in self.frame.items()
+        ]

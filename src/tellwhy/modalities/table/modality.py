@@ -1,6 +1,6 @@
 """Reading and hiding tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -8,29 +8,30 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, Option, cut, notice
+from tellwhy.adapters.masker import Background
+from tellwhy.core import InputError, Inputs, notice
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import stream_source
 from tellwhy.data.source import Source
 from tellwhy.data.tensors import is_array
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
-from tellwhy.modalities.masker import Masker
 from tellwhy.modalities.table.attributions import read_attributions
+from tellwhy.modalities.table.background import TableBackground
 from tellwhy.modalities.table.encoder import TableEncoder, TableInputs
-from tellwhy.modalities.table.frames import columns_read, kinds_in, labelled, table_of
 from tellwhy.modalities.table.giveaway import warn_of_giveaways
-from tellwhy.modalities.table.masker import TableMasker
+from tellwhy.modalities.table.names import columns_read
 from tellwhy.modalities.table.patterns import TableFinder
 from tellwhy.modalities.table.repeats import are_copies, warn_of_repeats
 from tellwhy.modalities.table.units import Columns
 from tellwhy.options import DirectOptions, Settings
 from tellwhy.options.commands import ExplainOptions
+from tellwhy.options.direct import ChangeOptions
 
 
 class TableModality(Modality):
     kind, plural, encoder_type = "table", "tables", TableEncoder
-    options, background_rows = ("change", "freeze", "bound", "tie", "display_names"), (20, 4000)
+    options, background_limits = ("change", *ChangeOptions.limits, "tie", "display_names"), (20, 4000)
     finder = TableFinder
 
     encoder: TableEncoder
@@ -78,43 +79,14 @@ class TableModality(Modality):
         return f"a table of {self.units.count} columns: {', '.join(self.encoder.names)}"
 
     @classmethod
-    def suit_teacher(cls, settings: Settings, source: Source, teacher: Adapter) -> Settings:
+    def suited_to(cls, settings: Settings, source: Source, teacher: Adapter) -> Settings:
         features = feature_names(source, settings)
-        used = columns_read(teacher, source, features)
+        used = list(columns_read(teacher, source, features))
         if unused := [name for name in features if name not in used]:
             notice(
                 f"The model to explain does not use {', '.join(map(repr, unused[:8]))}, so neither does the evidence."
             )
         return settings.model_copy(update={"ignore": [*settings.ignore, *unused]})
-
-    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        source, dialect = data.source, self.settings.dialect()
-        names = columns_read(teacher, source, self.encoder.names)
-        kinds = kinds_in(source, [name for name in names if name not in self._kinds], dialect) | self._kinds
-        table = labelled(table_of(data, names, kinds, dialect), teacher, source)
-        for rows in cut(np.arange(len(data)), 50_000, None):
-            yield table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-
-    @property
-    def _kinds(self) -> dict[str, str]:
-        return {column.name: column.type for column in self.encoder.columns}
-
-    @classmethod
-    def fill_ins(
-        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], Masker]:
-        def of(data: Dataset) -> Masker:
-            features = feature_names(data.source, settings) if like is None else like.encoder.names
-            if not (names := columns_read(teacher, data.source, features)):
-                raise InputError(
-                    f"{data.source.name} has no column left for the model. Check {Option('ignore')} and "
-                    f"{Option('separator')}."
-                )
-            return TableMasker(
-                data, background, teacher, names, settings, options, None if like is None else like._kinds
-            )
-
-        return of
 
     def places_among(self, other: Self) -> list[int] | None:
         ours, theirs = self.encoder.names, other.encoder.names
@@ -123,6 +95,20 @@ class TableModality(Modality):
                 "The models do not read the same columns, so one evaluator cannot judge them. Audit them apart."
             )
         return None if ours == theirs else [theirs.index(name) for name in ours]
+
+    @classmethod
+    def background(
+        cls,
+        adapter: Adapter,
+        rows: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        like: Self | None = None,
+        example: Source | None = None,
+    ) -> Background:
+        fitted = None if like is None else like.encoder
+        features = fitted.names if fitted else feature_names(example or rows.source, settings)
+        return TableBackground(adapter, rows, features, settings, options, fitted, example)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, self.encoder.names, label, given, self.settings.id, masks)

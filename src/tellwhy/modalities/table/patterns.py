@@ -1,6 +1,6 @@
 """A table's patterns, which are values of one column or two; and each column's importance and effect by value.
 
-Both come from Shapley values on the teacher itself, with hidden columns taken from other rows.
+Both come from Shapley values on the model itself, with hidden columns taken from other rows.
 """
 
 import itertools
@@ -37,12 +37,12 @@ class Cells(Pinned):
     columns: list[int]
 
     def reads(self, column: str) -> bool:
-        assert isinstance(self.sample.fills, TableMasker)
-        return any(self.sample.fills.names[at] == column for at in self.columns)
+        assert isinstance(self.sample.masker, TableMasker)
+        return any(self.sample.masker.names[at] == column for at in self.columns)
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Of a combination, ``unit`` and ``value`` are the first column's, and ``and`` has the other's."""
-        described = [self.sample.fills.inputs.describe(rows, 0 * rows + column) for column in self.columns]
+        described = [self.sample.masker.inputs.describe(rows, 0 * rows + column) for column in self.columns]
         cells = ([{key: some[key][at] for key in ("unit", "value")} for some in described] for at in range(len(rows)))
         return [
             {"row": row} | first | ({"and": others} if others else {})
@@ -54,14 +54,14 @@ class TableFinder(Finder):
     usual_rows, usual_calls, least_calls_a_row = 4000, 500_000, 20
 
     @property
-    def fills(self) -> TableMasker:
-        assert isinstance(self.sample.fills, TableMasker)
-        return self.sample.fills
+    def masker(self) -> TableMasker:
+        assert isinstance(self.sample.masker, TableMasker)
+        return self.sample.masker
 
     @cached_property
     def _sets(self) -> np.ndarray:
         """[columns] equal for those that are tied."""
-        return np.arange(len(self.fills.names)) if self.fills.ties is None else self.fills.ties
+        return np.arange(len(self.masker.names)) if self.masker.ties is None else self.masker.ties
 
     @cached_property
     def _walks(self) -> tuple[np.ndarray, int]:
@@ -73,25 +73,29 @@ class TableFinder(Finder):
 
     @cached_property
     def _effects(self) -> np.ndarray:
-        """[rows, columns, K]. Each pair is a random order and its reverse, from one donor. Tied columns share."""
+        """[rows, columns, K]. Each pair is a random order and its reverse, from one background row. Tied columns
+        share."""
         sample, (rows, pairs), count = self.sample, self._walks, self._sets.max() + 1
         effects = []
         for run in cut(rows, max(1, _MASK_CELLS // (2 * pairs * (count + 1) * len(self._sets))), None):
             orders = Permutations.draw(count, len(run) * pairs, sample.rng)
-            owners, donors = (
+            owners, background_rows = (
                 np.tile(one, 2).repeat(orders.length)
                 for one in (run.repeat(pairs), sample.dealt(self.rows, len(run) * pairs))
             )
-            gains = -orders.by_pair(sample.mixed(owners, orders.masks[:, self._sets], donors).levels)
+            gains = -orders.by_pair(sample.mixed(owners, orders.masks[:, self._sets], background_rows).levels)
             effects.append(gains.reshape(len(run), pairs, count, -1).mean(1)[:, self._sets])
         return np.concatenate(effects) / np.bincount(self._sets)[self._sets, None]
 
+    def _name(self, column: int) -> str:
+        return self.sample.display_names.get(self.masker.names[column], self.masker.names[column])
+
     def _values(self, column: int) -> Values:
-        cells = self.fills.inputs.cells[:, column]
-        return Values(self.fills.frame.iloc[: len(cells), column], cells, self._walks[0])
+        cells = self.masker.inputs.cells[:, column]
+        return Values(self.masker.frame.iloc[: len(cells), column], cells, self._walks[0])
 
     def _pattern(self, label: int, conditions: dict[int, Condition]) -> Cells:
-        name = " and ".join(f"{self.fills.shown_names[column]} {one.words}" for column, one in conditions.items())
+        name = " and ".join(f"{self._name(column)} {one.words}" for column, one in conditions.items())
         shown = np.all([one.holds for one in conditions.values()], 0)
         units = np.isin(self._sets, self._sets[list(conditions)])
         return Cells(self.sample, "values", name, label, shown, units, list(conditions))
@@ -139,12 +143,12 @@ class TableFinder(Finder):
 
     def suspected(self, given: Any) -> list[Pattern]:
         name, equals, named = str(given).partition("=")
-        if not equals or str(given) in self.fills.names:
-            at = self.fills.place(Option("suspect"), str(given))
+        if not equals or str(given) in self.masker.names:
+            at = self.masker.place(Option("suspect"), str(given))
             values = self._values(at)
             found = [one for label in self.classes for one in self._singles(label, {at: values})]
             return [*found] or [self._pattern(self.classes[0], {at: values.bins(2)[0]})]
-        at = self.fills.place(Option("suspect"), name)
+        at = self.masker.place(Option("suspect"), name)
         condition = self._values(at).named(named, Option("suspect", name))
         return [self._pattern(label, {at: condition}) for label in self.classes]
 
@@ -152,7 +156,7 @@ class TableFinder(Finder):
         """With two classes, effects are on the second. Otherwise importance is for each row's own decision."""
         rows, labels, found = self._walks[0], self.sample.labels, []
         classes = [1] if len(labels) == 2 else self.classes
-        for at, name in enumerate(self.fills.names):
+        for at, name in enumerate(self.masker.names):
             effects, values = self._effects[:, at], self._values(at)
             bins = [(one.value, inside) for one in values.bins(_SHOWN_BINS) if (inside := one.holds[rows]).any()]
             by_value = [
@@ -164,6 +168,6 @@ class TableFinder(Finder):
                 for value, inside in bins
             ]
             importance = Mean.of(np.abs(effects[np.arange(len(rows)), self.decided[rows]])).figure()
-            about = {"unit": name, "name": self.fills.shown_names[at], "ordered": values.ordered}
+            about = {"unit": name, "name": self._name(at), "ordered": values.ordered}
             found.append(about | {"importance": importance, "by_value": by_value})
         return sorted(found, key=lambda unit: -unit["importance"]["value"])

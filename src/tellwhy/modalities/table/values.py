@@ -14,7 +14,7 @@ from tellwhy.reports.wording import clipped, joined
 _FINE_BINS, _COARSE_BINS = 48, 10
 _MOST_NAMED = 4
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
-"""Dates in a text file reach a teacher as text. Written so, they have an order all the same."""
+"""Dates in a text file reach a model as text. Written so, they have an order all the same."""
 
 
 class Condition(NamedTuple):

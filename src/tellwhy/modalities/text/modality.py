@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.core import InputError, Inputs, PathLike, Resampler, cut, notice
+from tellwhy.adapters.masker import Background
+from tellwhy.core import InputError, PathLike, Resampler, notice
 from tellwhy.data.dataset import Dataset, cell_codes, row_hashes
 from tellwhy.data.readers import implied_options, is_path, stream_source, with_column
 from tellwhy.data.source import Source
@@ -17,12 +18,11 @@ from tellwhy.data.tables.decoding import read_lines
 from tellwhy.modalities.annotations import Agreement, read_spans
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
-from tellwhy.modalities.masker import Masker
 from tellwhy.modalities.text.annotations import span_agreement
 from tellwhy.modalities.text.attributions import read_attributions
-from tellwhy.modalities.text.encoder import TextEncoder, strings
+from tellwhy.modalities.text.encoder import TextEncoder
 from tellwhy.modalities.text.inputs import TextInputs
-from tellwhy.modalities.text.masker import TextMasker
+from tellwhy.modalities.text.masker import TextBackground
 from tellwhy.modalities.text.patterns import TextFinder
 from tellwhy.modalities.text.units import Sentences, Words
 from tellwhy.options import DirectOptions, FindingOptions, Settings, TextOptions
@@ -65,18 +65,17 @@ class TextModality(Modality):
     def describe(self) -> str:
         return f"text in the column {self.encoder.column!r}, by {self.encoder.unit}"
 
-    def teacher_batches(self, teacher: Adapter, data: Dataset, inputs: Inputs) -> Iterator[object]:
-        for rows in cut(np.arange(len(data)), min(256, inputs.read_rows), None):
-            yield [inputs.original(row) for row in rows.tolist()]
-
     @classmethod
-    def fill_ins(
-        cls, teacher: Adapter, background: Dataset, settings: Settings, options: DirectOptions, like: Self | None = None
-    ) -> Callable[[Dataset], Masker]:
-        encoder = TextEncoder(column=str(settings.text), query=settings.query, unit=settings.unit)
-        units = Sentences() if encoder.unit == "sentences" else Words()
-        others = strings(background.source, encoder.column)
-        return lambda data: TextMasker(encoder.encode(data.source), units, others)
+    def background(
+        cls,
+        adapter: Adapter,
+        rows: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        like: Self | None = None,
+        example: Source | None = None,
+    ) -> Background:
+        return TextBackground(rows, settings)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, label, given, masks)

@@ -28,8 +28,8 @@ Key = tuple[str, ...]
 
 
 def _fills(sample: Sample) -> TextMasker:
-    assert isinstance(sample.fills, TextMasker)
-    return sample.fills
+    assert isinstance(sample.masker, TextMasker)
+    return sample.masker
 
 
 def _asked(sample: Sample, texts: list[str]) -> Judged:
@@ -37,7 +37,7 @@ def _asked(sample: Sample, texts: list[str]) -> Judged:
 
 
 def _deleted(sample: Sample, row: int, starts: Any, length: int) -> str:
-    spans, kept = _fills(sample).inputs.spans(row), np.ones(sample.fills.count(row), bool)
+    spans, kept = _fills(sample).inputs.spans(row), np.ones(sample.masker.count(row), bool)
     kept[np.add.outer(starts, np.arange(length)).clip(max=len(kept) - 1)] = False
     return keeping(_fills(sample).texts[row], spans, kept)
 
@@ -61,7 +61,7 @@ class Phrase(Pattern):
         """The control deletes as many other words, where the text has any."""
         sample, real, control = self.sample, [], []
         for row in rows.tolist():
-            own, places = self.starts[row], np.arange(sample.fills.count(row) - self.length + 1)
+            own, places = self.starts[row], np.arange(sample.masker.count(row) - self.length + 1)
             others = sample.rng.permutation(places[(np.abs(places[:, None] - own) >= self.length).all(1)])
             real.append(_deleted(sample, row, own, self.length))
             control.append(_deleted(sample, row, others[: len(own)], self.length))
@@ -69,19 +69,19 @@ class Phrase(Pattern):
 
     def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
         """As far into the text as it stands in some other. The control inserts as many ordinary words there."""
-        sample, fills = self.sample, _fills(self.sample)
+        sample, masker = self.sample, _fills(self.sample)
         real: list[str] = []
         control: list[str] = []
         sources = among[self.shown[among]]
-        places = [self.starts[row][0] / max(1, fills.count(row) - self.length) for row in sources.tolist()]
-        lenders = [row for row in among[~self.shown[among]].tolist() if fills.count(row)]
+        places = [self.starts[row][0] / max(1, masker.count(row) - self.length) for row in sources.tolist()]
+        lenders = [row for row in among[~self.shown[among]].tolist() if masker.count(row)]
         if not lenders:
             return None
         for row, lender in zip(rows.tolist(), sample.dealt(np.array(lenders), len(rows)).tolist(), strict=True):
-            text, share = fills.texts[row], sample.rng.choice(places) if places else sample.rng.random()
-            at = [*fills.inputs.spans(row)[:, 0], len(text)][round(share * fills.count(row))]
-            start = sample.rng.integers(max(1, fills.count(lender) - self.length + 1))
-            ordinary = fills.texts[lender][slice(*self._span(lender, int(start)))]
+            text, share = masker.texts[row], sample.rng.choice(places) if places else sample.rng.random()
+            at = [*masker.inputs.spans(row)[:, 0], len(text)][round(share * masker.count(row))]
+            start = sample.rng.integers(max(1, masker.count(lender) - self.length + 1))
+            ordinary = masker.texts[lender][slice(*self._span(lender, int(start)))]
             for made, words in (real, self.written), (control, ordinary):
                 made.append(" ".join(filter(None, [text[:at].rstrip(" "), words, text[at:]])))
         return Trials(_asked(sample, real), _asked(sample, control), [])
@@ -89,7 +89,7 @@ class Phrase(Pattern):
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """The shortest texts first."""
         spans = {
-            row: self._span(row, self.starts[row][0]) for row in sorted(rows.tolist(), key=self.sample.fills.count)
+            row: self._span(row, self.starts[row][0]) for row in sorted(rows.tolist(), key=self.sample.masker.count)
         }
         texts = _fills(self.sample).texts
         return [{"row": row, "unit": texts[row][slice(*span)], "span": span} for row, span in spans.items()]

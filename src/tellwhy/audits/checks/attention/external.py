@@ -195,7 +195,7 @@ def _check(logits: Tensor, classes: int) -> None:
         )
     if not logits.isfinite().all():
         raise InputError(
-            f"The model for {Option('attention')} gives NaN or infinity for a held-out text. Mend the model."
+            f"The model for {Option('attention')} gives NaN or infinity for a held-out text. Fix the model."
         )
 
 

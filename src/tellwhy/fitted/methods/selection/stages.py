@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from tellwhy.core import Amount, Budget, Option, TrainingError, warn
+from tellwhy.core.budget import ladder
 from tellwhy.fitted.base import Placed, Rows
 from tellwhy.fitted.base.gates import Bernoulli
 from tellwhy.fitted.methods.fixed import FixedMasks
 from tellwhy.fitted.methods.selection.flips import search_by_flips, train_by_flips
 from tellwhy.fitted.methods.selection.model import Pointing, Preset, Selecting, Selection, under_ceiling
 from tellwhy.fitted.methods.selection.size_control import EachRow, OnAverage, Penalty, Size
-from tellwhy.fitted.methods.sizing import SizeRule, ladder
+from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.surrogate import for_distillation, out_of_fold, train_surrogate, train_whole
 from tellwhy.fitted.training.plan import TrainingContext
 

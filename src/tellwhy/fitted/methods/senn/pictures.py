@@ -22,7 +22,7 @@ _REBUILT_SIDE = 32
 
 
 class ImageConcepts(LearntConcepts):
-    """Strided convolutions down to about 4×4. The picture is rebuilt at up to 32 px a side."""
+    """Strided convolutions down to about 4×4. The image is rebuilt at up to 32 px a side."""
 
     robustness = 5e-2
 

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from tellwhy.core import Amount, Budget, warn
+from tellwhy.core.budget import ladder
 from tellwhy.fitted.base import Batch, Network
 from tellwhy.fitted.base.gates import Bernoulli
 from tellwhy.fitted.methods.fixed import FixedMasks
 from tellwhy.fitted.methods.selection.flips import search_by_flips
 from tellwhy.fitted.methods.selection.model import Selection
-from tellwhy.fitted.methods.sizing import SizeRule, ladder
+from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.stepwise.model import Stepwise, rounds
 from tellwhy.fitted.methods.stepwise.policies import Imitation, Joint, Practice
 from tellwhy.fitted.methods.surrogate import for_distillation, train_surrogate

@@ -66,7 +66,7 @@ class ImageFactory(NetworkFactory):
         self.design = encoder.design if encoder.design and self.network == encoder.design.network else None
         if self.design and encoder.channels not in (1, 3):
             raise InputError(
-                f"{Option('pretrained')} reads grey or colour pictures, not {encoder.channels} channels. Leave it out."
+                f"{Option('pretrained')} reads grey or colour images, not {encoder.channels} channels. Leave it out."
             )
         if not self.design and self.network not in _NETWORKS:
             raise InputError(
@@ -82,7 +82,7 @@ class ImageFactory(NetworkFactory):
         cells = TensorPixels if isinstance(modality.units, Pixels) else TensorPatches
         if settings.glance and settings.glance > (most := min(self.shape[1:]) // 2):
             raise InputError(
-                f"{Option('glance', settings.glance)} would hide almost nothing of pictures that are read at "
+                f"{Option('glance', settings.glance)} would hide almost nothing of images that are read at "
                 f"{encoder.width} x {encoder.height} px. Give at most {most}, or raise {Option('size')}."
             )
         self.units = cells(*encoder.grid, shift=0.06 if moved else 0.0, glance=settings.glance)
@@ -107,7 +107,7 @@ class ImageFactory(NetworkFactory):
 
     @cached_property
     def _frozen(self) -> Trunk:
-        """One for all of this modality's predictors, so that each picture and mask is read once."""
+        """One for all of this modality's predictors, so that each image and mask is read once."""
         assert self.design is not None
         return TRUNKS[self.design.network](self.design, self.units, str(self.pretrained))
 
@@ -184,7 +184,7 @@ class ImageFactory(NetworkFactory):
             return None
         larger, other = min(original, 4 * side, MAX_SIDE), f"; or {Option('pretrained')} facebook/dinov2-small"
         return (
-            f"Little was learnt, and the pictures were shrunk from {original} to {side} px, which can erase a small "
+            f"Little was learnt, and the images were shrunk from {original} to {side} px, which can erase a small "
             f"finding. Try {Option('size', larger)}, which may take {(larger / side) ** 2:.0f} times as "
             f"long{'' if self.pretrained else other}."
         )

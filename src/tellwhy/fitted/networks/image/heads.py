@@ -59,9 +59,9 @@ class Headed(Network):
 
 
 class TokenSelector(Placed):
-    """It scores each unit from a frozen transformer's own reading of the whole picture, so it heeds no mask.
+    """It scores each unit from a frozen transformer's own reading of the whole image, so it heeds no mask.
 
-    Only the tokens' main directions are kept, so that those of thousands of pictures can be remembered.
+    Only the tokens' main directions are kept, so that those of thousands of images can be remembered.
     """
 
     def __init__(self, sketch: "Sketch", heads: int) -> None:
@@ -96,7 +96,7 @@ class Sketch(nn.Module):
         self.register_buffer("basis", torch.zeros(trunk.embed.out_channels, _SKETCHED))
 
     def adapt(self, rows: Rows) -> None:
-        """A CPU reads the training pictures now, since that one pass then serves the predictor too."""
+        """A CPU reads the training images now, since that one pass then serves the predictor too."""
         if self.basis.any():
             return
         self.trunk.fetch()
@@ -106,7 +106,7 @@ class Sketch(nn.Module):
         self.centre.copy_(tokens.mean(0))
         self.basis[:, : len(variances)].copy_(directions / (variances + 1e-3 * variances[0] + 1e-12).sqrt())
         if not torch.cuda.is_available():
-            with progress("reading whole pictures", len(some := rows.sample(_READ_AHEAD))) as advance:
+            with progress("reading whole images", len(some := rows.sample(_READ_AHEAD))) as advance:
                 for batch in some.batches(device):
                     advance(len(self(batch.x)))
 
@@ -115,7 +115,7 @@ class Sketch(nn.Module):
 
 
 def frozen_plan(design: Design, rows: int) -> Plan:
-    """Whole pictures are read once, and remembered. Each new mask costs a pass, so costlier networks get fewer."""
+    """Whole images are read once, and remembered. Each new mask costs a pass, so costlier networks get fewer."""
     effort = max(0.2, min(1.0, _USUAL_COST / (design.depth * design.width**2))) if design.depth else 0.2
     batch = min(32, max(8, rows // 16))
 

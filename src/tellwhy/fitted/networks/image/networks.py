@@ -14,7 +14,7 @@ Shape = tuple[int, int, int]
 
 
 class ImageNetwork(Placed):
-    """Standardises pixels by the training set's statistics, never the picture's own, and hides them.
+    """Standardises pixels by the training set's statistics, never the image's own, and hides them.
 
     ``body`` gets [B, C + 1, H, W]: the kept pixels, then the mask. Hidden pixels are zero, or the enlarged glance. It
     returns [B, K] for a predictor, and for a selector either [B, heads, h, w] maps, which are pooled to the grid, or
@@ -42,7 +42,7 @@ class ImageNetwork(Placed):
             self.body.follow(cast(DetailPredictor, predictor.body))
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
-        """A selector needs no pass for that, and blank pictures would only spoil its batch statistics."""
+        """A selector needs no pass for that, and blank images would only spoil its batch statistics."""
         if self.units.glance:
             return self.read(prepared, mask)
         return super().blank(prepared, mask) if self.prior is None else self.placed[None]
@@ -150,7 +150,7 @@ class _Scores(nn.Conv2d):
 
 
 class ConvSelector(nn.Module):
-    """A small UNet: local features at the grid's resolution, plus a summary of the picture spread back over it."""
+    """A small UNet: local features at the grid's resolution, plus a summary of the image spread back over it."""
 
     def __init__(self, shape: Shape, units: TensorPatches, heads: int, summary: int) -> None:
         super().__init__()
@@ -195,7 +195,7 @@ class DetailSelector(ConvSelector):
 
 
 class Dense(nn.Sequential):
-    """For small, aligned pictures read pixel by pixel, where a filter over a few kept pixels finds little."""
+    """For small, aligned images read pixel by pixel, where a filter over a few kept pixels finds little."""
 
     def __init__(self, shape: Shape, outputs: int, hidden: int) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""Pretrained networks as frozen functions, from pictures and a mask to features."""
+"""Pretrained networks as frozen functions, from images and a mask to features."""
 
 import hashlib
 import math
@@ -47,7 +47,7 @@ class Memory:
 
 
 class Trunk(nn.Module):
-    """It never learns, so it remembers the features of each picture and mask that it has read lately."""
+    """It never learns, so it remembers the features of each image and mask that it has read lately."""
 
     width: int
     mean: Tensor
@@ -76,7 +76,7 @@ class Trunk(nn.Module):
             )
         self.load_state_dict({name: given[name] for name in ours}, strict=False)
         self._fetched = True
-        notice(f"Reading pictures with {self._source}, which stays frozen.")
+        notice(f"Reading images with {self._source}, which stays frozen.")
 
     def standard(self, x: Tensor) -> Tensor:
         """Grey becomes three equal channels."""
@@ -114,7 +114,7 @@ class Transformer(Trunk):
     """A ViT or DINOv2. Hidden patches are dropped before the first block, and a glance is a few more tokens.
 
     Its features are the summary token and the mean of the others, after the last block and after each of the design's
-    ``taps``. The earlier ones serve better on pictures unlike those that it was trained on, such as scans.
+    ``taps``. The earlier ones serve better on images unlike those that it was trained on, such as scans.
     """
 
     def __init__(self, design: Design, units: TensorPatches, source: str) -> None:
@@ -135,7 +135,7 @@ class Transformer(Trunk):
         return (maps + places).flatten(2).mT
 
     def _sequence(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens of any glance and then of the picture, and their weights."""
+        """The tokens of any glance and then of the image, and their weights."""
         tokens = self._tokens(x)
         weights = self.units.pixels(mask, x.shape[2] // self.patch, x.shape[3] // self.patch).flatten(1)
         if self.units.glance:
@@ -146,7 +146,7 @@ class Transformer(Trunk):
 
     @torch.no_grad()
     def maps(self, x: Tensor) -> Tensor:
-        """[B, units, width] from whole pictures, after the last tap. Their features are remembered on the way."""
+        """[B, units, width] from whole images, after the last tap. Their features are remembered on the way."""
         present, (down, across) = self.units.present(x), (side // self.patch for side in x.shape[2:])
         features, tokens = self._read(*self._sequence(x, present))
         self.memory(lambda rows: features[rows], x, present)

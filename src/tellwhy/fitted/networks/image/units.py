@@ -15,7 +15,7 @@ class TensorPatches(Patches, TensorUnits):
     """``x`` is [B, C, H, W]."""
 
     shift: float = 0.0
-    """``jitter`` moves and scales a picture by up to this share of its side."""
+    """``jitter`` moves and scales an image by up to this share of its side."""
 
     def values(self, x: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(x.mean(1), self.grid).flatten(1)

@@ -63,7 +63,7 @@ class Convolution(_OnVectors):
         self.window = nn.Conv2d(self.inputs, dim, (1, 5), padding=(0, 2))
 
     def mix(self, words: Tensor, mask: Tensor, real: Tensor) -> Tensor:
-        # As a picture one row high with its channels last, which is how the words already lie in memory.
+        # As an image one row high with its channels last, which is how the words already lie in memory.
         return self.window(words[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0].relu()
 
 

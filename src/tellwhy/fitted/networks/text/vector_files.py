@@ -44,7 +44,7 @@ def read_vectors(path: str, words: tuple[str, ...], dim: int) -> Tensor:
             except ValueError:
                 table[row] = np.nan
             if not np.isfinite(table[row]).all():
-                raise InputError(f"{path}, line {line}: the vector of {word!r} is not all numbers. Mend that line.")
+                raise InputError(f"{path}, line {line}: the vector of {word!r} is not all numbers. Fix that line.")
     if waiting:
         raise InputError(f"{path} has changed since the fit: it lacks {next(iter(waiting))!r}. Restore it, or refit.")
     table[0] = table[1:].mean(0)
@@ -63,9 +63,7 @@ def _entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
                 elif cells != [""]:
                     dim = dim or max(1, len(cells) - 1)
                     if len(cells) <= dim:
-                        raise InputError(
-                            f"{path}, line {line} has {len(cells) - 1} numbers, not {dim}. Mend that line."
-                        )
+                        raise InputError(f"{path}, line {line} has {len(cells) - 1} numbers, not {dim}. Fix that line.")
                     yield line, normal(" ".join(cells[:-dim])), cells[-dim:]
     except FileNotFoundError:
         raise InputError(f"There is no file of vectors at {path}. Check the path.") from None

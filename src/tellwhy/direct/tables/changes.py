@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tellwhy.direct.oracle import Asking, OutOfCalls, Question, Row
+from tellwhy.direct.oracle import OutOfCalls, Queries, Question, Row
 
 _VALUES = 10
 _CATEGORIES = 40
@@ -16,20 +16,22 @@ _BEAM = 4
 _EDITS_FOLLOWED = 64
 _NEIGHBOURS = 96
 _LONGEST_BEAM = 8
+_CELLS_IN_A_QUESTION = 1 << 23
 _KEPT = -1
 
 Edits = np.ndarray
-"""[..., sets of tied units] the donor that each value is taken from, or ``_KEPT``."""
+"""[..., sets of tied units] the background row that each value is taken from, or ``_KEPT``."""
 
 
 class Changes:
-    def __init__(self, row: Row) -> None:
-        self.row, self.shifts = row, row.fills.shifts(row.number)
-        if row.fills.ties is not None:
-            self.shifts = np.stack([_joint(self.shifts[:, row.fills.ties == at]) for at in range(row.count)], 1)
+    def __init__(self, row: Row, shifts: np.ndarray) -> None:
+        """``shifts`` are as ``AllowedEdits.shifts`` gives them."""
+        self.row, self.shifts = row, shifts
+        if row.masker.ties is not None:
+            self.shifts = np.stack([_joint(self.shifts[:, row.masker.ties == at]) for at in range(row.count)], 1)
         self.best: Edits | None = None
 
-    def find(self) -> Asking[Edits | None]:
+    def find(self) -> Queries[Edits | None]:
         limit = self.row.limit
         for step, share in (self._follow_slope, 0.6), (self._from_neighbours, 0.85), (self._shrink, 1):
             self.row.limit = int(share * limit)
@@ -37,7 +39,7 @@ class Changes:
                 yield from step()
         return self.best
 
-    def _margins(self, edits: Edits) -> Asking[np.ndarray]:
+    def _margins(self, edits: Edits) -> Queries[np.ndarray]:
         """Any of these that changes the decision, and costs less than the best so far, becomes the best."""
         if len(edits) > self.row.left:
             raise OutOfCalls
@@ -46,37 +48,38 @@ class Changes:
         self.row.spent += len(edits)
         margins = (yield Question(self.row.units(edits == _KEPT), self.row.units(edits.clip(0)))).margin
         changing = np.vstack([edits[margins <= 0], *([] if self.best is None else [self.best])])
-        if len(changing):
-            self.best = changing[np.lexsort([self._distance(changing), (changing != _KEPT).sum(1)])[0]]
+        if (counts := (changing != _KEPT).sum(1)).any():
+            fewest = changing[counts == counts[counts > 0].min()]
+            self.best = fewest[self._distance(fewest).argmin()].copy()
         return margins
 
     def _distance(self, edits: Edits) -> np.ndarray:
         return np.where(edits == _KEPT, 0, np.abs(self.shifts[edits, np.arange(self.row.count)])).sum(-1)
 
     def _choices(self, unit: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each distinct value's shift, in rising order, and a donor that has it."""
-        shifts, donors = np.unique(self.shifts[:, unit], return_index=True)
+        """Each distinct value's shift, in rising order, and a background row that has it."""
+        shifts, background_rows = np.unique(self.shifts[:, unit], return_index=True)
         allowed = np.abs(shifts) > 0
-        return shifts[allowed], donors[allowed]
+        return shifts[allowed], background_rows[allowed]
 
-    def _with(self, edits: Edits, units: np.ndarray, donors: np.ndarray) -> Edits:
+    def _with(self, edits: Edits, units: np.ndarray, background_rows: np.ndarray) -> Edits:
         """One copy of ``edits`` for each further edit."""
-        copies = np.tile(edits, (len(donors), 1))
-        copies[np.arange(len(donors)), units] = donors
+        copies = np.tile(edits, (len(background_rows), 1))
+        copies[np.arange(len(background_rows)), units] = background_rows
         return copies
 
-    def _follow_slope(self) -> Asking[None]:
-        most = max(2, self.row.left // (2 * self.row.count))
+    def _follow_slope(self) -> Queries[None]:
+        most = max(2, min(self.row.left // 2, _CELLS_IN_A_QUESTION // self.row.count) // self.row.count)
         offers = [self._choices(unit)[1] for unit in range(self.row.count)]
         offers = [_spread(some, min(most, _CATEGORIES if len(some) <= _CATEGORIES else _VALUES)) for some in offers]
-        units, donors = np.repeat(np.arange(self.row.count), list(map(len, offers))), np.concatenate(offers)
-        edits = self._with(np.full(self.row.count, _KEPT), units, donors)
+        units, background_rows = np.repeat(np.arange(self.row.count), list(map(len, offers))), np.concatenate(offers)
+        edits = self._with(np.full(self.row.count, _KEPT, np.int16), units, background_rows)
         margins = yield from self._margins(edits)
         # Each unit's most telling values go on, so that no one unit fills the list.
         order = np.lexsort([margins, units])
         place = np.arange(len(order)) - np.searchsorted(units[order], units[order])
         useful = np.lexsort([margins[order], place])[: max(_EDITS_FOLLOWED, 2 * min(self.row.count, 100))]
-        units, donors = units[order][useful], donors[order][useful]
+        units, background_rows = units[order][useful], background_rows[order][useful]
         for _ in range(_LONGEST_BEAM - 1):
             if self.best is not None or not len(edits) or not np.ptp(margins):
                 return
@@ -84,14 +87,17 @@ class Changes:
             firsts = np.sort(np.unique(edits[order] != _KEPT, axis=0, return_index=True)[1])[:_BEAM]
             free = edits[order[firsts]][:, units] == _KEPT
             edits = np.vstack(
-                [self._with(one, units[ok], donors[ok]) for one, ok in zip(edits[order[firsts]], free, strict=True)]
+                [
+                    self._with(one, units[ok], background_rows[ok])
+                    for one, ok in zip(edits[order[firsts]], free, strict=True)
+                ]
             )
             margins = yield from self._margins(edits)
 
-    def _from_neighbours(self) -> Asking[None]:
+    def _from_neighbours(self) -> Queries[None]:
         if self.best is not None and (self.best != _KEPT).sum() <= 2:
             return
-        edits = np.where(np.abs(self.shifts) > 0, np.arange(len(self.shifts))[:, None], _KEPT)
+        edits = np.where(np.abs(self.shifts) > 0, np.arange(len(self.shifts), dtype=np.int16)[:, None], np.int16(_KEPT))
         edits = edits[np.argsort(self._distance(edits), kind="stable")]
         for start in range(0, len(edits), _NEIGHBOURS):
             some = edits[start : start + _NEIGHBOURS]
@@ -103,7 +109,7 @@ class Changes:
         if self.best is not None:
             yield from self._prune(self.best)
 
-    def _prune(self, edits: Edits) -> Asking[None]:
+    def _prune(self, edits: Edits) -> Queries[None]:
         """Undo edits, the most needless first, while the decision stays changed."""
         while (units := np.flatnonzero(edits != _KEPT)).size > 1:
             margins = yield from self._margins(self._with(edits, units, np.full(len(units), _KEPT)))
@@ -115,12 +121,14 @@ class Changes:
             changed = (yield from self._margins(fewer)) <= 0
             edits = fewer[max(0, int(np.append(changed, False).argmin()) - 1)]
 
-    def _shrink(self) -> Asking[None]:
+    def _shrink(self) -> Queries[None]:
         """Bring each edit as near to the row's own value as will do, the largest first."""
         if self.best is None:
             return
         for unit in np.argsort(-np.abs(self.shifts[self.best, np.arange(self.row.count)]), kind="stable"):
-            shifts, donors = self._choices(unit) if self.best[unit] != _KEPT else (np.zeros(0), np.zeros(0, int))
+            shifts, background_rows = (
+                self._choices(unit) if self.best[unit] != _KEPT else (np.zeros(0), np.zeros(0, int))
+            )
             near = 0.0
             for _ in range(3):
                 if self.best[unit] == _KEPT:
@@ -129,7 +137,7 @@ class Changes:
                 between = np.flatnonzero((shifts * np.sign(now) > near) & (np.abs(shifts) < abs(now)))
                 tried = _spread(between, 16)
                 margins = yield from self._margins(
-                    self._with(self.best, np.full(len(tried) + 1, unit), np.append(donors[tried], _KEPT))
+                    self._with(self.best, np.full(len(tried) + 1, unit), np.append(background_rows[tried], _KEPT))
                 )
                 short = np.abs(shifts[tried])[margins[:-1] > 0]
                 near = short[short < abs(self.shifts[self.best[unit], unit])].max(initial=near)
@@ -141,4 +149,9 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
 
 def _joint(shifts: np.ndarray) -> np.ndarray:
     """Of units that are edited together. One that may not be edited forbids the others too."""
-    return shifts[:, 0] if shifts.shape[1] == 1 else np.abs(shifts).sum(1)
+    # The weights differ a little, so that each one-hot category has a shift of its own.
+    return (
+        shifts[:, 0]
+        if shifts.shape[1] == 1
+        else np.abs(shifts) @ np.linspace(0.5, 0.51, shifts.shape[1], dtype=np.float32)
+    )

@@ -1,0 +1,127 @@
+"""Calling a user's model. ``explain``, ``overview``, ``fit`` and ``audit`` all get its predictions here."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tellwhy.adapters.base import Adapter, unanswered
+from tellwhy.adapters.masker import Masker
+from tellwhy.adapters.outputs import OutputFormat, Predictions, RawOutput, are_probabilities
+from tellwhy.core import InputError, Option, TellwhyError
+from tellwhy.core.errors import first_line
+from tellwhy.core.processes import ALONE
+
+
+class ModelFailure(InputError):
+    """The model raised an error, or gave no answer."""
+
+
+class ModelCaller:
+    """With ``recalling``, the answers for the user's own rows may be those that an earlier command kept."""
+
+    format: OutputFormat
+    processes = ALONE
+    """Those among which the batches of each question are divided."""
+
+    def __init__(self, adapter: Adapter, recalling: bool = False) -> None:
+        self.adapter, self.recalling = adapter, recalling
+        self.calls = 0
+        """How many inputs the model has been asked about."""
+
+    def settle(self, raw: RawOutput, task: str | None, logits: bool = False) -> OutputFormat:
+        """Decide what the model's outputs mean, from those for some background rows."""
+        adapter, logits = self.adapter, logits or self.adapter.options.logits
+        if adapter.is_network and raw.form is None and raw.values.shape[1] == 1 and raw.values.dtype.kind == "f":
+            raw = raw if are_probabilities(raw.values) else raw._replace(form="scores")
+        self.format = OutputFormat.of(raw, task or adapter.task, logits and raw.form != "probabilities")
+        if adapter.options.logits and self.format.kind != "logits":
+            raise InputError(f"The model gives {self.format.kind}, and not logits. Leave out {Option('logits')}.")
+        return self.format
+
+    def own(self, masker: Masker, rows: np.ndarray) -> Predictions:
+        """For the user's rows, as they are."""
+        return self.format.decode(self.raw_own(masker, rows))
+
+    def raw_own(self, masker: Masker, rows: np.ndarray, *, afresh: bool = False) -> RawOutput:
+        def ask(some: np.ndarray) -> RawOutput:
+            return self._raw(masker.whole(some), own_rows=True, recalling=self.recalling and not afresh)
+
+        try:
+            return ask(rows)
+        except ModelFailure as failure:
+            row, failure = _first_failing(rows, ask, failure)
+            place = "the rows together" if row is None else masker.data.where(row)
+            raise ModelFailure(f"The model failed on this data, at {place}: {failure.message}") from failure.__cause__
+
+    def perturbed(
+        self, masker: Masker, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray
+    ) -> Predictions:
+        """For rows with the units outside their masks hidden."""
+
+        def ask(some: np.ndarray) -> RawOutput:
+            return self._raw(masker.batches(rows[some], masks[some], background_rows[some]))
+
+        try:
+            return self.format.decode(self._raw(masker.batches(rows, masks, background_rows)))
+        except ModelFailure as failure:
+            at, failure = _first_failing(np.arange(len(rows)), ask, failure)
+            made = "a batch of inputs that tellwhy made"
+            if at is not None:
+                made = (
+                    f"an input that tellwhy made from {masker.data.where(rows[at])}, with "
+                    f"{masker.describe_input(masks[at])}"
+                )
+            tie = f" If some columns must agree, keep them together with {Option('tie')}." * masker.units.scalar
+            raise ModelFailure(f"The model failed on {made}: {failure.message}{tie}") from failure.__cause__
+
+    def made(self, batches: Iterable[Any]) -> Predictions:
+        """For other inputs that tellwhy made, as when an overview pastes a pattern."""
+        try:
+            return self.format.decode(self._raw(batches))
+        except ModelFailure as failure:
+            raise ModelFailure(
+                f"The model failed on an input that tellwhy made: {failure.message}"
+            ) from failure.__cause__
+
+    def _raw(self, batches: Iterable[Any], **how: bool) -> RawOutput:
+        def answer(batch: Any) -> RawOutput:
+            count = batch.shape[0] if hasattr(batch, "shape") else len(batch)
+            are_images = isinstance(batch, list) and isinstance(batch[0], Image.Image)
+            try:
+                reply, decisions = self.adapter.ask(batch, **how)
+            except TellwhyError:
+                raise
+            except Exception as error:
+                remedy = (
+                    f"It was given PIL images: pass {Option('preprocess')}"
+                    if are_images
+                    else "Pass the data as it expects"
+                )
+                raise ModelFailure(f"{first_line(error)}. {remedy}, or wrap it in a function.") from error
+            raw = self.adapter.raw_output(reply, decisions, count)
+            if len(unanswered(raw.values)):
+                raise ModelFailure("it gave NaN, infinity or no label. Fix the input, or the model.")
+            return raw
+
+        first, *others = parts = self.processes.divide(batches, answer)
+        self.calls += sum(len(part.values) for part in parts)
+        if not others:
+            return first
+        decisions = None if first.decisions is None else np.concatenate([part.decisions for part in parts])
+        return first._replace(values=np.concatenate([part.values for part in parts]), decisions=decisions)
+
+
+def _first_failing(items: np.ndarray, ask: Any, failure: ModelFailure) -> tuple[int | None, ModelFailure]:
+    """By halving, the first item on which the model fails by itself. None where it fails only on several together."""
+    while len(items) > 1:
+        for half in np.array_split(items, 2):
+            try:
+                ask(half)
+            except ModelFailure as narrower:
+                items, failure = half, narrower
+                break
+        else:
+            return None, failure
+    return int(items[0]), failure

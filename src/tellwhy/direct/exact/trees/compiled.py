@@ -1,0 +1,42 @@
+"""Settings and machine instructions for the compiled loops.
+
+Some of those loops cast an index to ``np.uint64``. That spares numba its check for a negative index.
+"""
+
+from functools import partial
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import extending
+
+LANES = 4  # The number of float64 values that ``add_lanes`` adds at once.
+
+_njit: Any = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
+compiled = _njit()
+# A function that allocates nothing can skip reference counting, which would cost more than its work on a single row.
+uncounted = _njit(_nrt=False)
+inner = _njit(_nrt=False, forceinline=True)
+intrinsic: Any = extending.intrinsic  # Callers leave out the first argument, which a type checker cannot know.
+
+
+@intrinsic
+def add_lanes(typing_context: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """Do ``target[at : at + LANES] += source[start : start + LANES]`` on flat float64 arrays, in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(position: int) -> Any:
+            data = context.make_array(signature.args[position])(context, builder, arguments[position]).data
+            return builder.bitcast(builder.gep(data, [arguments[position + 1]]), vector.as_pointer())
+
+        vector = ir.VectorType(ir.DoubleType(), LANES)
+        into, added = address(0), address(2)
+        builder.store(builder.fadd(builder.load(into, align=8), builder.load(added, align=8)), into, align=8)
+
+    return numba.void(target, numba.intp, source, numba.intp), generate
+
+
+@intrinsic
+def count_bits(typing_context: Any, pattern: Any) -> Any:
+    """Return the number of bits that are set in an integer."""
+    return numba.int64(numba.int64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])

@@ -1,0 +1,107 @@
+"""All that is settled once for a model and a background."""
+
+import hashlib
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.masker import Masker
+from tellwhy.adapters.outputs import OutputFormat, Predictions
+from tellwhy.core import InputError, Option, notice, warn
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import counted, keys, objects, spelling
+from tellwhy.direct.reader import DataReader, set_up_caller
+from tellwhy.direct.reasoner import Reasoner, UnitReasoner
+from tellwhy.direct.tables.reasoner import TableReasoner
+from tellwhy.modalities.table.background import TableBackground
+from tellwhy.options import DirectOptions
+from tellwhy.results.about import places_of
+
+_ONE_SIDED = 0.95
+
+
+class Setup:
+    """With no ``background``, the ``reader``'s own data serves as one."""
+
+    def __init__(
+        self, reader: DataReader, background: Any, adapter: Adapter, options: DirectOptions, example: bool
+    ) -> None:
+        """``example`` says that the reader's data is what will be explained, and not the background itself."""
+        kind, name = reader.kind, "The data" if background is None else "The background"
+        fewest, most = kind.background_limits
+        sample = reader.sample(reader.data if background is None else background, most, name.lower())
+        if len(sample) < fewest:
+            raise InputError(
+                f"{name} has {counted(len(sample), 'usable row')}, too few for a background. Give at least {fewest} as "
+                f"{Option('background')}, and better some hundreds: the model's training data serves well. If the rows "
+                f"are texts or images, name their column with {Option('text')} or {Option('image')}."
+            )
+        like = None if reader.model is None else reader.model.modality
+        first = reader.first if example and background is not None else None
+        self.kind, self.options, self.stacked_images = kind.kind, options, getattr(background, "ndim", 0) == 4
+        self.background = kind.background(adapter, sample, reader.settings, options, like, first)
+        self.caller, seen = set_up_caller(adapter, self.background, options, options.threshold)
+        self.reasoner: Reasoner = UnitReasoner(kind.kind)
+        if isinstance(self.background, TableBackground):
+            if background is None:
+                _refuse_one_sided(self.caller.format, seen)
+            self.reasoner = TableReasoner(self.caller, self.background, options)
+        self.total, masker = sample.total if background is None else None, self.background.own_masker()
+        self._announce(masker)
+        form = self.caller.format
+        digest = hashlib.sha256(masker.inputs.fingerprints().tobytes()).hexdigest()[:16]
+        self.settings: dict[str, Any] = {
+            "threshold": options.threshold,
+            "positive": form.labels[1] if form.positive_is_known else None,
+        }
+        self.settings |= {
+            "background": {"rows": len(sample), "digest": digest},
+            "seed": options.seed,
+            "version": version("tellwhy"),
+        }
+        """What a record says about how it was made."""
+
+    def _announce(self, masker: Masker) -> None:
+        size, calls = masker.background_size, self.options.calls or masker.effort.calls
+        how = f"{masker.hiding} ({size:,} of them)" if size else masker.fallback or masker.hiding
+        notice(
+            f"Hidden {masker.units.plural} are {how}. The model is asked about at most {calls:,} inputs for each row "
+            f"(see {Option('calls')})."
+        )
+        if masker.fallback and not size:
+            warn(
+                f"The background is too small to take {masker.units.plural} from, so each check is one trial. Give a "
+                f"larger {Option('background')}."
+            )
+        elif 0 < size < masker.effort.check:
+            warn(
+                f"Each check has only {size - size // 2} trials, so its figures are rough. Give a larger "
+                f"{Option('background')}."
+            )
+
+    def labels(self, source: Source, targets: list[str]) -> np.ndarray | None:
+        """The rows' labels. Where the model has several outputs, only a column of this one's name holds them."""
+        form = self.caller.format
+        if len(named := [name for name in targets if self.options.output in (None, name) and source.has(name)]) != 1:
+            return None
+        labels = keys(source, named[0])
+        if (
+            places_of(labels, form.labels) < 0
+        ).all():  # They are spelt as the model does, and not as the user renamed them.
+            own = places_of(labels, list(map(spelling, form.own_classes)))
+            labels[own >= 0] = objects(form.labels)[own[own >= 0]]
+        return labels
+
+
+def _refuse_one_sided(form: OutputFormat, seen: Predictions) -> None:
+    """Against rows that all get one decision, that decision would hold with no evidence at all."""
+    if form.regression and form.threshold is None:
+        return
+    decided = seen.values[:, 0] >= form.threshold if form.regression else seen.decided
+    if (share := np.bincount(decided).max() / len(decided)) >= _ONE_SIDED:
+        raise InputError(
+            f"{share:.0%} of these rows get the same decision, so they cannot be their own background: that decision "
+            f"would need no reason. Give rows like those that the model was trained on as {Option('background')}."
+        )

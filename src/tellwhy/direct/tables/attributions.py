@@ -1,0 +1,210 @@
+"""Interventional Shapley values of all a table's columns, against the background.
+
+They are exact where ``direct.exact`` can read the model, and are otherwise estimated by calling it.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.caller import ModelCaller
+from tellwhy.adapters.outputs import Predictions
+from tellwhy.core import InputError, Option, cut, notice
+from tellwhy.core.shapley import Permutations
+from tellwhy.direct.exact import Unsupported, exact_explainer
+from tellwhy.modalities.table.masker import TableMasker
+
+_SHARE_OF_CALLS = 0.35
+_CALLS_FOR_A_PAIR = 40
+"""A narrow table gains little from more orders than a table of about ten columns gets."""
+_MIXED_ROWS = 400
+_AGREEMENT = 1e-4
+_CELLS_AT_ONCE = 1 << 22
+_MATCHED_COLUMNS = 300
+
+
+class Attributions(NamedTuple):
+    values: np.ndarray
+    """[rows, groups of columns, outputs]. Two classes have one output, which is the positive class's."""
+    errors: np.ndarray | None = None
+    """The standard errors of estimates."""
+
+
+class Attributor(ABC):
+    scale: str
+    base: np.ndarray
+    """[outputs] the mean output over the background."""
+
+    @abstractmethod
+    def __call__(self, masker: TableMasker, rows: np.ndarray, own: Predictions) -> Attributions:
+        """``own`` has the model's predictions for all the masker's rows."""
+
+    def calls(self, groups: int) -> int:
+        """How many inputs the model is asked about for one row."""
+        return 0
+
+    def for_classes(self, values: np.ndarray, classes: np.ndarray, two_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+        """[rows, groups] values and [rows] bases, of each row's output for one class."""
+        if not two_classes:
+            return values[np.arange(len(values)), :, classes], self.base[classes]
+        return values[..., 0] * (2 * classes[:, None] - 1) + 0.0, np.where(
+            classes == 1, self.base[0], self._opposite(self.base[0])
+        )
+
+    def _opposite(self, output: Any) -> Any:
+        """The output for the other of two classes."""
+        return 1 - output if self.scale in ("probability", "decision") else -output
+
+
+class Exact(Attributor):
+    def __init__(self, caller: ModelCaller, masker: TableMasker) -> None:
+        """Raises ``Unsupported`` unless the engine agrees with the model's own calls on mixtures of background rows."""
+        form, rng = caller.format, np.random.default_rng(0)
+        if caller.adapter.options.output is not None:
+            raise Unsupported("one of several outputs was picked")
+        (background,) = masker.whole(np.arange(masker.size), at_once=True)
+        self.engine = exact_explainer(caller.adapter.model, background, masker.groups.numbers)
+        self.format, self.scale = form, self.engine.scale
+        self.base = self._opposite(self.engine.base) if form.swapped else self.engine.base
+        rows, others = rng.integers(masker.size, size=(2, _MIXED_ROWS))
+        masks = (rng.random((_MIXED_ROWS, masker.groups.count)) < rng.random((_MIXED_ROWS, 1)))[
+            :, masker.groups.numbers
+        ]
+        self.compare(
+            np.concatenate(list(map(self.engine.output, masker.batches(rows, masks, others)))),
+            caller.perturbed(masker, rows, masks, others),
+        )
+
+    def compare(self, outputs: np.ndarray, own: Predictions) -> None:
+        """``outputs`` are the engine's, for the inputs that the model gave these predictions for."""
+        form, predicted = self.format, self.engine.link(outputs)
+        if form.labels_only:
+            chosen = predicted.argmax(1) if predicted.shape[1] > 1 else (predicted[:, 0] > 0).astype(np.intp)
+            agrees = (chosen ^ form.swapped != own.decided).mean() <= 0.005
+        else:
+            predicted = predicted[:, ::-1] if form.swapped else predicted
+            allowed = _AGREEMENT * (form.spread + 0.1 * np.abs(own.values) if form.regression else 1)
+            agrees = predicted.shape == own.values.shape and (np.abs(predicted - own.values) <= allowed).all()
+        if not agrees:
+            raise Unsupported("its own predictions differ from those that its trees or coefficients give")
+
+    def __call__(self, masker: TableMasker, rows: np.ndarray, own: Predictions) -> Attributions:
+        values = np.concatenate(list(map(self.engine.attributions, masker.whole(rows))))
+        self.compare(self.engine.base + values.sum(1), Predictions(own.values[rows], own.decided[rows]))
+        return Attributions(-values if self.format.swapped else values)
+
+
+class Estimated(Attributor):
+    """Each pair of orders has its own background row. The orders and those rows are the same for every row explained.
+
+    So the values add up exactly, are exact for an additive model on those rows, and are alike for similar rows.
+    """
+
+    def __init__(self, caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> None:
+        count, rng, form = masker.groups.count, np.random.default_rng(seed), caller.format
+        pairs = min(int(_SHARE_OF_CALLS * calls) // max(1, 2 * (count - 1)), calls // _CALLS_FOR_A_PAIR)
+        if pairs < 2:
+            least = math.ceil(4 * (count - 1) / _SHARE_OF_CALLS)
+            raise InputError(f"{Option('calls', calls)} is too few for {count:,} columns. Give at least {least:,}.")
+        self.caller, whole = caller, caller.own(masker, np.arange(masker.size))
+        certain = np.isin(whole.values, (0, 1)).any(1).mean() > 0.01
+        self.scale = (
+            "value" if form.regression else "decision" if form.labels_only else "probability" if certain else "log-odds"
+        )
+        outputs = self._outputs(whole)
+        if pairs >= masker.size:
+            self.background_rows = np.tile(np.arange(masker.size), pairs // masker.size)
+        else:
+            self.background_rows = _representative_rows(masker.frame[: masker.size], outputs, pairs)
+        self.orders = Permutations.draw(count, len(self.background_rows), rng)
+        self.starts = outputs[self.background_rows]
+        self.base = self.starts.mean(0)
+
+    def calls(self, groups: int) -> int:
+        return 2 * len(self.background_rows) * (groups - 1)
+
+    def _outputs(self, predictions: Predictions) -> np.ndarray:
+        """[n, outputs] on ``scale``. A function of labels gains an output for any class that it gives later."""
+        values, classes = predictions.values, max(2, len(self.caller.format.classes))
+        if self.scale == "decision":
+            return (predictions.decided[:, None] == np.arange(classes)) * 1.0
+        if self.scale == "log-odds":
+            values = values.clip(1e-12, 1)
+            rest = values[:, ::-1] if classes == 2 else (1 - values).clip(1e-12)
+            values = np.log(values / rest)
+        return values[:, 1:] if values.shape[1] == 2 else values
+
+    def __call__(self, masker: TableMasker, rows: np.ndarray, own: Predictions) -> Attributions:
+        inner = self.orders.masks.reshape(len(self.orders.steps), self.orders.length, -1)[:, 1:-1]
+        masks = inner.reshape(-1, inner.shape[2])[:, masker.groups.numbers]
+        others = np.tile(self.background_rows, 2).repeat(inner.shape[1])
+        estimates = []
+        for run in cut(rows, max(1, _CELLS_AT_ONCE // max(1, masks.size)), None):
+            ends = Predictions(own.values[run], own.decided[run])
+            asked = (
+                self.caller.perturbed(
+                    masker, run.repeat(len(masks)), np.tile(masks, (len(run), 1)), np.tile(others, len(run))
+                )
+                if len(masks)
+                else Predictions(ends.values[:0], ends.decided[:0])
+            )
+            between = self._outputs(asked)
+            between = between.reshape(len(run), *inner.shape[:2], between.shape[1])
+            starts = np.tile(_widened(self.starts, between.shape[3]), (2, 1))[:, None]
+            for steps, end in zip(between, self._outputs(ends), strict=True):
+                values = np.concatenate([starts, steps, np.broadcast_to(end, starts.shape)], 1)
+                by_pair = self.orders.by_pair(values.reshape(-1, values.shape[2]))
+                estimates.append([by_pair.mean(0), by_pair.std(0, ddof=1) / len(by_pair) ** 0.5])
+        width = estimates[-1][0].shape[1]
+        self.base = _widened(self.base, width)
+        return Attributions(*np.stack([_widened(np.array(one), width) for one in estimates], 1))
+
+    def for_classes(self, values: np.ndarray, classes: np.ndarray, two_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+        return super().for_classes(values, classes, two_classes and self.scale != "decision")
+
+
+def _widened(values: np.ndarray, outputs: int) -> np.ndarray:
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, outputs - values.shape[-1])])
+
+
+def _representative_rows(frame: pd.DataFrame, outputs: np.ndarray, count: int) -> np.ndarray:
+    """Rows whose means, quartiles, common categories and mean output are near the whole background's.
+
+    Each is the row that best corrects those before it, as in kernel herding (Chen, Welling and Smola, 2010). That
+    leaves far less sampling error than a random draw does.
+    """
+    features = [3 * _standardised(outputs[:, :_MATCHED_COLUMNS])]
+    for _, column in list(frame.items())[:_MATCHED_COLUMNS]:
+        if column.dtype.kind in "biuf":
+            numbers = column.to_numpy(np.float64, na_value=np.nan)
+            features.append(
+                _standardised(np.nan_to_num(numbers - np.nanmedian(np.append(numbers, 0)), posinf=0, neginf=0)[:, None])
+            )
+            column = pd.Series(np.ceil(4 * column.rank(pct=True)))
+        codes = pd.factorize(column.astype(str))[0]
+        features.append(codes[:, None] == np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:8])
+    centred = np.hstack(features).astype(np.float32)
+    centred -= centred.mean(0)
+    excess, cost, chosen = np.zeros(centred.shape[1], np.float32), np.square(centred).sum(1), []
+    for _ in range(count):
+        chosen.append(best := int((cost + 2 * centred @ excess).argmin()))
+        excess, cost[best] = excess + centred[best], np.inf
+    return np.array(chosen)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(0)) / np.where(values.std(0) > 0, values.std(0), 1)
+
+
+def attributor_for(caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> Attributor:
+    """``masker`` is the background's own."""
+    try:
+        return Exact(caller, masker)
+    except Unsupported as reason:
+        if type(caller.adapter) is not Adapter:
+            notice(f"Attributions are estimated by calling the model, and are not exact: {reason}.")
+        return Estimated(caller, masker, calls, seed)

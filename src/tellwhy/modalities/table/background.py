@@ -1,0 +1,257 @@
+"""A table's background, and how any rows are brought into the form that the model was trained on."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.masker import Background
+from tellwhy.core import InputError, Option
+from tellwhy.data.dataset import Dataset
+from tellwhy.data.source import Source
+from tellwhy.data.tables.cells import column_named, listed, quoted
+from tellwhy.data.tables.dialect import in_force, warn_once
+from tellwhy.data.tensors import as_numpy, is_array
+from tellwhy.modalities.table.cell_types import ColumnType, as_categorical
+from tellwhy.modalities.table.containers import Array, Foreign, Frame, Records, Sparse, as_frame, numbered, stacked
+from tellwhy.modalities.table.encoder import TableEncoder
+from tellwhy.modalities.table.groups import ColumnGroups
+from tellwhy.modalities.table.masker import TableMasker, TableRows
+from tellwhy.modalities.table.names import columns_read, find_columns, is_records, is_unnamed, place_of
+from tellwhy.options import DirectOptions, Settings
+
+_NAMED = 3
+_ROWS_TO_MATCH = 20
+"""Fewer rows may all hold new categories by chance."""
+
+
+class TableBackground(Background):
+    """Rows in memory reach the model as they are. A file's cells get the ``types`` that are settled here."""
+
+    sample_size, checked_rows = 1000, 32
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        rows: Dataset,
+        features: list[str],
+        settings: Settings,
+        options: DirectOptions,
+        fitted: TableEncoder | None = None,
+        example: Source | None = None,
+    ) -> None:
+        self.adapter, self.dialect, self.with_index = adapter, settings.dialect(), False
+        lead = rows.source if example is None else example
+        self.labels = columns_read(adapter, lead, features)
+        self.names, self.unnamed, self.among = list(self.labels), is_unnamed(lead), fitted.names if fitted else None
+        if not self.names:
+            raise InputError(
+                f"{lead.name} has no column left for the model. Check {Option('ignore')} and {Option('separator')}."
+            )
+        self.roles, self.takes_records = (
+            set(settings.roles()),
+            adapter.columns is None and is_records(rows.source.given) and is_records(lead.given),
+        )
+        for name in options.ignore:
+            if str(column_named(lead, name).name) in self.names:
+                raise InputError(
+                    f"{Option('ignore')} names {name!r}, which the model was fitted on, and so must be given. Leave "
+                    "it out."
+                )
+        self.types = self._settle_types(rows, lead, options, fitted)
+        own = self._read(rows)
+        if example is not None and _in_memory(example):  # The set-up calls then take the form that later ones will.
+            like = self._read(Dataset.of(example, np.arange(1)))
+            cells = stacked(like.cells, own.cells)
+            cells = cells[1:] if isinstance(cells, np.ndarray) else cells.iloc[1:].reset_index(drop=True)
+            own = TableRows(rows, self.names, cells, like.container, own.index)
+        # Only the sampled cells are kept, so that neither memory nor a pickle holds the rest of the user's table.
+        self.own = own._replace(
+            data=replace(
+                rows,
+                source=replace(
+                    rows.source,
+                    given=None,
+                    frame=rows.source.frame[own.names] if example is None else rows.source.frame[[]],
+                ),
+                examples=None,
+            )
+        )
+        self._check_declared_categories()
+        ties = [
+            [place_of(lead, self.names, Option("tie"), name.strip()) for name in entry.split(",")]
+            for entry in options.tie
+        ]
+        named = [label or name for name, label in self.labels.items()] if self.unnamed else self.names
+        self.groups = ColumnGroups(named, own.cells, ties, named=not self.unnamed or adapter.columns is not None)
+
+    def masker(self, data: Dataset, settings: Settings) -> TableMasker:
+        rows = self._read(data)
+        self._warn_of_unknown_categories(rows)
+        return self._masker(rows)
+
+    def own_masker(self) -> TableMasker:
+        return self._masker(self.own)
+
+    def _masker(self, rows: TableRows) -> TableMasker:
+        return TableMasker(rows, self.own.cells, self.groups, self.among, self.with_index)
+
+    def try_another_way(self) -> bool:
+        """Perturbed inputs usually get a fresh index, since repeated labels break a join. Some functions read it."""
+        self.with_index = self.own.index is not None
+        return self.with_index
+
+    def _names_in(self, source: Source) -> list[str]:
+        """Its names for the model's columns. Where either it or the first rows are an array, they go by position."""
+        if is_unnamed(source) == self.unnamed or (self.unnamed and all(map(source.has, self.names))):
+            return find_columns(source, self.names)
+        features = [name for name in source.names if name not in self.roles]
+        if (declared := self.adapter.columns) is not None and self.unnamed:
+            return find_columns(source, declared)
+        if declared is not None and len(features) == len(declared):
+            return [features[declared.index(str(label))] for label in self.labels.values()]
+        if len(features) != len(self.names):
+            raise InputError(
+                f"{source.name} has {len(features)} columns, and the model is given {len(self.names)}. Pass the same "
+                "columns, in the same order."
+            )
+        return features
+
+    def _settle_types(
+        self, rows: Dataset, lead: Source, options: DirectOptions, fitted: TableEncoder | None
+    ) -> list[ColumnType]:
+        told = {
+            place_of(lead, self.names, Option("type"), name): kind
+            for name, kind in options.reading().column_types().items()
+        }
+        if told and _in_memory(lead) and _in_memory(rows.source):
+            raise InputError(
+                f"{Option('type')} applies only to files, since a table in memory keeps its types. Leave it out."
+            )
+        source = rows.examples or rows.source
+        names, dialect = self._names_in(source), in_force(source, self.dialect)
+        seen = {
+            column.name: [*column.categories, *column.rare]
+            for column in (fitted.columns if fitted else ())
+            if column.type == "category"
+        }
+
+        def settled(at: int, name: str) -> ColumnType:
+            if _in_memory(source) and at not in told:
+                return ColumnType.of_memory(source.frame[name])
+            found = ColumnType.of_file(source.unreported(), name, dialect, told.get(at), seen.get(self.names[at], ()))
+            if _in_memory(lead) and at not in told:  # The rows' own type wins, and the background shows the spellings.
+                own = ColumnType.of_memory(lead.frame[self.names[at]])
+                known = (
+                    own.read(source.unreported(), name, dialect).dropna().unique().tolist()
+                    if own.kind == "category"
+                    else ()
+                )
+                return replace(own, categories=tuple(known))
+            if (
+                (label := self.labels[self.names[at]])
+                and label.startswith(" ")
+                and found.dtype is not None
+                and found.dtype.kind == "O"
+            ):
+                return replace(found, prefix=" ", categories=tuple(f" {one.lstrip()}" for one in found.categories))
+            return found
+
+        if is_array(source.given) or sparse.issparse(source.given):
+            types = [
+                ColumnType("number", dtype) if dtype.kind in "iuf" else settled(at, names[at])
+                for at, dtype in enumerate(source.frame.dtypes[names])
+            ]
+        else:
+            types = list(itertools.starmap(settled, enumerate(names)))
+        labels = [label or name for name, label in self.labels.items()]
+        texts = {
+            at
+            for at, one in enumerate(types)
+            if one.kind == "category" and one.dtype is not None and one.dtype.kind == "O"
+        }
+        for at, categories in self.adapter.categories(labels, texts).items():
+            types[at] = types[at].with_declared(categories, self.adapter.needs_categorical())
+        return types
+
+    def _read(self, data: Dataset) -> TableRows:
+        source, given, adapter = data.source, data.source.given, self.adapter
+        names = self._names_in(source)
+        labels = [label or name for name, label in zip(names, self.labels.values(), strict=True)]
+        every = names == source.names
+        positions = slice(None) if every else source.frame.columns.get_indexer(names)
+        if sparse.issparse(given):
+            return TableRows(
+                data, names, Sparse.cells_of(given.tocsr()[data.numbers][:, positions]), Sparse(adapter, given)
+            )
+        if is_unnamed(source):
+            cells = as_numpy(given[data.numbers])[:, positions] if is_array(given) else source.frame[names].to_numpy()
+            return TableRows(
+                data, names, cells, Array(adapter, given) if adapter.columns is None else Frame(adapter, labels)
+            )
+        if not _in_memory(source):
+            cells = numbered(one.read(source, name, self.dialect) for one, name in zip(self.types, names, strict=True))
+            labels = labels if adapter.columns else self.names if not self.unnamed else names
+            return TableRows(
+                data, names, cells, (Records if self.takes_records and is_records(given) else Frame)(adapter, labels)
+            )
+        cells = (source.frame if every else source.frame.iloc[:, positions]).set_axis(range(len(names)), axis=1)
+        if not isinstance(given, pd.DataFrame):
+            own_labels = np.array(given.columns if type(given).__module__.startswith("polars") else given.column_names)[
+                positions
+            ]
+            original = given.select(own_labels.tolist())
+            original = original.take(data.numbers) if hasattr(original, "take") else original[data.numbers]
+            return TableRows(data, names, cells, Foreign(adapter, original), original=original)
+        if adapter.needs_categorical():  # The model itself would refuse these columns as they are.
+            plain = [
+                at
+                for at, one in enumerate(self.types)
+                if one.declared and not isinstance(cells[at].dtype, pd.CategoricalDtype)
+            ]
+            cells = (
+                numbered(as_categorical(cells[at], self.types[at].dtype) if at in plain else cells[at] for at in cells)
+                if plain
+                else cells
+            )
+        own_labels = given.columns[positions]
+        if adapter.columns is not None and [str(own).replace(" ", "_") for own in own_labels] != [
+            label.replace(" ", "_") for label in labels
+        ]:
+            own_labels = pd.Index(labels)
+        return TableRows(data, names, cells, Frame(adapter, own_labels), given.index[data.numbers])
+
+    def _check_declared_categories(self) -> None:
+        frame = as_frame(self.own.cells)
+        for at, (name, one) in enumerate(zip(self.names, self.types, strict=True)):
+            if (
+                one.declared
+                and len(frame) >= _ROWS_TO_MATCH
+                and len(found := frame[at].dropna().unique())
+                and set(one.categories).isdisjoint(found)
+            ):
+                raise InputError(
+                    f"Column {name!r} holds {', '.join(map(repr, list(found)[:_NAMED]))}, and the model's categories "
+                    f"for it are {', '.join(map(repr, one.categories[:_NAMED]))} and the like. Give it the values and "
+                    "the type that it had in training."
+                )
+
+    def _warn_of_unknown_categories(self, rows: TableRows) -> None:
+        for at, (name, one) in enumerate(zip(rows.names, self.types, strict=True)):
+            if one.categories and (unknown := one.unknown(as_frame(rows.cells)[at])):
+                lacking = "the model was not trained on" if one.declared else "the background lacks"
+                warn_once(
+                    rows.data.source,
+                    (name, "unknown"),
+                    f"Column {quoted(name)} holds {listed(unknown, _NAMED)}, which {lacking}. The model gets it as it "
+                    "is: check its spelling.",
+                )
+
+
+def _in_memory(source: Source) -> bool:
+    """Whether it came as a table or an array, whose cells have the owner's own types."""
+    given = source.given
+    return isinstance(given, pd.DataFrame) or hasattr(given, "schema") or is_unnamed(source)

@@ -1,0 +1,67 @@
+"""A table's cells as records and pages show them."""
+
+import datetime
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tellwhy.core import Inputs, digests
+from tellwhy.data.tables.cells import objects, spelling
+from tellwhy.modalities.table.containers import Cells2D, as_frame
+
+
+def shown(cell: Any) -> Any:
+    """A cell as JSON."""
+    if np.ndim(cell) == 0 and pd.isna(cell):
+        return None
+    if isinstance(cell, np.floating):
+        cell = float(str(cell))
+    elif isinstance(cell, np.integer | np.bool_):
+        cell = cell.item()
+    if isinstance(cell, float) and math.isfinite(cell):
+        return int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
+    return cell if isinstance(cell, int | str) else spelling(cell) if isinstance(cell, datetime.date) else str(cell)
+
+
+def shown_column(column: pd.Series) -> np.ndarray:
+    if column.dtype == np.float64:
+        values = column.to_numpy()
+        cells, whole = values.astype(object), (values == np.floor(values)) & (np.abs(values) <= 2**53)
+        cells[whole] = values[whole].astype(np.int64).astype(object)
+        cells[~np.isfinite(values)] = objects(list(map(shown, values[~np.isfinite(values)])))
+        return cells
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+        return column.to_numpy().astype(object)
+    return objects(list(map(shown, column.to_numpy() if column.dtype.kind == "f" else column.tolist())))
+
+
+class TableCells(Inputs):
+    """Rows as the user's model has them."""
+
+    def __init__(self, names: list[str], table: Cells2D) -> None:
+        self.names, self.table = objects(names), table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """[rows, columns] JSON values."""
+        if isinstance(self.table, np.ndarray) and self.table.dtype != object:
+            return shown_column(pd.Series(self.table.ravel())).reshape(self.table.shape)
+        return np.stack([shown_column(column) for _, column in as_frame(self.table).items()], 1)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.cells[rows]
+
+    def fingerprints(self) -> np.ndarray:
+        return digests(repr(row).encode() for row in self.cells.tolist())
+
+    def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+        return {"unit": self.names[units], "value": self.cells[rows, units]}
+
+    def original(self, row: int) -> dict[str, Any]:
+        return dict(zip(self.names, self.cells[row], strict=True))
