@@ -1,6 +1,8 @@
 """The model and the rows of an overview: its decisions, and the rows' labels, groups and halves."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,18 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted, display_names, listed, spelling
 from tellwhy.data.targets import Target
+from tellwhy.direct.exact import Unsupported
 from tellwhy.direct.reader import DataReader, set_up_caller
 from tellwhy.direct.scores import SURE
+from tellwhy.direct.tables.attributions import Attributor, Estimated, Exact
 from tellwhy.modalities.patterns.base import Judged, Sample
+from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.options import OverviewOptions, Settings
 
 LEAST_ROWS = 40
 _MOST_SUBGROUPS = 20
+_ATTRIBUTED_ROWS, _PAIRS = 150, (2, 64)
+"""Estimated attributions get as many pairs of orders as leave calls for that many rows, within these limits."""
 _LABELS = "y="
 
 
@@ -62,7 +69,8 @@ class Subject:
         if threshold is not None:
             form.set_threshold(threshold)
         self.advance: Callable[[int], None] = lambda count: None
-        own = self.caller.own(masker, np.arange(len(data)))
+        self.seed = asking.seed
+        self.predictions = own = self.caller.own(masker, np.arange(len(data)))
         self.line = (
             (_middle(own.values[:, 0]) if threshold is None else float(np.nextafter(threshold, -np.inf)))
             if self.format.regression
@@ -85,7 +93,9 @@ class Subject:
         self.truth = self._truth(reader, source, own, options, "y" in arrays)
         """[N, K] whether each class is the right answer. None of a row's is, where it has no label."""
         rng, shown_names = np.random.default_rng(asking.seed), display_names(asking.display_names, data.source)
-        self.sample = Sample(masker, self._ask, self.own, tuple(map(spelling, self.classes)), rng, shown_names)
+        self.sample = Sample(
+            masker, self._ask, self.own, tuple(map(spelling, self.classes)), rng, self._attributions, shown_names
+        )
         self.finding, self.testing = self._halves(rng)
 
     @property
@@ -94,8 +104,40 @@ class Subject:
 
     @property
     def scale(self) -> str:
-        """Of ``Judged.levels``."""
+        """Of a table's attributions."""
+        if self._exact is not None:
+            return self._exact.scale
         return "value" if self.line is not None else "decisions" if self.format.labels_only else "log-odds"
+
+    @cached_property
+    def _exact(self) -> Attributor | None:
+        with suppress(Unsupported):
+            if isinstance(self.sample.masker, TableMasker):
+                return Exact(self.caller, self.sample.masker)
+        return None
+
+    def _attributions(self, rows: np.ndarray, calls: int) -> tuple[np.ndarray, np.ndarray, bool]:
+        masker, attributor = self.sample.masker, self._exact
+        assert isinstance(masker, TableMasker)
+        if attributor is None:
+            in_a_pair, spare = max(1, 2 * (masker.groups.count - 1)), max(0, calls - masker.size)
+            pairs = int(np.clip(spare // (in_a_pair * _ATTRIBUTED_ROWS), *_PAIRS))
+            attributor = Estimated(
+                self.caller,
+                masker,
+                pairs,
+                self.seed,
+                self.scale.removesuffix("s") if self.format.labels_only else self.scale,
+            )
+            rows = rows[: max(2, spare // (in_a_pair * pairs))]
+        values = attributor(masker, rows, self.predictions).values
+        values = np.concatenate([-values, values], 2) if values.shape[2] == 1 else values
+        cells = masker.rows.cells[rows] if isinstance(masker.rows.cells, np.ndarray) else masker.rows.cells.iloc[rows]
+        return (
+            rows,
+            np.stack([masker.groups.by_column(one, cells) for one in np.moveaxis(values, 2, 0)], 2),
+            attributor is self._exact,
+        )
 
     def named(self, row: int) -> dict[str, Any]:
         """A row of the sample, as the user knows it."""

@@ -5,7 +5,7 @@ They are exact where ``direct.exact`` can read the model, and are otherwise esti
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -104,15 +104,23 @@ class Estimated(Attributor):
     So the values add up exactly, are exact for an additive model on those rows, and are alike for similar rows.
     """
 
-    def __init__(self, caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> None:
-        count, rng, form = masker.groups.count, np.random.default_rng(seed), caller.format
+    @classmethod
+    def within(cls, caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> Self:
+        """With its share of the ``calls`` that one row's whole record may take."""
+        count = masker.groups.count
         pairs = min(int(_SHARE_OF_CALLS * calls) // max(1, 2 * (count - 1)), calls // _CALLS_FOR_A_PAIR)
         if pairs < 2:
             least = math.ceil(4 * (count - 1) / _SHARE_OF_CALLS)
             raise InputError(f"{Option('calls', calls)} is too few for {count:,} columns. Give at least {least:,}.")
+        return cls(caller, masker, pairs, seed)
+
+    def __init__(
+        self, caller: ModelCaller, masker: TableMasker, pairs: int, seed: int, scale: str | None = None
+    ) -> None:
+        count, rng, form = masker.groups.count, np.random.default_rng(seed), caller.format
         self.caller, whole = caller, caller.own(masker, np.arange(masker.size))
         certain = np.isin(whole.values, (0, 1)).any(1).mean() > 0.01
-        self.scale = (
+        self.scale = scale or (
             "value" if form.regression else "decision" if form.labels_only else "probability" if certain else "log-odds"
         )
         outputs = self._outputs(whole)
@@ -207,4 +215,4 @@ def attributor_for(caller: ModelCaller, masker: TableMasker, calls: int, seed: i
     except Unsupported as reason:
         if type(caller.adapter) is not Adapter:
             notice(f"Attributions are estimated by calling the model, and are not exact: {reason}.")
-        return Estimated(caller, masker, calls, seed)
+        return Estimated.within(caller, masker, calls, seed)

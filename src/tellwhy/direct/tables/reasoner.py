@@ -42,7 +42,7 @@ class TableReasoner(Reasoner):
 
     @cached_property
     def _estimated(self) -> Estimated:
-        return Estimated(self.caller, self.background.own_masker(), self.calls, self.seed)
+        return Estimated.within(self.caller, self.background.own_masker(), self.calls, self.seed)
 
     def attributions(self, masker: TableMasker, own: Predictions, rows: np.ndarray) -> tuple[Attributor, Attributions]:
         try:

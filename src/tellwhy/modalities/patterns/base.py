@@ -30,6 +30,9 @@ class Sample:
     own: Judged
     labels: tuple[str, ...]
     rng: np.random.Generator
+    attributions: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, bool]] | None = None
+    """For a table, from some rows and a number of calls: as many of the rows as those calls allow, the [rows, columns,
+    K] attributions that ``explain`` gives them, and whether they are exact."""
     display_names: Mapping[str, str] = field(default_factory=dict)
 
     def mixed(self, rows: np.ndarray, taken: np.ndarray, background_rows: np.ndarray) -> Judged:

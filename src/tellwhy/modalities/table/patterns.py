@@ -64,17 +64,28 @@ class TableFinder(Finder):
         return np.arange(len(self.masker.names)) if self.masker.ties is None else self.masker.ties
 
     @cached_property
+    def _attributed(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        assert self.sample.attributions is not None
+        return self.sample.attributions(self.rows, int(0.3 * self.calls))
+
+    @cached_property
     def _walks(self) -> tuple[np.ndarray, int]:
         """The rows whose Shapley values are found, and how many pairs of orders each gets."""
-        pairs = int(0.8 * self.calls) // (2 * (self._sets.max() + 2))
+        if self._attributed[2]:
+            return self._attributed[0], 0
+        pairs = int(0.5 * self.calls) // (2 * (self._sets.max() + 2))
         if pairs < min(_LEAST_ROWS, len(self.rows)):
             raise InputError(f"There are too few calls for {len(self._sets):,} columns. Raise {Option('calls')}.")
         return self.rows[:pairs], int(np.clip(pairs // len(self.rows), 1, _MOST_WALKS))
 
     @cached_property
     def _effects(self) -> np.ndarray:
-        """[rows, columns, K]. Each pair is a random order and its reverse, from one background row. Tied columns
-        share."""
+        """[rows, columns, K]. Unless they are exact, they are rough, for many rows, and serve only in means.
+
+        Their noise would inflate a mean of sizes, so importance comes from closer estimates for fewer rows.
+        """
+        if self._attributed[2]:
+            return self._attributed[1]
         sample, (rows, pairs), count = self.sample, self._walks, self._sets.max() + 1
         effects = []
         for run in cut(rows, max(1, _MASK_CELLS // (2 * pairs * (count + 1) * len(self._sets))), None):
@@ -155,6 +166,7 @@ class TableFinder(Finder):
     def units(self) -> list[dict[str, Any]]:
         """With two classes, effects are on the second. Otherwise importance is for each row's own decision."""
         rows, labels, found = self._walks[0], self.sample.labels, []
+        some, attributions, _ = self._attributed
         classes = [1] if len(labels) == 2 else self.classes
         for at, name in enumerate(self.masker.names):
             effects, values = self._effects[:, at], self._values(at)
@@ -167,7 +179,7 @@ class TableFinder(Finder):
                 }
                 for value, inside in bins
             ]
-            importance = Mean.of(np.abs(effects[np.arange(len(rows)), self.decided[rows]])).figure()
+            importance = Mean.of(np.abs(attributions[np.arange(len(some)), at, self.decided[some]])).figure()
             about = {"unit": name, "name": self._name(at), "ordered": values.ordered}
             found.append(about | {"importance": importance, "by_value": by_value})
         return sorted(found, key=lambda unit: -unit["importance"]["value"])

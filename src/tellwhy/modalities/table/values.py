@@ -28,8 +28,17 @@ class Condition(NamedTuple):
         return self.words.removeprefix("is ").removeprefix("from ")
 
 
-def _word(cell: Any) -> str:
-    return "blank" if cell is None else format(cell, ".6g") if isinstance(cell, float) else clipped(str(cell), 40)
+def _word(cell: Any, digits: int = 6) -> str:
+    return (
+        "blank" if cell is None else format(cell, f".{digits}g") if isinstance(cell, float) else clipped(str(cell), 40)
+    )
+
+
+def _digits_to_tell_apart(column: pd.Series) -> int:
+    """Six, or more where the values differ only further down, as the latitudes within one street do."""
+    if column.dtype.kind != "f" or not 0 < (spread := column.quantile(0.9) - column.quantile(0.1)) < np.inf:
+        return 6
+    return int(np.clip(np.ceil(np.log10(column.abs().median() / spread + 1)) + 3, 6, 15))
 
 
 class Values:
@@ -43,7 +52,10 @@ class Values:
         self.ordered = column.dtype.kind in "iufMm"
         self.codes = pd.factorize(column if self.ordered else pd.Series(cells, dtype=object), sort=self.ordered)[0]
         """[N] each cell's place among the distinct values. A blank is -1."""
-        self.names = dict(zip(self.codes.tolist(), map(_word, cells), strict=True)) | {-1: "blank"}
+        digits = _digits_to_tell_apart(column)
+        self.names = dict(zip(self.codes.tolist(), (_word(cell, digits) for cell in cells), strict=True)) | {
+            -1: "blank"
+        }
 
     @classmethod
     def of(cls, cells: list[Any]) -> "Values":
