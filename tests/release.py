@@ -20,6 +20,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pandas as pd
+import pytest
 from samples import customers, manifest, reviews, squares
 from toy_language import pairs, write_lines
 
@@ -66,20 +67,40 @@ def parameters(function):
     ]
 
 
-def unpacked(name, folder):
+def assert_says(now, then, path=""):
+    """``now`` may have more keys. Numbers may differ by rounding."""
+    if isinstance(then, dict):
+        assert [key for key in now if key in then] == list(then), path
+        for key, value in then.items():
+            assert_says(now[key], value, f"{path}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for place, value in enumerate(then):
+            assert_says(now[place], value, f"{path}[{place}]")
+    elif isinstance(then, float):
+        assert now == pytest.approx(then, rel=1e-4, abs=2e-3 if "/attention" in path else 1e-4), path
+    else:
+        assert (now, type(now)) == (then, type(then)), path
+
+
+def unpacked(name, folder, source="release-1"):
     """A stored file, out of its compression."""
     path = Path(folder) / name
-    path.write_bytes(lzma.decompress((STORED / f"{name}.xz").read_bytes()))
+    path.write_bytes(lzma.decompress((STORED.with_name(source) / f"{name}.xz").read_bytes()))
     return path
 
 
-def stored(name):
-    return json.loads((STORED / f"{name}.json").read_text())
+def stored(name, source="release-1"):
+    return json.loads((STORED.with_name(source) / f"{name}.json").read_text())
 
 
 def table(rows=240, seed=0):
     frame = customers(rows, seed)
     return frame.assign(tier=np.array(["low", "middle", "top"])[np.digitize(frame["spend"], [40, 60])])
+
+
+def numbers(rows=240, seed=0):
+    return table(rows, seed)[["spend", "age"]].fillna(45)
 
 
 def texts(rows=120, seed=0):
@@ -95,6 +116,7 @@ def colour(rows=60, seed=0):
 
 NEW_ROWS = {
     "table": lambda: table(4, seed=9),
+    "numbers": lambda: numbers(4, seed=9),
     "image": lambda: squares(4, seed=9)[0],
     "pixels": lambda: squares(4, 8, seed=9)[0],
     "colour": lambda: colour(4, seed=9)[0],
@@ -112,16 +134,25 @@ def own_networks():
     return {"predictor": build, "selector": build}
 
 
-def answers(name, folder):
-    """All that a stored model says of a few new rows. Its name begins with the form of those rows."""
-    path, rows = unpacked(f"{name}.tellwhy", folder), NEW_ROWS[name.partition("-")[0]]()
-    model = tellwhy.load(path, networks=own_networks() if name.endswith("own-networks") else None)
-    explanations = model.explain(rows)
+def csv_header(explanations, folder):
     explanations.save(Path(folder) / "why.csv")
     with (Path(folder) / "why.csv").open(encoding="utf-8", newline="") as file:
-        header = next(csv.reader(file))
-    said = {"info": tellwhy.info(path), "records": list(explanations), "predict": model.predict(rows).tolist()}
-    said["csv"] = dict.fromkeys(header)
+        return next(csv.reader(file))
+
+
+def answers(name, folder):
+    """The description of a stored model file, and its model's answers."""
+    path = unpacked(f"{name}.tellwhy", folder)
+    model = tellwhy.load(path, networks=own_networks() if name.endswith("own-networks") else None)
+    return {"info": tellwhy.info(path)} | model_answers(name, model, folder)
+
+
+def model_answers(name, model, folder):
+    """All that a model says of a few new rows. Its name begins with the form of those rows."""
+    rows = NEW_ROWS[name.partition("-")[0]]()
+    explanations = model.explain(rows)
+    said = {"records": list(explanations), "predict": model.predict(rows).tolist()}
+    said["csv"] = dict.fromkeys(csv_header(explanations, folder))
     if name.startswith("translation"):
         return said | {"beam": list(model.explain(rows, beam=3, attention=True))}
     said |= {"classes": model.classes, "full": list(model.explain(rows, full=True, keep=1))}

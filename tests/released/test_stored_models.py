@@ -1,27 +1,16 @@
-"""Whatever the release stored still opens, and says what it said then."""
+"""Whatever a release stored still opens, and says what it said then."""
+
+import pickle
 
 import joblib
 import pytest
 import release
-from release import stored
+from release import assert_says, stored
 
-MODELS, ESTIMATORS = stored("models"), stored("estimators")
+import tellwhy
 
-
-def assert_says(now, then, path=""):
-    """``now`` may have more keys. Numbers may differ by rounding."""
-    if isinstance(then, dict):
-        assert [key for key in now if key in then] == list(then), path
-        for key, value in then.items():
-            assert_says(now[key], value, f"{path}/{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), path
-        for place, value in enumerate(then):
-            assert_says(now[place], value, f"{path}[{place}]")
-    elif isinstance(then, float):
-        assert now == pytest.approx(then, rel=1e-4, abs=2e-3 if "/attention" in path else 1e-4), path
-    else:
-        assert (now, type(now)) == (then, type(then)), path
+MODELS, PICKLES = stored("models"), stored("pickles", "release-2")
+ESTIMATORS = [(source, name) for source in ("release-1", "release-2") for name in stored("estimators", source)]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -29,12 +18,20 @@ def test_a_model_file(name, tmp_path):
     assert_says(release.answers(name, tmp_path), MODELS[name])
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_an_estimator_saved_by_joblib(name, tmp_path):
-    estimator = joblib.load(release.unpacked(f"{name}.joblib", tmp_path))
-    assert_says(release.estimator_answers(estimator), ESTIMATORS[name])
+@pytest.mark.parametrize(("source", "name"), ESTIMATORS)
+def test_an_estimator_saved_by_joblib(source, name, tmp_path):
+    estimator, then = joblib.load(release.unpacked(f"{name}.joblib", tmp_path, source)), stored("estimators", source)
+    assert_says(release.estimator_answers(estimator), then[name])
     joblib.dump(estimator, tmp_path / "again")
-    assert_says(release.estimator_answers(joblib.load(tmp_path / "again")), ESTIMATORS[name])
+    assert_says(release.estimator_answers(joblib.load(tmp_path / "again")), then[name])
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickled_model(name, tmp_path):
+    model = pickle.loads(release.unpacked(f"{name}.pickle", tmp_path, "release-2").read_bytes())
+    assert isinstance(model, tellwhy.Model)
+    assert_says(release.model_answers(name, model, tmp_path), PICKLES[name])
+    assert_says(release.model_answers(name, pickle.loads(pickle.dumps(model)), tmp_path), PICKLES[name])
 
 
 @pytest.mark.parametrize("name", release.EXPORTS)

@@ -5,12 +5,14 @@ from operator import attrgetter
 
 import pytest
 import release
+import release_2
 from release import stored, table
 from safetensors import safe_open
 
 import tellwhy
 
-SURFACE = stored("surface")
+SURFACE, KEYS = release_2.with_additions("surface"), release_2.with_additions("keys")
+OUTPUTS = release.OUTPUTS | release_2.OUTPUTS
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -24,14 +26,16 @@ def test_the_names():
 
 @pytest.mark.parametrize("name", SURFACE["parameters"])
 def test_the_parameters_and_their_defaults(name):
-    then, now = SURFACE["parameters"][name], release.parameters(attrgetter(name)(tellwhy))
+    """``**options`` may give way to named keywords. The tests of flags as keywords cover what it took."""
+    then = [parameter for parameter in SURFACE["parameters"][name] if parameter[1] != "VAR_KEYWORD"]
+    now = release.parameters(attrgetter(name)(tellwhy))
     assert [parameter for parameter in then if parameter not in now] == []
     in_order = [parameter for parameter in then if parameter[1] in POSITIONAL]
     assert now[: len(in_order)] == in_order
     assert [p for p in now if p not in then and p[2] is None and not p[1].startswith("VAR")] == [], "newly required"
 
 
-@pytest.mark.parametrize("command", release.COMMANDS)
+@pytest.mark.parametrize("command", SURFACE["flags"])
 def test_the_flags_and_their_defaults(command):
     then, now = SURFACE["flags"][command], release.flags(command)
     assert set(then) <= set(now)
@@ -41,9 +45,19 @@ def test_the_flags_and_their_defaults(command):
     assert [flag for flag in now if now[flag]["required"] and not then.get(flag, {}).get("required")] == []
 
 
-@pytest.mark.parametrize("command", ["fit", "audit", "compare", "study new", "explain"])
-def test_each_flag_is_a_keyword(command, tmp_path):
+def assert_keywords(call, flags):
     """An unknown keyword is refused as unknown. A known one, given nonsense, is refused in other words."""
+    with pytest.raises(tellwhy.InputError, match="no option"):
+        call(unheard_of="1")
+    for flag in flags - {"--out", "--model", "--teacher", "--strict"}:
+        if not flag.startswith("--no-"):
+            with pytest.raises(ValueError) as refusal:
+                call(**{flag[2:].replace("-", "_"): "1"})
+            assert "no option" not in str(refusal.value), flag
+
+
+@pytest.mark.parametrize("command", ["fit", "audit", "compare", "study new", "explain", "overview"])
+def test_each_flag_is_a_keyword(command, tmp_path):
     model = tellwhy.load(release.unpacked("table-realx.tellwhy", tmp_path))
     translator = tellwhy.load(release.unpacked("translation-osnmt.tellwhy", tmp_path))
     call = {
@@ -54,15 +68,18 @@ def test_each_flag_is_a_keyword(command, tmp_path):
         "explain": lambda **option: (translator if set(option) <= {"beam", "attention", "longest"} else model).explain(
             tmp_path / "absent.csv", **option
         ),
+        "overview": lambda **option: tellwhy.overview(tmp_path / "absent.csv", release_2.churn, **option),
     }[command]
-    with pytest.raises(tellwhy.InputError, match="no option"):
-        call(unheard_of="1")
-    others = {"--out", "--model", "--strict"} | ({"--device"} if command == "explain" else set())
-    for flag in SURFACE["flags"][command].keys() - others:
-        if not flag.startswith("--no-"):
-            with pytest.raises(ValueError) as refusal:
-                call(**{flag[2:].replace("-", "_"): "1"})
-            assert "no option" not in str(refusal.value)
+    flags = SURFACE["flags"][command].keys()
+    assert_keywords(call, stored("surface")["flags"][command].keys() - {"--device"} if command == "explain" else flags)
+
+
+def test_each_flag_of_explain_is_a_keyword_with_your_own_model(tmp_path):
+    for_fitted_models = {"--full", "--effects", "--beam", "--attention", "--longest"}
+    assert_keywords(
+        lambda **option: tellwhy.explain(tmp_path / "absent.csv", release_2.churn, **option),
+        SURFACE["flags"]["explain"].keys() - for_fitted_models,
+    )
 
 
 def test_the_defaults_that_a_model_file_records(tmp_path):
@@ -72,6 +89,6 @@ def test_the_defaults_that_a_model_file_records(tmp_path):
     assert {name: settings[name] for name in SURFACE["settings"]} == SURFACE["settings"]
 
 
-@pytest.mark.parametrize("name", release.OUTPUTS)
+@pytest.mark.parametrize("name", OUTPUTS)
 def test_the_json_keys(name, tmp_path):
-    assert sorted(set(stored("keys")[name]) - release.paths(release.OUTPUTS[name](tmp_path))) == []
+    assert sorted(set(KEYS[name]) - release.paths(OUTPUTS[name](tmp_path))) == []

@@ -37,14 +37,14 @@ MEMBERS = {
 PERIOD = 251
 
 
-def keep(name, content):
-    (STORED / f"{name}.xz").write_bytes(lzma.compress(content, preset=9))
+def keep(name, content, folder=STORED):
+    (folder / f"{name}.xz").write_bytes(lzma.compress(content, preset=9))
 
 
-def keep_json(name, value):
+def keep_json(name, value, folder=STORED):
     """A line for each entry."""
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(entry)}" for key, entry in value.items())
-    (STORED / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
+    (folder / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 @torch.no_grad()
@@ -60,13 +60,13 @@ def repeat_weights(model):
 
 
 @torch.no_grad()
-def renew_batch_statistics(model, pictures):
+def renew_batch_statistics(model, inputs, units):
     """With those of the weights as they were, a convolutional network would answer alike for every picture."""
-    x = model.kit.encoder.encode(next(model._sources(pictures))).read(np.arange(16))
+    x = inputs.read(np.arange(16))
     torch.manual_seed(0)
     for network in model.explainer.children() if model.settings.method != "senn" else ():
         for _ in range(50 * hasattr(network, "read")):
-            network.train()(x, (torch.rand(16, model.kit.units.count) < 0.2).float())
+            network.train()(x, (torch.rand(16, units) < 0.2).float())
     model.explainer.eval()
 
 
@@ -148,7 +148,7 @@ def estimators():
     yield "regressor", tellwhy.EvidenceRegressor(keep=2, epochs=3).fit(rows.drop(columns="spend"), rows["spend"])
 
 
-def surface():
+def surface(added=(), added_commands=()):
     def named(name):
         value = tellwhy
         for part in name.split("."):
@@ -161,8 +161,8 @@ def surface():
         settings = json.loads(file.metadata()["tellwhy"].partition(" ")[2])["settings"]
     return {
         "names": sorted(tellwhy.__all__),
-        "parameters": {name: release.parameters(named(name)) for name in callables},
-        "flags": {command: release.flags(command) for command in release.COMMANDS},
+        "parameters": {name: release.parameters(named(name)) for name in [*callables, *added]},
+        "flags": {command: release.flags(command) for command in [*release.COMMANDS, *added_commands]},
         "settings": settings,
     }
 
@@ -174,7 +174,9 @@ def main():
         with mock.patch("tellwhy.data.text.pretrained.location", str):  # No stored name is an absolute path.
             model = repeat_weights(tellwhy.fit(*data, epochs=3, **options))
         if isinstance(data[0], np.ndarray):
-            renew_batch_statistics(model, data[0])
+            renew_batch_statistics(
+                model, model.kit.encoder.encode(next(model._sources(data[0]))), model.kit.units.count
+            )
         model.save("model")
         keep(f"{name}.tellwhy", Path("model").read_bytes())
         models[name] = release.answers(name, Path())
