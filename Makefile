@@ -4,9 +4,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # The install compiles nothing, so Python must keep what it compiles, or each process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-MARKS := not slow
+# Which tests run, as an expression of pytest's markers. Empty means all.
+MARKS :=
 
-.PHONY: demo test test-all lint pytest browser
+.PHONY: demo test test-quick lint pytest browser
 
 demo: .venv/.demo
 	$(BIN)/tellwhy demo
@@ -15,8 +16,8 @@ demo: .venv/.demo
 test:
 	@$(MAKE) --no-print-directory --jobs 2 lint pytest
 
-test-all:
-	@$(MAKE) --no-print-directory test MARKS=
+test-quick:
+	@$(MAKE) --no-print-directory test MARKS="not slow"
 
 lint: .venv/.test
 	$(BIN)/ruff check .
