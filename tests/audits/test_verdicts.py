@@ -92,13 +92,21 @@ def model(frame):
 
 
 def test_few_rows_are_inconclusive_unless_the_method_cannot_leak(frame, model):
-    entry = tellwhy.audit(frame, model, epochs=2, subgroup="region", seeds=2)["explanations"]["stepwise"]
+    entry = tellwhy.audit(frame, model, epochs=2, subgroup="region")["explanations"]["stepwise"]
     assert entry["replay"]["value"] == 1
     assert entry["reasons"]["mask_leak"].startswith("Pass, by construction")
     assert sum(part["rows"] for part in entry["subgroups"]["region"].values()) == model.facts.test
-    assert entry["across_seeds"]["overlap"]["value"] > entry["across_seeds"]["random"]["value"]
     entry = tellwhy.audit(frame, model, epochs=1, replay=False)["explanations"]["stepwise"]
     assert (entry["replay"], entry["verdicts"]["mask_leak"]) == (None, "inconclusive")
+
+
+def test_seeds_agree_where_one_column_of_five_decides():
+    x = np.random.default_rng(0).normal(size=(500, 5))
+    y = x[:, 2] > 0
+    model = tellwhy.fit(x, y, keep=1, epochs=5)
+    found = tellwhy.audit(x, model, y=y, epochs=1, seeds=2)["explanations"]["stepwise"]["across_seeds"]
+    assert found["overlap"]["value"] == 1
+    assert found["random"]["value"] == pytest.approx(1 / 5, abs=0.15)
 
 
 def test_with_nothing_to_gain_there_is_no_verdict():

@@ -93,8 +93,12 @@ def test_a_smaller_budget_needs_no_refit_and_a_larger_one_is_refused():
     frame = customers(200)
     model = tellwhy.fit(frame, target="churn", keep=3, epochs=1)
     assert masks_of(model.explain(frame, keep=1), 5).sum(1).tolist() == [1] * 200
+    # Training may give a table a policy that stops by itself, which takes any ceiling. It never gives images one.
+    images, labels = squares(40, side=8)
+    model = tellwhy.fit(images, labels, grid=4, keep=3, epochs=1)
+    assert model.explain(images, keep=1).masks().sum(1).tolist() == [1] * 40
     with pytest.raises(tellwhy.InputError, match="fit again with a larger --keep"):
-        model.explain(frame, keep=4)
+        model.explain(images, keep=4)
 
 
 def test_new_rows_may_be_reordered_unlabelled_and_strange(said):

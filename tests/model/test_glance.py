@@ -15,12 +15,15 @@ seeded = settings(derandomize=True, deadline=None, max_examples=12)
 
 
 def spots(rows, seed=0):
-    """One patch of sixteen is bright. Its stripes, which no thumbnail shows, run down or across by class."""
+    """One patch of sixteen is bright. Its stripes, which no thumbnail shows, run down or across by class.
+
+    It lies in one of two places, so a fixed mask finds half of them, and a short training learns to find all.
+    """
     rng = np.random.default_rng(seed)
     pictures, labels, places = (
         rng.integers(0, 40, (rows, 16, 16), np.uint8),
         np.arange(rows) % 2,
-        rng.integers(16, size=rows),
+        rng.choice([6, 9], rows),
     )
     stripes = np.tile(np.uint8([255, 120]), (4, 2))
     for picture, label, (down, across) in zip(pictures, labels, (divmod(place, 4) for place in places), strict=True):
@@ -30,7 +33,7 @@ def spots(rows, seed=0):
 
 @pytest.fixture(scope="module")
 def model():
-    return tellwhy.fit(*spots(500)[:2], grid=4, keep=1, glance=4, network="dense", epochs=8)
+    return tellwhy.fit(*spots(500)[:2], grid=4, keep=1, glance=4, network="dense", epochs=6)
 
 
 def test_the_first_patch_follows_the_finding(model):

@@ -42,11 +42,13 @@ def test_each_finding_has_its_own_evidence_and_a_page_goes_by_patient_then_findi
         records = [record["targets"][name] for record in explanations]
         assert np.mean([record["evidence"][0]["unit"] == place for record in records]) > 0.9
         assert np.mean([record["prediction"] == name for record in records] == has) > 0.95
-    explanations.save(tmp_path / "page.html")
+    # Which rows a long page keeps depends on the model's certainty. These eight all fit, and their patients alternate.
+    pd.read_csv(table).query("patient < 2").to_csv(some := table.with_name("some.csv"), index=False)
+    model.explain(some).save(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert "<bdi>patient 0</bdi>" in page
+    assert re.findall(r"<bdi>patient (\d+)</bdi>", page) == ["0", "1"]
     cards = re.findall(r"Row (\d+)[^\n]*</bdi></span>\n.*?<small><bdi>(\w+)</bdi>", page)
-    assert cards[:12] == [(row, name) for name in PLACES for row in ("0", "60", "120", "180")]
+    assert cards == [(str(row), name) for patient in (0, 1) for name in PLACES for row in range(patient, 8, 2)]
 
 
 def test_the_trunk_is_one_in_memory_and_in_the_file_and_the_model_exports(fitted, tmp_path):

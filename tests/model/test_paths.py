@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -84,9 +83,13 @@ def test_a_lead_within_a_standard_error_is_no_lead():
 
 @pytest.mark.slow
 def test_on_a_small_table_of_twins_two_seeds_show_the_same_columns():
-    x, y = load_breast_cancer(return_X_y=True)
-    first, second = (tellwhy.fit(x, y, keep=4, seed=seed, epochs=8).explain(x).masks() for seed in (0, 1))
-    assert ((first & second).sum(1) / (first | second).sum(1)).mean() > 0.5
+    """Six columns are near copies of the cause, so any of them would serve. Both seeds learn from the same rows."""
+    rng = np.random.default_rng(0)
+    cause = rng.normal(size=400)
+    x, y = cause[:, None] + rng.normal(0, 0.02, (400, 6)), cause + rng.normal(0, 0.3, 400) > 0
+    options = {"split": np.repeat(["train", "val"], [300, 100]), "holdout": 0, "keep": 1, "epochs": 25}
+    first, second = (tellwhy.fit(x, y, seed=seed, **options).explain(x).masks() for seed in (0, 1))
+    assert first.any(0).sum() == 1 and np.array_equal(first, second)
 
 
 def test_a_twin_does_not_take_a_useful_columns_place():
