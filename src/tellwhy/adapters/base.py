@@ -54,6 +54,11 @@ class Adapter:
         """The categories that it knows, by the position of their column among ``names``. ``texts`` hold no numbers."""
         return {}
 
+    @property
+    def takes_records(self) -> bool:
+        """Whether a list of dicts stays one. Most libraries need a DataFrame in its place."""
+        return type(self) is Adapter
+
     def takes_array(self, labels: pd.Index) -> bool:
         """Whether it was fitted on an array, and so must not be given a table with these column labels."""
         return False
@@ -146,7 +151,7 @@ def by_row(reply: Any, count: int) -> np.ndarray:
     if not hasattr(reply, "shape"):
         reply = reply.get("logits", reply) if isinstance(reply, Mapping) else getattr(reply, "logits", reply)
     try:
-        values = np.atleast_1d(as_numpy(reply.toarray() if hasattr(reply, "toarray") else reply))
+        values = np.atleast_1d(as_numpy(reply))
     except (ValueError, TypeError, RuntimeError):
         values = np.empty(0)
     if count == 1 and values.ndim == 1:

@@ -38,16 +38,16 @@ def check_model(caller: ModelCaller, background: Background) -> None:
 
 
 def _check_perturbed_inputs(caller: ModelCaller, masker: Masker, rows: np.ndarray, own: Predictions) -> None:
-    """The same rows with nothing hidden: in reverse, after an input with everything hidden; and the first one alone."""
+    """The same rows with nothing hidden: in reverse, after an input with everything hidden; and the last one alone."""
     width = max(map(masker.count, rows.tolist()))
     sent, masks = np.append(rows[0], rows[::-1]), np.ones((len(rows) + 1, width), bool)
     masks[0], others = False, np.full(len(sent), masker.background_size - 1)
     together = Predictions(*(part[:0:-1] for part in caller.perturbed(masker, sent, masks, others)))
     try:
-        alone = caller.perturbed(masker, sent[-1:], masks[-1:], others[-1:])
+        alone = caller.perturbed(masker, sent[1:2], masks[1:2], others[1:2])
     except ModelFailure as failure:
         raise InputError(f"The model cannot answer for one row alone. {failure.message}") from failure
-    by_batch = _gap(caller, alone, Predictions(*(part[:1] for part in together)))
+    by_batch = _gap(caller, alone, Predictions(*(part[-1:] for part in together)))
     gap = max(by_batch, _gap(caller, own, together))
     if gap > _HALF_PRECISION:
         cause = (

@@ -71,12 +71,17 @@ class Estimator(Adapter):
         if self.columns and hasattr(first, "transformers_"):
             self.unused_columns = frozenset(self.columns) - {name for _, names in _parts(first) for name in names}
 
+    @property
+    def takes_records(self) -> bool:
+        return type(steps_of(self.model)[0]).__name__ in ("DictVectorizer", "FeatureHasher")
+
     def takes_array(self, labels: pd.Index) -> bool:
         named = all(isinstance(name, str) for name in labels)
         return self.columns is None and named and hasattr(self.model, "n_features_in_")
 
     def categories(self, names: list[str], texts: set[int]) -> dict[int, list[Any]]:
         first = steps_of(unwrapped(self.model))[0]
+        first = getattr(first, "_preprocessor", None) or first  # Histogram boosting has an encoder of its own.
         known: dict[int, list[Any]] = {}
         for step, columns in _parts(first) if hasattr(first, "transformers_") else [(first, names)]:
             # An imputer before an encoder leaves the categories as they are.

@@ -13,6 +13,7 @@ from torch import nn
 from tellwhy.adapters.base import Adapter
 from tellwhy.core import Option, blaming
 from tellwhy.core.devices import choose_device
+from tellwhy.data.tensors import as_numpy
 
 
 @contextmanager
@@ -65,7 +66,7 @@ class Module(Adapter):
 
     def _tensor(self, batch: Any) -> torch.Tensor:
         if not isinstance(batch, torch.Tensor):
-            array = np.array(batch.toarray() if hasattr(batch, "toarray") else batch)
+            array = as_numpy(batch)
             batch = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else np.float64))
         like = next(self.network.parameters(), torch.zeros(()))
         return batch.to(torch.long if self._takes_codes and not batch.is_floating_point() else like.dtype).to(

@@ -30,7 +30,7 @@ class Statsmodels(Adapter):
     def call(self, batch: Any) -> Any:
         if self._constant is not None and batch.shape[1] < self._width:
             batch = np.insert(
-                np.asarray(batch, float), self._constant, self.model.model.exog[0, self._constant], axis=1
+                as_numpy(batch).astype(float), self._constant, self.model.model.exog[0, self._constant], axis=1
             )
         return np.asarray(self.model.predict(batch))
 

@@ -346,6 +346,10 @@ def _run(arguments: Sequence[str] | None) -> int:
         )
     except TellwhyError as error:
         return _refuse(with_flags(error.message))
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        return _refuse("This needs PyTorch, which is not installed. Run: pip install torch")
     except OSError as error:
         return _refuse(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
     except (MemoryError, RuntimeError) as error:

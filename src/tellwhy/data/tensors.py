@@ -16,9 +16,9 @@ def is_array(thing: Any) -> Any:
 
 
 def as_numpy(values: Any) -> np.ndarray:
-    """A tensor keeps its type, except that bfloat16, which NumPy lacks, becomes float32."""
+    """From a sparse matrix too. A tensor keeps its type, except that bfloat16, which NumPy lacks, becomes float32."""
     if not is_tensor(values):
-        return np.asarray(values)
+        return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
     return (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy(force=True)
 
 

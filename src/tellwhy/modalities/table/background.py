@@ -12,7 +12,7 @@ from tellwhy.adapters.masker import Background
 from tellwhy.core import InputError, Option
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import column_named, listed, quoted
+from tellwhy.data.tables.cells import column_named, fold, listed, quoted
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tensors import as_numpy, is_array
 from tellwhy.modalities.table.cell_types import ColumnType, as_categorical
@@ -53,7 +53,7 @@ class TableBackground(Background):
             )
         self.roles, self.takes_records = (
             set(settings.roles()),
-            adapter.columns is None and is_records(rows.source.given) and is_records(lead.given),
+            adapter.takes_records and is_records(rows.source.given) and is_records(lead.given),
         )
         for name in options.ignore:
             if str(column_named(lead, name).name) in self.names:
@@ -61,6 +61,18 @@ class TableBackground(Background):
                     f"{Option('ignore')} names {name!r}, which the model was fitted on, and so must be given. Leave "
                     "it out."
                 )
+        spare = [name for name in self.names if fold(name) not in set(map(fold, rows.source.names))]
+        if spare and adapter.columns is None and not self.unnamed and not is_unnamed(rows.source):
+            raise InputError(
+                f"{rows.source.name} has no column {spare[0]!r}. Add it there; or if the model does not read it, name "
+                f"it as {Option('id')} or {Option('ignore')}."
+            )
+        theirs = self.names if is_unnamed(rows.source) else self._names_in(rows.source)
+        # LightGBM records a space as an underscore, and is given the name that it was fitted with.
+        self.frame_labels = [
+            own if label in (None, own.replace(" ", "_")) else label
+            for own, label in zip(theirs, self.labels.values(), strict=True)
+        ]
         self.types = self._settle_types(rows, lead, options, fitted)
         own = self._read(rows)
         if example is not None and _in_memory(example):  # The set-up calls then take the form that later ones will.
@@ -180,8 +192,7 @@ class TableBackground(Background):
     def _read(self, data: Dataset) -> TableRows:
         source, given, adapter = data.source, data.source.given, self.adapter
         names = self._names_in(source)
-        labels = [label or name for name, label in zip(names, self.labels.values(), strict=True)]
-        every = names == source.names
+        labels, every = self.frame_labels, names == source.names
         positions = slice(None) if every else source.frame.columns.get_indexer(names)
         if sparse.issparse(given):
             return TableRows(
@@ -194,12 +205,14 @@ class TableBackground(Background):
             )
         if not _in_memory(source):
             cells = numbered(one.read(source, name, self.dialect) for one, name in zip(self.types, names, strict=True))
-            labels = labels if adapter.columns else self.names if not self.unnamed else names
             return TableRows(
                 data, names, cells, (Records if self.takes_records and is_records(given) else Frame)(adapter, labels)
             )
         cells = (source.frame if every else source.frame.iloc[:, positions]).set_axis(range(len(names)), axis=1)
-        if not isinstance(given, pd.DataFrame):
+        # Boosters take their categories from pandas alone.
+        if not isinstance(given, pd.DataFrame) and not (
+            adapter.needs_categorical() and any(one.declared for one in self.types)
+        ):
             own_labels = np.array(given.columns if type(given).__module__.startswith("polars") else given.column_names)[
                 positions
             ]
@@ -217,12 +230,13 @@ class TableBackground(Background):
                 if plain
                 else cells
             )
+        if not isinstance(given, pd.DataFrame):
+            return TableRows(data, names, cells, Frame(adapter, labels))
         own_labels = given.columns[positions]
-        if adapter.columns is not None and [str(own).replace(" ", "_") for own in own_labels] != [
-            label.replace(" ", "_") for label in labels
-        ]:
-            own_labels = pd.Index(labels)
-        return TableRows(data, names, cells, Frame(adapter, own_labels), given.index[data.numbers])
+        unchanged = adapter.columns is None or list(map(str, own_labels)) == labels
+        return TableRows(
+            data, names, cells, Frame(adapter, own_labels if unchanged else labels), given.index[data.numbers]
+        )
 
     def _check_declared_categories(self) -> None:
         frame = as_frame(self.own.cells)
