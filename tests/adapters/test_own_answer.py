@@ -70,9 +70,9 @@ REFUSALS = {
     ("in-place pipeline", "sparse"): "Cannot center sparse matrices",
     ("mixture", "sparse"): "dense data is required",
     ("xgboost linear booster", "sparse"): "did not contain feature names",
-    ("function", "polars"): "The model failed on this data",
-    ("function", "records"): "The model failed on this data",
-    ("function", "strings"): "The model failed on this data",
+    ("function", "polars"): "The model failed on the background, row 0",
+    ("function", "records"): "The model failed on the background, row 0",
+    ("function", "strings"): "The model failed on the background, row 0",
     # These declare no columns, so nothing shows that a spare one is not theirs, or how theirs are spelt.
     **{(name, REORDERED): "has no column 'spare'" for name in ("function", "mlflow", "statsmodels formula")},
     ("mlflow", "spreadsheet csv"): "feature names should match",

@@ -152,7 +152,7 @@ def test_an_error_names_the_users_row(tmp_path):
     rows.loc[17, "rain"] = np.nan
     rows.to_csv(tmp_path / "rows.csv", index=False)
     for model in rainy, SCORECARD:
-        with pytest.raises(InputError, match="on this data, at the data, row 17: "):
+        with pytest.raises(InputError, match="failed on the data, row 17: "):
             tellwhy.explain(rows, model, background=X)
         with pytest.raises(InputError, match=r"rows\.csv, line 19: "):
             tellwhy.explain(tmp_path / "rows.csv", model, background=X)

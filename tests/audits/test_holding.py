@@ -97,3 +97,25 @@ def test_every_shape_and_name_of_shap_values_gives_the_same_evidence():
     }
     found = tellwhy.audit(table, y=Y, split=SPLIT, teacher=model, scores=scores, keep=2, epochs=1)["explanations"]
     assert [name for name, entry in found.items() if entry["usage"] != found["by column"]["usage"]] == []
+
+
+def test_reasons_are_judged_by_the_rules_that_made_them():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"]).assign(twice=lambda rows: 2 * rows["a"])
+
+    def price(rows):
+        assert (rows["twice"] == 2 * rows["a"]).all()
+        return 100 * rows["a"].to_numpy() + 10 * rows["b"].to_numpy()
+
+    def holds(masks, **options):
+        given = {"split": ["train", "test"] * 150, "tie": ["a", "twice"], "epochs": 1} | options
+        return tellwhy.audit(table, teacher=price, masks={"ours": masks}, **given)["explanations"]["ours"]["holds"][
+            "value"
+        ]
+
+    only_a = np.tile([1, 0, 0], (300, 1))
+    assert holds(only_a, tolerance=80) == 1
+    # The difference of two draws of 10 b has a standard deviation of 14.1.
+    assert holds(only_a, tolerance=14.1) == pytest.approx(0.68, abs=0.06)
+    reasons = tellwhy.explain(table, price, background=table, tie=["a", "twice"], tolerance=14.1, keep=1, calls=200)
+    assert holds(reasons) == holds(only_a, tolerance=14.1)

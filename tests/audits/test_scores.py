@@ -65,6 +65,6 @@ def test_intervals_cover_the_truth_only_when_resampled_by_group():
 def test_agreement_with_regions_skips_unmarked_rows():
     masks, scores = torch.tensor([[1.0, 1, 0]] * 3), torch.tensor([[-2.0, -1, 9]] * 3)
     cover = torch.tensor([[1, 0.2, 0], [0, 0.6, 1], [torch.nan] * 3])
-    found = with_regions(masks, scores, cover, Resampler(np.arange(3)))
+    found = with_regions(masks.numpy(), scores.numpy(), cover.numpy(), Resampler(np.arange(3)))
     assert (found["inside"]["value"], found["hit_rate"]["value"]) == pytest.approx((0.45, 0.5))
     assert jaccard(masks[:1], torch.tensor([[0.0, 1, 1]])).tolist() == pytest.approx([1 / 3])

@@ -171,7 +171,7 @@ def test_cmyk_jpeg(read):
     ids=["empty", "text", "short png", "short jpeg", "large", "huge", "stack"],
 )
 def test_refusals_name_the_file_and_the_cause(read, content, reason):
-    with pytest.raises(InputError, match=f"image: .*{reason}"):
+    with pytest.raises(InputError, match=f"picture: .*{reason}"):
         read(content)
 
 

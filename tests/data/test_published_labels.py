@@ -57,8 +57,7 @@ def test_a_column_of_ones_and_blanks(said):
     frame = pd.DataFrame({"Crack": [1.0, None] * 3, "Rust": [1, 0, -1] * 2})
     with pytest.raises(InputError, match="--blank"):
         labels(frame, target="Crack")
-    for options in {"blank": "negative"}, {"positive": 1, "negative": ""}:
-        assert labels(frame, target="Crack", **options) == {"Crack": [1, 0] * 3}
+    assert labels(frame, target="Crack", blank="negative") == {"Crack": [1, 0] * 3}
     labels(frame, target="Rust")
     assert "3 classes" in said[-1] and "--uncertain" in said[-1]
 

@@ -15,11 +15,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
-from tellwhy.data.dataset import Dataset
 from tellwhy.data.tables import from_frame, limits, read_table, stream_table
 from tellwhy.data.targets import Target
+from tellwhy.modalities.table.cell_types import ColumnType
 from tellwhy.modalities.table.encoder import TableEncoder
-from tellwhy.modalities.table.names import kinds_in, table_of
 from tellwhy.options.data import FileOptions
 
 HEADER = ["id", "age", "city", "y"]
@@ -340,6 +339,10 @@ def test_adult_and_bank_as_published(shared):
     assert Target.fit(train, "income").encode(test).sum(axis=0).tolist() == [12435, 3846]
 
     bank = read_table(shared / "tables/bank-additional.csv")
-    data = Dataset(bank, np.arange(len(bank)), len(bank), [], None, None)
-    typed = table_of(data, bank.names, kinds_in(bank, bank.names, FileOptions()), FileOptions())
+    typed = pd.DataFrame(
+        {
+            name: ColumnType.of_file(bank, name, FileOptions(), None).read(bank, name, FileOptions())
+            for name in bank.names
+        }
+    )
     pd.testing.assert_frame_equal(typed, pd.read_csv(shared / "tables/bank-additional.csv", sep=";"))

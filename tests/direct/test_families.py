@@ -226,8 +226,10 @@ def test_a_teacher_that_cannot_be_found(name, message, tmp_path, monkeypatch):
         tellwhy.explain(X, name)
 
 
-def test_a_stand_in_says_what_it_is(tmp_path, said):
+def test_a_surrogate_model_says_what_it_is(tmp_path, said):
     model = tellwhy.fit(FRAME, pipeline(LogisticRegression()), keep=1, epochs=2)
     model.explain(FRAME[:2]).save(tmp_path / "why.html")
     for words in said[-1], (tmp_path / "why.html").read_text().partition("<h2>")[0]:
-        assert "stand-in" in words and f"{model.heads[0].validation['score']:.1%}" in words and "--teacher" in words
+        assert (
+            "surrogate model" in words and f"{model.heads[0].validation['score']:.1%}" in words and "--teacher" in words
+        )

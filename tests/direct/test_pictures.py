@@ -95,17 +95,16 @@ def test_fills_that_disagree_are_reported():
     ]
 
 
-def test_a_module_needs_preprocess_and_fit_warns_without_it(tmp_path, said):
+def test_a_module_needs_preprocess_in_explain_and_in_fit(tmp_path):
     manifest = pd.DataFrame({"file": sorted(map(str, saved(tmp_path).glob("*.png")))})
     with pytest.raises(InputError, match="--preprocess"):
         tellwhy.explain(manifest, Looks(), image="file")
     model = tellwhy.fit(manifest, Looks(), image="file", preprocess=preprocess, grid=8, keep=2, epochs=1)
     shown = [one["model_probabilities"]["1"] for one in model.explain(manifest, full=True)]
     assert shown == pytest.approx(Looks()(torch.tensor(PIXELS[:, None] / 255)).softmax(1)[:, 1], abs=1e-5)
-    assert not any("own tensor" in message for message in said)
     assert tellwhy.audit(manifest, model, epochs=1)["explanations"]["stepwise"]["holds"]
-    tellwhy.fit(manifest, Looks(), image="file", grid=8, keep=2, epochs=1)
-    assert any("own tensor: [rows, 1, 48, 64]" in message for message in said)
+    with pytest.raises(InputError, match="--preprocess"):
+        tellwhy.fit(manifest, Looks(), image="file", grid=8, keep=2, epochs=1)
 
 
 def test_a_hugging_face_classifier_by_folder_as_a_model_and_as_a_pipeline(tmp_path):

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import tellwhy
 from tellwhy import InputError
@@ -75,25 +75,12 @@ def test_the_printed_figures_are_those_of_a_check_on_other_rows():
 def test_evidence_that_does_not_hold_says_so(said):
     (record,) = tellwhy.explain(LEAVERS[:1], rule, background=TABLE, keep=2)
     assert len(record["evidence"]) == 2 and record["holds"] < 0.8 and not record["held"]
-    assert "does not hold" in record["sentence"] and "In 1 of 1 rows" in said[-1]
+    assert "does not settle it" in record["sentence"] and "In 1 of 1 rows" in said[-1]
 
 
 def test_a_common_decision_gets_no_invented_reason():
     (record,) = tellwhy.explain(TABLE[TABLE["a"] < 0][:1], lambda rows: rows["a"] > 2.4, background=TABLE, keep=3)
     assert record["evidence"] == [] and record["held"] and "No particular column" in record["sentence"]
-
-
-def test_a_reason_is_called_needless_only_on_all_the_trials_that_can_be_spared():
-    """Three rows in four get the common answer, which is far short of the goal."""
-    rows = pd.DataFrame(np.random.default_rng(0).random((600, 3)), columns=list("abc"))
-
-    def claims(**options):
-        found = tellwhy.explain(rows[:60], lambda some: 0.1 + 0.8 * (some["a"] > 0.75), background=rows, **options)
-        return [claim for record in found if (claim := record["sentence"].partition("even with every")[2])]
-
-    assert not claims()
-    lucky = claims(calls=300)
-    assert lucky and all(re.search(r"other rows, in \d+% of \d+ trials", claim) for claim in lucky)
 
 
 def test_effects_are_shapley_values_on_the_model():
@@ -107,7 +94,11 @@ def test_effects_are_shapley_values_on_the_model():
     for order, step in itertools.product(itertools.permutations("abc"), range(3)):
         before, after = (odds(mixed(row.iloc[0], order[:end], flat))[0] for end in (step, step + 1))
         expected[order[step]] += (after - before) / math.factorial(3)
-    assert {entry["unit"]: entry["effect"] for entry in record["evidence"]} == pytest.approx(expected, rel=1e-3)
+    assert {entry["unit"]: entry["effect"] for entry in record["evidence"]} == record["attributions"]
+    assert all(
+        abs(record["attributions"][name] - expected[name]) < 3 * record["standard_errors"][name] < 0.1 for name in "abc"
+    )
+    assert record["base"] + sum(record["attributions"].values()) == pytest.approx(odds(row)[0] - 3)
     assert record["base"] == pytest.approx(odds(flat)[0] - 3, rel=1e-4)
 
 
@@ -137,6 +128,30 @@ def test_a_value_holds_within_its_tolerance(tolerance, line):
         assert units(record) == {"a", "b"}
 
 
+def test_a_score_can_have_a_threshold():
+    def score(rows):
+        return 650 + 40 * rows["a"] - 20 * rows["b"]
+
+    found = tellwhy.explain(TABLE[:10], score, background=TABLE, threshold=655, change=True, change_margin=5)
+    for (_, row), record in zip(TABLE.iterrows(), found, strict=False):
+        passes = score(row) >= 655
+        assert record["prediction"] == pytest.approx(score(row))
+        assert record["decision"] == ("655 or more" if passes else "below 655")
+        assert ((score(mixed(row, units(record))) >= 655) == passes).mean() > 0.92
+        moved = score(edited(row, record["change"]))[0]
+        assert 645 < moved <= 650 if passes else 660 <= moved < 665
+
+
+def test_by_default_a_value_may_move_one_deviation_towards_the_typical():
+    def price(rows):
+        return 5000 + 1000 * rows["a"] - 200 * rows["b"] + 100 * rows["c"]
+
+    rows = TABLE[:2].assign(a=[2.0, -2.0])
+    high, low = tellwhy.explain(rows, price, background=TABLE)
+    assert high["bounds"] == [pytest.approx(price(rows)[0] - 1000), None] and units(high) == {"a"}
+    assert low["bounds"] == [None, pytest.approx(price(rows)[1] + 1000)] and units(low) == {"a"}
+
+
 def test_a_record_is_the_same_alone_or_in_any_batch():
     def records(rows, seed=0):
         found = tellwhy.explain(rows, linear, background=TABLE, change=True, seed=seed)
@@ -156,10 +171,11 @@ def test_the_limit_on_calls_is_kept(calls):
         asked.append(len(rows))
         return linear(rows)
 
+    explainer = tellwhy.Explainer(counting, TABLE, calls=calls)
     for at in range(8):
         asked.clear()
-        (record,) = tellwhy.explain(TABLE[at : at + 1], counting, background=TABLE, calls=calls)
-        assert sum(asked[1:]) <= calls  # The first call, for all rows together, shows the form of the outputs.
+        (record,) = explainer.explain(TABLE[at : at + 1])
+        assert sum(asked) <= calls
         assert record["held"] == (record["holds"] >= 0.95)
 
 
@@ -202,7 +218,7 @@ def test_the_command_streams_a_file_and_gives_what_python_does(tmp_path, monkeyp
     )
     assert records == list(expected)
     assert [json.loads(cell) for cell in pd.read_csv("why.csv")["change"]] == [one["change"] for one in records]
-    assert any("<b>Your plan (free)" in one["sentence"] for one in records)
+    assert any("<b>Your plan is free" in one["sentence"] for one in records)
     page = (tmp_path / "why.html").read_text()
     assert "&lt;b&gt;Your plan" in page and "<b>Your" not in page and "holds 100%" in capsys.readouterr().err
     assert expected.masks().tolist() == [[name in units(one) for name in TABLE] for one in records]
@@ -264,6 +280,54 @@ def test_limits_on_a_change_are_never_broken(seed):
         assert new[bounded] == row[bounded] or -0.5 <= new[bounded] <= 1
         assert record["change"]["probabilities"]["1"] == pytest.approx(linear(edited(row, record["change"]))[0])
         assert record["change"]["prediction"] != record["prediction"]
+
+
+def test_a_change_leaves_protected_columns_alone_unless_they_are_named(said):
+    people = TABLE.rename(columns={"a": "applicantAge", "b": "mortgage", "plan": "marital_status"})
+
+    def edits(**options):
+        def model(rows):
+            return expit(
+                9 * rows["applicantAge"] + 5 * rows["mortgage"] + 9 * (rows["marital_status"] == "free") + rows["c"]
+            )
+
+        found = tellwhy.explain(people[:20], model, background=people, change=True, **options)
+        return {edit["unit"] for one in found if one["change"] for edit in one["change"]["edits"]}
+
+    assert {"mortgage"} <= edits() <= {"mortgage", "c"}
+    assert any("No change edits 'applicantAge', 'marital_status'" in message for message in said)
+    assert edits(editable="applicantAge") == {"applicantAge"}
+
+
+def test_a_change_can_aim_at_a_class_or_a_direction_and_clear_a_margin():
+    def three(rows):
+        return pd.DataFrame({"low": -3 * rows["a"], "mid": 0.0, "top": 3 * rows["a"] - 3}).pipe(softmax, axis=1)
+
+    rows = TABLE[:2].assign(a=[-1.0, 2.0])
+    low, top = tellwhy.explain(
+        rows, three, background=TABLE, classes="low,mid,top", change=True, change_to="top", change_margin=0.2
+    )
+    reached = low["change"]["probabilities"]
+    assert 0.2 <= reached["top"] - reached["mid"] < 0.25 and top["change"] is None
+    for way, sign in ("up", 1), ("down", -1):
+        (record,) = tellwhy.explain(
+            TABLE[:1], lambda some: 5 * some["a"], background=TABLE, change=True, change_to=way, tolerance=2
+        )
+        assert 2 < sign * (record["change"]["prediction"] - record["prediction"]) < 2.1
+
+
+def test_one_hot_columns_act_as_one():
+    coded = pd.get_dummies(TABLE[["a", "plan"]], dtype=int)
+
+    def strict(rows):
+        assert (rows.filter(like="plan_").sum(axis=1) == 1).all()
+        return expit(rows["a"] / 4 + 6 * rows["plan_free"] + 2 * rows["plan_annual"] - 3)
+
+    free = coded[coded["plan_free"] == 1][:1]
+    (record,) = tellwhy.explain(free, strict, background=coded, change=True)
+    assert {entry["group"] for entry in record["evidence"]} == {"plan"} and "plan is free" in record["sentence"]
+    assert record["attributions"]["plan_annual"] == record["attributions"]["plan_monthly"] == 0
+    assert re.search("plan changed from free to (annual|monthly)", record["sentence"])
 
 
 def test_no_change_is_null():

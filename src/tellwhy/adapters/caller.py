@@ -17,6 +17,9 @@ from tellwhy.core.processes import ALONE
 class ModelFailure(InputError):
     """The model raised an error, or gave no answer."""
 
+    position: int | None = None
+    """Which of the inputs it failed on, where that is known."""
+
 
 class ModelCaller:
     """With ``recalling``, the answers for the user's own rows may be those that an earlier command kept."""
@@ -52,8 +55,8 @@ class ModelCaller:
             return ask(rows)
         except ModelFailure as failure:
             row, failure = _first_failing(rows, ask, failure)
-            place = "the rows together" if row is None else masker.data.where(row)
-            raise ModelFailure(f"The model failed on this data, at {place}: {failure.message}") from failure.__cause__
+            place = f"several rows of {masker.data.source.name} together" if row is None else masker.data.where(row)
+            raise ModelFailure(f"The model failed on {place}: {failure.message}") from failure.__cause__
 
     def perturbed(
         self, masker: Masker, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray
@@ -100,21 +103,24 @@ class ModelCaller:
                     else "Pass the data as it expects"
                 )
                 raise ModelFailure(f"{first_line(error)}. {remedy}, or wrap it in a function.") from error
-            raw = self.adapter.raw_output(reply, decisions, count)
-            if len(unanswered(raw.values)):
-                raise ModelFailure("it gave NaN, infinity or no label. Fix the input, or the model.")
-            return raw
+            return self.adapter.raw_output(reply, decisions, count)
 
-        first, *others = parts = self.processes.divide(batches, answer)
-        self.calls += sum(len(part.values) for part in parts)
-        if not others:
-            return first
-        decisions = None if first.decisions is None else np.concatenate([part.decisions for part in parts])
-        return first._replace(values=np.concatenate([part.values for part in parts]), decisions=decisions)
+        raw, *others = parts = self.processes.divide(batches, answer)
+        if others:
+            decisions = None if raw.decisions is None else np.concatenate([part.decisions for part in parts])
+            raw = raw._replace(values=np.concatenate([part.values for part in parts]), decisions=decisions)
+        self.calls += len(raw.values)
+        if len(blank := unanswered(raw.values)):
+            failure = ModelFailure("it gave NaN, infinity or no label. Fix the input, or the model.")
+            failure.position = int(blank[0])
+            raise failure
+        return raw
 
 
 def _first_failing(items: np.ndarray, ask: Any, failure: ModelFailure) -> tuple[int | None, ModelFailure]:
     """By halving, the first item on which the model fails by itself. None where it fails only on several together."""
+    if failure.position is not None:
+        return int(items[failure.position]), failure
     while len(items) > 1:
         for half in np.array_split(items, 2):
             try:

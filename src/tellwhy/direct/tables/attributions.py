@@ -169,7 +169,9 @@ class Estimated(Attributor):
                 estimates.append([by_pair.mean(0), by_pair.std(0, ddof=1) / len(by_pair) ** 0.5])
         width = estimates[-1][0].shape[1]
         self.base = _widened(self.base, width)
-        return Attributions(*np.stack([_widened(np.array(one), width) for one in estimates], 1))
+        # A model's last digits may depend on what else is in its batch, and a record must not.
+        decimals = 9 - math.ceil(math.log10(self.starts.std() or 1))
+        return Attributions(*np.stack([_widened(np.array(one), width) for one in estimates], 1).round(decimals) + 0.0)
 
     def for_classes(self, values: np.ndarray, classes: np.ndarray, two_classes: bool) -> tuple[np.ndarray, np.ndarray]:
         return super().for_classes(values, classes, two_classes and self.scale != "decision")
