@@ -1,5 +1,4 @@
-"""Find reasons for an XGBoost model's predictions, and audit them beside a surrogate model's and TreeSHAP's top
-columns.
+"""Find reasons for an XGBoost model's predictions, and audit them beside a surrogate's and TreeSHAP's.
 
     python examples/xgboost_model.py [DATA.csv TARGET]
 
