@@ -118,4 +118,4 @@ def test_reasons_are_judged_by_the_rules_that_made_them():
     # The difference of two draws of 10 b has a standard deviation of 14.1.
     assert holds(only_a, tolerance=14.1) == pytest.approx(0.68, abs=0.06)
     reasons = tellwhy.explain(table, price, background=table, tie=["a", "twice"], tolerance=14.1, keep=1, calls=200)
-    assert holds(reasons) == holds(only_a, tolerance=14.1)
+    assert holds(reasons) == holds(reasons.masks(), tolerance=14.1) != holds(reasons.masks())
