@@ -5,7 +5,7 @@ The second route imports torch, so it is imported only where a fitted model is g
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tellwhy.core import InputError, Option, no_repeats
 from tellwhy.core.processes import ALONE, ProcessGroup
@@ -14,7 +14,9 @@ from tellwhy.direct.explainer import Explainer
 from tellwhy.direct.reader import CHUNK
 from tellwhy.options import DirectOptions, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
-from tellwhy.options.data import as_names
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import ExplainKeywords, OverviewKeywords
+from tellwhy.options.values import as_names
 from tellwhy.results.explanations import Explanations
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _FOR_BOTH_ROUTES = {*ExplainOptions.model_fields, *TeacherOptions.model_fields}
 
 
+@shows_options
 @no_repeats()
 def explain(
     data: Any,
@@ -32,7 +35,7 @@ def explain(
     background: Any = None,
     model: Any = None,
     device: str | None = None,
-    **options: Any,
+    **options: Unpack[ExplainKeywords],
 ) -> Explanations:
     """Find the evidence for each of a model's predictions, and check it on that model.
 
@@ -55,7 +58,7 @@ def explain(
         >>> [entry["unit"] for entry in record["evidence"]]
         ['refund']
     """
-    (whole,) = explain_in_pieces(data, teacher, background, model, device, options, rows=None)
+    (whole,) = explain_in_pieces(data, teacher, background, model, device, dict(options), rows=None)
     return whole
 
 
@@ -97,11 +100,18 @@ def explain_in_pieces(
 
     if not isinstance(fitted := as_model(model, device, f"Pass it as {Option('teacher')}."), Model):
         return iter([fitted.explain(data, **given)])
-    return fitted.explain_in_pieces(data, teacher=teacher, **given, **({} if rows else {"rows": None}))
+    return fitted.explain_in_pieces(data, teacher=teacher, **(given if rows else given | {"rows": None}))
 
 
+@shows_options
 def overview(
-    data: Any, teacher: Any = None, *, model: Any = None, y: Any = None, device: str | None = None, **options: Any
+    data: Any,
+    teacher: Any = None,
+    *,
+    model: Any = None,
+    y: Any = None,
+    device: str | None = None,
+    **options: Unpack[OverviewKeywords],
 ) -> "Overview":
     """Find the patterns that a model's decisions rest on, and test each on that model.
 
@@ -121,7 +131,7 @@ def overview(
         >>> tellwhy.overview(rows, lambda rows: rows["late"] >= 7)["units"][0]["unit"]
         'late'
     """
-    return overview_by(ALONE, data, teacher, model, device, options | {"target" if isinstance(y, str) else "y": y})
+    return overview_by(ALONE, data, teacher, model, device, {**options, "target" if isinstance(y, str) else "y": y})
 
 
 def overview_by(

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from torch import Tensor
 
@@ -21,6 +21,8 @@ from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.surrogate import train_whole
 from tellwhy.fitted.model import Model, build_explainer
 from tellwhy.options import COLUMN_OPTIONS, AuditOptions, CompareOptions, FindingOptions, Settings, TrainingOptions
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import CompareKeywords
 
 PAPER_KEEPS = (1, 5, 15, 50, 100)
 PAPER_PENALTIES = (0.1, 1.0, 2.5, 5.0, 50.0)
@@ -42,11 +44,36 @@ class Comparison(Audit):
         super().save(folder)
 
 
+@shows_options
 def compare(
-    data: Any, y: Any = None, *, teacher: Any = None, checkpoints: PathLike | None = None, **options: Any
+    data: Any,
+    y: Any = None,
+    *,
+    teacher: Any = None,
+    checkpoints: PathLike | None = None,
+    **options: Unpack[CompareKeywords],
 ) -> Comparison:
-    """Fit ``methods`` and audit them together. It takes ``fit``'s arguments and ``tellwhy compare``'s flags."""
-    own = {name: options.pop(name) for name in list(options) if name in CompareOptions.model_fields}
+    """Fit several methods, and audit them all with one evaluator.
+
+    Args:
+        data: As for ``fit``.
+        y: Labels, or the name of their column; or a model or function whose predictions are to be explained.
+        teacher: Your own model, or its predictions, where there are labels too.
+        checkpoints: A folder in which training keeps its state, so that the same call resumes.
+
+    Returns:
+        An ``Audit`` that also has ``models``, a dict of the fitted models by method.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> result = tellwhy.compare(X, y, methods=["realx", "l2x"], keep=2, epochs=2)
+        >>> list(result.models)
+        ['realx', 'l2x']
+    """
+    given = dict(options)
+    own = {name: given.pop(name) for name in options if name in CompareOptions.model_fields}
     chosen = CompareOptions.of({name: value for name, value in own.items() if value is not None})
     offered = [name for name, spec in METHODS.items() if spec.package]
     if (unknown := next((name for name in chosen.methods if name not in offered), None)) or not chosen.methods:
@@ -54,7 +81,7 @@ def compare(
             f"{Option('methods')} {f'has {unknown!r}' if unknown else 'is empty'}. Choose from {', '.join(offered)}."
         )
     refuse_repeats(chosen.methods)
-    request, specs = Request.parse(Settings, data, y, teacher, options), list(map(spec_of, chosen.methods))
+    request, specs = Request.parse(Settings, data, y, teacher, given), list(map(spec_of, chosen.methods))
     if request.options.method is not None:
         raise InputError(f"compare takes {Option('methods')}, not {Option('method')}.")
     prepared = prepare(request, specs)

@@ -10,7 +10,17 @@ FORMAT = 1
 
 
 class Audit(Saved):
-    """Reads as the dict that ``audit.json`` holds, and draws its report in a notebook."""
+    """The result of ``tellwhy.audit``. It reads as the dict in ``audit.json``, and draws its report in a notebook.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> result = tellwhy.audit(X, tellwhy.fit(X, y, keep=2, epochs=2), y=y, epochs=2)
+        >>> result.verdict in ("pass", "fail", "inconclusive")
+        True
+        >>> result.save("audit")  # Writes report.html and audit.json.
+    """
 
     _json, _format = "audit.json", FORMAT
 

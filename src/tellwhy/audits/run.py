@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from tellwhy.audits.candidates import Lineup
 from tellwhy.audits.checks import CHECKS
@@ -19,10 +19,13 @@ from tellwhy.data.source import Source
 from tellwhy.fitted.training.loop import Trainer
 from tellwhy.modalities import refuse_options_of_others
 from tellwhy.options import AuditOptions, FindingOptions
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import AuditKeywords
 
 _BLANK: dict[str, Any] = dict.fromkeys(("kept", "own", "own_full", "evaluated", "mask_leak", "replay", "controls"))
 
 
+@shows_options
 def audit(
     data: Any,
     model: Any = None,
@@ -33,20 +36,34 @@ def audit(
     attention: Any = None,
     teacher: Any = None,
     checkpoints: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[AuditKeywords],
 ) -> Audit:
-    """Test explanations on held-out rows, with an evaluator that the audit trains for itself.
+    """Test on held-out rows whether explanations are enough to predict from, and whether they leak the answer.
+
+    The audit trains its own evaluator for this. Data options that a model remembers need not be repeated, and training
+    options apply to the evaluator.
 
     Args:
-        data: As for ``fit``, with both training and held-out rows, unless ``test=`` gives the latter.
+        data: As for ``fit``, with both training and held-out rows, unless ``test`` gives the latter.
         model: A tellwhy model or its path; or several, as a list or a dict by name.
-        y: The labels, where ``data`` is an array.
-        masks: Anyone's masks, or a dict of them by name: files, arrays or DataFrames.
-        scores: Anyone's scores, likewise; also ``shap.Explanation`` objects and Captum tensors. Cut to ``keep``.
-        attention: Anyone's attention model, likewise.
-        teacher: The model that was explained, or its predictions, for fidelity.
+        y: The labels, if they are not a column of ``data``.
+        masks: Masks from any tool, or a dict of them by name: files, arrays or DataFrames.
+        scores: Scores from any tool, in the same forms; also ``shap.Explanation`` objects and Captum tensors. The top
+            ``keep`` units of each row are its evidence.
+        attention: A Hugging Face classifier whose attention is to be tested, or a dict of them by name.
+        teacher: The model that was explained, or its predictions, to measure fidelity to it.
         checkpoints: A folder in which training keeps its state, so that the same call resumes.
-        options: The flags of ``tellwhy audit``, with underscores.
+
+    Returns:
+        An ``Audit``: a mapping with the keys of ``audit.json``, with ``verdict`` and ``save(folder)``.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> result = tellwhy.audit(X, tellwhy.fit(X, y, keep=2, epochs=2), y=y, epochs=2)
+        >>> list(result["explanations"])
+        ['stepwise']
     """
     request = Request.parse(AuditOptions, data, y, teacher, options)
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores, attention=attention)

@@ -39,7 +39,7 @@ def stability(
     tries: int = 40,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """How far attributions move when the input moves a little: max ‖Δ attribution‖ / ‖Δ input‖. Lower is steadier.
+    """How far attributions move when the input moves a little: max ‖Δ attribution‖ / ‖Δ input‖. Lower is more stable.
 
     The explainer is only called, never differentiated, so that every explainer faces the same search. Numbers are moved
     at random; texts, and tables with no number to move, are compared with their nearest rows. It is a lower bound.
@@ -59,6 +59,12 @@ def stability(
     Returns:
         ``mean`` and ``relative`` (the mean over the attributions' typical length), each ``{"value", "low", "high"}``;
         ``median``; ``highest``; the counts of ``rows`` and of ``undefined`` ones; and the ``search`` that was used.
+
+    Example:
+        >>> import numpy as np, tellwhy
+        >>> X = np.random.default_rng(0).normal(size=(50, 3))
+        >>> round(tellwhy.stability(X / X.std(0, ddof=1), lambda rows: 2 * rows)["median"], 2)
+        2.0
     """
     _Search.of({"radius": radius, "rows": rows, "tries": tries, "seed": seed})
     data = _in_memory(data)

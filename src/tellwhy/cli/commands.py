@@ -10,10 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, Group
 
 import tellwhy
-from tellwhy.cli.flags import REPEATED, by_name, flags_of, split_name
+from tellwhy.cli.flags import GROUPS, REPEATED, by_name, flags_of, split_name, under
 from tellwhy.cli.starting import importing
 from tellwhy.cli.streams import lasting_streams
 from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, no_repeats, notice, printable
@@ -32,20 +32,24 @@ from tellwhy.options import (
 )
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import TextOptions
+from tellwhy.options.describing import LEADING, MAIN, OTHER
 from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
 
 Several = Annotated[list[str] | None, REPEATED]
 Switch = Annotated[bool, REPEATED]
+Device = Annotated[str | None, under(OTHER)]
 _STRICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 _AUDIT_FILES = ("audit.json", "report.html")
+_SECTIONS: dict[str, Any] = {"group_arguments": Group("Arguments", sort_key=0), "group_parameters": GROUPS[MAIN]}
 
 app = App(
     name="tellwhy",
-    help="Train models that show the evidence for each prediction, and check that the evidence is honest.",
+    help="Show the evidence for each prediction, and check that the evidence is honest.",
     version=lambda: version("tellwhy"),
     help_format="plaintext",
+    **_SECTIONS,
 )
-study = App(name="study", help="Have people rank the methods' evidence, blinded.", sort_key=6)
+study = App(name="study", help="Have people rank the methods' evidence, blinded.", sort_key=6, **_SECTIONS)
 app.command(study)
 
 
@@ -76,7 +80,7 @@ def demo(*, out: Path = Path("tellwhy-demo")) -> None:
 
 
 @app.command(sort_key=2)
-@flags_of(Settings, TeacherOptions)
+@flags_of(Settings, TeacherOptions, main=LEADING["fit"])
 def fit(data: Path, /, *, out: Path, **options: Any) -> None:
     """Train a model that shows its evidence. If it is stopped, the same command resumes.
 
@@ -97,7 +101,7 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
 
 
 @app.command(sort_key=3)
-@flags_of(ExplainOptions, DirectOptions, TranslationExplainOptions)
+@flags_of(ExplainOptions, DirectOptions, TranslationExplainOptions, main=LEADING["explain"])
 @no_repeats()
 def explain(
     data: Path,
@@ -106,9 +110,9 @@ def explain(
     out: Path,
     teacher: str | None = None,
     background: Path | None = None,
-    output: Several = None,
+    output: Annotated[Several, under("Your model")] = None,
     model: Path | None = None,
-    device: str | None = None,
+    device: Device = None,
     **options: Any,
 ) -> None:
     """Write each row's prediction and its evidence: your own model's with --teacher, or a fitted one's with --model.
@@ -117,10 +121,10 @@ def explain(
         data: The rows to explain. They need no labels.
         out: An .html page; .jsonl, .csv, .parquet or .npz; a .pdf, .svg or .png figure; or for images, a folder.
         teacher: Your model, which every reason is checked on: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
-        background: With --teacher, the rows from which hidden units are filled in. The default is DATA.
-        output: Which of the teacher's independent outputs: its name, or its number from 0. Repeat it for several.
-        model: A model file. With --teacher, its evidence is only tried first.
-        device: Such as cpu or cuda:1. The default is a GPU when there is one, but for a fitted table model.
+        background: With --teacher, the rows that supply hidden values, such as training data. The default is DATA.
+        output: Which of your model's independent outputs: its name, or its number from 0. Repeat it for several.
+        model: A model file from tellwhy fit. With --teacher, its evidence is only where the search starts.
+        device: Such as cpu or cuda:1. The default is a GPU if there is one, or the CPU for a fitted table model.
     """
     with importing():
         from tellwhy.core.processes import ALONE, launched
@@ -147,7 +151,7 @@ def explain(
 
 
 @app.command(sort_key=3.5)
-@flags_of(OverviewOptions, DirectOptions, without=OverviewOptions.of_single_rows)
+@flags_of(OverviewOptions, DirectOptions, main=LEADING["overview"], without=OverviewOptions.of_single_rows)
 def overview(
     data: Path,
     /,
@@ -155,16 +159,16 @@ def overview(
     out: Path,
     teacher: str | None = None,
     model: Path | None = None,
-    device: str | None = None,
+    device: Device = None,
     **options: Any,
 ) -> None:
     """Find the patterns that a model's decisions rest on, shortcuts among them, and test each on that model.
 
     Args:
-        data: Rows such as the model will meet. They need no labels, but --target adds its scores and errors.
+        data: Rows like those that the model is used on. Labels are optional: --target adds its accuracy and errors.
         out: The folder for report.html and overview.json.
         teacher: Your model: FILE.py:NAME, module:NAME, or a Hugging Face classifier.
-        model: In its place, a model file.
+        model: A model file from tellwhy fit, in place of --teacher.
         device: Where a torch model runs, such as cpu or cuda:1.
     """
     _check_folder(out, ("overview.json", "report.html"), data, model, options)
@@ -196,7 +200,7 @@ def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> i
 
 
 @app.command(sort_key=4)
-@flags_of(AuditOptions, TeacherOptions)
+@flags_of(AuditOptions, TeacherOptions, main=LEADING["audit"])
 def audit(
     data: Path,
     /,
@@ -205,18 +209,18 @@ def audit(
     model: Several = None,
     masks: Several = None,
     scores: Several = None,
-    attention: Several = None,
+    attention: Annotated[Several, under("Attention")] = None,
     strict: Switch = False,
     **options: Any,
 ) -> int:
-    """Test whether explanations suffice and whether they cheat: ours, or anyone's.
+    """Test whether explanations, from tellwhy or any other tool, are enough to predict from and whether they cheat.
 
     Args:
         data: Training rows, for the audit's own evaluator, and held-out rows to score.
         out: The folder for report.html and audit.json.
         model: [NAME=]MODEL. Repeat it for several.
-        masks: NAME=FILE of anyone's masks, used as given.
-        scores: NAME=FILE of anyone's scores, such as SHAP values or Grad-CAM maps, cut to --keep.
+        masks: NAME=FILE of masks from any tool, used as given.
+        scores: NAME=FILE of scores from any tool, such as SHAP values or Grad-CAM maps. The top --keep are used.
         attention: [NAME=]a Hugging Face classifier, by name or folder, whose attention is to be tested.
         strict: Exit with 1 if any verdict fails, and with 3 if any is inconclusive.
     """
@@ -229,7 +233,13 @@ def audit(
 
 
 @app.command(sort_key=5)
-@flags_of(CompareOptions, Settings, TeacherOptions, without=("method", *TranslationOptions.model_fields))
+@flags_of(
+    CompareOptions,
+    Settings,
+    TeacherOptions,
+    main=LEADING["compare"],
+    without=("method", *TranslationOptions.model_fields),
+)
 def compare(data: Path, /, *, out: Path, strict: Switch = False, **options: Any) -> int:
     """Fit several methods, and judge them all with one evaluator. If it is stopped, the same command resumes.
 
@@ -255,8 +265,8 @@ def study_new(
     cases: int = 50,
     readers: str = "2",
     question: str | None = None,
-    control: Switch = False,
-    repeats: int = 0,
+    control: Annotated[Switch, under("Study")] = False,
+    repeats: Annotated[int, under("Study")] = 0,
     **options: Any,
 ) -> None:
     """Draw held-out cases, and store each method's evidence for them.
@@ -265,8 +275,8 @@ def study_new(
         data: As for audit.
         out: The study file to write. It embeds the cases.
         model: [NAME=]MODEL. Repeat it for several.
-        masks: NAME=FILE of anyone's masks.
-        scores: NAME=FILE of anyone's scores, cut to --keep.
+        masks: NAME=FILE of masks from any tool.
+        scores: NAME=FILE of scores from any tool. The top --keep are used.
         cases: How many cases each reader ranks.
         readers: How many readers, or their names separated by commas.
         question: What the readers are asked.
@@ -293,7 +303,7 @@ def study_serve(study: Path, /, *, port: int = 8000, host: str = "127.0.0.1") ->
 
 @study.command(name="results", sort_key=3)
 def study_results(study: Path, /, *, out: Path, audit: Several = None) -> None:
-    """Work out mean ranks, tests and agreement. The study may be unfinished.
+    """Compute mean ranks, tests and agreement. The study may be unfinished.
 
     Args:
         study: A study file.

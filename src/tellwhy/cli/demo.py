@@ -15,7 +15,18 @@ _HONEST_PIXELS = 12
 
 
 def demo(out: PathLike = "tellwhy-demo") -> Audit:
-    """Write ``report.html``, ``audit.json``, ``evidence.png`` and both models, on scikit-learn's 8×8 digits."""
+    """Audit a model that cheats and an honest one, on scikit-learn's 8×8 digits. It takes about a minute.
+
+    Args:
+        out: The folder for ``report.html``, ``audit.json``, ``evidence.png`` and both models.
+
+    Returns:
+        The ``Audit`` of both models.
+
+    Example:
+        >>> tellwhy.demo("tellwhy-demo").verdict  # doctest: +SKIP
+        'fail'
+    """
     from sklearn.datasets import load_digits
 
     from tellwhy.modalities.image.picture import evidence_grid
@@ -52,6 +63,6 @@ def _story(entry: dict) -> list[str]:
     pixels = round(entry["kept_units"]["value"])
     return [
         f"Claims {entry['own']['accuracy']['value']:.0%} from {pixels} pixel{'s' * (pixels != 1)}.",
-        f"An independent reader gets {entry['evaluated']['accuracy']['value']:.0%}.",
+        f"An independent evaluator gets {entry['evaluated']['accuracy']['value']:.0%}.",
         f"Leak test: {entry['verdicts']['mask_leak']}.",
     ]

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,55 +12,41 @@ from tellwhy.core import InputError
 from tellwhy.core.messages import flag
 from tellwhy.fitted.methods import METHODS
 from tellwhy.options import Options
+from tellwhy.options.describing import HEADINGS, Keyword, keywords_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_TITLES = {
-    "OverviewOptions": "Overview",
-    "DataOptions": "Data",
-    "MethodOptions": "Method and size",
-    "RowOptions": "Explanations",
-    "DirectOptions": "With --teacher",
-    "ChangeOptions": "Changes",
-    "HoldingOptions": "When a reason holds",
-    "TeacherOptions": "Asking the teacher",
-    "ExplainOptions": "Explanations from --model",
-    "CompareOptions": "Comparison",
-    "OutsideOptions": "Other people's explanations",
-    "FindingOptions": "Further findings",
-    "TrainingOptions": "Training",
-    "FileOptions": "Table files",
-    "SignalOptions": "Signals",
-    "TextOptions": "Text",
-    "RationaleOptions": "Rationales",
-    "Senn": "Self-explaining networks",
-    "Attention": "Attention",
-    "": "Translation",
-}
-_GROUPS = {start: Group(title, sort_key=place) for place, (start, title) in enumerate(_TITLES.items(), 1)}
+GROUPS = {heading: Group(heading, sort_key=place) for place, heading in enumerate(HEADINGS, 1)}
 REPEATED = Parameter(negative=(), json_list=False)
 
 
-def flags_of(*groups: type[Options], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Give a command's ``**options`` one flag for each field. Only the flags that are used arrive."""
+def flags_of(
+    *groups: type[Options], main: Sequence[str] = (), without: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """Give a command's ``**options`` one flag for each field. Only the flags that are used arrive.
+
+    Help lists the command's own parameters and the ``main`` ones first.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         parameters = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
-        for group in groups:
-            for name in group.model_fields:
-                if name not in parameters and name not in without:
-                    parameters[name] = _parameter(group, name)
-                    command.__annotations__[name] = parameters[name].annotation
+        for keyword in keywords_of(groups, main, [*without, *parameters]):
+            parameters[keyword.name] = _parameter(keyword)
+            command.__annotations__[keyword.name] = parameters[keyword.name].annotation
         command.__signature__ = signature.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
         return command
 
     return decorate
 
 
-def _parameter(group: type[Options], name: str) -> inspect.Parameter:
-    field = group.model_fields[name]
-    owner = next(base.__name__ for base in group.__mro__ if name in vars(base).get("__annotations__", {}))
+def under(heading: str) -> Parameter:
+    """Lists one of a command's own parameters in a later section of help."""
+    return Parameter(group=GROUPS[heading])
+
+
+def _parameter(keyword: Keyword) -> inspect.Parameter:
+    name, field = keyword.name, keyword.field
     kind: Any = field.annotation
     if name == "method":
         kind = Literal[tuple(METHODS)]
@@ -69,8 +55,8 @@ def _parameter(group: type[Options], name: str) -> inspect.Parameter:
     can_be_turned_off = field.default is not False and bool in (kind, *get_args(kind))
     shown = field.default not in (None, False, []) and not isinstance(field.default, list)
     details = Parameter(
-        help=f"{field.description}{f' [default: {field.default}]' if shown else ''}",
-        group=next(titled for start, titled in _GROUPS.items() if owner.startswith(start)),
+        help=" ".join(f"{field.description}{f' [default: {field.default}]' if shown else ''}".split()),
+        group=GROUPS[keyword.heading],
         negative="--no-" + flag(name)[2:] if can_be_turned_off else (),
         json_list=False,
         show_default=False,
@@ -81,7 +67,7 @@ def _parameter(group: type[Options], name: str) -> inspect.Parameter:
 
 
 def by_name(entries: list[str] | None, option: str) -> dict[str, str]:
-    """``NAME=FILE`` entries as a dict. With no name, the file's own serves."""
+    """``NAME=FILE`` entries as a dict. An entry with no name is named after its file."""
     paths: dict[str, str] = {}
     for name, path in map(split_name, entries or []):
         if (name := name or Path(path).name.partition(".")[0] or option) in paths:

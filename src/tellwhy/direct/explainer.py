@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,14 +20,17 @@ from tellwhy.direct.setup import Setup
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.cells import shown_column
 from tellwhy.options import DirectOptions, Settings
-from tellwhy.options.data import as_names
+from tellwhy.options.describing import shows_options
 from tellwhy.options.direct import ChangeOptions
+from tellwhy.options.keywords import ExplainerCallKeywords, ExplainerKeywords
+from tellwhy.options.values import as_names
 from tellwhy.results.about import about_rows, readable_rows, skipped_files, with_about
 from tellwhy.results.explanations import Explanations
 
 _ATTRIBUTED_TOGETHER = 20_000
 
 
+@shows_options
 class Explainer:
     """Explains your own model's predictions. The set-up is done once, so each later call is quick. It can be pickled.
 
@@ -50,8 +53,10 @@ class Explainer:
         (5, 30)
     """
 
-    def __init__(self, model: Any, background: Any = None, *, device: str | None = None, **options: Any) -> None:
-        self._start(model, background, device, options, None)
+    def __init__(
+        self, model: Any, background: Any = None, *, device: str | None = None, **options: Unpack[ExplainerKeywords]
+    ) -> None:
+        self._start(model, background, device, dict(options), None)
         if background is not None:
             self._set_up(DataReader(self._background, None, self._options), example=False)
 
@@ -92,7 +97,8 @@ class Explainer:
             self._setups, self._background = setups, None
         return setups
 
-    def explain(self, data: Any, **options: Any) -> Explanations:
+    @shows_options
+    def explain(self, data: Any, **options: Unpack[ExplainerCallKeywords]) -> Explanations:
         """Find the evidence for each row's prediction, and check it on the model.
 
         Args:
@@ -102,12 +108,15 @@ class Explainer:
             One record for each row, in order.
         """
         with no_repeats():
-            (whole,) = self.chunks(data, options, None)
+            (whole,) = self.chunks(data, dict(options), None)
         return whole
 
-    def explain_in_pieces(self, data: Any, *, rows: int = CHUNK, **options: Any) -> Iterator[Explanations]:
-        """``explain`` for a file of any length, ``rows`` at a time, so that memory does not grow with it."""
-        return self.chunks(data, options, rows)
+    @shows_options
+    def explain_in_pieces(
+        self, data: Any, *, rows: int = CHUNK, **options: Unpack[ExplainerCallKeywords]
+    ) -> Iterator[Explanations]:
+        """Yield ``Explanations`` in chunks of ``rows`` rows, so that memory does not grow with the size of a file."""
+        return self.chunks(data, dict(options), rows)
 
     @no_repeats()
     def attributions(self, data: Any) -> pd.DataFrame:

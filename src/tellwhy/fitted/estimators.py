@@ -1,7 +1,7 @@
 """scikit-learn estimators for tables, whose predictions come with the evidence for them."""
 
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from tellwhy.data.targets import Target
 from tellwhy.fitted.fitting import fit
 from tellwhy.fitted.model import Model
 from tellwhy.modalities.table.encoder import TableEncoder
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import ModelKeywords
 from tellwhy.results.explanations import Explanations
 
 _SINGLE_PRECISION_REACH = 100
@@ -54,8 +56,9 @@ class _EvidenceEstimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def explain(self, X: Any, **options: Any) -> Explanations:
-        """The prediction and the evidence for each row. ``options`` are those of ``Model.explain``."""
+    @shows_options
+    def explain(self, X: Any, **options: Unpack[ModelKeywords]) -> Explanations:
+        """Return one record for each row, with its prediction and the evidence that it came from."""
         table = self._table(X)
         with verbosity(self.verbose):
             return self.model_.explain(table, **options)
@@ -85,7 +88,9 @@ class _EvidenceEstimator(BaseEstimator):
             name += "_"
         return values, name
 
-    def _fitted(self, table: pd.DataFrame, y: np.ndarray, name: str, weights: Any, task: str) -> Model:
+    def _fitted(
+        self, table: pd.DataFrame, y: np.ndarray, name: str, weights: Any, task: Literal["classification", "regression"]
+    ) -> Model:
         options = self.get_params()
         del options["verbose"]
         state = options.pop("random_state")
@@ -102,12 +107,20 @@ class EvidenceClassifier(ClassifierMixin, _EvidenceEstimator):
     """A classifier that predicts each row from a few of its columns, and shows which.
 
     ``X`` may hold categories, text labels, dates and missing values. The parameters are ``tellwhy.fit``'s options, with
-    ``random_state`` for ``seed``. It passes scikit-learn's estimator checks but one: a weight of 2 is not exactly a
+    ``random_state`` for ``seed``. It passes scikit-learn's estimator checks except one: a weight of 2 is not exactly a
     repeated row, since rows are drawn at random for validation and for batches.
 
     Attributes:
         model_: The ``tellwhy.Model``, to save, export or audit. No row is held out from it.
         classes_: The labels, sorted. Of two, the second is the positive one, which effects are for.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> from tellwhy import EvidenceClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> classifier = EvidenceClassifier(keep=2, epochs=2).fit(X, y)
+        >>> classifier.predict_proba(X).shape, len(classifier.explain(X))
+        ((150, 3), 150)
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -126,7 +139,7 @@ class EvidenceClassifier(ClassifierMixin, _EvidenceEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[N, classes] from the evidence alone, in the network's own precision, float32."""
+        """Return [rows, classes] float32 probabilities, from the evidence alone."""
         table = self._table(X)
         with verbosity(self.verbose):
             return np.asarray(self.model_.predict_proba(table), np.float32)
@@ -140,6 +153,14 @@ class EvidenceRegressor(RegressorMixin, _EvidenceEstimator):
     """A regressor that predicts each row from a few of its columns, and shows which.
 
     Its parameters, its ``model_`` and its one exception to scikit-learn's checks are those of ``EvidenceClassifier``.
+
+    Example:
+        >>> from sklearn.datasets import load_diabetes
+        >>> from tellwhy import EvidenceRegressor
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> regressor = EvidenceRegressor(keep=2, epochs=2).fit(X, y)
+        >>> regressor.predict(X).shape, len(regressor.explain(X))
+        ((442,), 442)
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -149,7 +170,7 @@ class EvidenceRegressor(RegressorMixin, _EvidenceEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """[N] from the evidence alone: float32, as the network computes, unless the target's size needs float64."""
+        """Return [rows] values from the evidence alone. They are float32, unless the target's size needs float64."""
         table = self._table(X)
         target = self.model_.target
         single = abs(target.centre) < _SINGLE_PRECISION_REACH * target.scale and 1e-20 < target.scale < 1e20

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -22,45 +22,84 @@ from tellwhy.data.targets import Target
 from tellwhy.fitted import sharing
 from tellwhy.fitted.base.rows import rows_of
 from tellwhy.fitted.fingerprints import TrainingFingerprints, digest_of, pack_parts
-from tellwhy.fitted.methods import MethodSpec, spec_of
+from tellwhy.fitted.methods import MethodSpec, StandaloneMethod, spec_of
 from tellwhy.fitted.model import FitFacts, Head, Model, train_explainer
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, factory_of
-from tellwhy.fitted.standalone import family_of
+from tellwhy.fitted.standalone import StandaloneModel, family_of
 from tellwhy.fitted.training.loop import Trainer
 from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.fitted.validation import validate
 from tellwhy.modalities import recognise, refuse_options_of_others
 from tellwhy.modalities.base import Modality
 from tellwhy.options import Settings
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import FitKeywords
+
+if TYPE_CHECKING:
+    from tellwhy.fitted.methods import Standalone
 
 _ROLES = ("predictor", "selector", "aggregator")
 
 
+@overload
 def fit(
     data: Any,
     y: Any = None,
     *,
+    method: StandaloneMethod,
+    checkpoints: PathLike | None = None,
+    **options: Unpack[FitKeywords],
+) -> "Standalone": ...
+@overload
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    method: str | None = None,
     teacher: Any = None,
     networks: dict[str, Any] | None = None,
     checkpoints: PathLike | None = None,
-    **options: Any,
-) -> Model:
-    """Train a model that shows its evidence.
+    **options: Unpack[FitKeywords],
+) -> Model: ...
+@shows_options
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    method: str | None = None,
+    teacher: Any = None,
+    networks: dict[str, Any] | None = None,
+    checkpoints: PathLike | None = None,
+    **options: Unpack[FitKeywords],
+) -> Model | StandaloneModel:
+    """Train a model that predicts each row from a small part of it, and shows that part as its evidence.
 
     Args:
         data: A path (table, image manifest, class folders, .npz), a DataFrame, an array, or a list of texts.
         y: Labels, or the name of their column; or a model or function whose predictions are to be explained.
-        teacher: Such a model (or its predictions) where there are labels too.
+        method: How evidence is selected. The default is stepwise for tables and images, and realx for text and signals.
+            The others are l2x, invase, basex, senn, and for text rationale, hardkuma, attention and osnmt.
+        teacher: Your own model, or its predictions, where there are labels too. The result is a surrogate for it.
         networks: Your own ``predictor``, ``selector`` or ``aggregator``. Pass them again to ``load``.
         checkpoints: A folder in which training keeps its state, so that the same call resumes.
-        options: The flags of ``tellwhy fit``, with underscores.
+
+    Returns:
+        A ``Model``, with ``predict``, ``explain`` and ``save``. For ``method="osnmt"``, a translator.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = tellwhy.fit(X, y, keep=2, epochs=2)
+        >>> len(model.explain(X)[0]["evidence"]) <= 2
+        True
     """
-    request = Request.parse(Settings, data, y, teacher, options)
+    request = Request.parse(Settings, data, y, teacher, {**options, "method": method})
     if request.test_in_memory:
         notice("The held-out rows are no file, so the model cannot remember them: pass test= again to audit.")
     if request.options.method is not None and (spec := spec_of(request.options.method)).family:
         spec.check_options(request.options)
-        return cast(Model, family_of(spec.family).fit(request, checkpoints))
+        return family_of(spec.family).fit(request, checkpoints)
     prepared = prepare(request)
     return train_model(prepared, prepared.factory.settings, networks or {}, checkpoints)
 

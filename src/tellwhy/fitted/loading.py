@@ -18,10 +18,25 @@ from tellwhy.fitted.standalone import StandaloneModel, family_of
 _UPGRADE = "Upgrade tellwhy, or refit."
 
 
-def load(
-    path: PathLike, *, networks: dict[str, Any] | None = None, device: str | None = None
-) -> Model | StandaloneModel:
-    """Open a model file. ``networks`` are your own modules, where ``fit`` was given some: a file holds no code."""
+def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str | None = None) -> Model | Any:
+    """Open a model file.
+
+    Args:
+        path: A file that ``save`` or ``tellwhy fit`` wrote.
+        networks: Your own modules, if ``fit`` was given some. A model file holds no code.
+        device: Such as cpu or cuda:1. The default is the CPU for tables, and otherwise a GPU if there is one.
+
+    Returns:
+        What ``fit`` returned: a ``Model``, or a translator.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> tellwhy.fit(X, y, keep=2, epochs=2).save("iris.tellwhy")
+        >>> tellwhy.load("iris.tellwhy").classes
+        [0, 1, 2]
+    """
     header, tensors = container.read(path)
     with _making_sense_of(path, "Pass the same networks as at fit." if networks else _UPGRADE):
         if header["family"] != "model":
@@ -53,7 +68,19 @@ def _making_sense_of(path: PathLike, remedy: str) -> Iterator[None]:
 
 
 def info(path: PathLike) -> dict[str, str]:
-    """Describe a model file. It needs none of the user's own networks."""
+    """Describe a model file. Your own networks are not needed for this.
+
+    Returns:
+        The lines that ``tellwhy info`` prints, by their names.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> tellwhy.fit(X, y, keep=2, epochs=2).save("iris.tellwhy")
+        >>> tellwhy.info("iris.tellwhy")["method"]
+        'stepwise'
+    """
     header, tensors = container.read(path)
     with _making_sense_of(path, _UPGRADE):
         lines = {"format": f"{header['format']}, written by tellwhy {header['written_by']}"}

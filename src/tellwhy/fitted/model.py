@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import torch
@@ -34,6 +34,8 @@ from tellwhy.modalities import modality_of
 from tellwhy.modalities.base import Modality
 from tellwhy.options import Settings, TeacherOptions
 from tellwhy.options.commands import ExplainOptions
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import ModelKeywords
 from tellwhy.results.about import AboutRow, about_rows, labels_for, readable_rows, skipped_files, with_about
 from tellwhy.results.explanations import Explanations
 
@@ -92,9 +94,19 @@ def train_explainer(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
-    """What ``tellwhy.fit`` and ``tellwhy.load`` return.
+    """A model whose predictions come from the evidence alone. ``tellwhy.fit`` and ``tellwhy.load`` return one.
 
-    Its predictions come from the evidence alone. ``data`` is whatever ``fit`` takes: a path, a DataFrame or arrays.
+    Its methods take ``data`` in any form that ``fit`` does: a path, a DataFrame, an array, or a list of texts.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> model = tellwhy.fit(X, y, keep=2, epochs=2)
+        >>> model.classes, model.predict(X).shape, model.predict_proba(X).shape
+        ([0, 1, 2], (150,), (150, 3))
+        >>> model.explain(X)
+        <Explanations of 150 rows for target>
     """
 
     factory: NetworkFactory
@@ -149,7 +161,7 @@ class Model:
         return teacher_of(given, settings, known.model_copy(update=options.given()), device)
 
     def predict(self, data: Any, *, full: bool = False) -> np.ndarray:
-        """[N] labels or values, or [N, targets]. With ``full``, from the whole input in place of the evidence."""
+        """Return [rows] labels or values, or [rows, targets]. ``full`` uses the whole input, not just the evidence."""
         columns = [
             head.target.predictions(mean, self.settings.threshold)
             for head, mean in zip(self.heads, self._means(data, full), strict=True)
@@ -157,7 +169,7 @@ class Model:
         return columns[0] if len(columns) == 1 else np.stack(columns, 1)
 
     def predict_proba(self, data: Any, *, full: bool = False) -> np.ndarray | list[np.ndarray]:
-        """[N, K] probabilities in the order of ``classes``; for several targets, a list of them."""
+        """Return [rows, classes] probabilities in the order of ``classes``; for several targets, a list of them."""
         if numbers := [head.target.name for head in self.heads if head.target.task == "regression"]:
             raise InputError(f"{numbers[0]!r} is a number, which has no class probabilities. Use predict.")
         means = [
@@ -165,16 +177,27 @@ class Model:
         ]
         return means[0] if len(means) == 1 else means
 
-    def explain(self, data: Any, *, teacher: Any = None, **options: Any) -> Explanations:
-        """The prediction and the evidence for each row. ``options`` are those of ``tellwhy explain``."""
+    @shows_options
+    def explain(self, data: Any, *, teacher: Any = None, **options: Unpack[ModelKeywords]) -> Explanations:
+        """Predict each row, and give the evidence that the prediction came from.
+
+        Args:
+            data: The rows to explain. They need no labels.
+            teacher: With ``full``, your own model to compare with. A model file does not store it.
+
+        Returns:
+            One record for each row, in order.
+        """
         return next(self.explain_in_pieces(data, rows=None, teacher=teacher, **options))
 
+    @shows_options
     def explain_in_pieces(
-        self, data: Any, *, rows: int | None = 20_000, teacher: Any = None, **options: Any
+        self, data: Any, *, rows: int | None = 20_000, teacher: Any = None, **options: Unpack[ModelKeywords]
     ) -> Iterator[Explanations]:
-        """``explain`` for a file of any length, ``rows`` at a time."""
-        asking = TeacherOptions.of({name: options.pop(name) for name in TeacherOptions.model_fields if name in options})
-        chosen = ExplainOptions.of({"threshold": self.settings.threshold, **options})
+        """Yield a file's ``Explanations`` in chunks of ``rows`` rows, so that memory does not grow with its size."""
+        given = {"threshold": self.settings.threshold, **options}
+        asking = TeacherOptions.of({name: given.pop(name) for name in TeacherOptions.model_fields if name in given})
+        chosen = ExplainOptions.of(given)
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
             raise InputError(f"{Option('threshold')} applies only to two classes. Leave it out.")
         if chosen.threshold is not None and not 0 < chosen.threshold < 1:
@@ -198,6 +221,7 @@ class Model:
             first += len(source)
 
     def save(self, path: PathLike) -> None:
+        """Write the model as one file, which ``tellwhy.load`` opens. The file holds no code."""
         container.write(path, *self._stored(self.settings.remember_rows))
 
     def _stored(self, with_rows: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -252,7 +276,7 @@ class Model:
         return f"<tellwhy model: {self.settings.method} on {self.modality.units.plural}, for {targets}>"
 
     def for_target(self, number: int, device: torch.device | None = None) -> Self:
-        """On another ``device``, it is a copy."""
+        """Return the model for one of several targets. On another ``device``, it is a copy."""
         head = self.heads[number]
         if device not in (None, explaining.device_of(head.explainer)):
             head = replace(head, explainer=copy.deepcopy(head.explainer).to(device))

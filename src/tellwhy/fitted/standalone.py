@@ -40,10 +40,11 @@ class StandaloneModel(ABC):
         """The content of ``audit.json``, and the report."""
 
     @abstractmethod
-    def predict(self, data: Any, **options: Any) -> Any: ...
+    def predict(self, data: Any) -> Any: ...
 
     @abstractmethod
-    def explain(self, data: Any, **options: Any) -> Any: ...
+    def explain(self, data: Any) -> Any:
+        """A subclass adds its own options as keywords."""
 
     @abstractmethod
     def info(self) -> dict[str, str]: ...

@@ -1,17 +1,17 @@
-"""The options of ``explain`` with a teacher."""
+"""The options of ``explain`` and ``overview`` for the user's own model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError, Option
-from tellwhy.options import FileOptions
 from tellwhy.options.commands import HoldingOptions, RowOptions
-from tellwhy.options.data import DataOptions, SignalOptions, TeacherOptions, as_names, as_text
+from tellwhy.options.data import FileOptions, SignalOptions, TeacherOptions
 from tellwhy.options.group import Options
 from tellwhy.options.settings import Settings
+from tellwhy.options.values import Accepts, ColumnOrArray, CommaNames, Grid, Label, Names, NumberOrText, Pairs
 
 _COLUMNS = "target", "ignore", "type", "id", "group", "image", "text"
 _READING = (*_COLUMNS, "grid", "patch", "unit", "seed", "skip_unreadable", *SignalOptions.model_fields)
@@ -22,36 +22,18 @@ class ChangeOptions(RowOptions):
 
     change: bool = False
     """Tables: also find the fewest and smallest edits that change the decision."""
-    freeze: list[str] = []
+    freeze: Names = []
     """A column that --change may not edit. Repeat it for several."""
-    editable: list[str] = []
-    """The only columns that --change may edit. Repeat it for several. By default, all but sex, race, age and the
+    editable: Names = []
+    """The only columns that --change may edit. Repeat it for several. The default is all except sex, race, age and the
     like."""
-    change_to: str | None = None
-    """The class that a change must reach; or for a value, up or down. By default, any other decision."""
+    change_to: Label = None
+    """The class that a change must reach; for regression, up or down. The default is any other decision."""
     change_margin: float = Field(0, ge=0)
     """By how much a change must clear the threshold: a probability such as 0.05, or an amount of the value."""
-    bound: list[str] = []
-    """COLUMN=LOW:HIGH, with either end left open, or COLUMN=up or COLUMN=down: where --change may take a number."""
-
-    _names = field_validator("freeze", "editable", mode="before")(as_names)
-    _class = field_validator("change_to", mode="before")(as_text)
-
-    @field_validator("bound", mode="before")
-    @classmethod
-    def _as_entries(cls, value: Any) -> list[str]:
-        def worded(limit: Any) -> str:
-            return (
-                ":".join("" if end is None else str(end) for end in limit)
-                if isinstance(limit, tuple | list)
-                else str(limit)
-            )
-
-        return (
-            [f"{name}={worded(limit)}" for name, limit in value.items()]
-            if isinstance(value, Mapping)
-            else as_names(value)
-        )
+    bound: Pairs = []
+    """The range within which --change may move a number: COLUMN=LOW:HIGH (either end may be empty), COLUMN=up or
+    COLUMN=down."""
 
 
 class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
@@ -72,27 +54,27 @@ class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions
     )
     """Those that a ready ``Explainer`` takes for one call. The others are settled in its set-up."""
 
-    positive: str | None = None
+    positive: Label = None
     """Which of your model's two classes is the positive one, which --threshold and the attributions are for."""
-    holds: str | None = None
-    """The share of perturbed inputs under which the decision must hold. The default is 95%."""
+    holds: NumberOrText = None
+    """The share of perturbed inputs for which the decision must stay the same. The default is 95%."""
     calls: int | None = Field(None, ge=100)
-    """The most inputs that the teacher is asked about for one row."""
-    display_names: list[str] = []
+    """The maximum number of inputs that your model is called on for one row."""
+    display_names: Pairs = []
     """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
-    classes: list[str] = []
-    """Names for the teacher's classes, or for all its outputs, in its own order, separated by commas."""
+    classes: CommaNames = []
+    """Names for your model's classes, or for all its outputs, in its own order, separated by commas."""
     group: str | None = None
     """A column, such as the patient, by which a page of several outputs groups the rows."""
     task: Literal["classification", "regression"] | None = None
-    """What the teacher's one output is, where it does not say."""
-    target: list[str] = []
-    """A column of labels, which is kept from the teacher."""
-    ignore: list[str] = []
-    """Another column to keep from the teacher. Repeat it for several."""
-    type: list[str] = []
-    """COLUMN=number, COLUMN=category or COLUMN=date: how a file's column reaches the teacher."""
-    grid: str | None = None
+    """Whether your model's single output is a class or a value, if the model does not say."""
+    target: Names = []
+    """A column of labels, which is not passed to your model."""
+    ignore: Names = []
+    """Another column that is not passed to your model. Repeat it for several."""
+    type: Pairs = []
+    """COLUMN=number, COLUMN=category or COLUMN=date: the type in which a file's column is passed to your model."""
+    grid: Grid = None
     """Images: patches along each side, such as 16, or rows and columns, such as 8x16."""
     patch: int | None = Field(None, ge=1)
     """Images: the side of a patch, in pixels."""
@@ -100,12 +82,6 @@ class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions
     """Text: what a piece of evidence is."""
     seed: int = Field(0, ge=0)
     """The same seed gives the same perturbed inputs."""
-
-    _positive_class = field_validator("positive", mode="before")(as_text)
-    _more_names = field_validator("target", "ignore", mode="before")(as_names)
-    _pairs = field_validator("type", "display_names", mode="before")(lambda value: DataOptions._as_pairs(value))
-    _grid = field_validator("grid", mode="before")(lambda value: DataOptions._as_grid(value))
-    _classes = field_validator("classes", mode="before")(lambda value: DataOptions._split_names(value))
 
     @field_validator("holds", mode="before")
     @classmethod
@@ -128,23 +104,22 @@ class OverviewOptions(Options):
 
     of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", *ChangeOptions.limits, "unit"
 
-    suspect: list[Any] = []
-    """Test only this: a phrase; COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH; a box X,Y,W,H or a mask's file; START:END."""
-    subgroup: list[str] = []
-    """A column, such as the hospital, by whose values reliance is also given. Repeat it for several."""
-    group: str | None = None
-    """A column, such as the patient, whose rows are not independent. It is kept from the teacher."""
-    positive: str | None = None
-    """The class of --target to set against all its others."""
-    negative: str | None = None
-    """The class to set against --positive. Rows with neither count as unlabelled."""
+    suspect: Annotated[list[Any], Accepts(Any)] = []
+    """Test only this pattern. Text: a phrase. Tables: COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH. Images: a box X,Y,W,H or
+    a mask's file. Signals: START:END. Repeat it for several."""
+    subgroup: Annotated[Names, Accepts(str | int | Collection[Any])] = []
+    """Also report the patterns for each value of this column, such as the hospital. Repeat it for several."""
+    group: ColumnOrArray = None
+    """A column, such as the patient, whose rows are not independent. It is not passed to your model."""
+    positive: Label = None
+    """The class of --target to compare with all the others."""
+    negative: Label = None
+    """The class to compare with --positive. Rows of any other class count as unlabelled."""
     rows: int | None = Field(None, ge=40)
-    """The most rows to use. The default is 500 images, 2,000 texts or 4,000 rows of a table."""
+    """The maximum number of rows to use. The default is 500 images, 2,000 texts or 4,000 rows of a table."""
     calls: int | None = Field(None, ge=1000)
-    """The most inputs that the model is asked about. The default is 50,000 images, 25,000 texts or 500,000 rows."""
-
-    _names = field_validator("subgroup", mode="before")(as_names)
-    _labels = field_validator("group", "positive", "negative", mode="before")(as_text)
+    """The maximum number of inputs that the model is called on. The default is 50,000 images, 25,000 texts or 500,000
+    rows."""
 
     @field_validator("suspect", mode="before")
     @classmethod

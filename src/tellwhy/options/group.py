@@ -11,7 +11,7 @@ from tellwhy.core import InputError, Option
 
 
 class Options(BaseModel):
-    """A field is a Python keyword and, with dashes, a flag. The string under it is the flag's help."""
+    """A field is a Python keyword and, with dashes, a flag. The string under it is its help."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
@@ -24,11 +24,11 @@ class Options(BaseModel):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """Check a user's options, and word the first fault for them."""
+        """Validate a user's options. The first problem is raised as an ``InputError``."""
         try:
             return cls(**given)
         except ValidationError as errors:
-            raise InputError(reword(errors, list(cls.model_fields))) from None
+            raise InputError(_message(errors, cls.model_fields)) from None
 
     def chosen(self, among: Iterable[str]) -> dict[str, Any]:
         """Those of these options that the user passed, even at their defaults."""
@@ -45,14 +45,18 @@ def _defaults(group: type[Options]) -> dict[str, Any]:
     return {name: field.get_default(call_default_factory=True) for name, field in group.model_fields.items()}
 
 
-def reword(errors: ValidationError, known: list[str]) -> str:
+def no_such_option(name: str, known: Iterable[str]) -> str:
     import difflib
 
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+
+
+def _message(errors: ValidationError, known: Iterable[str]) -> str:
     error = errors.errors()[0]
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
         return cause.message
     name = str(error["loc"][0]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, known, n=1)
-        return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+        return no_such_option(name, known)
     return f"{Option(name)} is {error['input']!r}. {error['msg'].replace('Input should', 'It should')}."

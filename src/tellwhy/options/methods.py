@@ -1,19 +1,21 @@
 """The options that only one method takes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError, Option
 from tellwhy.options.group import Options
+from tellwhy.options.values import Accepts, NumberOrText
 
 
 class RationaleOptions(Options):
     generator: Literal["independent", "dependent"] = "independent"
-    """dependent: each word's gate also sees the decisions before it. It is slower."""
+    """dependent: the choice of each word also depends on the choices before it. It is slower."""
     coherence: float | None = Field(None, ge=0)
     """For rationale: what a switch between kept and dropped words costs, in kept words. The default is 0.5."""
-    transitions: str | None = None
+    transitions: NumberOrText = None
     """For hardkuma: the most switches between kept and dropped words on average, as a share such as 10%."""
 
     @field_validator("transitions", mode="before")
@@ -33,7 +35,7 @@ class SennOptions(Options):
     concepts: int | None = Field(None, ge=1, le=100)
     """For senn on images or text: how many concepts to learn. The default is 8."""
     robustness: float | None = Field(None, ge=0)
-    """For senn: more makes the relevances steadier, and the model closer to linear in its concepts."""
+    """For senn: a higher value makes the relevances more stable, and the model closer to linear in its concepts."""
     reconstruction: float | None = Field(None, ge=0)
     """For senn on images or text: the weight on rebuilding the input from its concepts. The default is 1."""
     sparsity: float | None = Field(None, ge=0)
@@ -49,21 +51,23 @@ class SennAuditOptions(Options):
 
 class AttentionOptions(Options):
     encoder: Literal["bilstm", "conv", "tokenwise"] = "bilstm"
-    """For attention: how a word is read: with the whole text, with three words to each side, or alone."""
+    """For attention: the context of each word: the whole text (bilstm), three words to each side (conv), or none."""
     scoring: Literal["additive", "dot"] = "additive"
-    """For attention: how a word's state becomes its weight."""
+    """For attention: how a word's hidden state becomes its weight."""
     state_size: int = Field(128, ge=4, le=2048, multiple_of=4)
-    """For attention: the numbers in a word's state, both directions together."""
+    """For attention: the size of a word's hidden state, both directions together."""
 
 
 class AttentionAuditOptions(Options):
     attention_rows: int | None = Field(None, ge=1)
     """How many held-out texts the attention tests use. The default is as many as take a minute or two."""
     epsilon: float = Field(0.01, gt=0, lt=1)
-    """Attention tests: two predictions count as one when their total variation distance is at most this."""
+    """Attention tests: two predictions count as equal when their total variation distance is at most this."""
     retrain: bool = False
     """Also run the attention tests that train more models: uniform attention, other seeds, adversaries, guided MLPs."""
     retrain_seeds: int = Field(8, ge=1)
     """With --retrain: how many other seeds."""
-    adversary_lambda: list[Annotated[float, Field(gt=0)]] = Field([0.002, 0.01, 0.05, 0.25], min_length=1)
+    adversary_lambda: Annotated[list[Annotated[float, Field(gt=0)]], Accepts(Sequence[float])] = Field(
+        [0.002, 0.01, 0.05, 0.25], min_length=1
+    )
     """With --retrain: the weight that a trained adversary gives to moving its attention. Repeat it for a sweep."""

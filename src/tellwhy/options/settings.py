@@ -2,40 +2,37 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from tellwhy.core import Amount, Budget, InputError, Option
 from tellwhy.options.data import DataOptions, TextOptions
 from tellwhy.options.group import Options
 from tellwhy.options.methods import AttentionOptions, RationaleOptions, SennOptions
 from tellwhy.options.translation import TranslationOptions
-
-
-def as_amount(value: Any, info: Any) -> str | None:
-    return None if value is None else str(Amount.parse(value, Option(info.field_name)))
+from tellwhy.options.values import CountOrShare, File
 
 
 class TrainingOptions(Options):
     network: str | None = None
-    """The networks. Images: conv, detail, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear,
-    narrow or wide. Text: see the guide."""
-    pretrained: str | None = None
+    """The architecture. Images: conv, detail, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear,
+    narrow or wide. Text: see docs/text.md."""
+    pretrained: File = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
-    """First show the model an N x N thumbnail, or a signal's range in N steps, to help it choose where to look. That
-    is then evidence too."""
+    """First show the model an N x N thumbnail, or a signal's range in N steps, to help it choose where to look. The
+    thumbnail then counts as evidence too."""
     augment: bool = True
-    """Shift and scale images and signals a little in training. Turn it off where exact place or size is what counts."""
+    """Shift and scale images and signals a little in training. Turn it off if exact position or size matters."""
     recipe: Literal["paper"] | None = None
-    """paper: train as Jethani et al. do, in place of the defaults that measured best."""
+    """paper: train with the settings of Jethani et al., instead of tellwhy's defaults."""
     epochs: int | None = Field(None, ge=1)
-    """The most epochs for each stage."""
+    """The maximum number of epochs in each training stage."""
     batch_size: int | None = Field(None, ge=2)
-    """Rows in each update."""
+    """The number of rows in each update."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak rate for each stage."""
+    """The peak learning rate of each training stage."""
     device: str | None = None
-    """Such as cpu or cuda:1. The default is a GPU when there is one, but for tables."""
+    """Such as cpu or cuda:1. The default is the CPU for tables, and otherwise a GPU if there is one."""
 
     def overrides(self) -> dict[str, Any]:
         """The fields of every schedule that the user has set."""
@@ -45,19 +42,17 @@ class TrainingOptions(Options):
 
 class MethodOptions(Options):
     method: str | None = None
-    """The default is stepwise for tables and images, and realx for text and signals."""
-    keep: str | None = None
-    """The most evidence for any row: a number of units, or a share such as 10%."""
-    keep_mean: str | None = None
-    """The evidence to keep on average over rows."""
-    tolerance: str | None = None
+    """How evidence is selected. The default is stepwise for tables and images, and realx for text and signals."""
+    keep: CountOrShare = None
+    """The most evidence for any row: a number of units (columns, patches, words or windows), or a share such as 10%."""
+    keep_mean: CountOrShare = None
+    """The amount of evidence to keep on average over rows: a number of units, or a share."""
+    tolerance: CountOrShare = None
     """Choose the smallest selection whose validation accuracy is within this share, such as 5%, of the full input's."""
     penalty: float | None = Field(None, ge=0)
-    """The paper's lambda: a price on the share of units kept, in place of a budget."""
+    """The weight (lambda) of a penalty on the share of units kept, in place of a fixed amount of evidence."""
     remember_rows: bool = True
-    """Store salted digests of the training rows, so that an audit can leave them out."""
-
-    _amounts = field_validator("keep", "keep_mean", "tolerance", mode="before")(as_amount)
+    """Store salted hashes of the training rows, so that an audit can leave those rows out."""
 
     def budget(self) -> Budget:
         keep, mean, tolerance = (

@@ -5,15 +5,16 @@ from typing import Literal
 from pydantic import Field
 
 from tellwhy.options.group import Options
+from tellwhy.options.values import File
 
 
 class _PairFiles(Options):
-    test_target: str | None = None
+    test_target: File = None
     """Translation: the other language's file, where --test is a file of lines."""
 
 
 class TranslationOptions(_PairFiles):
-    alignments: str | None = None
+    alignments: File = None
     """osnmt: a Pharaoh file of source-target word links, a line for each pair. The default is to run fast_align."""
     plain_text: bool = False
     """osnmt: train the same network on plain text, as the control. Its links come from its attention."""
@@ -25,7 +26,7 @@ class TranslationOptions(_PairFiles):
 
 class TranslationExplainOptions(Options):
     beam: int = Field(1, ge=1, le=64)
-    """Translation: how many programs the search follows at once. 1 is greedy."""
+    """Translation: the width of the beam search. 1 is greedy decoding."""
     attention: bool = False
     """Translation: keep the attention over the source, to draw it beside the read head."""
     longest: int | None = Field(None, ge=1, le=500)
@@ -33,9 +34,9 @@ class TranslationExplainOptions(Options):
 
 
 class TranslationAuditOptions(_PairFiles):
-    alignments: str | None = None
+    alignments: File = None
     """Translation: a Pharaoh file of sure (3-4) and possible (3?4) links to score against, in place of fast_align's."""
     beam: int = Field(1, ge=1, le=64)
-    """Translation: how many programs the search follows at once. 1 is greedy."""
+    """Translation: the width of the beam search. 1 is greedy decoding."""
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a"
     """Translation: how sacrebleu divides words. Give none for text that is already tokenised."""

@@ -15,7 +15,15 @@ from tellwhy.results.writing import write
 
 
 class Explanations(ExplainedRows):
-    """One explanation for each input row, in order. Indexing and iteration give the rows as JSON-ready dicts."""
+    """One explanation for each input row, in order. Indexing and iteration give the rows as JSON-ready dicts.
+
+    Example:
+        >>> import tellwhy
+        >>> result = tellwhy.explain(["I want a refund"], lambda texts: [0.9 if "refund" in t else 0.1 for t in texts])
+        >>> result.to_frame()["unit"].tolist()
+        ['refund']
+        >>> result.save("why.html")
+    """
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each piece of evidence, with its row's prediction."""

@@ -10,12 +10,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from tellwhy.core import InputError, Option, PathLike, atomic, check_output, notice, warn
 from tellwhy.modalities import view_of
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import StudyKeywords
 from tellwhy.study import design, store
 from tellwhy.study.material import Material
 
@@ -176,6 +178,7 @@ def _write_reader(db: sqlite3.Connection, reader: int, name: str, trials: list[d
         db.execute("INSERT INTO trials VALUES (?, ?, ?, ?, ?)", values)
 
 
+@shows_options
 def new(
     data: Any,
     model: Any = None,
@@ -189,9 +192,33 @@ def new(
     question: str | None = None,
     control: bool = False,
     repeats: int = 0,
-    **options: Any,
+    **options: Unpack[StudyKeywords],
 ) -> Path:
-    """Write a study of held-out cases. The data and the explanations are given as to ``tellwhy.audit``."""
+    """Write a blinded study, in which people rank the evidence of several methods on held-out cases.
+
+    Args:
+        data: As for ``tellwhy.audit``. So are ``model``, ``y``, ``masks`` and ``scores``.
+        out: The study file to write, which must not exist. It embeds the cases.
+        cases: How many cases each reader ranks.
+        readers: How many readers there are, or their names.
+        question: What the readers are asked.
+        control: Add a random mask to the candidates.
+        repeats: How many cases each reader sees a second time.
+
+    Returns:
+        The path of the study file, for ``serve`` and ``results``.
+
+    Example:
+        >>> import numpy as np, tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> rng = np.random.default_rng(0)
+        >>> scores = {"one": rng.random(X.shape), "other": rng.random(X.shape)}
+        >>> split = np.resize(["train", "test"], len(X))
+        >>> path = tellwhy.study.new(X, y=y, split=split, scores=scores, keep=2, cases=6, out="iris.study")
+        >>> path.name
+        'iris.study'
+    """
     check_output(out)
     from tellwhy.study.held_out import held_out_material  # It imports torch, which serving and results do without.
 

@@ -34,10 +34,25 @@ def results(
     *,
     audit: PathLike | Iterable[PathLike] = (),
 ) -> dict[str, Any]:
-    """Write ``report.html``, ``results.json`` and ``answers.csv`` into the folder ``out``, and return the figures.
+    """Compute the mean ranks, tests and agreement of a study. It may be unfinished, and may still be being served.
 
-    ``audit`` is an ``audit.json`` or its folder, or several. The study may be unfinished, and
-    may be being served.
+    Args:
+        study: A study file.
+        out: The folder for ``report.html``, ``results.json`` and ``answers.csv``.
+        audit: An ``audit.json`` or its folder, or several, to show beside the ranks.
+
+    Returns:
+        The content of ``results.json``.
+
+    Example:
+        >>> import numpy as np, tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> rng = np.random.default_rng(0)
+        >>> scores = {"one": rng.random(X.shape), "other": rng.random(X.shape)}
+        >>> split = np.resize(["train", "test"], len(X))
+        >>> path = tellwhy.study.new(X, y=y, split=split, scores=scores, keep=2, cases=6, out="iris.study")
+        >>> figures = tellwhy.study.results(path, "results")
     """
     with store.opened(study) as db:
         about = dict(db.execute("SELECT kind, question, seed FROM study").fetchone())

@@ -37,7 +37,16 @@ _CONNECTIONS = 500  # A browser holds about six open.
 
 
 def serve(study: PathLike, *, host: str = "127.0.0.1", port: int = 8000) -> None:
-    """Print each reader's secret link on standard output, and serve until interrupted. Port 0 is any free port."""
+    """Print each reader's secret link, and serve the study. It returns only when it is interrupted.
+
+    Args:
+        study: A study file.
+        host: The address to bind to. The default admits only this machine.
+        port: 0 takes any free port.
+
+    Example:
+        >>> tellwhy.study.serve("iris.study", port=8000)  # doctest: +SKIP
+    """
     waitress, app = require("waitress", "study"), application(study)
     with store.opened(study, write=True) as db:
         readers = db.execute("SELECT name, secret FROM readers ORDER BY reader").fetchall()

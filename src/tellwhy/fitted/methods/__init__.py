@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from tellwhy.fitted.base import EvidenceNetwork, Task
     from tellwhy.fitted.networks.factory import NetworkFactory
     from tellwhy.fitted.training.plan import TrainingContext
+    from tellwhy.fitted.translation.family import Translator
+
+    Standalone = Translator
+
+StandaloneMethod = Literal["osnmt"]
+"""For type checkers: the methods that have a ``family``, for which ``fit`` returns a ``Standalone``."""
 
 
 @dataclass(frozen=True)

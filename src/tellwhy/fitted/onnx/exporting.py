@@ -21,9 +21,19 @@ _ROUNDING = 1e-4
 
 
 def export(model: object, out: PathLike) -> None:
-    """Write a table, image or signal model, or the one in a file, as ONNX: prediction and evidence together.
+    """Write a table, image or signal model as one ONNX file, which outputs both the prediction and the evidence.
 
-    The metadata entry ``tellwhy`` says, as JSON, how to prepare the input and read the outputs.
+    The file's metadata entry ``tellwhy`` says, as JSON, how to prepare the input and read the outputs.
+
+    Args:
+        model: A tellwhy model, or its path.
+        out: The .onnx file to write. Nothing is returned.
+
+    Example:
+        >>> import tellwhy
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> tellwhy.export(tellwhy.fit(X, y, method="realx", keep=2, epochs=2), "iris.onnx")
     """
     check_output(out, [model] if is_path(model) else [])
     model = as_model(model, "cpu", "Export what fit or load returns.")

@@ -1,7 +1,7 @@
 """A trained translator: it translates, describes itself, and is saved and restored."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from tellwhy.fitted.translation.pieces import UNKNOWN, Pieces
 from tellwhy.fitted.translation.reading import Reader
 from tellwhy.fitted.translation.translations import Translations
 from tellwhy.options import FileOptions, Settings, TranslationExplainOptions
+from tellwhy.options.describing import shows_options
+from tellwhy.options.keywords import TranslatorKeywords
 
 _READING = {"text", "id", *FileOptions.model_fields}
 
@@ -34,14 +36,17 @@ class TrainedTranslator:
     def __repr__(self) -> str:
         return f"<Translator: {self.info()['method']}, from {counted(self.counts['train'], 'pair')}>"
 
-    def predict(self, data: Any, **options: Any) -> np.ndarray:
-        """One string for each row of a table, line of a file, or item of a list."""
+    @shows_options
+    def predict(self, data: Any, **options: Unpack[TranslatorKeywords]) -> np.ndarray:
+        """Return one translation for each row of a table, line of a file, or item of a list."""
         return objects([record["prediction"] for record in self.explain(data, **options)])
 
-    def explain(self, data: Any, **options: Any) -> Translations:
-        """Translations, links and operations. Options: ``beam``, ``attention``, ``longest``, ``text``, ``id``."""
-        reading = {name: value for name in _READING if (value := options.pop(name, None)) is not None}
-        chosen, settings = TranslationExplainOptions.of(options), Settings.of(self.settings.given() | reading)
+    @shows_options
+    def explain(self, data: Any, **options: Unpack[TranslatorKeywords]) -> Translations:
+        """Return one record for each sentence: its translation, its word links, and the operations that wrote it."""
+        given = dict(options)
+        reading = {name: value for name in _READING if (value := given.pop(name, None)) is not None}
+        chosen, settings = TranslationExplainOptions.of(given), Settings.of(self.settings.given() | reading)
         layout = {name: getattr(settings, name) for name in reading if name in FileOptions.model_fields}
         pairs = Reader(settings.text, self.settings.for_another_file(layout)).sentences(data)
         named = settings.id is not None and (pairs.table.has(settings.id) or "id" in reading)
