@@ -46,7 +46,7 @@ def test_without_the_flag_true_marks_fail_and_only_they_are_told_of_it():
 
 
 @pytest.mark.parametrize(
-    ("y", "words"), [(OPTIONS["y"], "--finding is '7', but the classes are"), (X[:, 0], "a regression has not")]
+    ("y", "words"), [(OPTIONS["y"], "--finding is '7', but the classes are"), (X[:, 0], "a regression has none")]
 )
 def test_a_finding_that_is_no_class_is_refused_before_training(y, words):
     with pytest.raises(tellwhy.InputError, match=words):

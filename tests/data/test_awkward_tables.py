@@ -124,7 +124,7 @@ def test_labels_that_kept_a_columns_name_are_used_unless_they_are_that_column():
 
 @pytest.mark.parametrize("serial", [45123, "45123.5"])
 def test_serial_numbers_in_a_date_column_are_called_that(model, serial):
-    with pytest.raises(InputError, match="'joined' is no date, and looks like a spreadsheet's serial number"):
+    with pytest.raises(InputError, match="'joined' is not a date, and looks like a spreadsheet's serial number"):
         model.explain(customers(3).assign(joined=serial))
 
 

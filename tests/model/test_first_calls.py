@@ -27,7 +27,7 @@ def test_stored_predictions_and_scores_as_pandas_writes_them(tmp_path, said, cap
         tellwhy.fit(frame.assign(p=100 * frame["p"]), "churn", probabilities="p")
     model = tellwhy.fit(frame, "churn", probabilities="p", **QUICK)
     assert "full_prediction" in model.explain(frame.drop(columns="p"), full=True)[0]
-    assert "not at hand" in said[-1]
+    assert "not available" in said[-1]
     scores = pd.DataFrame(0.0, frame.index, frame.columns[:5]).assign(plan=1.0)
     scores.to_csv(tmp_path / "scores.csv")
     audit = tellwhy.audit(frame, model, scores=tmp_path / "scores.csv", subgroup="plan", epochs=1)

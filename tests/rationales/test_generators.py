@@ -82,7 +82,7 @@ def test_padding_is_never_kept_and_changes_nothing(kind):
     gate, heads = generator(kind())
     present = torch.tensor([[1.0, 1, 0, 0]])
     draw = gate.draw(heads.expand(50, -1, -1), present.expand(50, -1))
-    assert draw.mask[:, :2].any() and not draw.mask[:, 2:].any() and not draw.chance[:, 2:].any()
+    assert draw.mask[:, :2].any() and not draw.mask[:, 2:].any() and not draw.probability[:, 2:].any()
     torch.testing.assert_close(gate.score(heads, present)[:, :2], gate.score(heads[:, :2], present[:, :2]))
 
 

@@ -52,9 +52,11 @@ def test_expected_l0_and_fused_lasso_match_sampling():
     draw = HardKuma().draw(heads_for(SHAPES).expand(100_000, -1, -1), present)
     opened = draw.mask > 0
     assert not opened[:, 5].any()
-    assert float(share(draw.chance, present)[0]) == pytest.approx(float(opened.sum(1).float().mean()) / 5, abs=0.003)
+    assert float(share(draw.probability, present)[0]) == pytest.approx(
+        float(opened.sum(1).float().mean()) / 5, abs=0.003
+    )
     changes = (opened[:, 1:5] != opened[:, :4]).sum(1).float().mean()
-    assert float(switches(draw.chance, present)[0]) == pytest.approx(float(changes) / 5, abs=0.003)
+    assert float(switches(draw.probability, present)[0]) == pytest.approx(float(changes) / 5, abs=0.003)
 
 
 def test_the_pathwise_gradient_is_that_of_the_expectation():
@@ -79,7 +81,7 @@ def test_a_positive_score_is_the_papers_rule():
 
 def test_the_rule_can_select_nothing_at_a_high_expected_rate():
     heads, present = heads_for([[(0.3, 2)]]), torch.ones(1, 1)
-    assert float(HardKuma().draw(heads, present).chance) == pytest.approx(0.28, abs=0.005)
+    assert float(HardKuma().draw(heads, present).probability) == pytest.approx(0.28, abs=0.005)
     assert HardKuma().score(heads, present) < 0
 
 
@@ -89,6 +91,8 @@ def test_any_heads_give_finite_values_and_gradients(first, second):
     torch.manual_seed(0)
     heads, present = torch.tensor([first, second]).repeat(1, 200, 1).requires_grad_(), torch.ones(1, 200)
     draw = HardKuma().draw(heads, present)
-    (gradient,) = torch.autograd.grad((draw.mask + draw.chance).sum(), heads)
-    assert all(part.isfinite().all() for part in (draw.mask, draw.chance, gradient, HardKuma().score(heads, present)))
+    (gradient,) = torch.autograd.grad((draw.mask + draw.probability).sum(), heads)
+    assert all(
+        part.isfinite().all() for part in (draw.mask, draw.probability, gradient, HardKuma().score(heads, present))
+    )
     assert float(sum(p.exp() for p in HardKuma().distribution(heads.detach()[0, 0]).log_outcomes())) == pytest.approx(1)

@@ -34,11 +34,11 @@ def settle(gate, size, worth, present, steps=400):
     heads = torch.zeros(*present.shape, gate.heads, requires_grad=True)
     optimiser = torch.optim.Adam([heads], 0.05)
     for _ in range(steps):
-        chance = gate.draw(heads, present).chance
+        probability = gate.draw(heads, present).probability
         optimiser.zero_grad()
-        (size.expected_cost(chance, present) - share(worth * chance, present).mean()).backward()
+        (size.expected_cost(probability, present) - share(worth * probability, present).mean()).backward()
         optimiser.step()
-    return chance.detach()
+    return probability.detach()
 
 
 WORTH = torch.rand(8, 40, generator=torch.Generator().manual_seed(0))
@@ -48,8 +48,8 @@ WORTH = torch.rand(8, 40, generator=torch.Generator().manual_seed(0))
 def test_the_lagrangian_reaches_the_rate_whatever_words_are_worth(kind, target, scale):
     present = torch.ones(8, 40)
     present[0] = 0
-    chance = settle(kind(), Lagrangian(OnAverage(Amount(target, True))), scale * WORTH, present)
-    assert float(share(chance, present)[1:].mean()) == pytest.approx(target, abs=0.02)
+    probability = settle(kind(), Lagrangian(OnAverage(Amount(target, True))), scale * WORTH, present)
+    assert float(share(probability, present)[1:].mean()) == pytest.approx(target, abs=0.02)
 
 
 def test_a_ceiling_holds_each_row_and_a_mean_lets_them_differ():

@@ -37,9 +37,11 @@ def test_people_themselves_score_one_and_chance_scores_their_share():
     gold = [np.array([[5 * start, 5 * start + 14]]) for start in starts]
     perfect = span_agreement(marked, marked * 1.0, [words(10)] * 200, gold, Resampler(np.arange(200)))
     assert [perfect[name]["low"] for name in FIGURES] == pytest.approx([1] * len(FIGURES), abs=0.03)
-    chance = span_agreement(random.permuted(marked, axis=1), None, [words(10)] * 200, gold, Resampler(np.arange(200)))
-    assert chance["precision"]["value"] == pytest.approx(0.3, abs=0.06)  # Over three standard errors.
-    assert chance["iou_f1"]["low"] < chance["iou_f1"]["value"] < chance["iou_f1"]["high"] < 0.3
+    probability = span_agreement(
+        random.permuted(marked, axis=1), None, [words(10)] * 200, gold, Resampler(np.arange(200))
+    )
+    assert probability["precision"]["value"] == pytest.approx(0.3, abs=0.06)  # Over three standard errors.
+    assert probability["iou_f1"]["low"] < probability["iou_f1"]["value"] < probability["iou_f1"]["high"] < 0.3
 
 
 def test_with_no_spans_there_are_no_figures():

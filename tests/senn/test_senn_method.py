@@ -12,8 +12,8 @@ from tellwhy.fitted.base.rows import Batch
 from tellwhy.fitted.base.tasks import Task
 from tellwhy.fitted.methods.senn.aggregation import Addition, OwnAggregator, probes
 from tellwhy.fitted.methods.senn.columns import ColumnConcepts
+from tellwhy.fitted.methods.senn.images import ImageConcepts
 from tellwhy.fitted.methods.senn.model import Senn, SennObjective, logits_of, residual
-from tellwhy.fitted.methods.senn.pictures import ImageConcepts
 from tellwhy.fitted.networks.image.units import TensorPatches
 from tellwhy.fitted.networks.table.units import TensorColumns
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tellwhy import InputError
-from tellwhy.audits.lipschitz import by_ascent, by_neighbours, by_trial
+from tellwhy.audits.lipschitz import by_ascent, by_neighbours, by_random_search
 from tellwhy.audits.stability import stability
 
 MATRIX = torch.tensor([[3.0, 1, 0], [0, 1, 0], [1, 0, 0.5]])
@@ -22,7 +22,7 @@ def test_both_searches_approach_the_largest_singular_value_from_below(free):
     x, movable = torch.randn(20, 3), torch.tensor(free).expand(20, 3)
     truth = torch.linalg.matrix_norm(MATRIX[:, free], 2)
     ascent = by_ascent(lambda points: (points @ MATRIX.T, points), x, movable, 0.1)
-    trial = by_trial(lambda points: ((points - x) @ MATRIX.T).norm(dim=1), x, movable, 0.1, 40)
+    trial = by_random_search(lambda points: ((points - x) @ MATRIX.T).norm(dim=1), x, movable, 0.1, 40)
     for found in ascent, trial:
         assert found.max() <= truth * 1.001
         assert found.min() > 0.9 * truth
@@ -36,14 +36,17 @@ def test_the_searches_stay_within_the_radius():
         return points**3, points
 
     by_ascent(look, x, x == 0, 0.3)
-    by_trial(lambda points: look(points)[0].norm(dim=1), x, x == 0, 0.3, 10)
+    by_random_search(lambda points: look(points)[0].norm(dim=1), x, x == 0, 0.3, 10)
     assert torch.cat(seen).square().mean(1).sqrt().max().item() == pytest.approx(0.3)
 
 
 def test_a_row_that_cannot_move_is_undefined_and_not_stable():
     x, movable = torch.ones(2, 2), torch.tensor([[True, True], [False, False]])
     assert by_ascent(lambda points: (2 * points, points), x, movable, 0.1).isnan().tolist() == [False, True]
-    assert by_trial(lambda points: (points - x).norm(dim=1), x, movable, 0.1, 4).isnan().tolist() == [False, True]
+    assert by_random_search(lambda points: (points - x).norm(dim=1), x, movable, 0.1, 4).isnan().tolist() == [
+        False,
+        True,
+    ]
     assert by_ascent(lambda points: (points, 0 * points), x, movable, 0.1).isnan().all()
 
 

@@ -32,12 +32,12 @@ from tellwhy.options import AuditOptions
 if TYPE_CHECKING:
     from tellwhy.audits.checks.attention.subject import Subject
 DEFAULT_KEEP = Amount(0.2, True)
-"""For methods that weigh every unit, such as attention, where neither the audit nor the fit had a ``--keep``."""
+"""Used for methods that weigh every unit, such as attention, when neither the audit nor the fit was given ``keep``."""
 
 
 @dataclass(frozen=True)
 class Lineup:
-    """Explanations by name: tellwhy's models, and anyone's masks, scores and attention."""
+    """Explanations by name: tellwhy's models, and masks, scores and attention from other tools."""
 
     models: dict[str, Model]
     standalone: dict[str, StandaloneModel] = field(default_factory=dict)
@@ -52,7 +52,11 @@ class Lineup:
         ours = []
         for entry in () if model is None else listed:
             name, given = entry if isinstance(entry, tuple) else (None, entry)
-            loaded = as_model(given, device, "Audit its explanations with scores= or masks=, or fit on it.")
+            loaded = as_model(
+                given,
+                device,
+                f"Audit its explanations with {Option('scores')} or {Option('masks')}, or fit a surrogate model to it.",
+            )
             ours.append((str(name or loaded.settings.method), loaded))
         theirs = {
             option: dict(given) if isinstance(given, Mapping) else {option: given}
@@ -64,7 +68,7 @@ class Lineup:
         return cls(models, {name: one for name, one in ours if not isinstance(one, Model)}, **theirs)
 
     def threshold(self, options: AuditOptions) -> float | None:
-        """For whatever is no model: the audit's own, or else the models' if they agree."""
+        """The threshold for explanations that have no model: the audit's own, or else the models' if they agree."""
         thresholds = {model.settings.threshold for model in self.models.values()}
         return options.threshold or (thresholds.pop() if len(thresholds) == 1 else None)
 
@@ -88,7 +92,7 @@ class ModelAdapter:
     """Where its units lie among the audit's, if they differ."""
     width: int
     loop: Trainer | None
-    """Its processes divide the rows."""
+    """The trainer, whose processes divide the rows."""
 
     def over(self, function: Callable[[Batch], Sequence[Tensor]]) -> list[Tensor]:
         """Each of the function's results, for all the rows."""
@@ -124,19 +128,19 @@ class Candidate:
     evidence: MaskSet | None
     """None where it points at learnt concepts, and not at the input's own units."""
     size: Amount | None = None
-    """What its scores were cut to. None where it selects for itself."""
+    """How many units its scores were cut to. None if it selects its own."""
     setting: str | None = None
     threshold: float | None = None
-    """From which probability it predicts the positive class."""
+    """The probability from which it predicts the positive class."""
     adapter: ModelAdapter | None = None
     output: Tensor | None = None
-    """[n, K] a tellwhy model's own."""
+    """[n, K] a tellwhy model's own output."""
     attention: Subject | None = None
-    """Somebody else's attention model."""
+    """An attention model from another tool."""
     values: np.ndarray | None = None
-    """[n, most units] somebody else's scores, with their signs."""
+    """[n, most units] scores from another tool, with their signs."""
     bounds: np.ndarray | None = None
-    """[n, 2] for reasons from ``explain``: within which each row's value is claimed to stay."""
+    """[n, 2] for reasons from ``explain``: the bounds within which each row's value is claimed to stay."""
 
 
 def candidates_of(

@@ -73,8 +73,7 @@ def compare(
         ['realx', 'l2x']
     """
     given = dict(options)
-    own = {name: given.pop(name) for name in options if name in CompareOptions.model_fields}
-    chosen = CompareOptions.of({name: value for name, value in own.items() if value is not None})
+    chosen = CompareOptions.taken_from(given)
     offered = [name for name, spec in METHODS.items() if spec.package]
     if (unknown := next((name for name in chosen.methods if name not in offered), None)) or not chosen.methods:
         raise InputError(
@@ -110,7 +109,7 @@ def compare(
                 f"Every method collapsed, so there is nothing to compare. Give a budget with {Option('keep')}."
             )
         (report,) = audit_targets(
-            Request(request.data, request.test, teacher, passed, request.asking), Lineup(models), folder
+            Request(request.data, request.test, teacher, passed, request.model_options), Lineup(models), folder
         )
     context = report.audit.context
     whole = context.scorer.figures(context.training.over(context.held, lambda batch: tuner.whole.full(batch.x)))
@@ -135,13 +134,13 @@ class _Tuner:
         assert isinstance(explainer, Selection)
         train_whole(explainer.predictor, explainer.units, explainer.task, self.training)
         self.whole = explainer.to(self.training.loop.device).eval()
-        """Its predictor is the model trained on all features: the yardstick of the paper's rule."""
+        """Its predictor is the model trained on all features, which the paper's rule compares against."""
         tolerance = settings.budget().tolerance or 0.05
         outputs = self.training.over(self.training.val, lambda batch: self.whole.full(batch.x))
         self.rule = SizeRule(explainer.task, self.training.val, outputs, tolerance)
 
     def _attempts(self, spec: MethodSpec) -> Iterator[Settings]:
-        """From the simplest explanation to the largest."""
+        """The settings to try, from the smallest explanation to the largest."""
         settings, count = spec.own_settings(self.prepared.factory.settings), self.whole.units.count
         plain = settings.model_copy(update={"tolerance": None})
         if settings.budget().amount is not None or settings.penalty is not None or spec.sized_by is None:

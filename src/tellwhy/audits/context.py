@@ -1,4 +1,4 @@
-"""The rows that an audit trains on and scores, and the yardstick of its verdicts: the whole input's gain."""
+"""The rows that an audit trains on and scores, and the baseline for its verdicts: the whole input's gain."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.audits.scores import Scorer
-from tellwhy.core import Resampler, figure
+from tellwhy.core import Option, Resampler, figure
 from tellwhy.fitted.base import Rows, Task
 from tellwhy.fitted.base.units import TensorUnits
 from tellwhy.fitted.training.plan import TrainingContext
@@ -44,7 +44,7 @@ class AuditContext:
 LEAST_GROUPS = 30
 LEAST_OF_A_CLASS = 10
 _LEAST_GAIN = 0.01
-"""As a share of the base rate's own loss."""
+"""The smallest gain that allows a verdict, as a share of the base rate's own loss."""
 
 
 class Gain:
@@ -72,7 +72,7 @@ class Gain:
         return self.of(output) / np.where(self.draws > 0, self.draws, np.nan)
 
     def doubt(self, rows: int, least: int) -> str | None:
-        """Why no verdict can be given, if none can."""
+        """The reason why no verdict can be given, or None."""
         if rows < least:
             return f"There are {rows} held-out rows, and a verdict needs {least}."
         if (groups := self.context.resampler.groups) < LEAST_GROUPS:
@@ -84,7 +84,7 @@ class Gain:
             )
         if self.weakness is None and (self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean()):
             return (
-                "Even the whole input gains nothing clear over the base rate. Either there is nothing to explain, or "
-                "the evaluator needs more training rows or --epochs."
+                "Even the whole input does not clearly beat the base rate. Either there is nothing to explain, or "
+                f"the evaluator needs more training rows or more {Option('epochs')}."
             )
         return self.weakness

@@ -17,7 +17,7 @@ _END_ROWS = 4000
 
 
 class Controls:
-    """``focus`` is a typical number of kept units."""
+    """Makes the control masks. ``focus`` is a typical number of kept units."""
 
     def __init__(self, evaluator: Evaluator, focus: int) -> None:
         self.evaluator, self.context, self.focus = evaluator, evaluator.context, focus
@@ -57,7 +57,7 @@ class Controls:
         return float(sizes.sum() / self.context.present.sum().clamp_min(1))
 
     def end(self, sizes: Tensor) -> int:
-        """Of a text: -1 where its first words tell more, and 1 where its last do."""
+        """Which end of a text is more informative: -1 for its first words, and 1 for its last."""
         return self._end(self._share(sizes))
 
     def _better_end(self, share: float) -> int:
@@ -76,7 +76,7 @@ class Controls:
     def adaptive(self, sizes: Tensor) -> Tensor:
         """Each unit is chosen from the values kept before it, so whatever the leak test reads here is error."""
         if self.context.units.count is None:
-            return self._second_look(sizes)
+            return self._adaptive_words(sizes)
         size = max(1, round(float(sizes.mean())))
         tree, leaves = self._tree
         spare = [*self._of_size(size), *self._fixed.ranking]
@@ -106,15 +106,15 @@ class Controls:
     def _unit_values(self, rows: Rows) -> np.ndarray:
         return self.context.training.over(rows, lambda batch: self.context.units.values(batch.x)).numpy()
 
-    def _second_look(self, sizes: Tensor) -> Tensor:
-        """For text: half the words at random; then their neighbours if they lean one way, else more at random."""
+    def _adaptive_words(self, sizes: Tensor) -> Tensor:
+        """For text: half the words at random; then their neighbours if the output is high, else more at random."""
         present, noise = self.context.present, self.context.noise("adaptive control")
         sizes = _share_of(present, self._share(sizes))
         first = top(noise, (sizes / 2).ceil(), present)
         output = self.evaluator.read(first).reference[0]
-        leaning = self.context.task.mean(output)[:, -1:] > self.evaluator.train_reference[:, -1].mean()
+        above_average = self.context.task.mean(output)[:, -1:] > self.evaluator.train_reference[:, -1].mean()
         beside = functional.max_pool1d(first[:, None], 3, 1, 1)[:, 0]
-        return top(4 * first + 2 * beside * leaning + noise, sizes, present)
+        return top(4 * first + 2 * beside * above_average + noise, sizes, present)
 
 
 def _share_of(present: Tensor, share: float) -> Tensor:

@@ -1,6 +1,6 @@
-"""The audit's own reader of evidence (EVAL-X). It shares no weights with what it judges.
+"""The audit's evaluator (EVAL-X), which predicts from evidence. It shares no weights with what it judges.
 
-It learns only from masks whose choice says nothing beyond the values that they keep, so it can learn no code.
+It trains only on masks whose choice says nothing beyond the values that they keep, so it cannot learn a code.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,27 +20,27 @@ from tellwhy.fitted.methods.surrogate import SurrogateObjective, softened, train
 from tellwhy.fitted.training.plan import TrainingContext, join
 
 _NAMES = "first evaluator", "second evaluator"
-_RANDOM_STAGE, _PRACTICE_STAGE = 0.55, 0.3
-"""As shares of the updates that a predictor gets under masks."""
+_RANDOM_STAGE, _FINE_TUNING_STAGE = 0.55, 0.3
+"""The lengths of the two stages, as shares of the updates that a predictor gets under masks."""
 _STILL_RANDOM = 0.35
-"""The share of the masks in practice."""
-_MOST_PRACTICE_CELLS = 30_000_000
+"""The share of the masks that are still random during fine-tuning."""
+_MOST_FINE_TUNING_CELLS = 30_000_000
 
 
-class Reading(NamedTuple):
-    """[3, n, K] outputs of each head: the two networks' pooled, and then each one's own."""
+class EvaluatorOutput(NamedTuple):
+    """[3, n, K] outputs of each head: the two networks' pooled output, and then each one's own."""
 
     labels: Tensor
     reference: Tensor
 
 
-class Lesson(NamedTuple):
-    """Masks to practise on. Any mixture of lessons is as free of leaks as each of them."""
+class TrainingMasks(NamedTuple):
+    """Masks for fine-tuning. Any mixture of such masks is as free of leaks as each of them."""
 
     masks: Callable[[Rows], Tensor]
-    """For any rows. They may depend on a row only through the values that they keep."""
+    """Gives the masks for any rows. They may depend on a row only through the values that they keep."""
     follows_values: bool = False
-    """If they do, the row must be shown as it is, with no jitter."""
+    """Whether the masks depend on the row's values. If they do, the row must be shown as it is, with no jitter."""
 
 
 class Pool(Network):
@@ -64,8 +64,8 @@ class Pool(Network):
         return self.task.output(self.task.mean(torch.stack(outputs).unflatten(2, (2, -1))).mean(0)).flatten(1)
 
 
-class Practice(SurrogateObjective):
-    """After both heads' targets, a row's ``y`` holds whether it must keep still, and then its lesson's mask."""
+class FineTuning(SurrogateObjective):
+    """The fine-tuning loss. A row's ``y`` holds both heads' targets, whether jitter is off, and its training mask."""
 
     def shown(self, batch: Batch) -> tuple[Tensor, Tensor]:
         x, drawn = super().shown(batch)
@@ -77,7 +77,7 @@ class Practice(SurrogateObjective):
 
 
 class Evaluator:
-    """Two networks, trained apart and pooled. How far they differ shows the luck of training.
+    """Two networks, trained apart and pooled. How far they differ shows the variance of training.
 
     Each has two heads. One predicts the label. The other predicts ``reference``, a full-input model's output, which is
     far less noisy and so serves the leak test. That model is the one being explained where ``explained`` gives its
@@ -136,37 +136,37 @@ class Evaluator:
         targets = torch.cat([labels, on_train][self._order], 1)
         objective = SurrogateObjective(network, units, task, "half" if self.paper else "mixed", self.focus)
         schedule = _shortened(training.plan.masked, 1 if self.paper else _RANDOM_STAGE)
-        training.loop(name, objective.leaning(training), training.train.with_targets(targets), self._both.val, schedule)
+        training.loop(name, objective.focused(training), training.train.with_targets(targets), self._both.val, schedule)
         return objective, targets, on_train, on_held
 
-    def practise(self, lessons: Sequence[Lesson]) -> None:
-        """Go on training, mostly on these masks: one that has met only random masks reads small ones badly."""
+    def fine_tune(self, kinds: Sequence[TrainingMasks]) -> None:
+        """Train on, mostly on these masks. A network that has seen only random masks handles small ones badly."""
         if self.paper:
             return
         context, training, schedule = self.context, self.context.training, self.context.training.plan.masked
-        updates = _PRACTICE_STAGE * schedule.epochs * len(training.train)
+        updates = _FINE_TUNING_STAGE * schedule.epochs * len(training.train)
         width = context.present.shape[1]
-        # The user's own --epochs count passes over the rows, however many lessons there are.
+        # The user's own epochs count passes over the rows, however many kinds of training mask there are.
         rows = len(training.train) if "epochs" in training.loop.overrides else updates
-        most = max(2, int(min(rows, _MOST_PRACTICE_CELLS / width) / len(lessons)))
-        at, given = self._taught(training.train, lessons, most)
-        val_at, val_given = self._taught(training.val, lessons, -(-len(training.val) // len(lessons)))
+        most = max(2, int(min(rows, _MOST_FINE_TUNING_CELLS / width) / len(kinds)))
+        at, given = self._masked_rows(training.train, kinds, most)
+        val_at, val_given = self._masked_rows(training.val, kinds, -(-len(training.val) // len(kinds)))
         val = self._both.val.take(val_at)
         val = val.with_targets(torch.cat([val.y.repeat(1, 2)[:, : 2 * context.task.outputs], val_given], 1))
         schedule = replace(schedule, epochs=max(1, round(updates / len(at))), lr=schedule.lr / 2)
         for name, before, targets in zip(_NAMES, self._objectives, self._targets, strict=True):
-            objective = Practice(before.network, context.units, context.task, "mixed", before.focus)
+            objective = FineTuning(before.network, context.units, context.task, "mixed", before.focus)
             objective.interest = before.interest
             train = training.train.take(at).with_targets(torch.cat([targets[at], given], 1))
             training.loop(f"{name}'s practice", objective, train, val, schedule)
 
-    def _taught(self, rows: Rows, lessons: Sequence[Lesson], most: int) -> tuple[np.ndarray, Tensor]:
-        """Up to ``most`` of the rows for each lesson, and the columns that ``Practice`` reads for them."""
+    def _masked_rows(self, rows: Rows, kinds: Sequence[TrainingMasks], most: int) -> tuple[np.ndarray, Tensor]:
+        """Up to ``most`` rows for each kind of training mask, and the columns that ``FineTuning`` reads for them."""
         order = np.random.default_rng(self.context.training.loop.seed).permutation(len(rows))
-        parts = np.split(np.resize(order, min(most, len(rows)) * len(lessons)), len(lessons))
+        parts = np.split(np.resize(order, min(most, len(rows)) * len(kinds)), len(kinds))
         columns = (
-            functional.pad(lesson.masks(rows.take(part)), (1, 0), value=lesson.follows_values)
-            for lesson, part in zip(lessons, parts, strict=True)
+            functional.pad(kind.masks(rows.take(part)), (1, 0), value=kind.follows_values)
+            for kind, part in zip(kinds, parts, strict=True)
         )
         return np.concatenate(parts), join(columns)
 
@@ -188,14 +188,14 @@ class Evaluator:
 
         return context.task.mean(context.training.over(rows, each).unflatten(2, (2, -1))).transpose(0, 1)
 
-    def read(self, masks: Tensor, *, trees: bool = True) -> Reading:
-        """The held-out rows under [n, most units] masks."""
+    def read(self, masks: Tensor, *, trees: bool = True) -> EvaluatorOutput:
+        """Predict the held-out rows under [n, most units] masks."""
         means = self._means(self.context.held, masks)
         means = self.forests.blended(means, masks) if self.forests and trees else means
-        return Reading(*self._heads(self.context.task.output(_with_mean(means)).flatten(2)))
+        return EvaluatorOutput(*self._heads(self.context.task.output(_with_mean(means)).flatten(2)))
 
     @cached_property
-    def whole(self) -> Reading:
+    def whole(self) -> EvaluatorOutput:
         return self.read(self.context.present)
 
     @cached_property

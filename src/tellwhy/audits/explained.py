@@ -19,13 +19,13 @@ from tellwhy.options import AuditOptions
 
 
 class Explained(NamedTuple):
-    """[N, K] for the main and the holder's rows. NaN where there are none."""
+    """[N, K] the model's predictions for the training data and the held-out rows. NaN where there are none."""
 
     main: np.ndarray
     holder: np.ndarray
-    reading: ClassMatch
+    class_match: ClassMatch
     threshold: float | None
-    """Its own, for the positive class."""
+    """The explained model's own threshold for the positive class."""
     teacher: Adapter | None
     """The model itself, where it can be called."""
 
@@ -33,13 +33,13 @@ class Explained(NamedTuple):
 def ask_explained(
     holdout: Holdout, request: Request[AuditOptions], models: Collection[Model]
 ) -> tuple[Holdout, Explained | None]:
-    """With no labels, the holdout gains its target here."""
+    """Get the explained model's predictions. If there are no labels, they become the holdout's target."""
     modality, main, holder = holdout.modality, holdout.main, holdout.holder
-    stand_ins = [model for model in models if model.facts.explains_a_model]
-    stand_in = max(stand_ins, key=lambda model: model.teacher is not None, default=None)
-    find = teacher_of if stand_in is None else stand_in.teacher_for
+    surrogates = [model for model in models if model.facts.explains_a_model]
+    surrogate = max(surrogates, key=lambda model: model.teacher is not None, default=None)
+    find = teacher_of if surrogate is None else surrogate.teacher_for
     settings = modality.settings.present_in(holder.data.source.names)
-    teacher: Any = find(request.teacher, settings, request.asking, request.options.device)
+    teacher: Any = find(request.teacher, settings, request.model_options, request.options.device)
 
     def ask(part: Part, given: object, earlier: ClassMatch | None) -> ModelPredictions | None:
         task = holdout.targets[0].task if holdout.targets else settings.task or (settings.positive and "classification")
@@ -55,16 +55,16 @@ def ask_explained(
         elif alone := len(teacher) == len(holdout.offered) and (holder is not main or len(teacher) != main.data.total):
             places = np.searchsorted(holdout.offered, np.arange(holder.data.total)).clip(max=len(teacher) - 1)
             given_main, given_holder = None, by_row[places]
-    if (answers := ask(holder, given_holder, stand_in.facts.reading if stand_in else None)) is None:
+    if (answers := ask(holder, given_holder, surrogate.facts.class_match if surrogate else None)) is None:
         if not main.data.labels:
             raise InputError(
                 f"There is nothing to score against. Give the labels with {Option('target')}, or the explained "
-                f"model's predictions with {Option('probabilities')} (from Python, teacher=)."
+                f"model's predictions with {Option('probabilities')} or {Option('teacher')}."
             )
-        if stand_in is not None:
+        if surrogate is not None:
             warn(
-                "A model was fitted to another's predictions, which are not at hand, so its fidelity is not "
-                f"measured. Give them with {Option('probabilities')}, or from Python pass teacher= again."
+                "A surrogate model was fitted to predictions that are not available here, so its fidelity is not "
+                f"measured. Give them with {Option('probabilities')}, or give your model again as {Option('teacher')}."
             )
         return holdout, None
     of_main = (
@@ -80,14 +80,18 @@ def ask_explained(
     target, labels = holdout.targets[0], holder.data.labels[0] if holder.data.labels else None
     if alone and labels is not None:
         labels = np.where(holdout.held[:, None], labels, np.nan)
-    on_holder, reading = answers.as_target(target, labels, stand_in.facts.reading if stand_in else ClassMatch())
-    threshold = answers.own_threshold(reading)
+    on_holder, class_match = answers.as_target(
+        target, labels, surrogate.facts.class_match if surrogate else ClassMatch()
+    )
+    threshold = answers.own_threshold(class_match)
     if holder is main and not alone:
         on_main = on_holder
     elif not alone and of_main is not None:
-        on_main = of_main.as_target(target, None, reading)[0]
+        on_main = of_main.as_target(target, None, class_match)[0]
     elif main.data.labels:
         on_main = np.full((len(main.data), target.outputs), np.nan, np.float32)
     else:
         raise InputError("With no labels, the explained model's predictions must cover the training rows too.")
-    return holdout, Explained(on_main, on_holder, reading, threshold, teacher if isinstance(teacher, Adapter) else None)
+    return holdout, Explained(
+        on_main, on_holder, class_match, threshold, teacher if isinstance(teacher, Adapter) else None
+    )

@@ -14,13 +14,13 @@ from torch import Tensor
 from tellwhy.audits.context import AuditContext
 from tellwhy.fitted.base import Rows
 
-_TREES, _TRIAL_TREES = 24, 8
-"""For each of the evaluator's networks; and for a first look at a set."""
+_TREES, _SCREENING_TREES = 24, 8
+"""The number of trees for each of the evaluator's networks, and for screening a set of columns."""
 _MOST_ROWS = 30_000
 _MOST_SETS = 16
 _LEAST_SHARE = 0.03
-"""Of an explanation's rows, for a set of columns to get trees."""
-_WORTH = 0.01
+"""The share of an explanation's rows that must keep a set of columns for it to get trees."""
+_LEAST_SAVING = 0.01
 """The share of the base rate's loss that trees must save."""
 _BLENDS = [(0.0, 1), *itertools.product((0.2, 0.5, 0.8, 0.95), (1, 2, 4))]
 """The trees' weight, and a power that sharpens their probabilities, which are often too timid."""
@@ -38,7 +38,7 @@ class Forests:
         self._weight = torch.ones(len(self.val)) if self.val.weight is None else self.val.weight
         self._sets: dict[Columns, tuple[list[int], Tensor]] = {}
         """Each head's blend, and the trees' [networks, n, heads, K] means on the held-out rows."""
-        self._trial = cache(self._tried)
+        self._screened = cache(self._screen)
 
     @property
     def used(self) -> bool:
@@ -84,27 +84,27 @@ class Forests:
         """[blends, n, heads]"""
         return self.task.loss(outputs, self._y) * self._weight[:, None]
 
-    def _tried(self, columns: Columns) -> tuple[Tensor, Tensor]:
+    def _screen(self, columns: Columns) -> tuple[Tensor, Tensor]:
         """The first head's [blends, n] losses, with a few trees, which are the same at every seed; and the set's cost.
 
         That is its best blend's loss, or with many classes its error, since it competes on accuracy there.
         """
-        outputs = self._blends(columns, self._grow(columns, _TRIAL_TREES, 0, 1)[0])
+        outputs = self._blends(columns, self._grow(columns, _SCREENING_TREES, 0, 1)[0])
         losses = self._losses(outputs)[..., 0]
         least, best = losses.mean(1).min(0)
         right = self._y[:, 0].gather(1, outputs[best, :, 0].argmax(1, keepdim=True))[:, 0]
         return losses, 1 - (right * self._weight).mean() if self.task.outputs > 2 else least
 
     def costs(self, sets: Sequence[list[int]]) -> Tensor:
-        return torch.stack([self._trial(tuple(sorted(columns)))[1] for columns in sets])
+        return torch.stack([self._screened(tuple(sorted(columns)))[1] for columns in sets])
 
     def help_with(self, columns: Iterable[int]) -> bool:
-        """Whether trees save more on these columns than is worth their time, and than luck would."""
-        losses = self._trial(tuple(sorted(columns)))[0]
+        """Whether trees lower the loss on these columns enough to justify their time, by more than a standard error."""
+        losses = self._screened(tuple(sorted(columns)))[0]
         saved = losses[0] - losses[losses.mean(1).argmin()]
         first = self.val.with_targets(self._y[:, 0])
         base = self.task.divergence(self.task.base(first).expand_as(first.y), first.y).mean()
-        return bool(saved.mean() > max(_WORTH * base, saved.std(correction=0) / len(saved) ** 0.5))
+        return bool(saved.mean() > max(_LEAST_SAVING * base, saved.std(correction=0) / len(saved) ** 0.5))
 
     def learn(self, fixed: Sequence[list[int]], explanations: Sequence[Tensor]) -> None:
         """Grow trees for the whole input and the ``fixed`` sets, and for the explanations' commonest, if they help."""

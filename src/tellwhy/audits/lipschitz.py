@@ -15,8 +15,8 @@ from torch import Tensor
 
 from tellwhy.core import Resampler
 
-Look = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""[B, ...] points to their [B, ...] a and b. A row's answer must not depend on the other rows."""
+Explain = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Maps [B, ...] points to their [B, ...] a and b. A row's answer must not depend on the other rows."""
 
 NEIGHBOURS = 10
 _NEAREST = 0.1
@@ -48,23 +48,25 @@ class _Ball:
         return self.step(offset, 1.0) * (self._length(offset) / self.reach.clamp_min(1e-30)).clamp(_NEAREST, 1)
 
 
-def by_ascent(look: Look, x: Tensor, movable: Tensor, radius: float, steps: int = 10, starts: int = 2) -> Tensor:
-    """[B] by projected gradient ascent from random offsets, where ``look`` is differentiable."""
+def by_ascent(explain: Explain, x: Tensor, movable: Tensor, radius: float, steps: int = 10, starts: int = 2) -> Tensor:
+    """[B] estimates by projected gradient ascent from random offsets, where ``explain`` is differentiable."""
     ball, best = _Ball(movable, radius), x.new_full((len(x),), -1.0)
     with torch.no_grad():
-        here = look(x)
+        here = explain(x)
     for _ in range(starts):
         offset = ball.step(torch.randn_like(x), 0.5)
         for step in range(steps):
             with torch.enable_grad():
-                ratio = ratios(look(x + offset.requires_grad_()), here)
+                ratio = ratios(explain(x + offset.requires_grad_()), here)
                 (slope,) = torch.autograd.grad(ratio.sum(), offset)
             best = best.maximum(ratio.detach())
             offset = ball.project(offset.detach() + ball.step(slope, 0.5 * (1 - step / steps)))
     return best.masked_fill(best < 0, torch.nan)
 
 
-def by_trial(change: Callable[[Tensor], Tensor], x: Tensor, movable: Tensor, radius: float, tries: int) -> Tensor:
+def by_random_search(
+    change: Callable[[Tensor], Tensor], x: Tensor, movable: Tensor, radius: float, tries: int
+) -> Tensor:
     """[B] for an explainer that can only be called: random offsets, then ever smaller changes to the best one.
 
     ``change`` takes the moved points to their [B] ‖Δa‖, and b is the input.

@@ -4,7 +4,6 @@ A probe is fitted on the rows under one set of masks. It is read under those and
 fold that it learnt from, and gives [2, n, K] outputs.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +27,7 @@ class Observed(NamedTuple):
     """[n, D] for a table, the kept values, and NaN for the hidden ones."""
 
 
-Probe = Callable[[Task, Tensor, Tensor, Observed, Observed], Tensor]
-
-
-def _leaning(task: Task, output: Tensor) -> Tensor:
+def _log_odds(task: Task, output: Tensor) -> Tensor:
     """[n, K] each class's log-odds, or the value, clipped."""
     return (output if task.regression else output.softmax(-1).logit(1e-6)).clamp(-_CLIP, _CLIP)
 
@@ -43,32 +39,32 @@ def ridge(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: Obs
     used.
     """
     varying = fitted_on.mask.std(0) > 0
-    centre, middle = fitted_on.mask[:, varying].mean(0), _leaning(task, fitted_on.output).mean(0)
+    centre, middle = fitted_on.mask[:, varying].mean(0), _log_odds(task, fitted_on.output).mean(0)
 
     def design(view: Observed) -> tuple[Tensor, Tensor]:
         features = torch.cat([torch.ones(len(y), 1), view.mask[:, varying] - centre], 1)
-        return features, (_leaning(task, view.output) - middle) / 2
+        return features, (_log_odds(task, view.output) - middle) / 2
 
-    features, leaning = design(fitted_on)
+    features, log_odds = design(fitted_on)
     penalty = torch.tensor(PENALTIES).repeat(features.shape[1], 1)
     penalty[0] = 1.0
     penalty = penalty[:, None, None, :, None]
     # Steps are taken in units of each weight's curvature, which makes the problem nearly round.
     mean = task.mean(fitted_on.output)
     bend = torch.ones_like(mean) if task.regression else 2 * mean * (1 - mean) + 0.01
-    curvature = torch.stack([features.square().T @ (bend * part) for part in (1.0, leaning.square())], 1)
+    curvature = torch.stack([features.square().T @ (bend * part) for part in (1.0, log_odds.square())], 1)
     unit = (curvature[:, :, None, None] + penalty).rsqrt()
     steps = torch.zeros(features.shape[1], 2, FOLDS, len(PENALTIES), task.outputs, requires_grad=True)
     learns = (fold[:, None] != torch.arange(FOLDS)).float()[..., None]
 
-    def outputs(view: Observed, features: Tensor, leaning: Tensor) -> Tensor:
+    def outputs(view: Observed, features: Tensor, log_odds: Tensor) -> Tensor:
         """[n, folds, penalties, K]"""
         shift, slope = torch.tensordot(features, steps * unit, 1).unbind(1)
-        return view.output[:, None, None] + shift + slope * leaning[:, None, None]
+        return view.output[:, None, None] + shift + slope * log_odds[:, None, None]
 
     def closure() -> Tensor:
         steps.grad = None
-        fit = (_losses(task, outputs(fitted_on, features, leaning), y) * learns).sum()
+        fit = (_losses(task, outputs(fitted_on, features, log_odds), y) * learns).sum()
         total = fit + 0.5 * (penalty * (steps * unit).square()).sum()
         total.backward()
         return total
@@ -96,7 +92,7 @@ def boosted(task: Task, y: Tensor, fold: Tensor, fitted_on: Observed, read_on: O
 
     def table(view: Observed) -> Tensor:
         assert view.values is not None
-        return torch.cat([_leaning(task, view.output)[:, -1:], view.values], 1).T.contiguous()
+        return torch.cat([_log_odds(task, view.output)[:, -1:], view.values], 1).T.contiguous()
 
     # Binned here once, since the trees' own weighted binning takes longer than growing them. Bin 0 stands for hidden.
     edges = table(fitted_on).nanquantile(torch.linspace(0, 1, _BINS + 1)[1:-1], 1).T.nan_to_num().contiguous()

@@ -29,12 +29,12 @@ def _one_query(score: np.ndarray, relevant: np.ndarray) -> list[float]:
         np.repeat(v, sizes) for v in (sizes, in_tie, in_tie.cumsum() - in_tie, sizes.cumsum() - sizes)
     )
     rank = np.arange(1, len(score) + 1)
-    place, chance = rank - 1 - start, hits / size
+    place, hit_rate = rank - 1 - start, hits / size
     precision = (above + 1 + place * (hits - 1) / np.maximum(size - 1, 1)) / rank
     first_here = np.minimum(hits / (size - place), 1)
     none_before = np.concatenate([[1], np.cumprod(1 - first_here)[:-1]])
     return [
-        (chance * precision).sum() / relevant.sum(),
+        (hit_rate * precision).sum() / relevant.sum(),
         (none_before * first_here / rank).sum(),
-        *(chance[:depth].sum() / depth for depth in DEPTHS),
+        *(hit_rate[:depth].sum() / depth for depth in DEPTHS),
     ]

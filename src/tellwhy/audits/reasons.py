@@ -1,4 +1,4 @@
-"""What ``explain`` with a teacher wrote, read back as masks. Its claim is only that the model's decision holds."""
+"""The output of ``explain`` on the user's own model, read back as masks. It claims only that the decision holds."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ _PLACES = ("span", "box", "unit")
 
 
 def direct_records(given: object) -> Sequence[dict[str, Any]] | None:
-    """None for anything else."""
+    """The records, if ``explain`` wrote them for the user's own model. None for anything else."""
     records: Any = list(given) if isinstance(given, Explanations) else given
     if is_path(given) and Path(given).suffix.lower() == ".jsonl":
         try:

@@ -13,13 +13,13 @@ _ROUNDING = 1e-4
 def survives(explainer: EvidenceNetwork, held: Rows, training: TrainingContext) -> np.ndarray:
     """[n] for each row, whether it replays when its hidden values come from a random other row."""
     order = np.random.default_rng(training.loop.seed).permutation(len(held))
-    donors = np.empty_like(order)
-    donors[order] = np.roll(order, 1)
+    background_rows = np.empty_like(order)
+    background_rows[order] = np.roll(order, 1)
 
     def replay(batch: Batch) -> Tensor:
         before = explainer(batch.x)
-        donor = held.batch(donors[batch.index.cpu().numpy()], batch.x.device).x
-        after = explainer(explainer.units.replace_hidden(batch.x, before.mask, donor))
+        background = held.batch(background_rows[batch.index.cpu().numpy()], batch.x.device).x
+        after = explainer(explainer.units.replace_hidden(batch.x, before.mask, background))
         same_output = torch.isclose(before.output, after.output, _ROUNDING, _ROUNDING).all(1)
         return (before.mask == after.mask).all(1) & same_output
 

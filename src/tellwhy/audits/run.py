@@ -70,7 +70,9 @@ def audit(
     if lineup.standalone:
         first = next(iter(lineup.standalone.values()))
         if lineup.models or lineup.has_others:
-            raise InputError(f"A {first.noun} can be audited only beside other {first.noun}s. Audit the rest apart.")
+            raise InputError(
+                f"A {first.noun} can be audited only beside other {first.noun}s. Audit the rest separately."
+            )
         content, page = first.audit(request, lineup.standalone)
         return Audit(content, lambda: page)
     if not (lineup.models or lineup.has_others):
@@ -91,8 +93,8 @@ def audit_targets(
     refuse_early(options, holdout.holder.data.source, holdout.modality.kind)
     if lineup.has_others and not (settings.split or settings.time or holdout.holder is not holdout.main):
         warn(
-            "The held-out rows are those that our model left out. "
-            "Make sure the other explained models never saw them either."
+            "The held-out rows are those that the tellwhy model left out. Make sure the other explained models never "
+            "saw them either."
         )
     holdout, explained = ask_explained(with_training_rows(holdout), request, models)
     loop = Trainer(settings.seed, holdout.factory.device(options.device), checkpoints, options.overrides())
@@ -102,7 +104,7 @@ def audit_targets(
 
 
 def refuse_early(options: FindingOptions, source: Source, kind: str) -> None:
-    """What can be refused before any training."""
+    """Raise the errors that can be found before any training."""
     refuse_options_of_others(kind, (name for name in options.given() if name in FindingOptions.model_fields))
     in_a_table = options.spans is None or Path(options.spans).is_file()
     for name in [*options.subgroup, *([] if in_a_table else [str(options.spans)])]:

@@ -39,7 +39,7 @@ class Scorer:
         return replace(self, y=self.y[positions], resampler=self.resampler.take(positions), queries=queries)
 
     def draws(self, output: Tensor, *, brief: bool = False) -> Draws:
-        """With ``brief``, at least the headline score. An evaluator's [3, n, K] outputs add its luck."""
+        """With ``brief``, at least the headline score. An evaluator's [3, n, K] outputs add its training variance."""
         if output.dim() == 3:
             alone = replace(self, resampler=self.resampler.unresampled())
             first, second = (alone.draws(one, brief=brief) for one in output[1:])

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tellwhy.audits.lipschitz import by_neighbours, by_trial, summarise
+from tellwhy.audits.lipschitz import by_neighbours, by_random_search, summarise
 from tellwhy.core import InputError, Resampler
 from tellwhy.data.readers import is_path
 from tellwhy.data.tensors import as_numpy
@@ -84,7 +84,7 @@ def stability(
     if x.numel():
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            estimates = by_trial(change, x, x.isfinite(), radius, tries)
+            estimates = by_random_search(change, x, x.isfinite(), radius, tries)
     else:
         places = _places(rebuild(x))
         estimates = by_neighbours(attribution, places, places)
@@ -112,7 +112,7 @@ def _numbers(
     """The drawn rows' movable numbers in standard deviations, the way back to ``data``'s form, and their columns."""
     if isinstance(data, list) or data.ndim > 2:
         if columns is not None:
-            raise InputError("columns applies only to a table. Leave it out.")
+            raise InputError("`columns` applies only to a table. Leave it out.")
         if isinstance(data, list):
             return torch.zeros(len(drawn), 0), lambda x: [data[row] for row in drawn], []
         pixels = data[drawn].astype(np.float64)
@@ -125,7 +125,7 @@ def _numbers(
         many = (numeric.nunique() > _FEW_VALUES) | (numeric % 1 > 0).any()
         columns = list(numeric.columns[many & (numeric.std() > 0)])
     elif wrong := [name for name in columns if name not in numeric or not numeric[name].std() > 0]:
-        raise InputError(f"columns names {wrong[0]!r}, which is not a column of numbers that vary. Remove it.")
+        raise InputError(f"`columns` names {wrong[0]!r}, which is not a column of numbers that vary. Remove it.")
     chosen = numeric[list(columns)]
     scale = chosen.std().to_numpy()
 
@@ -151,7 +151,7 @@ def _of_function(function: Any, of: str | None) -> Attribute:
     if not callable(function):
         raise InputError(f"The explainer is a {type(function).__name__}. Give a tellwhy model, or a function of rows.")
     if of is not None:
-        raise InputError("of applies only to a tellwhy model. Leave it out.")
+        raise InputError("`of` applies only to a tellwhy model. Leave it out.")
     return function
 
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tellwhy.audits.baselines import BEHIND, FAR_BEHIND, Match, baseline
 from tellwhy.audits.candidates import Candidate, Lineup, ModelAdapter, attention_candidate, candidates_of
 from tellwhy.audits.context import AuditContext, Gain
 from tellwhy.audits.controls import Controls
-from tellwhy.audits.evaluator import Evaluator, Reading
+from tellwhy.audits.evaluator import Evaluator, EvaluatorOutput
 from tellwhy.audits.explained import Explained
 from tellwhy.audits.holdout import Holdout
-from tellwhy.audits.lessons import teach
 from tellwhy.audits.replay import survives
-from tellwhy.audits.rivals import BEHIND, FAR_BEHIND, Match, baseline
 from tellwhy.audits.scores import Scorer
+from tellwhy.audits.training_masks import fine_tune_evaluator
 from tellwhy.core import Explanation, InputError, Resampler, notice, warn
 from tellwhy.data import splits
 from tellwhy.fitted.base import MaskSet
@@ -56,7 +56,9 @@ class TargetAudit:
             )
             self.explained_train = None if np.isnan(on_train).any() else torch.from_numpy(on_train)
             predicted = (
-                None if explained.reading.order is None else np.take(explained.reading.order, self.explained.argmax(1))
+                None
+                if explained.class_match.order is None
+                else np.take(explained.class_match.order, self.explained.argmax(1))
             )
         if explained is not None and self.explained_train is None:
             self.notes.append(
@@ -133,7 +135,7 @@ class TargetAudit:
 
     @cached_property
     def controls(self) -> Controls:
-        """With the evaluator, which first finds the fixed masks and then practises on them."""
+        """The controls, with the evaluator, which first finds the fixed masks and is then fine-tuned on them."""
         assert self.size is not None
         share = round(self.size / max(float(self.context.present.sum(1).mean()), 1), 4)
         explained = None
@@ -144,7 +146,9 @@ class TargetAudit:
             self.context, self.holdout.factory.predictor, share, explained, self.options.recipe == "paper"
         )
         controls = Controls(evaluator, round(self.size))
-        teach(controls, self.candidates, self.replays, self.holdout.main, self.options.finding is not None)
+        fine_tune_evaluator(
+            controls, self.candidates, self.replays, self.holdout.main, self.options.finding is not None
+        )
         return controls
 
     @property
@@ -156,19 +160,19 @@ class TargetAudit:
         """Whether there are labels, and yet the verdicts are about the explained model's predictions."""
         return self.labelled and self.explained_train is not None
 
-    def judged(self, reading: Reading) -> Tensor:
+    def judged(self, output: EvaluatorOutput) -> Tensor:
         """The head that the verdicts are about."""
-        return reading.reference if self.judges_the_model else reading.labels
+        return output.reference if self.judges_the_model else output.labels
 
     @cached_property
     def matches(self) -> list[Match]:
-        """The evaluator against each model at hand, and a plain one."""
+        """The evaluator compared with each available model, and with a simple baseline."""
         context, whole, scorer = self.context, self.evaluator.whole, self.context.scorer
-        rivals = {one.name: own for one in self.candidates if (own := self.own(one, full=True)) is not None}
-        rivals |= dict([baseline(context)])
+        baselines = {one.name: own for one in self.candidates if (own := self.own(one, full=True)) is not None}
+        baselines |= dict([baseline(context)])
         if self.explained is not None and self.labelled:
-            rivals["the explained model"] = context.task.output(self.explained)
-        matches = [Match.of(name, scorer, whole.labels, own, BEHIND) for name, own in rivals.items()]
+            baselines["the explained model"] = context.task.output(self.explained)
+        matches = [Match.of(name, scorer, whole.labels, own, BEHIND) for name, own in baselines.items()]
         if self.explained is not None and self.explained_train is not None:
             theirs, name = context.task.output(self.explained), "the explained model, on that model's own predictions"
             scorer = replace(scorer, y=self.explained, threshold=None)
@@ -182,7 +186,7 @@ class TargetAudit:
 
     @cached_property
     def gain(self) -> Gain:
-        """About what the verdicts are about."""
+        """Log-likelihood gain on the audited target."""
         y = self.evaluator.reference[0] if self.judges_the_model else self.context.held.y
         lost = next((match for match in self.matches if match.lost), None)
         weakness = lost and f"{lost.in_words(self.context.scorer.headline)}, so it cannot judge."
@@ -191,12 +195,12 @@ class TargetAudit:
     def scorer(self, candidate: Candidate) -> Scorer:
         return replace(self.context.scorer, threshold=candidate.threshold)
 
-    def _evaluated(self, candidate: Candidate) -> Reading:
+    def _evaluated(self, candidate: Candidate) -> EvaluatorOutput:
         assert candidate.evidence is not None
         return self.evaluator.read(candidate.evidence.masks)
 
-    def _fixed(self, candidate: Candidate) -> Reading:
-        """Under the fixed control of its size."""
+    def _fixed(self, candidate: Candidate) -> EvaluatorOutput:
+        """The evaluator's output under the fixed control of the candidate's size."""
         assert candidate.evidence is not None
         return self.evaluator.read(self.controls.fixed(candidate.evidence.masks.sum(1)))
 
@@ -214,7 +218,7 @@ class TargetAudit:
         return survives(candidate.adapter.model.explainer, candidate.adapter.rows, self.context.training)
 
     def replays(self, candidate: Candidate) -> bool:
-        """Whether every row does."""
+        """Whether every row passes the replay test."""
         return (replayed := self.replayed(candidate)) is not None and bool(replayed.all())
 
     def is_leak_free(self, candidate: Candidate) -> bool:

@@ -58,14 +58,14 @@ def _table(*headings: str, caption: str) -> Table:
 def _scores(part: Mapping[str, Any]) -> Table:
     key, title, style, _ = SCORES[part["headline"]]
     read = "and the glance" if part.get("glance") else "alone"
-    caption = f"{title}. Own: the model's score. Evaluated: an independent reader's, from the kept values {read}. "
+    caption = f"{title}. Own: the model's score. Evaluated: an independent evaluator's, from the kept values {read}. "
     caption += "Random and fixed: controls of the same size."
     table = _table("Kept", "Own", "Evaluated (95%)", "Random", "Fixed", caption=caption)
     if part["full"] or part.get("all_features"):
         own, full = (part.get("all_features") or {}).get(key), (part["full"] or {}).get(key)
         table.add_row("all features", "100%", value_of(own, style), wording.estimate(full, style))
     for name, entry in part["explanations"].items():
-        own, evaluated = ((entry[reader] or {}).get(key) for reader in ("own", "evaluated"))
+        own, evaluated = ((entry[source] or {}).get(key) for source in ("own", "evaluated"))
         controls = (value_of((entry["controls"] or {}).get(control), style) for control in ("random", "fixed"))
         figures = value_of(entry["kept"], ".1%"), value_of(own, style), wording.estimate(evaluated, style), *controls
         table.add_row(as_text(name), *figures)

@@ -52,7 +52,8 @@ def fit_targets(source: Source, settings: Settings) -> list[Target]:
             targets.append(target.model_copy(update=own))
     if len({target.name for target in targets}) < len(targets):
         raise InputError(
-            f"Two targets have one name. Give each {Option('target')} once, and rename a finding that two list."
+            f"Two targets have the same name. Give each {Option('target')} once, and rename any finding that two "
+            "columns list."
         )
     return targets
 
@@ -170,7 +171,7 @@ class Dataset:
         return replace(self.take(rows), labels=[y[rows] for y in self.labels], group_names=names, weights=weights)
 
     def with_validation(self, parts: np.ndarray, settings: Settings, copies_in: Copies) -> np.ndarray:
-        """``parts`` with validation rows, drawn without a look at the held-out ones."""
+        """``parts`` with validation rows, drawn without using the held-out ones."""
         rest, parts = self.only(rows := np.flatnonzero(parts != splits.TEST)), parts.copy()
         parts[rows] = rest.split(settings, copies_in, splits.VAL)
         return parts

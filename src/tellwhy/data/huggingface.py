@@ -46,8 +46,8 @@ def read_config(name: str) -> Any:
     values = json.loads(model_file(name, "config.json").read_text(encoding="utf-8"))
     if values.get("quantization_config"):
         raise InputError(
-            f"{name} is quantised, and would load as wrong weights. Give the model that it was made from; "
-            "or, for a teacher, load it yourself and pass its pipeline."
+            f"{name} is quantised, and would load as wrong weights. Give the model that it was made from; or, to "
+            "explain it, load it yourself and pass its pipeline."
         )
     return configuration(values)
 

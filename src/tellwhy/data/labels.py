@@ -1,4 +1,4 @@
-"""Labels as they are published: findings joined by |, blanks and -1 that mean something, and a row for each reader."""
+"""Labels as they are published: findings joined by |, blanks and -1 with a meaning, and a row for each annotator."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ def parts_of(key: str) -> set[str]:
 UNCERTAIN = "-1"
 _YES, _NO = POSITIVE | {"1"}, NEGATIVE | {"0"}
 _LEAST_ROWS = 10
-"""Of a finding."""
+"""The fewest rows that a finding needs to be a target."""
 
 
 def _counted(source: Source, column: str, options: DataOptions) -> Counter[str]:
@@ -59,7 +59,9 @@ def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
         return []
     found = sorted(rows.keys() - _NO)
     if rare := [spelt[key] for key in found if rows[key] < _LEAST_ROWS]:
-        source.warn(f"In {quoted(column)}, findings in under {_LEAST_ROWS} rows are no targets: {listed(rare, 20)}.")
+        source.warn(
+            f"In {quoted(column)}, findings in under {_LEAST_ROWS} rows are not used as targets: {listed(rare, 20)}."
+        )
     if not (common := [spelt[key] for key in found if rows[key] >= _LEAST_ROWS]):
         raise InputError(
             f"No finding in {quoted(column)} has {_LEAST_ROWS} rows. Choose one with {Option('positive')}."
@@ -78,8 +80,8 @@ def meanings_of(source: Source, column: str, options: DataOptions) -> dict[str, 
     others = [label for label in labels if label != no] or ["1"]
     if (yes := options.positive) is None and len({key_of(label) for label in others}) > 1:
         raise InputError(
-            f"{Option('blank')} and {Option('uncertain')} need two sides, and {quoted(column)} has {listed(labels)}. "
-            f"Give {Option('positive')}."
+            f"{Option('blank')} and {Option('uncertain')} need two classes, and {quoted(column)} has "
+            f"{listed(labels)}. Give {Option('positive')}."
         )
     yes = yes or others[0]
     sides = {"positive": yes, "negative": no or ("0" if yes == "1" else f"not {yes}"), "unknown": ""}
@@ -119,13 +121,13 @@ def gathered(source: Source, options: DataOptions) -> Source:
     raters = None if options.rater is None else keys(source, options.rater)
     if raters is not None and len(blank := np.flatnonzero(pd.isna(raters))):
         raise InputError(
-            f"{source.where(blank[0])}: {options.rater!r} is blank. Say who read it, or use {Option('gather')}."
+            f"{source.where(blank[0])}: {options.rater!r} is blank. Name the annotator, or use {Option('gather')}."
         )
     result = source.take(first)
     for name in filter(source.has, options.target):
         result = with_column(result, name, _voted(source, name, file, raters, options).reindex(range(len(first))))
-    rule = "any of its rows gives" if raters is None else "more than half of its raters give"
-    notice(f"Gathered {len(source):,} rows into {len(first):,}, one for each file. It has the findings that {rule}.")
+    rule = "any of its rows gives" if raters is None else "more than half of its annotators give"
+    notice(f"Merged {len(source):,} rows into {len(first):,}, one for each file. Each has the findings that {rule}.")
     return result
 
 
@@ -158,6 +160,6 @@ def warn_of_ungathered(source: Source, options: DataOptions) -> None:
         if count := distinct[distinct.duplicated()].nunique():
             warn(
                 f"{count:,} files are named by rows with different labels, and each row is taken as an example. If "
-                f"there is a row for each finding or reader, give {Option('gather')}, or {Option('rater')} and the "
-                "readers' column."
+                f"there is a row for each finding or annotator, give {Option('gather')}, or name the annotators' "
+                f"column with {Option('rater')}."
             )

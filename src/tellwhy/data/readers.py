@@ -45,7 +45,9 @@ def in_memory(data: Any) -> Any:
     if library != "datasets":
         return data
     if isinstance(data, dict):
-        raise InputError(f"The data is a {kind} of {', '.join(map(str, data))}. Pass one part, and any other as test=.")
+        raise InputError(
+            f"The data is a {kind} of {', '.join(map(str, data))}. Pass one part, and any other as {Option('test')}."
+        )
     if kind.startswith("Iterable"):
         raise InputError(f"An {kind} may have no end. Pass some of it, as list(data.take(10_000)).")
     if kind != "Dataset":
@@ -109,7 +111,7 @@ def stream_source(
 def _open_other(data: Any, signals: bool) -> Source:
     if is_path(data) and signals and holds_images(data):
         raise InputError(
-            f"{data} is no array or table. List the signals' files in a table, and name its {Option('signal')}."
+            f"{data} is not an array or a table. List the signals' files in a table, and name its {Option('signal')}."
         )
     if is_path(data):
         return from_folder(data) if holds_images(data) else _from_numpy_file(Path(data), signals)

@@ -34,14 +34,14 @@ _SETTLED_AT_FIT = (*_UNITS, "task", "positive", "negative", "blank", "uncertain"
 
 
 def is_model(thing: object) -> bool:
-    """A DataFrame's columns are attributes too, and one may be called predict."""
+    """Whether it is a function or has a prediction method. A DataFrame column named predict does not count."""
     return callable(thing) or any(
         callable(getattr(thing, name, None)) for name in ("predict", "predict_proba", "get_outputs")
     )
 
 
 def is_reference(thing: object) -> TypeGuard[str]:
-    """``FILE.py:NAME`` or ``module:NAME``."""
+    """Whether it has the form ``FILE.py:NAME`` or ``module:NAME``."""
     return (
         isinstance(thing, str)
         and re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", thing) is not None
@@ -94,7 +94,7 @@ class Request(Generic[Schema]):
     teacher: object
     """A model, a reference to one, or its predictions. A Hugging Face name and columns are in ``options``."""
     options: Schema
-    asking: TeacherOptions = field(default_factory=TeacherOptions)
+    model_options: TeacherOptions = field(default_factory=TeacherOptions)
 
     @classmethod
     def parse(cls, schema: type[Schema], data: object, y: object, teacher: object, given: Mapping[str, Any]) -> Self:
@@ -109,7 +109,7 @@ class Request(Generic[Schema]):
             options["teacher"], teacher = teacher, None
         test = options.get("test") if is_path(options.get("test")) else options.pop("test", None)
         if isinstance(test, tuple) and len(test) != 2:
-            raise InputError(f"test is a tuple of {len(test)}. Give (X, y), a DataFrame or a path.")
+            raise InputError(f"{Option('test')} is a tuple of {len(test)}. Give (X, y), a DataFrame or a path.")
         columns = {}
         for option in COLUMN_OPTIONS:
             if np.ndim(options.get(option, "")) > 0:
@@ -120,15 +120,15 @@ class Request(Generic[Schema]):
         if lists_images(data) and "text" not in options and any(map(os.path.isfile, data)):
             data, options["image"] = as_image_rows(data), FOLDER_COLUMN
             held_out = held_out and replace(held_out, given=as_image_rows(held_out.given))
-        asking = {name: options.pop(name) for name in TeacherOptions.model_fields if name in options}
-        return cls(Data(data, y, columns), held_out, teacher, schema.of(options), TeacherOptions.of(asking))
+        model_options = TeacherOptions.taken_from(options)
+        return cls(Data(data, y, columns), held_out, teacher, schema.of(options), model_options)
 
     @property
     def test_in_memory(self) -> bool:
         return self.test is not None and self.options.test is None
 
     def open(self, remembered: Settings | None = None) -> tuple[Source, Settings]:
-        """Read the data. A model's ``remembered`` settings stand in for whatever was left out."""
+        """Read the data. A model's ``remembered`` settings supply whatever was left out."""
         options = self.options
         given = options.chosen(Settings.model_fields if isinstance(options, Settings) else _ABOUT_THE_DATA)
         dialects = [options.dialect()] if remembered is None else remembered.for_another_file(options.layout())
@@ -158,7 +158,7 @@ class Request(Generic[Schema]):
 def _amended(remembered: Settings, asked: Settings) -> Settings:
     for name, value in asked.chosen(_SETTLED_AT_FIT).items():
         if value != getattr(remembered, name):
-            raise InputError(f"{Option(name)} was settled when the model was fitted. Leave it out.")
+            raise InputError(f"{Option(name)} was fixed when the model was fitted. Leave it out.")
     if asked.target and remembered.target and not set(asked.target) <= set(remembered.target):
         raise InputError(
             f"The model predicts {remembered.target[0]!r}, not {asked.target[0]!r}. Leave out {Option('target')}."
@@ -176,9 +176,9 @@ _WITHOUT = {
 
 
 def warn_of_lost(option: str, column: str, source: str) -> None:
-    """A model was fitted with an optional column that the rows to be scored lack."""
+    """Warn that a model was fitted with an optional column that the rows to be scored lack."""
     if column == array_column(option):
-        lost, remedy = f"an array as {option}=, which it does not store", f"Pass {option}= again"
+        lost, remedy = f"an array as {Option(option)}, which it does not store", f"Pass {Option(option)} again"
     else:
         lost, remedy = (
             f"{Option(option)} {column!r}, which is not used for {source}",

@@ -16,7 +16,7 @@ SIGNAL_COLUMN = "signal"
 SIGNAL_SUFFIXES = (".npy", ".hea")
 MAX_CHANNELS = 1024
 _MOST_VALUES = 1 << 28
-"""In one record."""
+"""The limit on the number of values in one record."""
 
 
 class Record(NamedTuple):
@@ -89,12 +89,12 @@ def _from_file(path: Path) -> Record:
     except FileNotFoundError:
         raise Unreadable("a file that its header names is missing") from None
     except Exception:  # Either reader raises every kind on a damaged file.
-        raise Unreadable("it is damaged, cut short, or no plain array of numbers") from None
+        raise Unreadable("it is damaged, cut short, or not a plain array of numbers") from None
     raise Unreadable("it is neither an .npy file nor a WFDB record with its .hea file")
 
 
 def _from_wfdb(name: str) -> Record:
-    """In physical units."""
+    """Read a WFDB record, in physical units."""
     wfdb = require("wfdb", "signals")
     if "::" in name or "://" in name:
         raise Unreadable("wfdb would take its path for an address")

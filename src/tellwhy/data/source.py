@@ -29,7 +29,7 @@ class Source:
     given: Any = None
     """What the user passed, whole, for a model that expects its own types."""
     reported: bool = True
-    """Whether the user is told about these rows. Not so for rows that we made, or that are read for a first look."""
+    """Whether the user gets notices about these rows. False for rows that we made, or that are only being previewed."""
 
     def unreported(self) -> Self:
         return replace(self, reported=False)

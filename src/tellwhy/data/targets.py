@@ -67,7 +67,7 @@ class Target(BaseModel):
         chosen = positive is not None or negative is not None
         if task == "regression" and chosen:
             raise InputError(
-                f"{Option('positive')} and {Option('negative')} name classes, which a regression has not. Remove them."
+                f"{Option('positive')} and {Option('negative')} name classes, and a regression has none. Remove them."
             )
         if task == "regression" or (task is None and not chosen and _is_measured(source, column, dialect)):
             return _regression(source, column, dialect)
@@ -82,7 +82,7 @@ class Target(BaseModel):
         return len(self.labels) or 1
 
     def scaled_on(self, source: Source) -> Self:
-        """With the centre and scale of these rows' values."""
+        """A copy with the centre and scale of these rows' values."""
         if self.task != "regression":
             return self
         dialect = in_force(source, FileOptions(missing=self.missing))
@@ -108,7 +108,7 @@ class Target(BaseModel):
             return self
         source.warn(
             f"No training row has the label {listed(unknown)}, so it will not be predicted, and an audit leaves out "
-            "the held-out rows that have it. Correct it if it is a slip, or else train on some of those rows."
+            "the held-out rows that have it. Correct it if it is a typo, or else train on some of those rows."
         )
         return self.model_copy(update={"others": "unlabelled"})
 
@@ -124,9 +124,9 @@ class Target(BaseModel):
         return values[decide(mean, threshold) if decided is None else decided]
 
     def place_of(self, label: str, option: str) -> int:
-        """Among the classes, however it is spelt."""
+        """The position of a label among the classes, however it is spelt."""
         if self.task == "regression":
-            raise InputError(f"{option} names a class, which a regression has not. Leave it out.")
+            raise InputError(f"{option} names a class, and a regression has none. Leave it out.")
         if (at := Lookup(map(key_of, self.labels)).find(key_of(label))) < 0:
             raise InputError(f"{option} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
         return at
@@ -194,7 +194,7 @@ def _nothing_to_learn(source: Source, column: str, only: list[Any]) -> InputErro
 def _regression(source: Source, column: str, dialect: FileOptions) -> Target:
     values, european, _ = quantities(source, column, "number", dialect)
     if len(astray := np.flatnonzero(wild(values))):
-        source.warn(wild_cells(source, column, astray, "A fit will learn little but that."))
+        source.warn(wild_cells(source, column, astray, "A model will learn little else."))
     values = values[~np.isnan(values)]
     if not len(values) or values.min() == values.max():
         raise _nothing_to_learn(source, column, [spelling(value) for value in values[:1]])

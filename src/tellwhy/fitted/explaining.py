@@ -53,7 +53,7 @@ def _evidence(
     """Each row's ``mean``, ``count`` and ``base``, and for each kept unit, best first, its ``position`` and details."""
     keep = None if options.keep is None else Amount.parse(options.keep)
     if options.effects == "shapley" and explainer.claim != "subset":
-        raise InputError(f"{Option('effects')} shapley applies only to methods that select a subset. Leave it out.")
+        raise InputError(f"{Option('effects', 'shapley')} applies only to methods that select a subset. Leave it out.")
     parts = []
     for x in _batches(explainer, inputs, rows):
         evidence: Evidence = explainer(x, keep)
@@ -72,8 +72,8 @@ def _evidence(
 def answer_columns(
     mean: np.ndarray, target: Target, threshold: float | None, prefix: str = ""
 ) -> dict[str, np.ndarray]:
-    chances = {} if target.task == "regression" else {f"{prefix}probabilities": mean}
-    return {f"{prefix}prediction": target.predictions(mean, threshold)} | chances
+    probabilities = {} if target.task == "regression" else {f"{prefix}probabilities": mean}
+    return {f"{prefix}prediction": target.predictions(mean, threshold)} | probabilities
 
 
 def explain_rows(

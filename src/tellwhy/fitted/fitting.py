@@ -96,7 +96,10 @@ def fit(
     """
     request = Request.parse(Settings, data, y, teacher, {**options, "method": method})
     if request.test_in_memory:
-        notice("The held-out rows are no file, so the model cannot remember them: pass test= again to audit.")
+        notice(
+            f"The held-out rows are not in a file, so the model cannot remember them. Pass {Option('test')} again to "
+            "audit."
+        )
     if request.options.method is not None and (spec := spec_of(request.options.method)).family:
         spec.check_options(request.options)
         return family_of(spec.family).fit(request, checkpoints)
@@ -123,18 +126,20 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     """``methods`` are those of a comparison, each of which takes only the options that apply to it."""
     source, settings = request.open()
     kind = recognise(source, settings)
-    refuse_options_of_others(kind.kind, [*settings.given(), *request.asking.given()])
+    refuse_options_of_others(kind.kind, [*settings.given(), *request.model_options.given()])
     if settings.task == "retrieval" and "query" not in kind.options and not settings.group:
         warn(
-            f"{Option('task')} retrieval has no queries to rank these rows for, so they are only classified. Leave it "
-            "out."
+            f"{Option('task', 'retrieval')} has no queries to rank these rows for, so they are only classified. Leave "
+            "it out."
         )
-    teacher = teacher_of(request.teacher, settings, request.asking, settings.device)
+    teacher = teacher_of(request.teacher, settings, request.model_options, settings.device)
     settings = _with_method(settings, kind, teacher, methods)
     if isinstance(teacher, Adapter):
         settings = kind.suited_to(settings, source, teacher)
-    elif given := next(iter(request.asking.given()), None):
-        raise InputError(f"{Option(given)} applies only to a teacher that can be called. Leave it out.")
+    elif given := next(iter(request.model_options.given()), None):
+        raise InputError(
+            f"{Option(given)} applies only when {Option('teacher')} is a model that can be called. Leave it out."
+        )
     explaining = teacher is not None or bool(settings.probabilities)
     if not settings.target and not explaining:
         raise InputError(
@@ -160,12 +165,12 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     check_fits(settings.budget().mean, Option("keep_mean"), factory.units)
     inputs = factory.modality.encoder.encode_own(data.source)
 
-    training_targets, reading, threshold = data.labels, ClassMatch(), None
+    training_targets, class_match, threshold = data.labels, ClassMatch(), None
     task = targets[0].task if targets else settings.task or (settings.positive and "classification")
     if (answers := factory.modality.predictions_of(teacher, data, task)) is not None:
         targets = targets or [answers.target(settings, parts != splits.TEST)]
-        y, reading = answers.as_target(targets[0], data.labels[0] if data.labels else None, reading)
-        training_targets, threshold = [y], answers.own_threshold(reading)
+        y, class_match = answers.as_target(targets[0], data.labels[0] if data.labels else None, class_match)
+        training_targets, threshold = [y], answers.own_threshold(class_match)
     if threshold is not None and settings.threshold is None:
         notice(
             f"The model to explain predicts {targets[0].labels[1]!r} from {threshold:g} up, and so does the surrogate "
@@ -200,14 +205,14 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
     digest, packed = digest_of(inputs.fingerprints()), pack_parts(parts)
     facts = FitFacts(
         explaining,
-        *reading,
+        *class_match,
         counts[0],
         counts[1],
         counts[2],
         digest,
         packed,
         request.test_in_memory or None,
-        request.asking.output,
+        request.model_options.output,
         threshold,
     )
     kept = teacher if isinstance(teacher, Adapter) and request.teacher is not None else None
@@ -228,7 +233,11 @@ def _with_method(settings: Settings, kind: type[Modality], teacher: object, meth
 def _warn_of_overlap(name: str, learnt: Sequence[np.ndarray | None], others: Sequence[np.ndarray | None]) -> None:
     """Each side is its rows' fingerprints, and their groups. The ``others`` should be new to the model."""
     before = "training or validation" if name == "held-out" else "training"
-    effect = "An audit leaves them out" if name == "held-out" else "They flatter the validation scores: move them"
+    effect = (
+        "An audit leaves them out"
+        if name == "held-out"
+        else "They inflate the validation scores, so move them to one split"
+    )
     for known, new, fault in zip(learnt, others, ("are duplicates of", "share a group with"), strict=True):
         if known is not None and new is not None and (count := pd.Series(new).dropna().isin(known).sum()):
             warn(f"{count:,} {name} rows {fault} {before} rows. {effect}.")
@@ -245,7 +254,10 @@ def training_contexts(
         train, val = (rows_of(data, prepared.inputs, y, parts == part, groups) for part in (splits.TRAIN, splits.VAL))
         _check_learnable(target, train.y)
         if len(val) < 2:
-            warn("There are too few rows to validate on, so the training rows stand in. Treat the result with doubt.")
+            warn(
+                "There are too few rows to validate on, so the training rows are used instead. The validation scores "
+                "will be too high."
+            )
             val = train
         contexts.append(TrainingContext(train, val, loop, factory.plan(train)))
     return contexts
@@ -253,7 +265,7 @@ def training_contexts(
 
 def train_model(prepared: TrainingData, settings: Settings, networks: Networks, checkpoints: PathLike | None) -> Model:
     if not isinstance(networks, dict) or set(networks) - set(_ROLES):
-        raise InputError(f"networks must be a dict with keys among {', '.join(_ROLES)}.")
+        raise InputError(f"`networks` must be a dict with keys among {', '.join(_ROLES)}.")
     data, parts = prepared.data, prepared.parts
     factory = prepared.factory.with_settings(settings, networks)
     contexts = training_contexts(prepared, factory, checkpoints)

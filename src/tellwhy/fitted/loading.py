@@ -50,7 +50,7 @@ def load(path: PathLike, *, networks: dict[str, Any] | None = None, device: str 
 
 
 def as_model(given: object, device: str | None, remedy: str) -> Model | StandaloneModel:
-    """From a model, its file, or a fitted estimator."""
+    """The model, given itself, its file, or a fitted estimator."""
     model = load(given, device=device) if is_path(given) else getattr(given, "model_", given)
     if not isinstance(model, Model | StandaloneModel):
         raise InputError(f"A {type(model).__name__} is not a tellwhy model. {remedy}")

@@ -68,12 +68,12 @@ class FitFacts:
     teacher_threshold: float | None = None
 
     @property
-    def reading(self) -> ClassMatch:
+    def class_match(self) -> ClassMatch:
         return ClassMatch(self.teacher_order, self.teacher_logits)
 
 
 def build_explainer(factory: NetworkFactory, outputs: int, train: Rows | None = None) -> EvidenceNetwork:
-    """Untrained. Its networks take their statistics from ``train``, unless stored weights are to follow."""
+    """An untrained explainer. Its networks take their statistics from ``train``, unless stored weights will follow."""
     explainer = METHODS[str(factory.settings.method)].build(factory, factory.task(outputs))
     if train is not None:
         adapt_networks(explainer, train)
@@ -114,7 +114,7 @@ class Model:
     fingerprints: TrainingFingerprints | None
     facts: FitFacts
     teacher: Adapter | None = None
-    """The model being explained. It is not saved."""
+    """The user's model that this one is a surrogate for. It is not saved."""
 
     @property
     def modality(self) -> Modality:
@@ -139,7 +139,7 @@ class Model:
 
     @property
     def caveat(self) -> str | None:
-        """For the top of whatever shows a surrogate model's predictions."""
+        """For a surrogate model, the warning to show above its predictions. Otherwise None."""
         if not self.facts.explains_a_model:
             return None
         score, regression = self.heads[0].validation["score"], self.target.task == "regression"
@@ -154,7 +154,7 @@ class Model:
         )
 
     def teacher_for(self, given: object, settings: Settings, options: TeacherOptions, device: str | None) -> object:
-        """The teacher that was passed, or else its own. What the caller leaves out is as at ``fit``."""
+        """The user's model: the one that was passed, or else the one from ``fit``, whose options are the defaults."""
         known = TeacherOptions(output=self.facts.teacher_output) if self.teacher is None else self.teacher.options
         if given is None and self.teacher is not None:
             given = self.teacher.model
@@ -196,7 +196,7 @@ class Model:
     ) -> Iterator[Explanations]:
         """Yield a file's ``Explanations`` in chunks of ``rows`` rows, so that memory does not grow with its size."""
         given = {"threshold": self.settings.threshold, **options}
-        asking = TeacherOptions.of({name: given.pop(name) for name in TeacherOptions.model_fields if name in given})
+        model_options = TeacherOptions.taken_from(given)
         chosen = ExplainOptions.of(given)
         if chosen.threshold is not None and any(head.target.outputs != 2 for head in self.heads):
             raise InputError(f"{Option('threshold')} applies only to two classes. Leave it out.")
@@ -216,7 +216,7 @@ class Model:
             if chosen.id is None and named_by_files and source.has(FOLDER_COLUMN):
                 chosen = chosen.model_copy(update={"id": FOLDER_COLUMN})
             if chosen.full and not first:
-                teacher = self.teacher_for(teacher, self.settings.present_in(source.names), asking, device)
+                teacher = self.teacher_for(teacher, self.settings.present_in(source.names), model_options, device)
             yield self._explain(source, first, chosen, teacher)
             first += len(source)
 
@@ -264,8 +264,8 @@ class Model:
         header, tensors = self._stored(with_rows=True)
         tensors = {name: tensor.cpu() for name, tensor in tensors.items()}  # So that it opens where there is no GPU.
         stored = {"format": container.FORMAT} | header, tensors, self.factory.networks, None
-        asking = {} if self.teacher is None else self.teacher.options.given()
-        return {"stored": stored, "teacher": self.teacher and self.teacher.model, "asking": asking}
+        model_options = {} if self.teacher is None else self.teacher.options.given()
+        return {"stored": stored, "teacher": self.teacher and self.teacher.model, "asking": model_options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         model = Model.restore(*state["stored"])
@@ -304,7 +304,7 @@ class Model:
         return [explaining.means(head.explainer, inputs, full=full) for head in self.heads]
 
     def _one_row(self, data: Any, options: ExplainOptions, teacher: object) -> Explanations | None:
-        """With no DataFrame, which takes longer to make and read than the row does to explain."""
+        """The fast path for one row. A DataFrame takes longer to make and read than the row does to explain."""
         cells, asks = only_row(data), options.full and (teacher is not None or self.facts.explains_a_model)
         if not cells or asks or (inputs := self.modality.encoder.encode_row(cells)) is None:
             return None
@@ -331,17 +331,20 @@ class Model:
         inputs = self._encode(source)
         data = Dataset(source, readable, total, [], None, None)
         answers = (
-            self.modality.predictions_of(teacher, data, self.target.task, self.facts.reading) if options.full else None
+            self.modality.predictions_of(teacher, data, self.target.task, self.facts.class_match)
+            if options.full
+            else None
         )
         other = decided = None
         if answers is not None:
-            other, reading = answers.as_target(self.target, None, self.facts.reading)
+            other, class_match = answers.as_target(self.target, None, self.facts.class_match)
             if options.threshold == self.facts.teacher_threshold or options.threshold is None:
-                decided = answers.own_decisions(reading)
+                decided = answers.own_decisions(class_match)
         if options.full and other is None and self.facts.explains_a_model and not first:
             warn(
-                f"The explained model's predictions are not at hand, so {Option('full')} compares with tellwhy's own "
-                "from the whole input. Add their columns to the data, or from Python pass teacher=."
+                f"The explained model's predictions are not available, so {Option('full')} compares with the "
+                "surrogate model's prediction from the whole input. Add their columns to the data, or give your "
+                f"model as {Option('teacher')}."
             )
         explain = partial(
             explaining.explain_rows,

@@ -84,7 +84,7 @@ def train_trunk(factory: NetworkFactory, contexts: Sequence[TrainingContext]) ->
 def after_trunk(training: TrainingContext, targets: int) -> TrainingContext:
     """One target's stages. Its predictor's first two are done, and the others see a share of the rows in each epoch."""
     plan, share = training.plan, min(1.0, _EFFORT / targets)
-    stages = {name: getattr(plan, name) for name in ("selector", "joint", "paths", "practice")}
+    stages = {name: getattr(plan, name) for name in ("selector", "joint", "paths", "fine_tuning")}
     shorter = {name: replace(schedule, share=share) for name, schedule in stages.items() if schedule}
     done = {name: replace(getattr(plan, name), epochs=0) for name in ("full", "masked")}
     return replace(training, plan=replace(plan, focus=None, **shorter, **done))

@@ -53,10 +53,7 @@ class StandaloneModel(ABC):
     def save(self, path: PathLike) -> None: ...
 
 
-def standalone_families() -> dict[str, str]:
-    """The module of each family, by the name that its model files record."""
-    return {spec.family: f"{__package__}.{spec.family}.family" for spec in METHODS.values() if spec.family}
-
-
 def family_of(name: str) -> type[StandaloneModel]:
-    return importlib.import_module(standalone_families()[name]).MODEL
+    """The class of a family, by the name that its model files record. An unknown name raises ``KeyError``."""
+    modules = {spec.family: f"{__package__}.{spec.family}.family" for spec in METHODS.values() if spec.family}
+    return importlib.import_module(modules[name]).MODEL

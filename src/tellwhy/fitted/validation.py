@@ -14,7 +14,7 @@ from tellwhy.fitted.networks.factory import NetworkFactory
 from tellwhy.fitted.training.plan import TrainingContext
 
 _MUCH_LOST = 0.1
-"""Of the whole input's gain."""
+"""The share of the whole input's gain whose loss is reported as large."""
 _LITTLE_LEARNT = 0.1
 """The share of the base rate's loss that the whole input saves."""
 _FEW_ROWS = 30
@@ -112,4 +112,4 @@ def _weaknesses(
             f"{'' if loses_much else remedy}"
         )
     if loses_much:
-        yield f"The evidence loses {min(lost, 1):.0%} of what the whole input tells.{remedy}"
+        yield f"The evidence loses {min(lost, 1):.0%} of the information in the whole input.{remedy}"

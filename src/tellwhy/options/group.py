@@ -30,6 +30,12 @@ class Options(BaseModel):
         except ValidationError as errors:
             raise InputError(_message(errors, cls.model_fields)) from None
 
+    @classmethod
+    def taken_from(cls, given: dict[str, Any]) -> Self:
+        """Remove this group's options from ``given``, and validate them. None means that one was not given."""
+        own = {name: given.pop(name) for name in cls.model_fields if name in given}
+        return cls.of({name: value for name, value in own.items() if value is not None})
+
     def chosen(self, among: Iterable[str]) -> dict[str, Any]:
         """Those of these options that the user passed, even at their defaults."""
         return {name: getattr(self, name) for name in among if name in self.model_fields_set}

@@ -22,7 +22,7 @@ def held_out_material(
 ) -> tuple[Material, int]:
     """The material, and the seed."""
     request = Request.parse(AuditOptions, data, y, None, options)
-    if unused := next(iter(request.asking.given()), None):
+    if unused := next(iter(request.model_options.given()), None):
         raise InputError(f"There is no option {unused!r}: a study asks no teacher.")
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores)
     unfit = [name for name, one in lineup.models.items() if one.explainer.concepts() or len(one.heads) > 1]

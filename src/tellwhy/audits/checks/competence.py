@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tellwhy.audits.baselines import BEHIND, FAR_BEHIND
 from tellwhy.audits.checks.base import Check
-from tellwhy.audits.rivals import BEHIND, FAR_BEHIND
 from tellwhy.core import warn
 
 
@@ -19,7 +19,7 @@ class Competence(Check):
         )
         if warning:
             warn(warning)
-        rivals = [{"name": match.rival, "trails": match.lost, **match.figures} for match in audit.matches]
+        rivals = [{"name": match.name, "trails": match.lost, **match.figures} for match in audit.matches]
         return {"evaluator": {"rivals": rivals, "warning": warning}}
 
     def _advice(self) -> str:

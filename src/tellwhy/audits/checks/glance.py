@@ -7,7 +7,7 @@ import torch
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
-from tellwhy.audits.evaluator import Reading
+from tellwhy.audits.evaluator import EvaluatorOutput
 from tellwhy.audits.scores import difference
 from tellwhy.core import figure
 from tellwhy.reports.wording import SCORES, estimate
@@ -17,7 +17,7 @@ class Glance(Check):
     key = "over_glance"
 
     @cached_property
-    def _alone(self) -> Reading:
+    def _alone(self) -> EvaluatorOutput:
         return self.audit.evaluator.read(torch.zeros_like(self.context.present))
 
     def examine(self, candidate: Candidate) -> Findings | None:

@@ -56,8 +56,8 @@ class Holding(Check):
         caller, first = ModelCaller(asked.teacher, recalling=True), background.own_masker()
         raw = caller.raw_own(first, np.arange(min(len(first.data), background.sample_size)))
         form, order, line = (
-            caller.settle(raw, audit.target.task, bool(asked.reading.logits)),
-            asked.reading.order,
+            caller.settle(raw, audit.target.task, bool(asked.class_match.logits)),
+            asked.class_match.order,
             context.scorer.threshold,
         )
         if line is not None and order is not None and line != asked.threshold:

@@ -51,11 +51,11 @@ def scale(values: np.ndarray, value_range: tuple[float, float] | None) -> np.nda
     return ((values.astype(np.float64) - low) / (high - low)).astype(np.float32)
 
 
-def plain(picture: np.ndarray) -> np.ndarray:
+def plain(image: np.ndarray) -> np.ndarray:
     """One channel where three are the same."""
-    if picture.shape[2] == 3 and all(np.array_equal(picture[..., 0], picture[..., other]) for other in (1, 2)):
-        return picture[..., :1]
-    return picture
+    if image.shape[2] == 3 and all(np.array_equal(image[..., 0], image[..., other]) for other in (1, 2)):
+        return image[..., :1]
+    return image
 
 
 def has_colour(pixels: np.ndarray) -> np.ndarray:
@@ -87,16 +87,16 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     return ((total + 2**15) >> 16).astype(np.uint16) if whole else (total / 2**16).astype(np.float32)
 
 
-def fingerprint(picture: np.ndarray) -> int:
+def fingerprint(image: np.ndarray) -> int:
     """64 bits that depend on what the image shows, and not on the type or the file that held it."""
-    if not has_depth(picture.dtype):
-        picture = picture.astype(np.float32)
-        low, high = picture.min(), picture.max()
+    if not has_depth(image.dtype):
+        image = image.astype(np.float32)
+        low, high = image.min(), image.max()
         if low >= 0 and high <= 1:
-            picture = quantise(picture)
-        elif low >= 0 and high <= WHITE and np.array_equal(picture, np.rint(picture)):
-            picture = picture.astype(np.uint8 if high <= 255 else np.uint16)
-    picture = widen(plain(picture))
-    digest = hashlib.sha256(f"{picture.shape}{picture.dtype.kind}".encode())
-    digest.update(np.ascontiguousarray(picture, picture.dtype.newbyteorder("<")).data)
+            image = quantise(image)
+        elif low >= 0 and high <= WHITE and np.array_equal(image, np.rint(image)):
+            image = image.astype(np.uint8 if high <= 255 else np.uint16)
+    image = widen(plain(image))
+    digest = hashlib.sha256(f"{image.shape}{image.dtype.kind}".encode())
+    digest.update(np.ascontiguousarray(image, image.dtype.newbyteorder("<")).data)
     return int.from_bytes(digest.digest()[:8], "little")

@@ -53,7 +53,7 @@ def from_folder(path: PathLike) -> Source:
         raise InputError(f"{path} holds no PNG, JPEG, TIFF or DICOM files. Name a folder of images, or a table.")
     if others:
         named = ", ".join(repr(file.as_posix()) for file in others[:3]) + (", ..." if len(others) > 3 else "")
-        notice(f"{path}: passed over {len(others):,} that cannot be opened or are not images: {named}")
+        notice(f"{path}: skipped {len(others):,} that cannot be opened or are not images: {named}")
 
     columns: dict[str, list[Any]] = {FOLDER_COLUMN: [file.as_posix() for file in images]}
     folders = [file.parts[:-1] for file in images]
@@ -82,10 +82,10 @@ def from_array(array: Any) -> Source:
     if isinstance(array, list | tuple | pd.Series) or (isinstance(array, np.ndarray) and array.dtype == object):
         pixels = np.empty(len(array), object)
         for row, item in enumerate(array):
-            pixels[row] = _picture(item, row)
-        if len({has_depth(picture.dtype) for picture in pixels}) > 1:
+            pixels[row] = _image(item, row)
+        if len({has_depth(image.dtype) for image in pixels}) > 1:
             raise InputError("Some images are uint8 or uint16 and some are not. Give them all one type and scale.")
-        counts = {picture.shape[2] for picture in pixels}
+        counts = {image.shape[2] for image in pixels}
         if len(counts) > 1 and counts != {1, 3}:
             raise InputError(f"The images have different numbers of channels, {sorted(counts)}. Make them the same.")
     else:
@@ -129,7 +129,7 @@ def _numbers(array: Any, name: str) -> np.ndarray:
     return values
 
 
-def _picture(item: Any, row: int) -> np.ndarray:
+def _image(item: Any, row: int) -> np.ndarray:
     name = f"Image {row} of the list"
     if isinstance(item, Image.Image):
         try:

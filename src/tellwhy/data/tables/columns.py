@@ -110,7 +110,7 @@ class Quantity(BaseModel):
         return replace(cells, novelty=novelty)
 
     def read_one(self, cell: Any, missing: list[str]) -> QuantityCells | None:
-        """As ``read``, for one cell that it would have nothing to say about. None for any other."""
+        """As ``read``, for one cell that needs no warning. None for any other."""
         value = plain_quantity(cell, self.type, missing)
         if value is None or self.percent or self._is_far(value):
             return None
@@ -201,7 +201,7 @@ class Category(BaseModel):
         return CategoryCells(cells.codes, codes, shown, novelty)
 
     def read_one(self, cell: Any, missing: list[str]) -> CategoryCells | None:
-        """As ``read``, for one cell that it would have nothing to say about. None for any other."""
+        """As ``read``, for one cell that needs no warning. None for any other."""
         text = "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else spelling(cell)
         shown: Cell | None
         if (at := self.lookup.find(folded := fold(text))) >= len(self.categories):

@@ -1,4 +1,4 @@
-"""Dates as seconds since 1970 in UTC. A cell has two readings: month first, and day first."""
+"""Dates as seconds since 1970 in UTC. A cell can be parsed in two ways: month first, and day first."""
 
 import datetime
 import math
@@ -72,7 +72,7 @@ def read_date(text: str) -> tuple[float, float, str]:
 
 
 def read_iso_dates(texts: pa.Array) -> np.ndarray:
-    """[n, 2] readings of the cells that are in ISO form, all at once. The others are NaN."""
+    """[n, 2] values of the cells that are in ISO form, parsed all at once. The others are NaN."""
     plain = pc.match_substring_regex(texts, r"^[1-9]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?$")
     try:
         micro = pc.if_else(plain, pc.ascii_rtrim(texts, "Z"), pa.scalar(None, texts.type)).cast(pa.timestamp("us"))

@@ -12,7 +12,7 @@ from tellwhy.core import Option, notice, warn
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
 from tellwhy.data.tables.columns import ZERO_IN_FRONT, Category, Cell, Quantity, QuantityCells
-from tellwhy.data.tables.quantities import Kind, Readings, likely_kind, native_kind, quantities
+from tellwhy.data.tables.quantities import Kind, ParsedCells, likely_kind, native_kind, quantities
 from tellwhy.options import FileOptions
 
 _MOST_CATEGORIES = 1000
@@ -40,26 +40,26 @@ def kind_of(source: Source, name: str, dialect: FileOptions) -> tuple[Kind | Non
         return None, ""
     if (kind := likely_kind(column, dialect.missing)) is None:
         return None, ""
-    readings = Readings.of(column, kind, dialect.missing)
-    if kind == "number" and _are_codes(readings):
+    parsed = ParsedCells.of(column, kind, dialect.missing)
+    if kind == "number" and _are_codes(parsed):
         return None, ""
-    if not readings.stray.any() or (readings.share() >= 0.9 and readings.valid.any(axis=1).sum() > _ROWS_TO_JUDGE):
-        return kind, ""  # A slip among many numbers is an error, which reading the column will raise.
-    row, cell = readings.first(readings.stray)
+    if not parsed.stray.any() or (parsed.share() >= 0.9 and parsed.valid.any(axis=1).sum() > _ROWS_TO_JUDGE):
+        return kind, ""  # A typo among many numbers is an error, which reading the column will raise.
+    row, cell = parsed.first(parsed.stray)
     return None, (
         f"{source.where(row)}: {quoted(cell)} is not a {kind}, so column {quoted(name)} is read as categories, though "
         f"most of it is {kind}s. If that cell means no value, pass {Option('missing', cell)}."
     )
 
 
-def _are_codes(readings: Readings) -> bool:
+def _are_codes(parsed: ParsedCells) -> bool:
     """Whole numbers with zeros in front, such as 007, name things."""
     texts = (
         item.strip()
-        for item, blank in zip(readings.cells.items, readings.blank, strict=True)
+        for item, blank in zip(parsed.cells.items, parsed.blank, strict=True)
         if isinstance(item, str) and not blank
     )
-    return readings.shown is None and any(ZERO_IN_FRONT.fullmatch(text) for text in texts)
+    return parsed.shown is None and any(ZERO_IN_FRONT.fullmatch(text) for text in texts)
 
 
 def spread(values: np.ndarray) -> tuple[float, float]:
@@ -125,7 +125,9 @@ def _quantity(source: Source, name: str, rows: np.ndarray, kind: Kind, dialect: 
     if len(seen) < len(rows):
         parts.append(f"{len(rows) - len(seen):,} missing")
     doubts = (
-        [("wild", wild_cells(source, name, rows[astray], "It is kept, but sets no scale."))] if astray.any() else []
+        [("wild", wild_cells(source, name, rows[astray], "It is kept, but is not used to scale the column."))]
+        if astray.any()
+        else []
     )
     if kind == "number" and len(values) >= _ROWS_TO_JUDGE and (values == np.floor(values)).all():
         distinct = len(pd.unique(values))
@@ -149,7 +151,7 @@ def commonest(spellings: Counter[str]) -> str:
 
 
 def merged(values: dict[str, Counter[str]]) -> str:
-    """Words on spellings that were taken as one, or "" if there are none."""
+    """A note on the spellings that were merged, or "" if there are none."""
     several = [sorted(spellings) for spellings in values.values() if len(spellings) > 1]
     more = f" (and so for {len(several) - 1:,} more)" if len(several) > 1 else ""
     return f"{listed(several[0], 4)} are taken as one{more}" if several else ""
@@ -195,8 +197,8 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions)
         ]
     elif prose:
         advice = (
-            f"Each cell is read as one category. To learn from its words pass it as {Option('text')}, or else "
-            f"{Option('ignore')} it."
+            f"Each cell is read as one category. To learn from its words pass it as {Option('text')}, or leave it out "
+            f"with {Option('ignore')}."
         )
         doubts.append(("text", f"Column {quoted(name)} looks like free text. {advice}"))
     elif varied and not identifier:
@@ -209,7 +211,10 @@ def _category(source: Source, name: str, rows: np.ndarray, dialect: FileOptions)
 
 def announce(decisions: list[Decision]) -> None:
     """A line for each column or, in a wide table, for each type; then the warnings."""
-    notice(f"{counted(len(decisions), 'column')} (to change a type: {Option('type')} COLUMN=number|category|date)")
+    notice(
+        f"{counted(len(decisions), 'column')} (to change a type: {Option('type', 'COLUMN=number')}, or category, or "
+        "date)"
+    )
     if len(decisions) <= _LISTED_COLUMNS:
         width = min(30, max(len(decision.column.name) for decision in decisions))
         for decision in decisions:

@@ -274,6 +274,9 @@ def _columns(name: str, records: Iterator[Record], layout: Layout) -> Iterator[R
         if count:
             notice(f"{name}: skipped {counted(count, what)}, from line {line}.")
     if footer:
-        warn(f"{name}, line {footer[0][0]}: {quoted(footer[0][1][0])} and what follows is no full row, and is skipped.")
+        warn(
+            f"{name}, line {footer[0][0]}: {quoted(footer[0][1][0])} and what follows is not a full row, and is "
+            "skipped."
+        )
     if last and any(_TOTALS.fullmatch(text) for text in _folded(last[1][:2])):
         warn(f"{name}, line {last[0]} looks like a row of totals, and is read as data. If it is one, remove it.")

@@ -1,4 +1,4 @@
-"""Numbers as people write them. A cell has two readings: with a decimal point, and with a decimal comma."""
+"""Numbers as people write them. A cell can be parsed in two ways: with a decimal point, or a decimal comma."""
 
 import math
 import re
@@ -59,7 +59,7 @@ def read_number(text: str) -> tuple[float, float, str]:
 
 
 def read_plain_numbers(texts: pa.Array) -> np.ndarray:
-    """[n, 2] readings of the cells that are written as a program would, all at once. The others are NaN."""
+    """[n, 2] values of the cells that are plain numbers, parsed all at once. The others are NaN."""
 
     def where(pattern: str, cells: pa.Array) -> np.ndarray:
         chosen = pc.if_else(pc.match_substring_regex(texts, pattern), cells, pa.scalar(None, cells.type))

@@ -45,8 +45,8 @@ class Quantities(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Readings:
-    """Both readings of each distinct cell of a column."""
+class ParsedCells:
+    """Each distinct cell of a column, parsed in both ways."""
 
     cells: Cells
     both: np.ndarray
@@ -87,7 +87,7 @@ class Readings:
 
     @cached_property
     def shown(self) -> bool | None:
-        """The way of most cells that have only one reading; None if there are none."""
+        """The convention of most cells that can be parsed in only one way; None if there are none."""
         first, second = (self.valid & ~self.valid[:, ::-1]).sum(axis=0)
         return bool(second > first) if first or second else None
 
@@ -119,7 +119,7 @@ def _missing_numbers(missing: list[str]) -> list[float]:
 
 
 def plain_quantity(cell: Any, kind: Kind, missing: list[str]) -> float | None:
-    """One cell's value, which is NaN for a null. None where it takes more thought, or a word to the user."""
+    """One cell's value, which is NaN for a null. None if it needs the rest of its column, or a warning."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return math.nan
     first, second, mark = _read(cell, kind)
@@ -140,23 +140,25 @@ def likely_kind(column: pd.Series, missing: list[str]) -> Kind | None:
     if native := native_kind(column):
         return native
     kinds: tuple[Kind, ...] = ("number", "date")
-    glance = column.iloc[:: max(1, len(column) // _GLANCE)]
+    sample = column.iloc[:: max(1, len(column) // _GLANCE)]
     for kind in kinds:
-        readings = Readings.of(glance, kind, missing)
-        if len(glance) < len(column) and readings.cells.counts()[~readings.blank].sum() < 30:
-            readings = Readings.of(column, kind, missing)  # The column is nearly empty, and a glance saw too little.
-        if not readings.blank.all() and readings.share() > 0.5:
+        parsed = ParsedCells.of(sample, kind, missing)
+        if len(sample) < len(column) and parsed.cells.counts()[~parsed.blank].sum() < 30:
+            parsed = ParsedCells.of(
+                column, kind, missing
+            )  # The column is nearly empty, and the sample had too few values.
+        if not parsed.blank.all() and parsed.share() > 0.5:
             return kind
     return None
 
 
 def _rest_of_file(source: Source, kind: Kind, missing: list[str]) -> bool | None:
-    """The way of the other columns, if those that show one agree."""
+    """The convention of the other columns, if those that show one agree."""
     settled = source.settled if isinstance(source, FileSource) else {}
     if ("", kind) not in settled:
         top = source.frame.iloc[:_GLANCE, :100]
-        others = (Readings.of(column, kind, missing) for _, column in top.items() if _holds_text(column))
-        ways = {readings.shown for readings in others if not readings.stray.any()} - {None}
+        others = (ParsedCells.of(column, kind, missing) for _, column in top.items() if _holds_text(column))
+        ways = {parsed.shown for parsed in others if not parsed.stray.any()} - {None}
         settled["", kind] = ways.pop() if len(ways) == 1 else None
     return settled["", kind]
 
@@ -166,20 +168,20 @@ def _holds_text(column: pd.Series) -> bool:
 
 
 def _choose(
-    source: Source, name: str, kind: Kind, readings: Readings, dialect: FileOptions, before: bool | None
+    source: Source, name: str, kind: Kind, parsed: ParsedCells, dialect: FileOptions, before: bool | None
 ) -> bool | None:
-    """Which reading holds: the user's word, this column's cells, the other columns', then the way at ``fit``."""
+    """Choose the convention from the user's option, this column's cells, the other columns', or else the one at fit."""
     settled = source.settled if isinstance(source, FileSource) else {}
     told = dialect.day_first if kind == "date" else None if dialect.decimal is None else dialect.decimal == ","
-    doubtful = readings.valid.all(axis=1) & (readings.both[:, 0] != readings.both[:, 1])
-    way = next((way for way in (told, settled.get((name, kind)), readings.shown) if way is not None), None)
+    doubtful = parsed.valid.all(axis=1) & (parsed.both[:, 0] != parsed.both[:, 1])
+    way = next((way for way in (told, settled.get((name, kind)), parsed.shown) if way is not None), None)
     if way is None and doubtful.any():
         way = _rest_of_file(source, kind, dialect.missing)
-        row, cell = readings.first(doubtful)
+        row, cell = parsed.first(doubtful)
         doubt, flags = _QUESTION[kind]
         opening = f"{source.where(row)}: in {quoted(cell)}, in column {quoted(name)}, {doubt}."
-        commas = kind == "number" and any("," in readings.cells.items[at] for at in np.flatnonzero(doubtful))
-        usual = (None if commas else False) if kind == "number" else (True if "." in readings.marks else None)
+        commas = kind == "number" and any("," in parsed.cells.items[at] for at in np.flatnonzero(doubtful))
+        usual = (None if commas else False) if kind == "number" else (True if "." in parsed.marks else None)
         if way is None and before is not None and before != usual:
             warn_once(source, (name, kind), f"{opening} It is read as in training; to choose, pass {flags}")
         elif way is None and before is None and usual is False:
@@ -198,7 +200,7 @@ def quantities(source: Source, name: str, kind: Kind, dialect: FileOptions, befo
     if native_kind(column) == kind:
         result = Quantities(_native(column, dialect.missing))
     else:
-        result = settle(source, name, kind, Readings.of(column, kind, dialect.missing), dialect, before)
+        result = settle(source, name, kind, ParsedCells.of(column, kind, dialect.missing), dialect, before)
     if (huge := np.abs(result.values) > _LARGEST).any():
         row = int(huge.argmax())
         raise InputError(
@@ -209,14 +211,14 @@ def quantities(source: Source, name: str, kind: Kind, dialect: FileOptions, befo
 
 
 def settle(
-    source: Source, name: str, kind: Kind, readings: Readings, dialect: FileOptions, before: bool | None = None
+    source: Source, name: str, kind: Kind, parsed: ParsedCells, dialect: FileOptions, before: bool | None = None
 ) -> Quantities:
-    """From both readings of each cell to one."""
-    if readings.stray.any():
-        row, cell = readings.first(readings.stray)
+    """Choose one of the two parsed values for each cell."""
+    if parsed.stray.any():
+        row, cell = parsed.first(parsed.stray)
         if kind == "date" and re.fullmatch(r"\d{4,5}([.,]\d+)?", cell):
             raise InputError(
-                f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is no date, and looks like a "
+                f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is not a date, and looks like a "
                 "spreadsheet's serial number for one. Format that column as dates in the spreadsheet, and save it "
                 "again."
             )
@@ -224,22 +226,22 @@ def settle(
             f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is not a {kind}. Correct it, or pass "
             f"{Option('missing', cell)} if it means no value, or fit with {Option('type', name + '=category')}."
         )
-    way = _choose(source, name, kind, readings, dialect, before)
-    if (against := ~readings.blank & ~readings.valid[:, int(bool(way))]).any():
-        row, cell = readings.first(against)
+    way = _choose(source, name, kind, parsed, dialect, before)
+    if (against := ~parsed.blank & ~parsed.valid[:, int(bool(way))]).any():
+        row, cell = parsed.first(against)
         ways = ("a decimal point", "a decimal comma") if kind == "number" else ("the month first", "the day first")
         raise InputError(
             f"{source.where(row)}: {quoted(cell)} does not fit column {quoted(name)}, which is read with "
             f"{ways[bool(way)]}. Write the column in one way, or pass {_QUESTION[kind][1]}"
         )
-    signs = list(readings.marks) if kind == "number" else []
+    signs = list(parsed.marks) if kind == "number" else []
     if len(signs) > 1:
-        row, cell = readings.first(np.arange(len(readings.blank)) == readings.marks[signs[1]])
+        row, cell = parsed.first(np.arange(len(parsed.blank)) == parsed.marks[signs[1]])
         raise InputError(
             f"{source.where(row)}: {quoted(cell)} in column {quoted(name)} is in {signs[1]}, and earlier cells are in "
             f"{signs[0]}. Convert them to one unit."
         )
-    return Quantities(readings.both[readings.cells.codes, int(bool(way))], way, "".join(signs))
+    return Quantities(parsed.both[parsed.cells.codes, int(bool(way))], way, "".join(signs))
 
 
 def _native(column: pd.Series, missing: list[str]) -> np.ndarray:

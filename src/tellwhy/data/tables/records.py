@@ -76,19 +76,19 @@ def json_rows(file: File, encoding: str, skip: int) -> tuple[list[str], Iterator
             limits.check_columns(file.name, len(keys))
         if count * len(keys) > limits.UNPACKED_CELLS:
             limits.check_unpacked(file.name, file.size, cells=count * len(keys))
-    mended = False
+    repaired = False
 
     def cell(value: Any, line: int) -> Any:
-        nonlocal mended
+        nonlocal repaired
         if isinstance(value, list | dict):
             value = json.dumps(value, ensure_ascii=False)
         if isinstance(value, str):
             if len(value) > limits.CELL_CHARACTERS:
                 raise limits.long_cell(f"{file.name}, line {line}")
             if not value.isascii() and _HALF_CHARACTER.search(value):
-                if not mended:
+                if not repaired:
                     warn(f"{file.name}, line {line} has half of a character, as of a cut emoji. It is read as \ufffd.")
-                mended, value = True, _HALF_CHARACTER.sub("\ufffd", value)
+                repaired, value = True, _HALF_CHARACTER.sub("\ufffd", value)
         return value
 
     rows = ((line, [cell(row.get(key), line) for key in keys]) for line, row in _objects(file, encoding, skip))

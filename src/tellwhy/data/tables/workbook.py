@@ -45,7 +45,9 @@ def _inspect(name: str, stream: IO[bytes], packed: int) -> None:
     with zipfile.ZipFile(stream) as archive:
         parts = [part for part in archive.infolist() if part.filename.lower().startswith("xl/")]
         if not any(part.filename.lower() == "xl/workbook.xml" for part in parts):
-            raise InputError(f"{name} is a zip archive, but no xlsx workbook. Unpack it, or save it as xlsx or CSV.")
+            raise InputError(
+                f"{name} is a zip archive, but not an xlsx workbook. Unpack it, or save it as xlsx or CSV."
+            )
         size = sum(part.file_size for part in parts)
         limits.check_unpacked(name, packed, size=size)
         if size > limits.SHEET_BYTES:

@@ -12,7 +12,7 @@ class Draw(NamedTuple):
     """[B, U] zeros and ones, or fractions that carry a gradient where the gate is reparameterised."""
     log_prob: Tensor
     """[B] the mask's log-probability. Zero where the gate is reparameterised."""
-    chance: Tensor
+    probability: Tensor
     """[B, U] each unit's probability of being kept, with a gradient; zero on padding."""
 
 
@@ -85,8 +85,8 @@ def anchor(logits: Tensor, present: Tensor, size: Tensor) -> Tensor:
         for _ in range(14):
             shift = shift + reach * (((logits - shift).sigmoid() * present).sum(-1, keepdim=True) - size).sign()
             reach = reach / 2
-        chance = (logits - shift).sigmoid()
-        weight = (chance * (1 - chance) + 1e-12) * present
+        probability = (logits - shift).sigmoid()
+        weight = (probability * (1 - probability) + 1e-12) * present
         weight = weight / weight.sum(-1, keepdim=True).clamp_min(1e-20)
     moved = (weight * logits).sum(-1, keepdim=True)
     return logits - shift - (moved - moved.detach())

@@ -17,9 +17,9 @@ Cost = Callable[[Tensor], Tensor]
 
 
 def pathwise(gate: Gate, heads: Tensor, present: Tensor, cost: Cost) -> tuple[Tensor, Tensor]:
-    """For reparameterised gates. Like the others, it also returns each unit's chance of being kept."""
+    """For reparameterised gates. Like the others, it also returns each unit's probability of being kept."""
     draw = gate.draw(heads, present)
-    return cost(draw.mask[None])[0], draw.chance
+    return cost(draw.mask[None])[0], draw.probability
 
 
 def score_function(
@@ -32,7 +32,7 @@ def score_function(
         baseline = (costs.sum(0) - costs) / (samples - 1)
     log_prob = draw.log_prob.view(samples, -1)
     surrogate = costs + (costs - baseline).detach() * (log_prob - log_prob.detach())
-    return surrogate.mean(0), draw.chance.view(samples, *present.shape).mean(0)
+    return surrogate.mean(0), draw.probability.view(samples, *present.shape).mean(0)
 
 
 def relaxed(gate: Gate, heads: Tensor, present: Tensor, cost: Cost, progress: float = 0.0) -> tuple[Tensor, Tensor]:

@@ -68,7 +68,7 @@ class Rows:
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
     def with_targets(self, y: Tensor) -> Self:
-        """The same rows with another target, such as a teacher's predictions."""
+        """The same rows with another target, such as the predictions of the user's model."""
         return replace(self, y=y)
 
     def digest(self) -> bytes:

@@ -1,4 +1,4 @@
-"""What a network's outputs mean, and how they are scored. One loss serves labels and a teacher's predictions alike."""
+"""What a network's outputs mean, and how they are scored. One loss serves labels and a model's predictions alike."""
 
 from dataclasses import dataclass
 

@@ -33,8 +33,8 @@ class TensorUnits(Units):
         return torch.ones(x.shape[0], self.count or 0, device=x.device)
 
     @abstractmethod
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """``x`` with the value of every hidden unit taken from ``donor``, a batch of as many other rows.
+    def replace_hidden(self, x: Tensor, mask: Tensor, background: Tensor) -> Tensor:
+        """``x`` with the value of every hidden unit taken from ``background``, a batch of as many other rows.
 
         Any glance stays as it was.
         """
@@ -48,10 +48,10 @@ class TensorUnits(Units):
         return x
 
     def random_masks(self, present: Tensor, focus: float | None = None, interest: Tensor | None = None) -> Tensor:
-        """Masks of every size and shape, drawn without a look at the row's values or label.
+        """Masks of every size and shape, drawn independently of the row's values and label.
 
         A fifth keep everything. The others keep a share drawn for each row: uniform for some, and for most log-uniform,
-        or near ``focus`` where the size to be judged is known. Most lean, more or less, to the units of high
+        or near ``focus`` where the size to be judged is known. Most are biased, more or less, towards the units of high
         ``interest``.
         """
         rows, size = present.shape[0], present.sum(1)

@@ -74,7 +74,7 @@ class MethodSpec:
 _SIZES = ("keep", "keep_mean", "tolerance")
 _SELECTING = (*_SIZES, "glance")
 _TEXT = ("text",)
-_UNREAD = {"text": "a selector cannot find the telling words without reading the others"}
+_UNREAD = {"text": "a selector cannot find the informative words without reading the others"}
 
 METHODS = {
     spec.name: spec

@@ -46,7 +46,7 @@ class FixedMasks:
             self.ranking = self._logits.argsort(descending=True, stable=True).tolist()
 
     def start(self, selector: Network) -> None:
-        """Start a selector that can be from the learnt ranking."""
+        """Initialise a selector from the learnt ranking, if it is of a kind that allows that."""
         if isinstance(selector, Placed) and not self._search:
             selector.start_from(self._logits - self._logits.quantile(0.9))
 

@@ -10,7 +10,7 @@ from tellwhy.fitted.base import Rows, Task
 LOSS_ALLOWED = 0.03
 """The share of the whole input's gain in log-likelihood that counts as almost nothing."""
 DRIFT_ALLOWED = 0.15
-"""Labels can favour a small selection by luck, so its predictions must also stay this close to the whole input's."""
+"""Labels can favour a small selection by accident, so its predictions must also stay this close to the full ones."""
 
 
 class SizeRule:

@@ -22,7 +22,7 @@ _PENALTY_UNDER_MASKS = 0.25
 """Under masks a unit's signal shows in fewer rows, and the whole penalty would drop the faint ones."""
 _SCALES = tuple(0.9**power for power in range(12))
 _LEAST_TO_TEMPER = 300
-"""Validation rows."""
+"""The fewest validation rows with which a temperature is fitted."""
 
 
 @torch.enable_grad()
@@ -48,7 +48,7 @@ class SurrogateObjective(Objective):
         self.network, self.units, self.task, self.masks, self.focus = network, units, task, masks, focus
         self.register_buffer("interest", None)
 
-    def leaning(self, training: TrainingContext) -> Self:
+    def focused(self, training: TrainingContext) -> Self:
         """Where the plan says so, draw more of the units that the network is sensitive to on average over the rows.
 
         Otherwise nearly every small mask of an image falls on background, and little is learnt about the masks that
@@ -81,7 +81,7 @@ class SurrogateObjective(Objective):
         return weighted_mean(loss / len(outputs), batch) + (penalty if self.training else 0.0)
 
     def validate(self, batch: Batch) -> Tensor:
-        """Several masks for each row, since a single draw on a few hundred rows picks an epoch by luck."""
+        """Several masks for each row, since with a single draw on a few hundred rows, noise would pick the epoch."""
         draws = 1 if self.masks == "full" else 3
         return torch.stack([self(batch) for _ in range(draws)]).mean()
 
@@ -118,12 +118,12 @@ def train_whole(
     tempered: bool = False,
 ) -> bool:
     """Returns whether a second try, under stricter penalties, was kept."""
-    reading = (Tempered if tempered else SurrogateObjective)(network, units, task, "full")
+    on_whole = (Tempered if tempered else SurrogateObjective)(network, units, task, "full")
 
     def learn(name: str, val: Rows | None, schedule: Schedule) -> None:
-        training.loop(name, reading, training.train, val, schedule)
-        if isinstance(reading, Tempered):
-            network.scale(_SCALES[training.over(training.val, reading.at_each_scale).mean(0).argmin()])
+        training.loop(name, on_whole, training.train, val, schedule)
+        if isinstance(on_whole, Tempered):
+            network.scale(_SCALES[training.over(training.val, on_whole.at_each_scale).mean(0).argmin()])
 
     learn(stage, training.val, training.plan.full)
     if training.plan.strict is None:
@@ -162,7 +162,7 @@ def train_surrogate(network: Network, units: TensorUnits, task: Task, training: 
     )
     # A small mask over many units would seldom hold any of the few that are in use.
     focus = None if network.in_use() is None else 0.25
-    objective = SurrogateObjective(network, units, task, "mixed", focus).leaning(training)
+    objective = SurrogateObjective(network, units, task, "mixed", focus).focused(training)
     training.loop("predictor", objective, train, val, training.plan.masked)
     return replace(training, train=train, val=val)
 

@@ -96,7 +96,7 @@ class NetworkFactory(ABC):
         return iter(())
 
     def further_sight(self) -> str | None:
-        """The flag that would show a stepwise policy more before it chooses, if there is one."""
+        """The option that would show a stepwise policy more before it chooses, if there is one."""
         return None
 
     def for_stability(self, data: object, moved: Sequence[object]) -> Callable[[Any], object]:

@@ -95,4 +95,7 @@ def _check(content: bytes, rows: np.ndarray, expected: dict[str, np.ndarray], mo
             "model, so nothing is written. Check that your own networks are deterministic, or serve from Python."
         )
     if chose_otherwise.any():
-        warn(f"onnxruntime chose otherwise on 1 of {len(rows)} made-up rows, as rounding can where scores nearly tie.")
+        warn(
+            f"onnxruntime chose different evidence on 1 of {len(rows)} made-up rows, as rounding can where scores "
+            "nearly tie."
+        )

@@ -96,6 +96,7 @@ class _Stage:
         self, trainer: Trainer, name: str, objective: Objective, train: Rows, val: Rows | None, schedule: Schedule
     ) -> None:
         self.trainer, self.name, self.objective = trainer, name, objective
+        self.label = name.replace("practice", "fine-tuning")  # The name itself seeds the stage, so it cannot change.
         self.train, self.val, self.schedule = train, val, schedule
         groups = [
             {"lr_scale": 1.0, **group, "params": [p for p in group["params"] if p.requires_grad]}
@@ -120,15 +121,15 @@ class _Stage:
         saved = trainer.processes.agree(trainer.checkpoints.read(key) if trainer.processes.rank == 0 else None)
         if saved is not None:
             if "position" not in saved:
-                notice(f"{self.name}: already done; taken from its checkpoint.")
+                notice(f"{self.label}: already done; taken from its checkpoint.")
                 self.objective.load_state_dict(saved, strict=False)
                 return
             self._restore(saved)
-            notice(f"{self.name}: resuming in epoch {self.epoch + 1}.")
+            notice(f"{self.label}: resuming in epoch {self.epoch + 1}.")
         interval = float(os.environ.get("TELLWHY_CHECKPOINT_SECONDS", "20"))
         saved_at = time.monotonic()
         rows = math.ceil(schedule.share * len(self.train))
-        with progress(self.name, schedule.epochs * rows, self.epoch * rows) as advance:
+        with progress(self.label, schedule.epochs * rows, self.epoch * rows) as advance:
             while self.epoch < schedule.epochs and self.epoch - self.best_epoch <= (schedule.patience or math.inf):
                 batches = plan_epoch(self.train, schedule, trainer.seed_for(self.name, self.epoch))
                 batches = batches[: math.ceil(schedule.share * len(batches))]
@@ -204,7 +205,7 @@ class _Stage:
     def _check(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
-                f"The loss turned {loss} while training the {self.name}, in epoch {self.epoch + 1}, so there is no "
+                f"The loss turned {loss} while training the {self.label}, in epoch {self.epoch + 1}, so there is no "
                 f"result. Try a smaller {Option('learning_rate')}, and look for extreme values in the data."
             )
 

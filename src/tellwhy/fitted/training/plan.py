@@ -31,15 +31,15 @@ class Plan:
     warm_start: bool = True
     """Whether a jointly trained predictor begins as the full-input model. The paper's begin from scratch."""
     focus: float | None = None
-    """For images: the share of units that a predictor practises on most, whatever the budget."""
+    """For images: the share of units that a predictor trains on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
     pointing: Schedule | None = None
     """Before ``selector``, for REAL-X: the selector learns to point where the predictor is sensitive."""
     paths: Schedule | None = None
     """A stepwise policy and its predictor together, for four rounds or fewer. The default is ``joint``."""
-    practice: Schedule | None = None
-    """That predictor alone, on the finished policy's paths. The default is ``joint``."""
+    fine_tuning: Schedule | None = None
+    """Fine-tuning of that predictor alone, on the finished policy's paths. The default is ``joint``."""
     whole: float = 0.5
     """In those two stages, the weight of the loss on whole rows, beside one for the paths."""
     lost_by_stopping: float = 0.004

@@ -18,7 +18,7 @@ from tellwhy.fitted.translation.operations import Link
 Sentences = Sequence[Sequence[str]]
 
 _ROUNDS, _UNLINKED, _PRIOR, _TENSION = 5, 0.08, 0.01, 4.0
-"""Rounds of EM, the chance of no source word, the Dirichlet prior, and the pull to the diagonal. The pull is not
+"""Rounds of EM, the probability of no source word, the Dirichlet prior, and the pull to the diagonal. The pull is not
 learnt: from a few thousand pairs it feeds on itself, and the links get worse."""
 _CELLS = 1 << 21
 _OUTER_PUNCTUATION = regex.compile(r"^\p{P}+|\p{P}+$")
@@ -48,12 +48,12 @@ def _numbered(sentences: Sentences) -> list[list[int]]:
     return [[numbers.setdefault(_plain(word), len(numbers) + 1) for word in words] for words in sentences]
 
 
-def _shares(chances: np.ndarray) -> np.ndarray:
-    """[pairs, written, 1 + given] from each word's chance given each origin, to each origin's given the word."""
-    written, given = chances.shape[1], chances.shape[2] - 1
+def _shares(probabilities: np.ndarray) -> np.ndarray:
+    """[pairs, written, 1 + given] from P(word | origin) to P(origin | word)."""
+    written, given = probabilities.shape[1], probabilities.shape[2] - 1
     apart = np.abs(np.arange(1, written + 1)[:, None] / written - np.arange(1, given + 1) / given)
     prior = np.column_stack([np.full(written, _UNLINKED), (1 - _UNLINKED) * softmax(-_TENSION * apart, 1)])
-    return (joint := chances * prior) / joint.sum(2, keepdims=True)
+    return (joint := probabilities * prior) / joint.sum(2, keepdims=True)
 
 
 def _one_way(given: list[list[int]], written: list[list[int]]) -> list[list[int]]:
@@ -75,15 +75,15 @@ def _one_way(given: list[list[int]], written: list[list[int]]) -> list[list[int]
     if not by_lengths:
         return links
     keys = np.unique(np.concatenate([np.unique(cells) for _, cells in batches()]))
-    chances = np.ones(len(keys))
+    probabilities = np.ones(len(keys))
     for _ in range(_ROUNDS - 1):
         counts = np.full(len(keys), _PRIOR)
         for _, cells in batches():
             places = np.searchsorted(keys, cells)
-            np.add.at(counts, places.ravel(), _shares(chances[places]).ravel())
-        chances = np.exp(digamma(counts) - digamma(np.bincount(keys >> 32, counts))[keys >> 32])
+            np.add.at(counts, places.ravel(), _shares(probabilities[places]).ravel())
+        probabilities = np.exp(digamma(counts) - digamma(np.bincount(keys >> 32, counts))[keys >> 32])
     for rows, cells in batches():
-        for row, best in zip(rows, _shares(chances[np.searchsorted(keys, cells)]).argmax(2) - 1, strict=True):
+        for row, best in zip(rows, _shares(probabilities[np.searchsorted(keys, cells)]).argmax(2) - 1, strict=True):
             links[row] = best.tolist()
     return links
 

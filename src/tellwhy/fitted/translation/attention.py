@@ -50,9 +50,9 @@ def name_heads(translations: Sequence[Translation]) -> dict[str, dict[str, float
     shares = np.mean([_shares(weights, program) for weights, program in seen], 0)
     even = np.mean([_shares(np.ones_like(w[:1, :1]) / w.shape[-1], program) for w, program in seen], 0)
     named = {}
-    for job, share, chance in zip(("follows", "looks_ahead"), shares, even, strict=True):
+    for job, share, uniform in zip(("follows", "looks_ahead"), shares, even, strict=True):
         layer, head = divmod(int(share.argmax()), share.shape[1])
-        named[job] = {"layer": layer + 1, "head": head + 1, "share": float(share.max()), "even": chance.item()}
+        named[job] = {"layer": layer + 1, "head": head + 1, "share": float(share.max()), "even": uniform.item()}
     return named
 
 

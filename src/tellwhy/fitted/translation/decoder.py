@@ -99,7 +99,7 @@ class Decoder:
         return [by_row[row] for row in range(len(sentences))]
 
     def choose_link_heads(self, sentences: Sentences, references: Sentences, links: Sequence[set[Link]]) -> None:
-        """Give the control its best chance: of every layer's mean and every single head, the closest to ``links``."""
+        """For the control, choose among every layer's mean and every single head the closest to ``links``."""
         maps, shape = self._reference_attention(sentences, references), self.network.shape
         every = list(range(shape.heads))
 

@@ -69,7 +69,7 @@ def fit_translator(
     settings = request.options.model_copy(update={"holdout": 0.0} if request.test_in_memory else {})
     _check(settings)
     if request.teacher is not None:
-        raise InputError("A translator explains no other model. Give the other language as target=.")
+        raise InputError(f"A translator cannot explain another model. Give the other language as {Option('target')}.")
     loop = Trainer(settings.seed, settings.device, checkpoints, settings.overrides())
     given = Reader(settings.text, [settings.dialect()]).pairs(
         request.data, settings.target[0] if settings.target else None

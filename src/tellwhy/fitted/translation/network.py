@@ -115,7 +115,7 @@ def _nearness(queries: Tensor, keys: Tensor, heads: int) -> Tensor:
 
 
 class Transformer(nn.Module):
-    """See ``methods.operations.objective.Transducer``. Attention over the source is given no hint of the read head."""
+    """The encoder-decoder. Attention over the source is given no hint of the read head."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

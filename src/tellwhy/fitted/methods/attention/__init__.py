@@ -17,7 +17,7 @@ def build(factory: TextFactory, task: Task) -> Attention:
         )
     if settings.network is not None:
         raise InputError(
-            f"{Option('network')} does not apply to {Option('method', 'attention')}. Choose the reader with "
+            f"{Option('network')} does not apply to {Option('method', 'attention')}. Choose the architecture with "
             f"{Option('encoder')}."
         )
     embedding = factory.embedding()

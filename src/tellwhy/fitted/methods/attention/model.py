@@ -38,7 +38,7 @@ class Attention(EvidenceNetwork):
 
 
 class Attending(Objective):
-    """The task's loss. A ``guide`` takes a batch to [B, T] weights, which stand in for the network's own attention."""
+    """The task's loss. A ``guide`` maps a batch to [B, T] weights, which replace the network's own attention."""
 
     def __init__(self, network: Attender, task: Task, guide: nn.Module | None = None) -> None:
         super().__init__()

@@ -29,7 +29,7 @@ class Dependent(Gate):
         z_t ~ gate(W H_t + U s_{t−1})        s_t = cell([H_t; z_t], s_{t−1})
 
     The selector's first heads are W H_t, and the other ``FEATURES`` are H_t.
-    A draw's ``chance`` is conditional on the decisions drawn before it.
+    A draw's ``probability`` is conditional on the decisions drawn before it.
     """
 
     def __init__(self, gate: Gate, cell: RCNNCell) -> None:
@@ -46,8 +46,8 @@ class Dependent(Gate):
             return draws[-1].mask
 
         self._walk(heads, present, decide)
-        masks, log_probs, chances = zip(*draws, strict=True)
-        return Draw(torch.cat(masks, 1), torch.stack(log_probs).sum(0), torch.cat(chances, 1))
+        masks, log_probs, probabilities = zip(*draws, strict=True)
+        return Draw(torch.cat(masks, 1), torch.stack(log_probs).sum(0), torch.cat(probabilities, 1))
 
     def score(self, heads: Tensor, present: Tensor, threshold: float = 0.0) -> Tensor:
         scores: list[Tensor] = []
@@ -76,6 +76,6 @@ def rates(model: Selection, x: Tensor) -> Tensor:
     """
     present = model.units.present(x)
     heads = model.selector(x, present)
-    chance, by_rule = model.gate.draw(heads, present).chance, (model.gate.score(heads, present) > 0) * present
+    probability, by_rule = model.gate.draw(heads, present).probability, (model.gate.score(heads, present) > 0) * present
     shown = model.cut(model.scores(x, present), present)
-    return torch.stack([chance, by_rule, shown], -1).sum(1) / present.sum(1, keepdim=True)
+    return torch.stack([probability, by_rule, shown], -1).sum(1) / present.sum(1, keepdim=True)

@@ -11,12 +11,12 @@ DAMPING = 0.5
 
 
 def share(gates: Tensor, present: Tensor) -> Tensor:
-    """[..., B] the share of words that a mask keeps. Of chances, it is the expected L0 over the length."""
+    """[..., B] the share of words that a mask keeps. For probabilities, it is the expected L0 over the length."""
     return gates.sum(-1) / present.sum(-1).clamp_min(1)
 
 
 def switches(gates: Tensor, present: Tensor) -> Tensor:
-    """[..., B] Σ |z_t − z_{t−1}| over the length. Of independent chances, it is the expected fused lasso."""
+    """[..., B] Σ |z_t − z_{t−1}| over the length. For independent probabilities, it is the expected fused lasso."""
     before, after = gates[..., :-1], gates[..., 1:]
     return share((before * (1 - after) + (1 - before) * after) * present[:, 1:], present)
 
@@ -88,28 +88,28 @@ class Lagrangian(Size):
         amount = self.budget.amount
         return torch.full_like(words, amount.value) if amount.is_share else (amount.value / words).clamp_max(1)
 
-    def ratios(self, chance: Tensor, present: Tensor) -> tuple[Tensor, Tensor | None]:
+    def ratios(self, probability: Tensor, present: Tensor) -> tuple[Tensor, Tensor | None]:
         """R₀ / ρ₀, for each row under a ceiling and else for the batch; and R₁ / ρ₁. Empty rows do not count."""
         filled = present.sum(-1) > 0
         if not filled.any():
-            return chance.new_ones(()), None
-        length = (share(chance, present) / self.targets(present))[filled]
-        fused = None if self.transitions is None else switches(chance, present)[filled].mean() / self.transitions
+            return probability.new_ones(()), None
+        length = (share(probability, present) / self.targets(present))[filled]
+        fused = None if self.transitions is None else switches(probability, present)[filled].mean() / self.transitions
         return length if self.ranks else length.mean(), fused
 
     def damping(self, length: Tensor, fused: Tensor | None) -> Tensor:
         squares = (length + 1e-6).log().square().mean()
         return DAMPING / 2 * (squares if fused is None else squares + fused.clamp_min(1).log().square())
 
-    def expected_cost(self, chance: Tensor, present: Tensor) -> Tensor:
-        length, fused = self.ratios(chance, present)
+    def expected_cost(self, probability: Tensor, present: Tensor) -> Tensor:
+        length, fused = self.ratios(probability, present)
         cost = self.damping(length, fused) + self.on_length(length.mean() - 1) + self.on_shortfall(1 - length.mean())
-        cost = cost + self._barrier(chance, present)
+        cost = cost + self._barrier(probability, present)
         return cost if fused is None else cost + self.on_transitions(fused - 1)
 
-    def _barrier(self, chance: Tensor, present: Tensor) -> Tensor:
+    def _barrier(self, probability: Tensor, present: Tensor) -> Tensor:
         """Nothing until far too many gates are open. There R₀'s own gradient vanishes, and log(1 − R₀)'s does not."""
-        closed, wanted = (present - chance).sum(), (present.sum(-1) * (1 - self.targets(present))).sum()
+        closed, wanted = (present - probability).sum(), (present.sum(-1) * (1 - self.targets(present))).sum()
         return DAMPING * ((wanted / 4 + 1e-6) / (closed + 1e-6)).log().relu()
 
     def sampled_cost(self, masks: Tensor, present: Tensor) -> Tensor | float:
@@ -120,4 +120,4 @@ class Lagrangian(Size):
     def decide(self, gate: Gate, heads: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """Hard masks of the asked-for size. An epoch whose gates are far from their targets pays for that."""
         mask, _ = self.budget.decide(gate, heads, present)
-        return mask, self.damping(*self.ratios(gate.draw(heads, present).chance, present))
+        return mask, self.damping(*self.ratios(gate.draw(heads, present).probability, present))

@@ -22,8 +22,8 @@ def train(explainer: Selection, factory: NetworkFactory, training: TrainingConte
     if settings.recipe == "paper":
         if settings.penalty is None and budget.amount is None:
             raise InputError(
-                f"{Option('recipe')} paper needs the size to be given: {Option('penalty')} for λ, or "
-                f"{Option('keep')}. compare tunes it."
+                f"{Option('recipe', 'paper')} needs the amount of evidence to be given: {Option('penalty')} for λ, or "
+                f"{Option('keep')}. To tune it, use compare."
             )
         preset = PAPER_REALX if settings.method == "realx" else preset
         schedule = Schedule(

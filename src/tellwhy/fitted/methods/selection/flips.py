@@ -22,9 +22,9 @@ from tellwhy.fitted.training.plan import TrainingContext
 
 _FLIPS = 4
 _SMOOTHING = 33
-_UNIT_WORTH = 0.006
+_UNIT_GAIN = 0.006
 """With no budget: the share of the whole input's gain that a unit must add to be kept."""
-_RANKING_WORTH = 0.02
+_RANKING_GAIN = 0.02
 """With a budget only the order of the logits counts. They are sharpest for units that add about this share."""
 
 
@@ -89,7 +89,7 @@ def _attempts(model: Selection, size: Size, price: float, training: TrainingCont
 def train_by_flips(model: Selection, size: Size, training: TrainingContext) -> None:
     """For a given size. The ``training`` has as its targets the predictor's own full-input predictions."""
     rule = SizeRule(model.task, training.val, model.task.output(training.val.y))
-    price = size.weight / (model.units.count or 1) if isinstance(size, Penalty) else _RANKING_WORTH * rule.gain
+    price = size.weight / (model.units.count or 1) if isinstance(size, Penalty) else _RANKING_GAIN * rule.gain
 
     def output(batch: Batch) -> Tensor:
         present = model.units.present(batch.x)
@@ -102,7 +102,7 @@ def train_by_flips(model: Selection, size: Size, training: TrainingContext) -> N
 
 def search_by_flips(model: Selection, rule: SizeRule, training: TrainingContext, only_simple: bool = False) -> bool:
     """With no budget: whether some selection meets the rule. A logit is the log of Δ/λ, so a threshold stands for λ."""
-    price = _UNIT_WORTH * rule.gain
+    price = _UNIT_GAIN * rule.gain
     weight = price * (model.units.count or 1)
     for simple in _attempts(model, Penalty(weight), price, training):
         for half in range(0 if rule.tolerance is None else 10, -3 if simple else -9, -1):

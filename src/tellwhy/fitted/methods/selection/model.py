@@ -1,4 +1,4 @@
-"""One objective for every method that selects in a single look: REAL-X, L2X, INVASE, BASE-X and the text rationales.
+"""One objective for every method that selects in a single pass: REAL-X, L2X, INVASE, BASE-X and the text rationales.
 
     minimise  E_{s ~ gate(selector(x))} [ loss(predictor(x, s), target) ] + the cost of the selection's size
 
@@ -174,8 +174,8 @@ class Selecting(Objective):
             "score": partial(gradients.score_function, samples=self.samples, baseline=baseline),
             "rebar": partial(gradients.rebar, temperature=self.temperature),
         }[self.estimator or "score"]
-        surrogate, chance = estimate(model.gate, heads, present, cost)  # type: ignore[operator]
-        return weighted_mean(surrogate, batch) + self.size.expected_cost(chance, present) + extra
+        surrogate, probability = estimate(model.gate, heads, present, cost)  # type: ignore[operator]
+        return weighted_mean(surrogate, batch) + self.size.expected_cost(probability, present) + extra
 
     def validate(self, batch: Batch) -> Tensor:
         """The loss of the hard masks that a person would see."""

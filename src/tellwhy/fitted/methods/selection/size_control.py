@@ -34,8 +34,8 @@ class Size(nn.Module):
         """A cost of [M, B, U] sampled masks, which goes through the gradient estimator."""
         return 0.0
 
-    def expected_cost(self, chance: Tensor, present: Tensor) -> Tensor | float:
-        """A scalar cost in closed form, from each unit's chance of being kept."""
+    def expected_cost(self, probability: Tensor, present: Tensor) -> Tensor | float:
+        """A scalar cost in closed form, from each unit's probability of being kept."""
         return 0.0
 
     def decide(self, gate: Gate, heads: Tensor, present: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -51,8 +51,8 @@ class Penalty(Size):
         super().__init__()
         self.weight = weight
 
-    def expected_cost(self, chance: Tensor, present: Tensor) -> Tensor:
-        return self.weight * (chance.sum(-1) / present.sum(-1).clamp_min(1)).mean()
+    def expected_cost(self, probability: Tensor, present: Tensor) -> Tensor:
+        return self.weight * (probability.sum(-1) / present.sum(-1).clamp_min(1)).mean()
 
 
 class EachRow(Size):

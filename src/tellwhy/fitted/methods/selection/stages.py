@@ -18,9 +18,9 @@ from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.surrogate import for_distillation, out_of_fold, train_surrogate, train_whole
 from tellwhy.fitted.training.plan import TrainingContext
 
-UNIT_WORTH = (0.02, 0.006, 0.002)
+UNIT_GAINS = (0.02, 0.006, 0.002)
 """With no budget: the shares of the whole input's gain that a unit must add to be kept, tried in turn."""
-PAPER_UNIT_WORTH = (0.3, 0.1, 0.05, *UNIT_WORTH)
+PAPER_UNIT_GAINS = (0.3, 0.1, 0.05, *UNIT_GAINS)
 """The paper's rule allows more loss, so its search starts from smaller selections."""
 _SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
 
@@ -85,8 +85,8 @@ def search_penalty(model: Selection, preset: Preset, rule: SizeRule, training: T
     if _flips(model, preset, training):
         return search_by_flips(model, rule, training)
     start = copy.deepcopy(model.state_dict())
-    for worth in UNIT_WORTH if rule.tolerance is None else PAPER_UNIT_WORTH:
-        weight = worth * rule.gain * (model.units.count or 1)
+    for unit_gain in UNIT_GAINS if rule.tolerance is None else PAPER_UNIT_GAINS:
+        weight = unit_gain * rule.gain * (model.units.count or 1)
         train_selector(model, preset, Penalty(weight), training)
         model.tuning = {"threshold": 0.0, "least": 1, "penalty": weight}
         if rule.accepts(training.over(training.val, lambda batch: model(batch.x).output)):

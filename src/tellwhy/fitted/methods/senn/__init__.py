@@ -7,8 +7,8 @@ from tellwhy.fitted.base import Task
 from tellwhy.fitted.methods.senn.aggregation import Addition, OwnAggregator, probes
 from tellwhy.fitted.methods.senn.columns import ColumnConcepts
 from tellwhy.fitted.methods.senn.concepts import Concepts
+from tellwhy.fitted.methods.senn.images import ImageConcepts
 from tellwhy.fitted.methods.senn.model import EACH, Senn, SennObjective, dead_concepts, find_prototypes, logits_of
-from tellwhy.fitted.methods.senn.pictures import ImageConcepts
 from tellwhy.fitted.methods.senn.words import TextConcepts
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks
 from tellwhy.fitted.training.plan import TrainingContext

@@ -18,7 +18,7 @@ from tellwhy.core import Amount, InputError, Option
 from tellwhy.fitted.base import Evidence, EvidenceNetwork, Network, Task, exporting
 from tellwhy.fitted.base.network import is_alone
 from tellwhy.fitted.base.units import TensorUnits, ceilings
-from tellwhy.fitted.methods.stepwise.reading import Reader
+from tellwhy.fitted.methods.stepwise.evaluating import MaskedEvaluator
 
 _ROUNDING = 2e-5
 """Many rows lie exactly on the edge of a bin, and must fall on one side of it in any batch and on any device."""
@@ -92,7 +92,7 @@ class Stepwise(EvidenceNetwork):
     def walk(self, x: Tensor, keep: Amount | None = None) -> Iterator[Step]:
         """The state with nothing revealed, then after each round. A row that has stopped repeats its last state."""
         (spans, fixed, stops), tuning = self._course(keep), self.tuning
-        predict, choose = (Reader(network, self.units, x) for network in (self.predictor, self.policy))
+        predict, choose = (MaskedEvaluator(network, self.units, x) for network in (self.predictor, self.policy))
         present = self.units.present(x)
         mask, room = torch.zeros_like(present), self._room(present, keep)
         output = predict.blank(mask).float().expand(x.shape[0], -1)

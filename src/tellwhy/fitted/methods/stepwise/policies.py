@@ -15,8 +15,8 @@ from tellwhy.fitted.base.gates import anchor, logistic_noise, relax
 from tellwhy.fitted.methods.stepwise.model import Stepwise
 
 _LAST_TEMPERATURE = 0.15
-_RANDOM, _RIVAL, _PENALTY = 0.1, 0.25, 0.05
-"""Weights, beside one for the paths."""
+_RANDOM, _BASELINE, _PENALTY = 0.1, 0.25, 0.05
+"""The weights of the other losses, relative to a weight of one for the paths."""
 
 
 class OnPaths(Objective):
@@ -31,17 +31,17 @@ class OnPaths(Objective):
         policy = self.model.policy
         return (policy.blank if first else policy.read)(prepared, mask)[..., 0].float().expand_as(mask)
 
-    def loss(self, x: Tensor, batch: Batch, masks: Tensor, rival: Tensor | None = None) -> Tensor:
-        """Under ``masks``. A quarter of the rows are also read whole, under a random mask, and under any ``rival``."""
+    def loss(self, x: Tensor, batch: Batch, masks: Tensor, baseline: Tensor | None = None) -> Tensor:
+        """The loss under ``masks``. A quarter of the rows are also read whole, at random, and under ``baseline``."""
         model, some = self.model, -(-len(x) // 4)
         present = model.units.present(x[:some])
-        others = [present, model.units.random_masks(present), *([] if rival is None else [rival * present])]
+        others = [present, model.units.random_masks(present), *([] if baseline is None else [baseline * present])]
         seen = model.predictor.prepare(x)
         outputs = model.predictor.read(torch.cat([seen, repeat(seen[:some], len(others))]), torch.cat([masks, *others]))
         beside = model.task.loss(outputs[len(x) :].unflatten(0, (len(others), -1)), batch.y[:some])
         means = (beside * batch.weight[:some]).mean(1)
         total = weighted_mean(model.task.loss(outputs[: len(x)], batch.y), batch) + _PENALTY * model.predictor.penalty()
-        return total + sum(weight * mean for weight, mean in zip((self.whole, _RANDOM, _RIVAL), means, strict=False))
+        return total + sum(weight * mean for weight, mean in zip((self.whole, _RANDOM, _BASELINE), means, strict=False))
 
     def last_rounds(self, x: Tensor, early: float) -> Tensor:
         """[B, 1] where each row ends. An ``early`` share end before the last round, so as to serve smaller budgets."""
@@ -53,18 +53,18 @@ class OnPaths(Objective):
         return weighted_mean(self.model.task.loss(last.output, batch.y), batch)
 
 
-class Joint(OnPaths):
-    """Policy and predictor together (after Covert et al. 2023).
+class JointTraining(OnPaths):
+    """Trains the policy and the predictor together (after Covert et al. 2023).
 
     The policy sees hard masks, as in use. The predictor sees their relaxation, which gives the gradient. It also learns
-    the ``rival``, the best fixed units, so that the two can be compared.
+    the ``baseline``, the best fixed units, so that the two can be compared.
     """
 
-    rival: Tensor
+    baseline: Tensor
 
-    def __init__(self, model: Stepwise, whole: float, rival: list[int]) -> None:
+    def __init__(self, model: Stepwise, whole: float, baseline: list[int]) -> None:
         super().__init__(model, whole)
-        self.register_buffer("rival", _mask_of(rival, model))
+        self.register_buffer("baseline", _mask_of(baseline, model))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [*self.model.policy.parameter_groups(), *self.model.predictor.parameter_groups()]
@@ -88,11 +88,11 @@ class Joint(OnPaths):
             hard, soft = self._choice(self.scores(prepared, mask, not index), present - mask, end - start)
             shown = shown + (1 - shown) * soft * (index <= last)
             mask = mask + hard
-        return self.loss(x, batch, shown, self.rival)
+        return self.loss(x, batch, shown, self.baseline)
 
 
-class Practice(OnPaths):
-    """The predictor alone, on the very masks that it will meet."""
+class FineTuning(OnPaths):
+    """Fine-tunes the predictor alone, on the masks that it will be given in use."""
 
     frozen = ("model.policy",)
     order: Tensor | None

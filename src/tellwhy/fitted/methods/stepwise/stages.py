@@ -17,7 +17,7 @@ from tellwhy.fitted.methods.selection.flips import search_by_flips
 from tellwhy.fitted.methods.selection.model import Selection
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.stepwise.model import Stepwise, rounds
-from tellwhy.fitted.methods.stepwise.policies import Imitation, Joint, Practice
+from tellwhy.fitted.methods.stepwise.policies import FineTuning, Imitation, JointTraining
 from tellwhy.fitted.methods.surrogate import for_distillation, train_surrogate
 from tellwhy.fitted.training.plan import TrainingContext
 
@@ -26,8 +26,8 @@ _MOST_SINGLE_STEPS = 32
 _LEAST_USE = 0.03
 """A unit that the imitated selector keeps for a smaller share of the rows is taken for its noise."""
 _FLOORS = (-4.0, -2.0, 0.0)
-"""Log-odds that the imitated selector keeps a unit, above which it is revealed. They are tried in turn, the lowest
-first: a policy cannot see whether a hidden unit matters in this row, so it should look wherever it well may."""
+"""Log-odds that the imitated selector keeps a unit, above which it is revealed. The lowest is tried first: a policy
+cannot see whether a hidden unit matters in this row, so it should reveal any that is likely to."""
 
 
 def fit_stepwise(
@@ -54,7 +54,9 @@ def fit_stepwise(
         if size == count > 1:
             warn(f"No smaller selection kept the full-input score, so a row may keep all {model.units.plural}.")
     plan = training.plan
-    training.loop("practice", Practice(model, plan.whole), softened.train, softened.val, plan.practice or plan.joint)
+    training.loop(
+        "practice", FineTuning(model, plan.whole), softened.train, softened.val, plan.fine_tuning or plan.joint
+    )
     _prefer_fixed(model, fixed, rule, training)
     _learn_to_stop(model, budget, rule, distillation)
 
@@ -84,7 +86,7 @@ def _train_jointly(model: Stepwise, fixed: FixedMasks, size: int, training: Trai
     plan = training.plan
     model.tuning = {"ends": rounds(size, plan.rounds)}
     fixed.start(model.policy)
-    objective = Joint(model, plan.whole, fixed.of_size(size))
+    objective = JointTraining(model, plan.whole, fixed.of_size(size))
     training.loop("policy and predictor", objective, training.train, training.val, plan.paths or plan.joint)
 
 
@@ -98,7 +100,8 @@ def _imitate(
 ) -> bool:
     """Follow a simple REAL-X selector, and say whether that kept enough, in at most ``to_beat`` units on average.
 
-    It finds which units matter to which rows, but fails where it takes a look to know. Then the policy is put back.
+    It finds which units matter to which rows, but fails where that depends on their own values. Then the policy is
+    restored.
     """
     teacher = Selection(model.units, model.task, model.predictor, selector, Bernoulli()).to(training.loop.device)
     selector.follow(model.predictor)
@@ -115,10 +118,10 @@ def _imitate(
     model.tuning = {"ends": rounds(most, most)}
     training.loop("policy by imitation", Imitation(model), taught, None, training.plan.selector)
     # Where evidence is unsteady, a selector's own choice of units must be clearly shorter than the fixed one.
-    worthwhile = 0.7 * to_beat if training.plan.steadiness and not budget.mean else to_beat + 0.5
+    most_kept = 0.7 * to_beat if training.plan.steadiness and not budget.mean else to_beat + 0.5
     for floor in [_floor_for_mean(model, budget.mean, training)] if budget.mean else _FLOORS:
         model.tuning["floor"] = floor
-        if rule.accepts(_outputs(model, training)) and _kept(model, training).mean() <= worthwhile:
+        if rule.accepts(_outputs(model, training)) and _kept(model, training).mean() <= most_kept:
             return True
     model.policy.load_state_dict(start)
     return False
@@ -144,18 +147,18 @@ def _learn_to_stop(model: Stepwise, budget: Budget, rule: SizeRule, training: Tr
     paths = training.over(rows, lambda batch: torch.stack([step.output for step in model.walk(batch.x)][1:], 1))
     change = task.divergence(paths, task.mean(paths[:, -1:]))
     bins = min(_BINS, max(2, len(rows) // 30))
-    edges, members, worth = [], [], []
+    edges, members, rates = [], [], []
     for index, end in enumerate(ends[:-1]):
         certainty = model.certainty(paths[:, index])
         edges.append(certainty.quantile(torch.arange(1, bins) / bins))
         members.append(model.bins(certainty, edges[-1]))
         total = torch.zeros(bins).index_add(0, members[-1], change[:, index])
         seen = members[-1].bincount(minlength=bins)
-        # One imaginary typical row in each bin, so that a nearly empty bin cannot look settled by luck.
-        worth.append((total + change[:, index].mean()) / (seen + 1) / (ends[-1] - end))
-    worths, member = torch.stack(worth), torch.stack(members, 1)
-    for price in [-1.0, *worths.flatten().sort().values.tolist()]:
-        settled = worths <= price
+        # One imaginary typical row in each bin, so that a nearly empty bin cannot seem settled by accident.
+        rates.append((total + change[:, index].mean()) / (seen + 1) / (ends[-1] - end))
+    change_rates, member = torch.stack(rates), torch.stack(members, 1)
+    for price in [-1.0, *change_rates.flatten().sort().values.tolist()]:
+        settled = change_rates <= price
         stops = torch.cat([settled.T.gather(0, member), torch.ones(len(rows), 1, dtype=torch.bool)], 1).int().argmax(1)
         if budget.mean is None and change.gather(1, stops[:, None]).mean() > training.plan.lost_by_stopping * rule.gain:
             return

@@ -74,8 +74,8 @@ class ImageFactory(NetworkFactory):
             )
         if not self.design and self.pretrained and self.network not in BACKBONES:
             raise InputError(
-                f"{Option('pretrained')} needs {Option('network')} {' or '.join(BACKBONES)}, or at fit, no "
-                f"{Option('network')}."
+                f"{Option('pretrained')} needs {Option('network')} to be {' or '.join(BACKBONES)}. In fit, you may "
+                f"also leave out {Option('network')}."
             )
         self.shape = modality.shape
         moved = settings.augment and self.network != "dense" and settings.recipe is None and not self.design
@@ -173,7 +173,7 @@ class ImageFactory(NetworkFactory):
             rounds=8 if dense else 3,
             lost_by_stopping=0.001 if dense else 0.004,
             paths=schedule(700, (2e-3 if dense else 3e-3) * lr_scale),
-            practice=schedule(700, 1e-3 * lr_scale),
+            fine_tuning=schedule(700, 1e-3 * lr_scale),
             pointing=schedule(500, 5e-3) if self.network == "detail" and not self.networks else None,
         )
 
@@ -182,10 +182,10 @@ class ImageFactory(NetworkFactory):
         side, original = max(self.shape[1:]), int(np.median(train.inputs.sizes[train.index].max(1)))
         if original < 2 * side:
             return None
-        larger, other = min(original, 4 * side, MAX_SIDE), f"; or {Option('pretrained')} facebook/dinov2-small"
+        larger, other = min(original, 4 * side, MAX_SIDE), f"; or {Option('pretrained', 'facebook/dinov2-small')}"
         return (
-            f"Little was learnt, and the images were shrunk from {original} to {side} px, which can erase a small "
-            f"finding. Try {Option('size', larger)}, which may take {(larger / side) ** 2:.0f} times as "
+            f"The model learnt little, and the images were shrunk from {original} to {side} px, which can erase a "
+            f"small finding. Try {Option('size', larger)}, which may take {(larger / side) ** 2:.0f} times as "
             f"long{'' if self.pretrained else other}."
         )
 
@@ -207,13 +207,13 @@ class ImageFactory(NetworkFactory):
             )
         rng, (channels, height, width) = np.random.default_rng(0), self.shape
         coarse = rng.random((examples, channels, 4, 4))[..., np.arange(height) * 4 // height, :]
-        pictures = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))
-        pictures[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
+        images = 0.8 * coarse[..., np.arange(width) * 4 // width] + 0.2 * rng.random((examples, *self.shape))
+        images[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
         about = self.modality.encoder.model_dump(mode="json", exclude={"column", "look", "design"}) | {
             "resampling": "area within cells"
         }
         about |= {"glance": self.units.glance} if self.units.glance else {}
-        return OnnxInput(nn.Identity(), about, pictures.astype(np.float32))
+        return OnnxInput(nn.Identity(), about, images.astype(np.float32))
 
 
 FACTORY = ImageFactory

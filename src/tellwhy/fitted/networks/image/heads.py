@@ -59,9 +59,9 @@ class Headed(Network):
 
 
 class TokenSelector(Placed):
-    """It scores each unit from a frozen transformer's own reading of the whole image, so it heeds no mask.
+    """Scores each unit from a frozen transformer's features of the whole image, so it ignores the mask.
 
-    Only the tokens' main directions are kept, so that those of thousands of images can be remembered.
+    Only the tokens' main directions are kept, so that those of thousands of images can be cached.
     """
 
     def __init__(self, sketch: "Sketch", heads: int) -> None:
@@ -130,5 +130,5 @@ def frozen_plan(design: Design, rows: int) -> Plan:
         estimator="relaxed",
         distil=0.3,
         paths=schedule(400 * effort, 2e-3),
-        practice=schedule(500, 5e-4),
+        fine_tuning=schedule(500, 5e-4),
     )

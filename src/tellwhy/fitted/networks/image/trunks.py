@@ -22,7 +22,7 @@ _REMEMBERED_NUMBERS = 1 << 27
 
 
 class Memory:
-    """What was lately worked out for each row, by a digest of all that it came from."""
+    """A cache of recent results for each row, keyed by a digest of its inputs."""
 
     def __init__(self) -> None:
         self._known: OrderedDict[bytes, Tensor] = OrderedDict()

@@ -40,13 +40,13 @@ class TensorPatches(Patches, TensorUnits):
         block = torch.arange(side, device=like.device) * self.glance // side
         return (block == torch.arange(self.glance, device=like.device)[:, None]).to(like.dtype)
 
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """With a glance, the donor's pixels in each block are lightened or darkened until its mean is as before."""
+    def replace_hidden(self, x: Tensor, mask: Tensor, background: Tensor) -> Tensor:
+        """With a glance, the background's pixels in each block are shifted until its mean is as before."""
         hidden = self.pixels(mask, *x.shape[2:]) <= 0
         if self.glance:
-            excess = self.thumbnail((donor - x) * hidden) / self.thumbnail(hidden.to(x.dtype)).clamp_min(1e-9)
-            donor = donor - self._blocks(x.shape[2], x).T @ excess @ self._blocks(x.shape[3], x)
-        return torch.where(hidden, donor, x)
+            excess = self.thumbnail((background - x) * hidden) / self.thumbnail(hidden.to(x.dtype)).clamp_min(1e-9)
+            background = background - self._blocks(x.shape[2], x).T @ excess @ self._blocks(x.shape[3], x)
+        return torch.where(hidden, background, x)
 
     def priorities(self, present: Tensor) -> Tensor:
         """Scattered cells for some rows, and for the others blobs with ragged edges."""

@@ -33,7 +33,7 @@ class SignalFactory(NetworkFactory):
         if networks or settings.network or settings.pretrained:
             raise InputError(
                 f"Signals have one kind of network. Leave out {Option('network')}, {Option('pretrained')} and "
-                "networks=."
+                "`networks`."
             )
         if settings.glance and modality.units.block < 4:
             raise InputError(
@@ -81,7 +81,7 @@ class SignalFactory(NetworkFactory):
             estimator="relaxed",
             distil=0.5,
             paths=schedule(1200, 2e-3),
-            practice=schedule(500, 5e-4),
+            fine_tuning=schedule(500, 5e-4),
         )
 
     def further_sight(self) -> str | None:

@@ -117,7 +117,7 @@ class Mixer(nn.Module):
         return hidden
 
 
-class _Reader(Network):
+class _SignalNetwork(Network):
     def __init__(self, units: TensorWindows, encoder: WindowEncoder | None) -> None:
         super().__init__()
         self.units, self.encoder, self.borrowed = units, encoder or WindowEncoder(units), encoder is not None
@@ -142,7 +142,7 @@ class _Reader(Network):
         return mask.unflatten(1, (-1, self.units.lanes)).amax(2)[:, None]
 
 
-class SignalPredictor(_Reader):
+class SignalPredictor(_SignalNetwork):
     """Its head reads the strongest of each feature, wherever that lies, and the mean."""
 
     def __init__(self, units: TensorWindows, outputs: int) -> None:
@@ -156,7 +156,7 @@ class SignalPredictor(_Reader):
         return self.head(torch.cat([hidden.relu().amax(2), hidden.sum(2) / within.sum(2).clamp_min(1)], 1))
 
 
-class SignalSelector(_Reader, Placed):
+class SignalSelector(_SignalNetwork, Placed):
     """With a predictor's ``encoder``, it is a light one."""
 
     def __init__(self, units: TensorWindows, heads: int, encoder: WindowEncoder | None = None) -> None:

@@ -55,16 +55,18 @@ class TensorWindows(Windows, TensorUnits):
         low, high = (end.index_select(2, step) + 0 * x for end in ends)
         return low, high
 
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """With a glance, the donor's values are brought within each step's range, and its two ends stay."""
-        donor = padded(donor, x.shape[2])[..., : x.shape[2]].nan_to_num()
+    def replace_hidden(self, x: Tensor, mask: Tensor, background: Tensor) -> Tensor:
+        """With a glance, the background's values are brought within each step's range, and its two ends stay."""
+        background = padded(background, x.shape[2])[..., : x.shape[2]].nan_to_num()
         stays = (self.samples(mask, x.shape[2]) > 0) | x.isnan()
         if self.glance:
             low, high = self.ranges(x)
-            theirs = self.ranges(donor)
-            donor = torch.lerp(low, high, ((donor - theirs[0]) / (theirs[1] - theirs[0])).nan_to_num()).clamp(low, high)
+            theirs = self.ranges(background)
+            background = torch.lerp(low, high, ((background - theirs[0]) / (theirs[1] - theirs[0])).nan_to_num()).clamp(
+                low, high
+            )
             stays = stays | (x == low) | (x == high)
-        return torch.where(stays, x, donor)
+        return torch.where(stays, x, background)
 
     def priorities(self, present: Tensor) -> Tensor:
         """Scattered windows for some rows, and for the others runs."""

@@ -112,7 +112,7 @@ class TableFactory(NetworkFactory):
             distil=0.9,
             rounds=12,
             paths=schedule(int(480 * on_paths), 8e-3),
-            practice=schedule(int(600 * on_paths), 8e-3),
+            fine_tuning=schedule(int(600 * on_paths), 8e-3),
             whole=1.5,
             steadiness=0.08 if network == "linear" else 0.0,
             tempered="predictor" not in self.networks,
@@ -129,7 +129,7 @@ class TableFactory(NetworkFactory):
             if types.get(str(name) if named else name) != "number":
                 raise InputError(
                     f"The model does not read column {name!r} as a number. Drop it from the data, or name the columns "
-                    "to move with columns=."
+                    "to move with `columns`."
                 )
         return lambda rows: rows
 

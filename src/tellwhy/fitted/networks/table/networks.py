@@ -191,7 +191,7 @@ class TableNetwork(Network):
         return lambda masks: read(masks[:, order]).reshape(-1, *self.shape)
 
     def _in_numpy(self, body: GatedLayers, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        return one_row.reader(body, features)
+        return one_row.evaluator(body, features)
 
     def _first_weights(self) -> Tensor | None:
         """[any, D] the weights through which each column enters. A user's own body does not show them."""
@@ -276,8 +276,8 @@ class LinearFirst(TableNetwork):
         residual = 1.0 if classes == 1 else max(-ridge.best_score_ * classes, 0.05)
         slopes = torch.from_numpy(ridge.coef_).view(classes, -1).T / residual
         self.line.copy_(slopes.repeat(1, self.line.shape[1] // classes))
-        # An elastic net's order changes less with the rows than a greedy search's, which picks among twins by luck.
-        # It takes twins in together, so the later of two is left out.
+        # An elastic net's order changes less with the rows than a greedy search's, which picks any of two duplicates.
+        # It takes duplicate columns in together, so the later of two is left out.
         x, y = ((part - part.mean(0)).double().numpy() for part in (values, some.y))
         if (x.T @ y).any():
             path = enet_path(x, y, l1_ratio=0.9, eps=0.01, max_iter=10_000)[1]

@@ -30,7 +30,7 @@ def embedded(embedding: Any, cells: np.ndarray) -> np.ndarray:
     return features
 
 
-def reader(body: Any, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def evaluator(body: Any, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """As ``TableNetwork.read``, from [n, D] masks that are in the embedding's order to [n, outputs]."""
     first, *others, last = [(array(layer.weight).T, array(layer.bias)) for layer in (*body.layers, body.last)]
     hidden, (width, columns) = len(last[0]), features.shape

@@ -16,5 +16,5 @@ class TensorColumns(Columns, TensorUnits):
     def values(self, x: Tensor) -> Tensor:
         return x.nan_to_num(-1e6)
 
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        return torch.where(mask > 0, x, donor)
+    def replace_hidden(self, x: Tensor, mask: Tensor, background: Tensor) -> Tensor:
+        return torch.where(mask > 0, x, background)

@@ -23,7 +23,7 @@ class Vectors(nn.Module):
 
 
 class LearntVectors(Vectors):
-    """A vector for each common word. In training some words lose theirs, so that none is leant on."""
+    """A vector for each common word. In training some words lose theirs, so that the network depends on none."""
 
     def __init__(self, words: int, dim: int = 32) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class PretrainedVectors(Vectors):
 
 
 class Embedding(Network):
-    """For methods that bring their own reader: [B, W, dim] each word's vector, and what it says by itself."""
+    """For methods that have their own encoder: [B, W, dim] each word's vector, and its lexicon statistics."""
 
     axes = 4
 

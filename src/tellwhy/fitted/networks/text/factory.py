@@ -40,8 +40,8 @@ class TextFactory(NetworkFactory):
         encoder, settings = modality.encoder, modality.settings
         if role := next((role for role in ("predictor", "selector") if role in networks), None):
             raise InputError(
-                f"networks[{role!r}] does not apply to text. Start from your own encoder with pretrained=FOLDER, "
-                "or explain your own model with teacher=."
+                f"networks[{role!r}] does not apply to text. Start from your own encoder with {Option('pretrained')}, "
+                f"or explain your own model with {Option('teacher')}."
             )
         super().__init__(modality, networks)
         self.units = TensorSentences() if encoder.unit == "sentences" else TensorWords()
@@ -73,7 +73,7 @@ class TextFactory(NetworkFactory):
         return Retrieval(outputs) if self.ranks else Task(outputs)
 
     def embedding(self) -> Embedding:
-        """Static word vectors, for methods that bring their own reader."""
+        """Static word vectors, for methods that have their own encoder."""
         return Embedding(self._vectors(), Rarity() if self.ranks else Lexicon(Embedding.axes))
 
     def predictor(self, outputs: int) -> Network:
@@ -136,7 +136,7 @@ def _network(settings: Settings) -> str:
         )
     if network == "transformer" and not settings.pretrained:
         raise InputError(
-            f"{Option('network')} transformer needs {Option('pretrained')}, such as "
+            f"{Option('network', 'transformer')} needs {Option('pretrained')}, such as "
             "sentence-transformers/all-MiniLM-L6-v2."
         )
     if network != "transformer" and settings.pretrained:

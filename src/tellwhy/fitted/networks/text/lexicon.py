@@ -190,8 +190,8 @@ class _Bags:
         bags = matrix(share, owner, np.searchsorted(words[:, 0], key), (len(rows), len(words))) @ spelling
         bags = bags + matrix(share, owner, of_pairs, (len(rows), len(keys)))
         frequency = np.bincount(bags.indices, minlength=len(keys))
-        worth = (frequency - (strength < 1)) * (keys != 0)
-        kept = np.sort(np.argsort(-worth, kind="stable")[: max(1, min(most, int((worth > 0).sum())))])
+        priority = (frequency - (strength < 1)) * (keys != 0)
+        kept = np.sort(np.argsort(-priority, kind="stable")[: max(1, min(most, int((priority > 0).sum())))])
         self.keys, self.frequency, self.strength = keys[kept], frequency[kept], strength[kept]
         self.bags = bags[:, kept].tocsr()
         self.bags.data *= self.strength[self.bags.indices]

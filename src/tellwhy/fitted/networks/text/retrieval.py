@@ -33,8 +33,8 @@ class Retrieval(Task):
         """
         score = output[:, 1].float() - output[:, 0].float()
         query, relevant = signatures(batch.x * batch.x[..., QUERY, None]), batch.y[:, 1] > 0.5
-        rivals = (query[:, None] == query) & relevant[:, None] & ~relevant
-        hinge = torch.where(rivals, MARGIN + score - score[:, None], 0).amax(1).relu()
+        negatives = (query[:, None] == query) & relevant[:, None] & ~relevant
+        hinge = torch.where(negatives, MARGIN + score - score[:, None], 0).amax(1).relu()
         return self.loss(output, batch.y) + hinge
 
 

@@ -34,11 +34,11 @@ class TensorWords(Words, TensorUnits):
         """[B, W, C] to [B, U, C]: the mean over each unit's words."""
         return values
 
-    def replace_hidden(self, x: Tensor, mask: Tensor, donor: Tensor) -> Tensor:
-        """The donor's words are dealt out in turn, so a hidden word may gain or lose pieces."""
-        fields = max(x.shape[2], donor.shape[2])
-        x, donor = (functional.pad(one, (0, fields - one.shape[2])) for one in (x, donor))
-        stock = donor[donor[..., UNIT] > 0]
+    def replace_hidden(self, x: Tensor, mask: Tensor, background: Tensor) -> Tensor:
+        """The background's words are used in turn, so a hidden word may gain or lose pieces."""
+        fields = max(x.shape[2], background.shape[2])
+        x, background = (functional.pad(one, (0, fields - one.shape[2])) for one in (x, background))
+        stock = background[background[..., UNIT] > 0]
         if not len(stock):
             return x
         dealt = stock[torch.arange(x.shape[0] * x.shape[1], device=x.device) % len(stock)].view_as(x)

@@ -59,9 +59,9 @@ class ImageConcepts(LearntConcepts):
         return replace(full, epochs=epochs, batch=batch, bf16=False, clip=5.0)
 
     def prototype(self, inputs: Inputs, row: int, concept: int) -> dict[str, str]:
-        picture = inputs.original(row)
-        picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        picture.save(file := io.BytesIO(), "png")
+        image = inputs.original(row)
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        image.save(file := io.BytesIO(), "png")
         return {"png": base64.b64encode(file.getvalue()).decode()}
 
     def adapt(self, rows: Rows) -> None:

@@ -1,4 +1,4 @@
-"""A network on one batch, under one mask after another."""
+"""Evaluates a network on one batch, under one mask after another."""
 
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from tellwhy.fitted.base.units import TensorUnits
 _FEWEST_ROWS = 128
 
 
-class Reader:
+class MaskedEvaluator:
     """No hidden value reaches a network's output, so rows of a table that show the same cells are read once.
 
     In the first rounds that is nearly all of them, wherever columns have few values.

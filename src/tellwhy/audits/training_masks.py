@@ -1,7 +1,7 @@
-"""What the evaluator practises on, once the explanations and their fixed controls are known.
+"""The masks that the evaluator is fine-tuned on, once the explanations and their fixed controls are known.
 
 Where a mask's choice depends only on the values that it keeps, F(y | x_S, S) = F(y | x_S). So the evaluator may learn
-from fixed masks, from a replaying model's own, and from anyone's that are dealt out to other rows at random.
+from fixed masks, from those of a model that passes replay, and from any masks that are shuffled between rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,15 +14,15 @@ from torch import Tensor
 
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.controls import Controls
-from tellwhy.audits.evaluator import Lesson
+from tellwhy.audits.evaluator import TrainingMasks
 from tellwhy.audits.holdout import Part
 from tellwhy.fitted.base import Rows
 
 
-def teach(
+def fine_tune_evaluator(
     controls: Controls, candidates: Sequence[Candidate], replays: Callable[[Candidate], bool], main: Part, rests: bool
 ) -> None:
-    """With ``rests``, what the evidence leaves is to be read too."""
+    """Fine-tune the evaluator. With ``rests``, it also learns to predict from what the evidence leaves out."""
     evaluator, context = controls.evaluator, controls.context
     masks = {one: one.evidence.masks for one in candidates if one.evidence is not None}
     sizes = list({round(float(some.sum(1).mean())): some.sum(1) for some in masks.values()}.values())
@@ -40,12 +40,15 @@ def teach(
         return replace(candidate.adapter, rows=encoded).explain(candidate.size)[1].masks
 
     replaying = list(filter(replays, masks))
-    lessons = [Lesson(fixed), *(Lesson(partial(own, one), follows_values=True) for one in replaying)]
+    training_masks = [
+        TrainingMasks(fixed),
+        *(TrainingMasks(partial(own, one), follows_values=True) for one in replaying),
+    ]
     lent = [some for one, some in masks.items() if one not in replaying]
     lent += [context.present - some for some in masks.values() if rests]
     if lent and context.units.count is not None:  # A text's places mean nothing in another text.
         stock = torch.cat(lent)
-        lessons.append(Lesson(lambda rows: stock[rng.integers(len(stock), size=len(rows))]))
-    evaluator.practise(lessons)
+        training_masks.append(TrainingMasks(lambda rows: stock[rng.integers(len(stock), size=len(rows))]))
+    evaluator.fine_tune(training_masks)
     if evaluator.forests is not None:
         evaluator.forests.learn(list(map(controls.fixed_units, sizes)), list(masks.values()))

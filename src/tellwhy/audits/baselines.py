@@ -1,4 +1,4 @@
-"""The evaluator is checked before it judges: from the whole input, it must keep up with its rivals."""
+"""The evaluator is checked before it judges: from the whole input, it must keep up with baseline models."""
 
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from tellwhy.reports.wording import SCORES, number
 
 BEHIND = 0.05
 FAR_BEHIND = 0.2
-"""Shares of a rival's lead over chance that the evaluator may lack. The wider one is for a rival that it cannot be
-expected to reach: a model on its own predictions, or the evaluator itself with its trees."""
+"""The share of a baseline's lead over guessing that the evaluator may lack. The wider one is for a baseline that it
+cannot be expected to reach: a model on its own predictions, or the evaluator itself with its trees."""
 _MOST_ROWS = 20_000
 _MOST_BOOSTED_CELLS = 100_000_000
 """Rows times columns times trees."""
@@ -23,25 +23,25 @@ _PENALTIES = (0.1, 1.0, 10.0)
 
 
 class Match(NamedTuple):
-    """The evaluator against one rival, by the headline score."""
+    """The evaluator compared with one baseline, by the headline score."""
 
-    rival: str
+    name: str
     figures: dict[str, Any]
     lost: bool
 
     @classmethod
-    def of(cls, rival: str, scorer: Scorer, ours: Tensor, theirs: Tensor, allowed: float) -> "Match":
+    def of(cls, name: str, scorer: Scorer, ours: Tensor, theirs: Tensor, allowed: float) -> "Match":
         """It is lost where the paired interval is all below zero, and the gap is more than is ``allowed``."""
         blind = scorer.y.mean(0).expand_as(scorer.y)
-        mine, other, chance = (scorer.draws(one, brief=True)[scorer.headline] for one in (ours, theirs, blind))
+        mine, other, guessing = (scorer.draws(one, brief=True)[scorer.headline] for one in (ours, theirs, blind))
         gap = figure(mine - other)
-        lost = gap is not None and gap["high"] < 0 and -gap["value"] > allowed * (other[0] - chance[0])
-        return cls(rival, {"evaluator": figure(mine), "rival": figure(other), "difference": gap}, bool(lost))
+        lost = gap is not None and gap["high"] < 0 and -gap["value"] > allowed * (other[0] - guessing[0])
+        return cls(name, {"evaluator": figure(mine), "rival": figure(other), "difference": gap}, bool(lost))
 
     def in_words(self, headline: str) -> str:
-        _, name, style, _ = SCORES[headline]
+        _, metric, style, _ = SCORES[headline]
         ours, theirs = (number(self.figures[whose]["value"], style) for whose in ("evaluator", "rival"))
-        return f"From the whole input the evaluator trails {self.rival} ({name} {ours} against {theirs})"
+        return f"From the whole input the evaluator trails {self.name} ({metric} {ours} against {theirs})"
 
 
 def baseline(context: AuditContext) -> tuple[str, Tensor]:
