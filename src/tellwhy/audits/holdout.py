@@ -159,9 +159,8 @@ def with_training_rows(holdout: Holdout) -> Holdout:
         lent = splits.draw(np.flatnonzero(held), 0.5, strata, groups, settings.seed)
         parts[lent], held[lent] = splits.TRAIN, False
         notes.append(
-            "The data holds almost no training rows, "
-            f"so {len(lent):,} of its held-out rows train the evaluator and are not "
-            "scored. To score them all, give the training data as DATA and these rows as --test."
+            f"The data holds almost no training rows, so {len(lent):,} of its held-out rows train the evaluator and "
+            f"are not scored. To score them all, audit the training data, and give these rows as {Option('test')}."
         )
         warn(notes[-1])
     if not (parts == splits.TRAIN).any():
@@ -198,7 +197,10 @@ def _remembered_test(data: Data, model: Model) -> Data | None:
     """The test file that a model was fitted with, unless the data is that very file."""
     if (path := model.settings.test) is None:
         if model.facts.test_in_memory:
-            warn("A model was fitted with test= rows that it does not store, so they are not scored. Pass test= again.")
+            warn(
+                f"A model was fitted with {Option('test')} rows that it does not store, so they are not scored. Pass "
+                f"{Option('test')} again."
+            )
         return None
     if not os.path.exists(path):
         warn(f"The model's held-out file, {path}, is no longer there. Name it with {Option('test')}.")

@@ -21,7 +21,7 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING, Cells, fold, objects, spelling, spelt
 from tellwhy.data.tables.dates import moments, read_date
 from tellwhy.data.tables.dialect import in_force
-from tellwhy.data.tables.quantities import Readings, likely_kind, quantities
+from tellwhy.data.tables.quantities import ParsedCells, likely_kind, quantities
 from tellwhy.options import FileOptions
 
 _BLANK_TO_PANDAS = {"", "NA", "N/A", "n/a", "#NA", "#N/A", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"}
@@ -212,5 +212,5 @@ def _kind_to_pandas(source: Source, name: str, dialect: FileOptions, written: li
         return "category"
     if likely_kind(source.column(name), dialect.missing) != "number":
         return "category" if written else "number"
-    stray = Readings.of(source.column(name), "number", dialect.missing).stray
+    stray = ParsedCells.of(source.column(name), "number", dialect.missing).stray
     return "category" if stray.any() and (len(written) <= _FEW_CATEGORIES or stray.mean() > 0.1) else "number"
