@@ -107,7 +107,7 @@ def test_an_array_that_fit_had_and_the_audit_lacks_gets_a_warning(given, said):
     assert not lost(said)
     tellwhy.audit(X, model, y=Y, epochs=1)
     (warning,) = lost(said)
-    assert f"{next(iter(given))}= again" in warning
+    assert "again" in warning and f"--{next(iter(given))}" in warning
 
 
 @pytest.mark.slow
@@ -118,7 +118,7 @@ def test_so_do_weights_that_the_test_rows_lack_and_test_rows_that_were_no_file(s
     (warning,) = lost(said)
     assert "--weight 'w'" in warning
     tellwhy.audit(pd.concat([weighed, new.assign(w=1)]), model, epochs=1)
-    assert "test= again" in lost(said)[1]
+    assert "--test again" in lost(said)[1]
 
 
 @pytest.mark.parametrize("given", [{"time": np.arange(300)}, {"split": np.repeat(["train", "test"], [240, 60])}])
@@ -127,7 +127,7 @@ def test_a_split_is_recovered_on_the_same_rows_and_missed_on_others(given, said)
     assert tellwhy.audit(X, model, y=Y, epochs=1)["rows"] == 60
     assert not lost(said)
     tellwhy.audit(X[::-1], model, y=Y[::-1], epochs=1)
-    assert f"{next(iter(given))}= again" in lost(said)[0]
+    assert f"--{next(iter(given))} again" in lost(said)[0]
 
 
 @pytest.mark.parametrize("option", [{"encoding": "klingon"}, {"separator": "ab"}, {"method": "lime"}, {"test": (1,)}])

@@ -26,10 +26,11 @@ WITH_OPTIONS = {
         *("compare", "study.new", "Model.explain", "Model.explain_in_pieces", "EvidenceClassifier.explain"),
     )
 } | {"Translator.explain": Translator.explain, "Translator.predict": Translator.predict}
-WITH_EXAMPLES = [
-    *(name for name in tellwhy.__all__ if name != "study" and not name.endswith("Error")),
-    *(f"study.{name}" for name in tellwhy.study.__all__),
-]
+WITH_EXAMPLES = {
+    **{name: getattr(tellwhy, name) for name in tellwhy.__all__ if name != "study" and not name.endswith("Error")},
+    **{f"study.{name}": getattr(tellwhy.study, name) for name in tellwhy.study.__all__},
+    "Translator": Translator,
+}
 
 
 def test_the_stub_is_current():
@@ -74,7 +75,7 @@ def test_a_misspelt_keyword_gets_a_suggestion(name, wrong, right):
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_example_in_a_docstring(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    public, report = attrgetter(name)(tellwhy), []
+    public, report = WITH_EXAMPLES[name], []
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(public), {}, name, None, None)
     assert example.examples
     assert isinstance(public, type) or re.search("[Rr]eturn", example.docstring)

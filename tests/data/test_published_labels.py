@@ -31,7 +31,7 @@ def test_joined_findings_become_targets(said):
     assert {name.lower(): y for name, y in labels(frame, target="findings").items()} == {
         name.lower(): y for name, y in found.items()
     }
-    assert any("no targets: 'Hernia'" in line for line in said)
+    assert any("not used as targets: 'Hernia'" in line for line in said)
     assert labels(frame, target="findings", blank="negative")["Mass"][:5] == [1, 0, 1, 0, 0]
     assert labels(frame, target="findings", positive="Mass") == {"findings": found["Mass"]}
 

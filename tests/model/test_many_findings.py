@@ -110,5 +110,5 @@ def test_a_teacher_is_explained_for_the_outputs_that_are_named():
                 assert part["probabilities"][name] == pytest.approx(own[at])
     with pytest.raises(InputError, match="14 outputs, and 13 names"):
         tellwhy.explain(rows, fourteen, output="f6", classes=names[:13], **options)
-    with pytest.raises(InputError, match="several of --output"):
+    with pytest.raises(InputError, match="--output names several"):
         tellwhy.overview(X, fourteen, output=[0, 6])

@@ -14,7 +14,15 @@ from tellwhy.options import AuditOptions, Settings
 
 
 class Translator(TrainedTranslator, StandaloneModel):
-    """What ``fit`` returns for ``method="osnmt"``, and ``load`` for its file."""
+    """What ``fit`` returns for ``method="osnmt"``, and ``load`` for its file.
+
+    Example:
+        >>> import pandas as pd, tellwhy
+        >>> pairs = pd.DataFrame({"en": [f"room {n}" for n in range(60)], "fr": [f"salle {n}" for n in range(60)]})
+        >>> translator = tellwhy.fit(pairs, method="osnmt", text="en", target="fr", epochs=1)
+        >>> len(translator.explain(["room 7"], beam=2))
+        1
+    """
 
     noun, conclusions = "translator", CONCLUSIONS
     scores = ("BLEU", "bleu", ".1f"), ("chrF", "chrf", ".1f"), ("Alignment error", "aer", ".3f")
