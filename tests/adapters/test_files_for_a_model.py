@@ -181,3 +181,52 @@ def test_a_hugging_face_model_sees_an_image_upright_and_in_its_own_range(vision_
         (record,) = tellwhy.explain([tmp_path / file], model, grid=2, calls=100)
         assert list(record["probabilities"]) == ["crane", "owl", "crane (2)"]
         assert sorted(record["probabilities"].values(), reverse=True) == pytest.approx(own, abs=1e-4)
+
+
+def chances(found):
+    return [one["probabilities"]["1"] for one in found]
+
+
+def test_a_model_that_goes_by_position_gets_the_backgrounds_order_or_a_refusal(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)).round(2), columns=["age", "debt"])
+    model, swapped = LogisticRegression().fit(table.to_numpy(), table["age"] > 0), table[["debt", "age"]][:3]
+    table.to_csv(tmp_path / "training.csv", index=False)
+    swapped.to_csv(tmp_path / "new.csv", index=False)
+    own = model.predict_proba(table.to_numpy()[:3])[:, 1]
+    for background in table, tmp_path / "training.csv":
+        explainer = tellwhy.Explainer(model, background, classes=["0", "1"], **QUICK)
+        assert chances(explainer.explain(tmp_path / "new.csv")) == pytest.approx(own)
+        found = tellwhy.explain(tmp_path / "new.csv", model, background=background, classes=["0", "1"], **QUICK)
+        assert chances(found) == pytest.approx(own)
+        with pytest.raises(InputError, match="different orders"):
+            explainer.explain(swapped)
+        with pytest.raises(InputError, match="different orders"):
+            tellwhy.explain(swapped, model, background=background)
+
+
+@pytest.mark.parametrize("kind", ["category", "number"])
+def test_codes_that_may_be_text_or_numbers_are_asked_about_where_it_matters(kind, tmp_path):
+    path = tmp_path / "rows.csv"
+    pd.DataFrame({"zip": ["01067", "20095"] * 20, "age": range(40)}).to_csv(path, index=False)
+    frame = pd.read_csv(path, dtype={"zip": str} if kind == "category" else None)
+
+    def model(rows):
+        return np.where(rows["zip"] == frame["zip"][0], 0.9, 0.2)
+
+    with pytest.raises(InputError, match="'zip' holds codes such as 01067") as refusal:
+        tellwhy.explain(path, model, **QUICK)
+    assert refusal.value.options == ("type",)
+    assert chances(tellwhy.explain(path, model, type={"zip": kind}, **QUICK)) == model(frame).tolist()
+    surrogate = tellwhy.fit(path, model, type={"zip": kind}, keep=1, epochs=1, method="realx")
+    found = surrogate.explain(path, full=True)
+    assert [one["model_probabilities"]["1"] for one in found] == pytest.approx(model(frame))
+    path.write_text("zip,age\n20095,3\n")
+    (record,) = surrogate.explain(path, full=True, teacher=lambda rows: 0.9 - 0.6 * (rows["zip"] == frame["zip"][1]))
+    assert record["model_probabilities"]["1"] == pytest.approx(0.3)
+
+
+def test_plain_digits_can_be_given_as_text(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("zip,age\n" + "10115,1\n20095,2\n" * 15)
+    with pytest.raises(InputError, match="COLUMN=category"):
+        tellwhy.explain(path, lambda rows: rows["zip"].str.startswith("1"), **QUICK)
+    assert own_rows_seen(path, background=path, type={"zip": "category"})["zip"][:2].tolist() == ["10115", "20095"]

@@ -219,3 +219,61 @@ def test_tables_and_texts_need_no_torch(tmp_path):
     ran = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert "pip install torch" in ran.stderr
+
+
+class Scorecard:
+    """A class of the user's own, with no ``classes_``."""
+
+    def __init__(self, predict):
+        self.predict = predict
+
+    def predict_proba(self, rows):
+        return np.c_[1 - rainy(rows), rainy(rows)]
+
+
+def test_a_models_own_cut_off_holds_though_it_names_no_classes():
+    def decisions(predict):
+        return [one["prediction"] for one in tellwhy.explain(X[:30], Scorecard(predict), background=X, **QUICK)]
+
+    cut_off, likeliest = ((rainy(X[:30]) > line).astype(int).tolist() for line in (0.2, 0.5))
+    assert decisions(lambda rows: rainy(rows) > 0.2) == cut_off != likeliest
+    assert decisions(rainy) == likeliest
+    with pytest.raises(InputError, match="classes_"):
+        decisions(lambda rows: np.where(rainy(rows) > 0.2, "refer", "pass"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_statsmodels_classes_have_their_own_names():
+    statsmodels, formulas = pytest.importorskip("statsmodels.api"), pytest.importorskip("statsmodels.formula.api")
+    noisy = X["rain"] + np.random.default_rng(1).normal(size=len(X))
+    table, wettest = X.assign(grade=np.digitize(noisy, [-0.5, 0.5]) + 1, risk=RISK), X.nlargest(1, "rain")
+    graded = formulas.mnlogit("grade ~ rain", table).fit(disp=0)
+    (record,) = tellwhy.explain(wettest, graded, background=X, **QUICK)
+    assert (record["prediction"], list(record["probabilities"])) == (3, ["1", "2", "3"])
+    binomial = formulas.glm("risk ~ rain", table, family=statsmodels.families.Binomial()).fit()
+    (record,) = tellwhy.explain(wettest, binomial, background=X, **QUICK)
+    assert record["prediction"] == "bad"
+    assert record["probabilities"]["bad"] == pytest.approx(binomial.predict(wettest).item())
+    with pytest.raises(InputError, match="positive"):
+        tellwhy.explain(wettest, binomial, background=X, threshold=0.2)
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "background", "remedy"),
+    [
+        (X[:1], SCORECARD, (X, RISK), "Give X alone"),
+        (X[:1], LogisticRegression(), X, "has not been fitted"),
+        (SCORECARD, X[:1], X, "after the data"),
+        (X[:1], "model.pkl", X, "FILE.py:NAME"),
+        (X[:1].assign(wind=np.nan), SCORECARD, X, "no value for 'wind'"),
+    ],
+    ids=["pair", "unfitted", "swapped", "file", "blank"],
+)
+def test_a_common_slip_gets_its_own_remedy(data, model, background, remedy):
+    with pytest.raises(InputError, match=remedy):
+        tellwhy.explain(data, model, background=background, **QUICK)
+
+
+def test_an_index_of_several_levels_is_a_list():
+    rows = X[:1].set_axis(pd.MultiIndex.from_tuples([(7, pd.Timestamp("2024-01-31"))]))
+    assert tellwhy.explain(rows, rainy, background=X, **QUICK)[0]["index"] == [7, "2024-01-31"]

@@ -56,7 +56,11 @@ class ModelCaller:
         except ModelFailure as failure:
             row, failure = _first_failing(rows, ask, failure)
             place = f"several rows of {masker.data.source.name} together" if row is None else masker.data.where(row)
-            raise ModelFailure(f"The model failed on {place}: {failure.message}") from failure.__cause__
+            cause = failure.__cause__
+            if type(cause).__name__ == "NotFittedError":
+                raise InputError("The model has not been fitted. Call its fit first.") from cause
+            advice = "" if row is None else masker.advice(row)
+            raise ModelFailure(f"The model failed on {place}: {failure.message}{advice}") from cause
 
     def perturbed(
         self, masker: Masker, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray

@@ -1,5 +1,7 @@
 """The set-up checks: a model must give one answer for one input, however and with whatever it is sent."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from tellwhy.adapters.caller import ModelCaller, ModelFailure
@@ -29,6 +31,10 @@ def check_model(caller: ModelCaller, background: Background) -> None:
             "be checked on it. Fix its seed, turn off dropout and sampling, or wrap it in a function that gives one "
             "answer for each input."
         )
+    for other, differing, doubt in background.other_readings():
+        with suppress(ModelFailure):  # Then it was not trained on that reading.
+            if _gap(caller, caller.own(masker, differing), caller.own(other, differing)) > _ROUNDING:
+                raise InputError(doubt)
     try:
         _check_perturbed_inputs(caller, masker, rows, first)
     except InputError:

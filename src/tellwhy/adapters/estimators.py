@@ -9,6 +9,7 @@ import pandas as pd
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.core import InputError, Option
+from tellwhy.data.tensors import as_numpy
 from tellwhy.options import TeacherOptions
 
 _BY_LIKELIEST: tuple[str, ...] = (
@@ -48,6 +49,9 @@ def unwrapped(model: Any) -> Any:
 
 
 class Estimator(Adapter):
+    _predicts_labels: bool | None = None
+    """For a model with no ``classes_``, what its first call showed. Some wrappers' ``predict`` gives probabilities."""
+
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         super().__init__(model, options, device)
         classes, names = getattr(model, "classes_", None), getattr(model, "feature_names_in_", None)
@@ -98,9 +102,29 @@ class Estimator(Adapter):
         return self.model.predict_proba(batch) if self.has_probabilities else self.model.predict(batch)
 
     def decider(self, *, own_rows: bool) -> Callable[[Any], Any] | None:
+        if self.form is None and self.has_probabilities and self.options.output is None:
+            return None if self._predicts_labels is False else getattr(self.model, "predict", None)
         if self.form != "probabilities" or (self._by_likeliest and not own_rows and self.options.output is None):
             return None
         return getattr(self.model, "predict", None)
+
+    def ask(self, batch: Any, *, own_rows: bool = False, recalling: bool = False) -> tuple[Any, Any]:
+        """Where a model has no ``classes_``, its labels must be the positions of its probabilities."""
+        reply, decisions = super().ask(batch, own_rows=own_rows, recalling=recalling)
+        if self.form is not None or decisions is None:
+            return reply, decisions
+        labels, shape = as_numpy(decisions), np.shape(reply)
+        if self._predicts_labels is None:
+            self._predicts_labels = labels.size == shape[0] and not (labels.dtype.kind == "f" and (labels % 1).any())
+        if not self._predicts_labels:
+            return reply, None
+        positions = range(max(2, *shape[1:], 0))
+        if strange := [label for label in pd.unique(labels.ravel()).tolist() if label not in positions]:
+            raise InputError(
+                f"The model's predict gives {strange[0]!r}, and it does not say which of its probabilities that is. "
+                "Give it a classes_ attribute that lists its labels, in the order of predict_proba's columns."
+            )
+        return reply, labels
 
     def codes(self) -> list[str] | None:
         try:

@@ -33,6 +33,7 @@ _FAMILIES = {
     "torch.Module": "modules.Module",
 }
 """Each adapter, by the package and the name of a model's base class, so that no package is imported to find out."""
+_MODEL_FILES = ".py", ".pkl", ".pickle", ".joblib", ".json", ".ubj", ".cbm", ".onnx", ".pt", ".pth", ".keras", ".h5"
 
 
 def _adapter_named(path: str) -> type[Adapter]:
@@ -74,7 +75,7 @@ def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> A
 
 def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> Adapter:
     """A Hugging Face classifier, by name or folder. Whatever the name, nothing is imported from it."""
-    if name.endswith(".py") or Path(name).is_file():
+    if name.endswith(_MODEL_FILES) or Path(name).is_file():
         raise InputError(
             f"{Option('teacher')} is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a "
             "Python file that loads it."

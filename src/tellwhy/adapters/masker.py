@@ -68,6 +68,10 @@ class Masker(ABC):
         """Completes "an input that tellwhy made from the row, with ..."."""
         return f"{'some' if mask.any() else 'all'} of its {self.units.plural} {self.hiding}"
 
+    def advice(self, row: int) -> str:
+        """What is known of a row that the model failed on, as sentences that each begin with a space."""
+        return ""
+
     def blocks(self, row: int) -> list[np.ndarray]:
         """[units] numbers that gather neighbours into blocks, for each scale from coarse to fine, short of units."""
         return []
@@ -98,6 +102,11 @@ class Background(ABC):
     @abstractmethod
     def own_masker(self) -> Masker:
         """For its own rows."""
+
+    def other_readings(self) -> Iterable[tuple[Masker, np.ndarray, str]]:
+        """Where its file could as well be read in another way: its rows read so, those that differ, and the error for
+        a model that gives them other answers."""
+        return ()
 
     def try_another_way(self) -> bool:
         """Change how perturbed inputs are built, for a model that failed on the usual ones. False if there is no

@@ -21,6 +21,12 @@ class Statsmodels(Adapter):
         kinds = {base.__name__ for one in (fitted, getattr(fitted, "family", None)) for base in type(one).__mro__}
         classifies = kinds & {"BinaryModel", "Binomial", "OrderedModel"}
         self.task, self.form = ("classification", "probabilities") if classifies else ("regression", "values")
+        if "OrderedModel" in kinds:
+            self.classes = np.asarray(fitted.labels).tolist()
+        elif "MultinomialModel" in kinds:
+            self.classes = _levels(list(fitted._ynames_map.values()))
+        elif classifies and isinstance(names := fitted.endog_names, list) and all("[" in name for name in names):
+            self.classes = _levels(names)
         self._constant: int | None = None
         if not hasattr(fitted, "formula") or fitted.formula is None:
             self._constant, self._width = fitted.data.const_idx, fitted.exog.shape[1]
@@ -32,7 +38,19 @@ class Statsmodels(Adapter):
             batch = np.insert(
                 as_numpy(batch).astype(float), self._constant, self.model.model.exog[0, self._constant], axis=1
             )
-        return np.asarray(self.model.predict(batch))
+        reply = self.model.predict(batch)
+        values = np.asarray(getattr(reply, "predicted_values", reply))
+        # Of a formula's two levels, it models the probability of the first.
+        return np.stack([values, 1 - values], 1) if self.classes and values.ndim == 1 else values
+
+
+def _levels(names: list[str]) -> list[Any]:
+    """statsmodels writes a level as text, and a formula's as ``outcome[level]``."""
+    levels = pd.Series([name[name.rfind("[") + 1 :].removesuffix("]") for name in names])
+    numbers = pd.to_numeric(levels, errors="coerce")
+    if numbers.notna().all():
+        return [int(number) if number % 1 == 0 else number for number in numbers.tolist()]
+    return [{"False": False, "True": True}.get(level, level) for level in levels]
 
 
 class Keras(Adapter):

@@ -58,5 +58,6 @@ def blaming(what: str, remedy: str) -> Iterator[None]:
 
 def first_line(error: Exception) -> str:
     """Somebody else's error, short enough for a message of ours."""
-    reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+    first, second, *_ = [*map(str.strip, str(error).strip().splitlines()), "", ""]
+    reason = (f"{first} {second}" if first.endswith((":", ".")) else first)[:300].rstrip(".: ")
     return f"{type(error).__name__}: {reason}"

@@ -18,7 +18,7 @@ from tellwhy.direct.reader import CHUNK, DataReader, adapter_for, sampled_if_spa
 from tellwhy.direct.reasoner import Job
 from tellwhy.direct.setup import Setup
 from tellwhy.direct.tables.reasoner import TableReasoner
-from tellwhy.modalities.table.cells import shown_column
+from tellwhy.modalities.table.cells import shown_index
 from tellwhy.options import DirectOptions, Settings
 from tellwhy.options.describing import shows_options
 from tellwhy.options.direct import ChangeOptions
@@ -32,7 +32,9 @@ _ATTRIBUTED_TOGETHER = 20_000
 
 @shows_options
 class Explainer:
-    """Explains your own model's predictions. The set-up is done once, so each later call is quick. It can be pickled.
+    """Explains your own model's predictions. The set-up is done once, so each later call is quick.
+
+    It can be pickled, wherever the model itself can.
 
     Args:
         model: A model, a pipeline or a function; or the name or folder of a Hugging Face classifier.
@@ -84,6 +86,8 @@ class Explainer:
             else {"prediction": options}
         )
         self._outputs = {name: (adapter_for(model, one, device), one) for name, one in each.items()}
+        if isinstance(background, tuple) and len(background) == 2 and np.ndim(background[0]) > np.ndim(background[1]):
+            raise InputError(f"{Option('background')} looks like the pair (X, y). Give X alone.")
         background = sampled_if_sparse(in_memory(background), options.seed)
         self._background, self._proposer = background if options.of_signals else as_image_rows(background), proposer
         self._setups: dict[str, Setup] = {}
@@ -194,7 +198,7 @@ class Explainer:
                     raise InputError(f"No file from {source.where(0)} on can be read. Check the paths.")
                 index = source.given.index if isinstance(source.given, pd.DataFrame) else None
                 if index is not None and kind.kind == "table":
-                    names = {"row": names["row"], "index": shown_column(index.to_flat_index().to_series())} | names
+                    names = {"row": names["row"], "index": shown_index(index)} | names
                 usable = Dataset.of(source, readable)
                 about, targets = about_rows(usable.source, settings, kind, len(setups)), {}
                 for name, setup in setups.items():

@@ -47,7 +47,8 @@ def adapter_for(given: Any, options: DirectOptions, device: str | None) -> Adapt
     ):
         raise InputError(
             f"The model is a {type(given).__name__}, which cannot be called. Give the model itself, or a function. "
-            "To explain stored predictions, fit a surrogate model on them."
+            "It comes after the data in explain, and first in Explainer. To explain stored predictions, fit a "
+            "surrogate model on them."
         )
     if device is not None and not adapter.uses_device:
         raise InputError(f"{Option('device')} applies only to a torch module or a Hugging Face model. Leave it out.")

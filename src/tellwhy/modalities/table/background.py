@@ -1,6 +1,7 @@
 """A table's background, and how any rows are brought into the form that the model was trained on."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.masker import Background
+from tellwhy.adapters.masker import Background, Masker
 from tellwhy.core import InputError, Option
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, quoted
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tensors import as_numpy, is_array
-from tellwhy.modalities.table.cell_types import ColumnType, as_categorical
+from tellwhy.modalities.table.cell_types import ColumnType, as_categorical, padded_codes
 from tellwhy.modalities.table.containers import Array, Foreign, Frame, Records, Sparse, as_frame, numbered, stacked
 from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.modalities.table.groups import ColumnGroups
@@ -45,6 +46,9 @@ class TableBackground(Background):
     ) -> None:
         self.adapter, self.dialect, self.with_index = adapter, settings.dialect(), False
         lead = rows.source if example is None else example
+        if not _in_memory(lead):  # A model that goes by position gets a file's columns in the background's order.
+            order = {fold(name): at for at, name in enumerate(rows.source.names)}
+            features = sorted(features, key=lambda name: order.get(fold(name), len(order)))
         self.labels = columns_read(adapter, lead, features)
         self.names, self.unnamed, self.among = list(self.labels), is_unnamed(lead), fitted.names if fitted else None
         if not self.names:
@@ -73,7 +77,17 @@ class TableBackground(Background):
             own if label in (None, own.replace(" ", "_")) else label
             for own, label in zip(theirs, self.labels.values(), strict=True)
         ]
-        self.types = self._settle_types(rows, lead, options, fitted)
+        seen = {
+            column.name: [*column.categories, *column.rare]
+            for column in (fitted.columns if fitted else ())
+            if column.type == "category"
+        }
+        told = self._types_told(rows.source, lead, options, settings, seen)
+        self.types = self._settle_types(rows, lead, told, seen)
+        self._codes = {} if _in_memory(rows.source) or _in_memory(lead) else self._codes_in(rows.source, told)
+        self._by_position = adapter.columns is None and (adapter.is_network or adapter.takes_array(pd.Index(theirs)))
+        if _in_memory(lead):
+            self._refuse_another_order(rows.source)
         own = self._read(rows)
         if example is not None and _in_memory(example):  # The set-up calls then take the form that later ones will.
             like = self._read(Dataset.of(example, np.arange(1)))
@@ -101,6 +115,8 @@ class TableBackground(Background):
         self.groups = ColumnGroups(named, own.cells, ties, named=not self.unnamed or adapter.columns is not None)
 
     def masker(self, data: Dataset, settings: Settings) -> TableMasker:
+        if _in_memory(data.source):
+            self._refuse_another_order(data.source)
         rows = self._read(data)
         self._warn_of_unknown_categories(rows)
         return self._masker(rows)
@@ -115,6 +131,38 @@ class TableBackground(Background):
         """Perturbed inputs usually get a fresh index, since repeated labels break a join. Some functions read it."""
         self.with_index = self.own.index is not None
         return self.with_index
+
+    def other_readings(self) -> Iterator[tuple[Masker, np.ndarray, str]]:
+        for at, (texts, rows) in self._codes.items():
+            cells = as_frame(self.own.cells).copy()
+            cells[at] = texts
+            name = self.names[at]
+            yield (
+                self._masker(self.own._replace(cells=cells)),
+                rows,
+                f"Column {name!r} holds codes such as {texts[rows[0]]}, and the model's answer depends on whether they "
+                f"are text or numbers. Say which it was trained on, with {Option('type', f'{name}=category')} or "
+                f"{Option('type', f'{name}=number')}.",
+            )
+
+    def _codes_in(self, source: Source, told: dict[int, str]) -> dict[int, tuple[pd.Series, np.ndarray]]:
+        """Columns that were taken for numbers, and that may be text: each as text, with the rows where that matters."""
+        codes, dialect = {}, in_force(source, self.dialect)
+        for at, (name, one) in enumerate(zip(self._names_in(source), self.types, strict=True)):
+            unsure = one.kind == "number" and not one.declared and at not in told
+            if unsure and len(rows := padded_codes(source.frame[name])):
+                text = ColumnType.of_file(source.unreported(), name, dialect, "category")
+                codes[at] = text.read(source.unreported(), name, dialect), rows[: self.checked_rows]
+        return codes
+
+    def _refuse_another_order(self, source: Source) -> None:
+        if not self._by_position or self.unnamed or is_unnamed(source):
+            return
+        if (np.diff(source.frame.columns.get_indexer(self._names_in(source))) < 0).any():
+            raise InputError(
+                "The rows to explain and the background have their columns in different orders, and the model reads "
+                "them by position. Put both in the order that it was trained on."
+            )
 
     def _names_in(self, source: Source) -> list[str]:
         """Its names for the model's columns. Where either it or the first rows are an array, they go by position."""
@@ -132,24 +180,32 @@ class TableBackground(Background):
             )
         return features
 
-    def _settle_types(
-        self, rows: Dataset, lead: Source, options: DirectOptions, fitted: TableEncoder | None
-    ) -> list[ColumnType]:
+    def _types_told(
+        self, source: Source, lead: Source, options: DirectOptions, settings: Settings, seen: dict[str, list[str]]
+    ) -> dict[int, str]:
+        """By position. Those that were given for a fit serve too, but plain numbers stay so for the user's model."""
         told = {
             place_of(lead, self.names, Option("type"), name): kind
             for name, kind in options.reading().column_types().items()
         }
-        if told and _in_memory(lead) and _in_memory(rows.source):
+        if told and _in_memory(lead) and _in_memory(source):
             raise InputError(
                 f"{Option('type')} applies only to files, since a table in memory keeps its types. Leave it out."
             )
+        for_a_fit = {} if _in_memory(source) else {fold(name): kind for name, kind in settings.column_types().items()}
+        for at, name in enumerate(self._names_in(source) if for_a_fit else ()):
+            if kind := for_a_fit.get(fold(name)):
+                cells = pd.Series([*source.frame[name], *seen.get(self.names[at], ())], dtype=object)
+                if kind != "category" or len(padded_codes(cells)):
+                    told.setdefault(at, kind)
+        return told
+
+    def _settle_types(
+        self, rows: Dataset, lead: Source, told: dict[int, str], seen: dict[str, list[str]]
+    ) -> list[ColumnType]:
+        """``seen`` are the categories that a fitted tellwhy model met."""
         source = rows.examples or rows.source
         names, dialect = self._names_in(source), in_force(source, self.dialect)
-        seen = {
-            column.name: [*column.categories, *column.rare]
-            for column in (fitted.columns if fitted else ())
-            if column.type == "category"
-        }
 
         def settled(at: int, name: str) -> ColumnType:
             if _in_memory(source) and at not in told:

@@ -81,8 +81,6 @@ class ColumnType:
         texts = list(map(spelling, written))
         if texts and {fold(text) for text in texts} <= set(_TRUTHS):
             return cls("category", None, (False, True))
-        if texts and all(text.removeprefix("-").isdecimal() and str(int(text)) == text for text in texts):
-            return cls("category", None, tuple(map(int, texts)))
         return cls(
             "category",
             pd.Series(["text"]).dtype if all(isinstance(one, str) for one in written) else None,
@@ -202,6 +200,13 @@ def _without_nullable_integers(column: pd.Series) -> pd.Series:
     if column.dtype.kind not in "iu" or isinstance(column.dtype, np.dtype):
         return column
     return column.astype(np.float64 if column.hasnans else column.dtype.name.lower())
+
+
+def padded_codes(column: pd.Series) -> np.ndarray:
+    """The rows of a file's column that hold a whole number with zeros in front, such as 007."""
+    if column.dtype.kind != "O":
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(column.astype(str).str.fullmatch(r"\s*0\d+\s*", na=False))
 
 
 def _kind_to_pandas(source: Source, name: str, dialect: FileOptions, written: list[Any]) -> str:

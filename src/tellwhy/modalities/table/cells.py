@@ -38,6 +38,12 @@ def shown_column(column: pd.Series) -> np.ndarray:
     return objects(list(map(shown, column.to_numpy() if column.dtype.kind == "f" else column.tolist())))
 
 
+def shown_index(index: pd.Index) -> np.ndarray:
+    """A label of several levels is a list."""
+    levels = [shown_column(index.get_level_values(level).to_series()) for level in range(index.nlevels)]
+    return levels[0] if len(levels) == 1 else objects(np.stack(levels, 1).tolist())
+
+
 class TableCells(Inputs):
     """Rows as the user's model has them."""
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.adapters.masker import Effort, Masker
+from tellwhy.core import Option
 from tellwhy.data.dataset import Dataset
+from tellwhy.data.tables.cells import listed
 from tellwhy.modalities.table.cells import TableCells
 from tellwhy.modalities.table.containers import Cells2D, Container, as_frame, numbered, stacked
 from tellwhy.modalities.table.groups import ColumnGroups
@@ -71,6 +73,18 @@ class TableMasker(Masker):
         among = self.among
         return np.pad(masks, ((0, 0), (0, 1)))[:, [among.index(name) if name in among else -1 for name in self.names]]
 
+    def advice(self, row: int) -> str:
+        cells, advice = as_frame(self.rows.cells[row : row + 1]), ""
+        if blank := [name for name, missing in zip(self.names, cells.iloc[0].isna(), strict=True) if missing]:
+            advice += f" That row has no value for {listed(blank)}: fill those in, or leave out such rows."
+        if self.data.source.lines is not None:
+            return (
+                f"{advice} If a file's column was text or dates in training, say so with {Option('type')}, as "
+                "COLUMN=category or COLUMN=date."
+            )
+        boxed = [name for name, (_, one) in zip(self.names, cells.items(), strict=True) if _holds_boxed_numbers(one)]
+        return advice + f" The numbers in {listed(boxed)} have the type object: use infer_objects()." * bool(boxed)
+
     def _runs(self, count: int) -> Iterator[slice]:
         step = max(64, _CELLS_AT_ONCE // len(self.names))
         return (slice(start, start + step) for start in range(0, count, step))
@@ -103,3 +117,8 @@ class TableMasker(Masker):
             column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
             for _, column in self.frame.items()
         ]
+
+
+def _holds_boxed_numbers(column: pd.Series) -> bool:
+    """As a row that was cut from a frame and turned back into one does."""
+    return column.dtype == object and column.infer_objects().dtype.kind in "iuf" and column.notna().all()
