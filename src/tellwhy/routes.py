@@ -100,7 +100,7 @@ def explain_in_pieces(
 
     if not isinstance(fitted := as_model(model, device, f"Pass it as {Option('teacher')}."), Model):
         return iter([fitted.explain(data, **given)])
-    return fitted.explain_in_pieces(data, teacher=teacher, **(given if rows else given | {"rows": None}))
+    return fitted.explain_in_pieces(data, teacher=teacher, **(given if rows == CHUNK else given | {"rows": rows}))
 
 
 @shows_options

@@ -33,6 +33,7 @@ from tellwhy.options import (
 from tellwhy.options.commands import ExplainOptions
 from tellwhy.options.data import TextOptions
 from tellwhy.options.describing import LEADING, MAIN, OTHER
+from tellwhy.options.outputs import ReasonCodeOptions
 from tellwhy.options.translation import TranslationExplainOptions, TranslationOptions
 
 Several = Annotated[list[str] | None, REPEATED]
@@ -101,7 +102,7 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
 
 
 @app.command(sort_key=3)
-@flags_of(ExplainOptions, DirectOptions, TranslationExplainOptions, main=LEADING["explain"])
+@flags_of(ExplainOptions, DirectOptions, ReasonCodeOptions, TranslationExplainOptions, main=LEADING["explain"])
 @no_repeats()
 def explain(
     data: Path,
@@ -129,21 +130,24 @@ def explain(
     with importing():
         from tellwhy.core.processes import ALONE, launched
         from tellwhy.reports.terminal import print_explanations
-        from tellwhy.results.writing import check_destination, write
-        from tellwhy.routes import explain_in_pieces
+        from tellwhy.results.reason_codes import ReasonCodes
+        from tellwhy.results.writing import check_destination, rows_at_a_time, write
+        from tellwhy.routes import CHUNK, explain_in_pieces
 
     check_destination(out, _named_files(data, model, background))
+    codes = ReasonCodes.asked_for(*(options.pop(name, None) for name in ReasonCodeOptions.model_fields))
+    if codes and not teacher:
+        raise InputError("--reason-codes applies only to a table that is explained with --teacher. Leave it out.")
+    rows = rows_at_a_time(out, CHUNK, bool(options.get("skip_unreadable")))
     options |= {"output": output} if output else {}
     processes = launched() if teacher and not options.get("full") else ALONE
-    pieces = processes.in_step(
-        explain_in_pieces(data, teacher, background, model, device, options, processes=processes)
-    )
+    pieces = processes.in_step(explain_in_pieces(data, teacher, background, model, device, options, rows, processes))
     if not is_main_process():
         deque(pieces if processes.size > 1 else (), maxlen=0)
         return
     with closing(pieces):
         if isinstance(first := next(pieces), tellwhy.Explanations):
-            write(itertools.chain([first], pieces), out)
+            write(itertools.chain([first], pieces), out, codes)
             print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
         else:
             first.save(out)

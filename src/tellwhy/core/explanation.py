@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,17 @@ _OPTIONAL = {"range", "values", "group"}
 def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
     """[N] the class predicted from [N, K] probabilities."""
     return (mean[:, 1] >= threshold).astype(np.intp) if threshold is not None else mean.argmax(1)
+
+
+class Factor(NamedTuple):
+    """A column, or columns that act as one: a one-hot group, or those that the user tied."""
+
+    name: str
+    title: str
+    """What a reader is shown in place of the name."""
+    columns: tuple[int, ...]
+    categories: tuple[str, ...] = ()
+    """Of a one-hot group, one for each column."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,6 +57,8 @@ class Explanation:
     prototypes: Prototypes | None = None
     unit_names: tuple[str, ...] = ()
     """Of all the units, where ``columns`` has a number for each."""
+    factors: tuple[Factor, ...] = ()
+    """The same units, as readers are shown them."""
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
     shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import InputError, Option, progress
+from tellwhy.core import InputError, Option, PathLike, progress
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
 
 
@@ -47,6 +47,15 @@ def quiet_decoders() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
         yield
+
+
+def text_name(path: PathLike) -> str:
+    """A file's name as it goes into a table, a record or a page, all of which hold only Unicode."""
+    try:
+        return os.fspath(path).encode().decode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise InputError(f"The name of the file {shown} is not UTF-8. Rename it, for example with convmv.") from None
 
 
 def walk(folder: Path) -> Iterator[Path]:

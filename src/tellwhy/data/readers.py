@@ -14,7 +14,7 @@ import pandas as pd
 from PIL import Image
 
 from tellwhy.core import InputError, Option, PathLike, blaming, notice
-from tellwhy.data.files import refuse_volume
+from tellwhy.data.files import refuse_volume, text_name
 from tellwhy.data.images.sources import FOLDER_COLUMN, from_array, from_folder
 from tellwhy.data.signals import SIGNAL_COLUMN, from_signals
 from tellwhy.data.source import IMAGE_SUFFIXES, Source
@@ -67,7 +67,7 @@ def lists_images(data: Any) -> bool:
 def as_image_rows(data: Any) -> Any:
     """A list of files as a table, and one PIL image or colour array as a row. Anything else as it is."""
     if lists_images(data):
-        return pd.DataFrame({FOLDER_COLUMN: list(map(os.fspath, data))})
+        return pd.DataFrame({FOLDER_COLUMN: list(map(text_name, data))})
     shape = tuple(getattr(data, "shape", ()))
     if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > 4:
         return data[None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tellwhy.adapters.masker import Masker
 from tellwhy.reports.cases import View
-from tellwhy.reports.wording import chance, number, share
+from tellwhy.reports.wording import chance, number, share, staying
 
 
 def outcome_of(answer: Mapping[str, Any]) -> str:
@@ -24,15 +24,6 @@ def opening(record: Mapping[str, Any]) -> str:
     return f"The model predicts {outcome_of(record)}{probability}."
 
 
-def _staying(record: Mapping[str, Any]) -> str:
-    if "bounds" not in record:
-        return "stays the same"
-    low, high = record["bounds"]
-    if low is None or high is None:
-        return f"stays below {number(high, 'auto')}" if low is None else f"stays above {number(low, 'auto')}"
-    return f"stays within {number(record['tolerance'], 'auto')}"
-
-
 def sentence(record: Mapping[str, Any], view: View, masker: Masker, needless: np.ndarray | None, units: int) -> str:
     return " ".join(_parts(record, view, masker, needless, units))
 
@@ -41,7 +32,7 @@ def _parts(
     record: Mapping[str, Any], view: View, masker: Masker, needless: np.ndarray | None, units: int
 ) -> Iterator[str]:
     yield opening(record)
-    stays = _staying(record)
+    stays = staying(record)
     often = f" in {'' if record['held'] else 'only '}{share(record['holds'])} of {record['trials']} trials"
     result = stays + often if record["trials"] > 1 else stays if record["held"] else "changes"
     hiding = masker.hiding if masker.background_size or not masker.fallback else masker.fallback

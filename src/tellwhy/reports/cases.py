@@ -12,6 +12,9 @@ from markupsafe import Markup
 from rich.console import RenderableType
 
 from tellwhy.core import Explanation, InputError, Inputs, Units
+from tellwhy.core.explanation import Factor
+from tellwhy.data.tables.cells import spelling
+from tellwhy.reports.scales import opposite, scale_of
 from tellwhy.reports.wording import chance, number
 
 if TYPE_CHECKING:
@@ -30,13 +33,45 @@ class Step(NamedTuple):
 
 
 class Case:
+    """With two classes its effects are on the positive one, so that a sign and a colour mean the same in every row."""
+
     def __init__(self, explanation: Explanation, row: int) -> None:
         self.explanation, self.row, self.record = explanation, row, explanation[row]
-        self.entries: list[dict[str, Any]] = self.record["evidence"]
-        self.regression = not explanation.labels
+        self.regression, self.scale = not explanation.labels, scale_of(explanation)
+        self.outcome, self.sign = self.record.get("effects_on"), 1
+        if explanation.claim == "decision" and len(explanation.labels) == 2:
+            own, self.outcome = self.outcome or spelling(self.record["prediction"]), explanation.labels[1]
+            self.sign = 1 if own == self.outcome else -1
+        self.entries, self.against = (self._turned(self.record.get(key, [])) for key in ("evidence", "against"))
         self.about = {key: column[row] for key, column in explanation.about.items()}
-        self.signed = "effect" in explanation.evidence
-        self.effect_style = "+.3g" if "base" not in self.record else "+auto" if self.regression else "+.2f"
+        self.signed, self.attributed = "effect" in explanation.evidence, "attributions" in explanation.columns
+        self.effect_style, self.effect_unit = "+" + self.scale.style, self.scale.unit
+
+    def _turned(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if self.sign > 0:
+            return entries
+        return [entry | {"effect": -entry["effect"]} if "effect" in entry else entry for entry in entries]
+
+    @property
+    def base(self) -> float:
+        scale = self.record.get("scale", "log-odds" if "effects_on" in self.record else "decision")
+        return self.record["base"] if self.sign > 0 else opposite(self.record["base"], scale)
+
+    @property
+    def positions(self) -> list[int]:
+        """Each entry's unit, by number."""
+        return self.explanation.positions[slice(*self.explanation.offsets[self.row : self.row + 2])].tolist()
+
+    @cached_property
+    def kept_factors(self) -> list[Factor]:
+        """Those of the evidence, in its order."""
+        by_first_column = {factor.columns[0]: factor for factor in self.explanation.factors}
+        return [by_first_column[column] for column in self.positions if column in by_first_column]
+
+    @cached_property
+    def cells(self) -> list[Any]:
+        """Of a table's row."""
+        return list(self.original.values())
 
     @cached_property
     def original(self) -> Any:
@@ -68,28 +103,20 @@ class Case:
         own = chances.get(self.record.get("effects_on"), max(chances.values()))
         return chances[self.explanation.labels[1]] if len(chances) == 2 else own
 
-    @property
-    def effect_unit(self) -> str:
-        if "base" not in self.record:
-            return "their own scale"
-        if "effects_on" in self.record:
-            return "log-odds"
-        return "the prediction's units" if self.regression else "shares of trials"
-
     def direction(self, effect: float) -> str:
         if self.regression or not effect:
             return "up" if effect > 0 else "down" if effect < 0 else "neither way"
-        return f"{'towards' if effect > 0 else 'away from'} {self.record.get('effects_on', self.prediction())}"
+        return f"{'towards' if effect > 0 else 'away from'} {self.outcome or self.prediction()}"
 
     @property
     def start(self) -> str:
         """The base, in words."""
-        base = number(self.record["base"], self.effect_style.removeprefix("+"))
-        if (label := self.record.get("effects_on")) is None:
+        base = number(self.base, self.scale.style)
+        if (label := self.outcome) is None or self.scale.predicted is None:
             return base
-        if self.explanation.claim == "decision":  # A mean of log-odds is not that of the chances.
+        if self.explanation.claim == "decision":  # A mean of log-odds is not that of the probabilities.
             return f"{base}, the mean log-odds of {label} with nothing kept"
-        return f"{base}, which is a {chance(float(scipy.special.expit(self.record['base'])))} chance of {label}"
+        return f"{base}, which is a {chance(self.scale.predicted(self.base))} probability of {label}"
 
     def label(self, value: Any) -> str:
         return number(value, "auto") if self.regression else str(value)
@@ -106,7 +133,9 @@ class Case:
             return chance(chances[self.record["effects_on"]])
         *others, positive = chances
         return (
-            f"{chance(chances[positive])} chance of {positive}" if len(others) == 1 else chance(max(chances.values()))
+            f"{chance(chances[positive])} probability of {positive}"
+            if len(others) == 1
+            else chance(max(chances.values()))
         )
 
     @property
@@ -155,9 +184,13 @@ class View(ABC):
         """What a page holds once for a row, however often it is drawn."""
         return Markup()
 
-    def searchable(self, case: Case) -> str:
-        """What a page's search looks in, beside the row's name."""
-        return ""
+    def searchable(self, case: Case) -> dict[str, str]:
+        """What a page's search looks in beside the row's name, by column. Every row has the same columns."""
+        return {}
+
+    def units_in(self, case: Case) -> list[str]:
+        """The names of the evidence's units, where rows can be filtered by them."""
+        return []
 
     def brief(self, case: Case) -> str:
         """The evidence in a few words, for a list."""

@@ -28,7 +28,7 @@ _SETTINGS: Any = {
 _THEMED = {INK: "var(--ink)", "#000000": "var(--ink)", QUIET: "var(--quiet)", LINE: "var(--line)"}
 """The colours that follow a page into its dark theme."""
 _STYLE, _COLOUR = re.compile(r'<[^>]* style="[^"]*"'), re.compile("#[0-9a-f]{6}")
-_UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
+_UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _NOT_FOR_A_PAGE = re.compile(r'^.*?(?=<svg)|<style.*?</style>| xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"', re.DOTALL)
 
 
@@ -47,8 +47,13 @@ def styled(axes: Axes) -> Axes:
     return axes
 
 
+def printed(words: str) -> str:
+    """Without the characters that XML forbids and fonts lack. A tick's label needs it, as each drawing sets it anew."""
+    return _UNDRAWABLE.sub(" ", words)
+
+
 def drawable(text: Text) -> None:
-    text.set(parse_math=False, usetex=False, text=_UNDRAWABLE.sub(" ", text.get_text()))
+    text.set(parse_math=False, usetex=False, text=printed(text.get_text()))
 
 
 @contextmanager

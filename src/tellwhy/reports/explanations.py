@@ -11,12 +11,15 @@ import pandas as pd
 from markupsafe import Markup
 
 from tellwhy.core import Explanation, notice
+from tellwhy.reports.attributions import Attributions
+from tellwhy.reports.beeswarm import Beeswarm, Swarm, beeswarm_of
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.render import page, render
 from tellwhy.reports.review import PER_PAGE, Review
-from tellwhy.reports.summary import summary_of
+from tellwhy.reports.summary import attributed_summary, summary_of
 
 _MOST_UNITS = 15
+_MOST_SWARMS = 10
 _IN_A_NOTEBOOK = 10
 
 
@@ -85,12 +88,13 @@ class _Part:
         self.concepts, units = explanation.of_concepts, explanation.units
         self.noun, self.plural = ("concept", "concepts") if self.concepts else (units.noun, units.plural)
         self.on_grid = not self.concepts and units.grid is not None
+        self.attributions = Attributions(explanation) if "attributions" in explanation.columns else None
 
     def count(self, piece: Explanation) -> None:
         error = piece.about.get("error", np.zeros(0)) if piece.labels else np.zeros(0)
         self.counts.update(
             rows=len(piece),
-            kept=len(piece.positions),
+            kept=int(Attributions(piece).kept.sum()) if self.attributions else len(piece.positions),
             unheld=int(np.sum(np.logical_not(piece.columns.get("held", True)))),
             disagrees=int(np.sum(piece.columns.get("disagrees", 0))),
             labelled=int(np.isfinite(error).sum()),
@@ -100,6 +104,9 @@ class _Part:
     @cached_property
     def _usage(self) -> pd.DataFrame:
         """Where every unit is listed in every row, how often says nothing: weight or size of effect sets the order."""
+        if self.attributions:
+            usage, factors = attributed_summary(self.attributions, self.view, _MOST_UNITS), self.attributions.factors
+            return usage.assign(title=[factors[at].title for at in usage.index])
         explanation, usage = self.explanation, summary_of(self.explanation, self.view)
         for field, name in ("weight", "attention"), ("contribution", "size"):
             if field in explanation.evidence:
@@ -114,10 +121,26 @@ class _Part:
 
     @property
     def unlisted(self) -> int:
-        return max(0, len(self._usage) - _MOST_UNITS)
+        return max(0, len(self.explanation.factors or self._usage) - _MOST_UNITS)
+
+    @property
+    def moved(self) -> str:
+        """What a positive effect raises."""
+        if len(labels := self.explanation.labels) == 2:
+            return f"the probability of {labels[1]}"
+        return "the predicted class" if labels else "the prediction"
+
+    @cached_property
+    def beeswarm(self) -> Beeswarm:
+        assert self.attributions is not None
+        return beeswarm_of(self.attributions, self._usage.index[:_MOST_SWARMS].tolist())
+
+    @property
+    def swarms(self) -> list[tuple[dict[Any, Any], Swarm]]:
+        return list(zip(self.usage, self.beeswarm.swarms, strict=False))
 
     def top(self, column: str) -> float:
-        return float(np.abs(self._usage[column].to_numpy()).max(initial=0)) if column in self._usage else 0
+        return float(np.nanmax(np.abs(self._usage[column].to_numpy()), initial=0)) if column in self._usage else 0
 
     def map_of(self, column: str, top: float) -> Markup:
         usage, signed = self._usage, column != "share"

@@ -4,18 +4,20 @@ import io
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
 
 from tellwhy.core import PathLike, atomic, warn
+from tellwhy.reports import checks, waterfall_figure
 from tellwhy.reports.cases import YELLOW, Case, View
-from tellwhy.reports.charts import COLOURS, INK, QUIET, drawable, plain_text, styled
+from tellwhy.reports.charts import COLOURS, INK, QUIET, drawable, plain_text, printed, styled
 from tellwhy.reports.wording import clipped, number, share
 
 _MOST_BARS = 15
-_HEADING = 0.5
+_HEADING = 0.6
 
 
 class Drawing(Figure):
@@ -28,7 +30,7 @@ class Drawing(Figure):
 
 def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int, caveat: str | None) -> Figure:
     """Each case has its target's name, where there are several."""
-    sizes = [None if case.explanation.of_concepts else view.panel_size(case) for _, case in panels]
+    sizes = [_size(case, view) for _, case in panels]
     inches = [size or (5.4, 0.7 + 0.26 * len(_bars(case))) for size, (_, case) in zip(sizes, panels, strict=True)]
     across = min(across, len(panels))
     heights = [_HEADING + max(height for _, height in inches[at : at + across]) for at in range(0, len(panels), across)]
@@ -36,7 +38,9 @@ def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int
     places = figure.subfigures(len(heights), across, squeeze=False, height_ratios=heights).flat
     for panel, size, (target, case) in zip(places, sizes, panels, strict=False):
         panel.suptitle(_heading(target, case), x=0.01, ha="left", size=10, color=INK)
-        if size:
+        if case.attributed:
+            waterfall_figure.draw(panel, case)
+        elif size:
             view.draw(panel, case)
         else:
             _draw_bars(panel, case, view)
@@ -48,16 +52,23 @@ def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int
     return figure
 
 
+def _size(case: Case, view: View) -> tuple[float, float] | None:
+    if case.attributed:
+        return waterfall_figure.size_of(case)
+    return None if case.explanation.of_concepts else view.panel_size(case)
+
+
 def _heading(target: str | None, case: Case) -> str:
     parts = [f"{target}: " * bool(target) + case.prediction() + f" ({case.confidence()})" * bool(case.confidence())]
     parts += [] if case.truth is None else [f"label {case.truth}"]
-    if "holds" in case.record:
-        parts.append(f"{'holds' if case.record['held'] else 'does not hold:'} {share(case.record['holds'])}")
-    return f"{clipped(case.title, 60)}\n{clipped(', '.join(parts), 70)}"
+    lines = [clipped(case.title, 60), clipped(", ".join(parts), 70)]
+    if "holds" in case.record and not case.attributed:
+        lines.append(f"{checks.verdict_on(case)}: holds in {share(case.record['holds'])} of checks")
+    return "\n".join(lines)
 
 
 def _bars(case: Case) -> list[dict]:
-    return [*case.entries[:_MOST_BARS], *case.record.get("against", ())]
+    return [*case.entries[:_MOST_BARS], *case.against]
 
 
 def _name(case: Case, entry: dict, view: View) -> str:
@@ -72,7 +83,7 @@ def _draw_bars(panel: SubFigure, case: Case, view: View) -> None:
     effects = [entry.get("effect", 1) for entry in entries]
     colours = [COLOURS[int(effect > 0)] if case.signed else YELLOW for effect in effects]
     bars = axes.barh(range(len(entries)), effects, 0.6, color=colours)
-    axes.set_yticks(range(len(entries)), [_name(case, entry, view) for entry in entries])
+    axes.set_yticks(range(len(entries)), [printed(_name(case, entry, view)) for entry in entries])
     axes.set_ylim(max(len(entries), 1) - 0.5, -0.5)
     axes.tick_params(axis="y", colors=INK, length=0)
     axes.grid(False, axis="y")
@@ -106,9 +117,12 @@ def figure_of_links(left: Sequence[str], right: Sequence[str], links: Iterable[t
 
 def save_figure(figure: Figure, path: PathLike) -> None:
     kind = Path(path).suffix.lower()[1:]
-    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
-    with atomic(path) as temporary, plain_text(figure), warnings.catch_warnings(record=True) as raised:
+    metadata: Any = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {"Software": "tellwhy"}}[kind]
+    # It is drawn in memory, because matplotlib's PDF writer hides a full disk behind an error of its own.
+    with plain_text(figure), warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("always", "Glyph .* missing")
-        figure.savefig(temporary, format=kind, dpi=200, metadata=undated)
+        figure.savefig(drawn := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
+    with atomic(path) as temporary:
+        temporary.write_bytes(drawn.getvalue())
     if kind != "svg" and any("Glyph" in str(one.message) for one in raised):
         warn(f"The figure's font lacks some characters, which {path} shows as boxes. An .svg or a page shows them.")

@@ -11,7 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tellwhy.reports.charts import COLOURS, INK, LINE, MARKERS, QUIET, chart, svg
+from tellwhy.reports.charts import COLOURS, INK, LINE, MARKERS, QUIET, chart, printed, svg
 from tellwhy.reports.wording import SCORES, clipped
 
 _AMOUNT = LinearSegmentedColormap.from_list("amount", ["#f5f6f8", "#56b4e9", "#063a60"])
@@ -58,7 +58,7 @@ def heat_strip(cells: np.ndarray, end: float, axis: str, names: Sequence[str], t
     """[lanes, windows] along a time axis that runs to ``end``. Several lanes have ``names``."""
     figure, axes = chart(4.2, 1.2 + 0.16 * len(names))
     axes.grid(False)
-    axes.set_yticks(np.arange(len(names)) + 0.5, [clipped(name, 16) for name in names])
+    axes.set_yticks(np.arange(len(names)) + 0.5, [printed(clipped(name, 16)) for name in names])
     axes.set_xlabel(axis, color=QUIET)
     colours, bottom = (_DIRECTION, -top) if signed else (_AMOUNT, 0)
     placing: dict[str, Any] = {"extent": (0, end, len(cells), 0), "aspect": "auto", "interpolation": "none"}
@@ -93,7 +93,7 @@ def effect_by_value(units: Sequence[Mapping[str, Any]]) -> list[tuple[str, Marku
                 "label": f" {clipped(label, 10)}",
             }
             axes.errorbar(value, range(len(bins)), xerr=[value - low, high - value], linestyle="", **look)
-        axes.set_yticks(range(len(bins)), [clipped(one["value"], 22) for one in bins])
+        axes.set_yticks(range(len(bins)), [printed(clipped(one["value"], 22)) for one in bins])
         axes.set(xlim=(-reach, reach), ylim=(len(bins) - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
         if len(labels) > 1:

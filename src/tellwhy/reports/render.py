@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tellwhy.reports import wording
+from tellwhy.reports import checks, wording
 
 
 def interval(figure: Mapping[str, Any] | None, style: str = ".3f") -> Markup:
@@ -32,7 +32,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
-_TEMPLATES.globals |= {"wording": wording}
+_TEMPLATES.globals |= {"checks": checks, "wording": wording}
 
 
 def render(template: str, /, **values: Any) -> Markup:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from tellwhy.core import Explanation, progress
+from tellwhy.core import Explanation, progress, spreadsheet_safe
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.render import macros
 
@@ -30,8 +30,11 @@ class Line(NamedTuple):
     """One row's explanation for one target."""
 
     html: str
-    text: str
     facts: dict[str, Any]
+    """What it is ordered and filtered by."""
+    searched: dict[str, str]
+    cells: dict[str, Any]
+    """Its line in the CSV that the list downloads as."""
 
 
 class Row(NamedTuple):
@@ -43,7 +46,7 @@ class Row(NamedTuple):
 
 
 def doubt_of(explanation: Explanation) -> np.ndarray:
-    """[N] from 0 to 1: the chance that is left to the other classes, or how unusual a value is."""
+    """[N] from 0 to 1: the probability that is left to the other classes, or how unusual a value is."""
     columns = explanation.columns
     if "probabilities" in columns:
         return 1 - columns["probabilities"].max(1).astype(np.float64)
@@ -107,26 +110,43 @@ class Review:
         self.rows = heapq.nlargest(self.most, self.rows + new, key=lambda row: (row.worth, -row.number))
 
     def _line(self, target: str, case: Case, doubt: float, is_open: bool) -> Line:
-        record, listed = case.record, case.explanation.of_concepts or case.explanation.units.scalar
+        record, view, labels = case.record, self.view, case.explanation.labels
+        units = [str(entry["unit"]) for entry in case.entries] if case.explanation.of_concepts else view.units_in(case)
+        brief = "" if not case.entries else ", ".join(units[:3]) if case.explanation.of_concepts else view.brief(case)
         flags = {"wrong": case.wrong, "disagrees": record.get("disagrees"), "unheld": not record.get("held", True)}
         facts = {
             "name": case.title,
+            "key": f"{record['row']}.{self.names.index(target)}" if self.several else record["row"],
             "target": target if self.several else None,
             "answer": None if case.regression else case.prediction(),
             "value": _figure(record["prediction"] if case.regression else case.likelihood),
             "doubt": _figure(doubt) if "probabilities" in record else None,
             "error": _figure(case.about.get("error")) if case.regression else None,
             "holds": _figure(record.get("holds")),
-            "kept": len(case.entries),
-            "units": [str(entry.get("name", entry["unit"])) for entry in case.entries] if listed else [],
+            "kept": len(units or case.entries),
+            "units": units,
             "flags": [flag for flag, raised in flags.items() if raised],
         }
-        return Line(str(self._draw.line(case, target, is_open)), self.view.searchable(case), facts)
+        cells = {
+            "row": record["row"],
+            "id": record.get("id"),
+            "file": case.about.get("file"),
+            "target": facts["target"],
+            "prediction": record["prediction"],
+            f"probability_{labels[1]}" if len(labels) == 2 and not self.several else "probability": case.likelihood,
+            "label": case.truth,
+            "holds": record.get("holds"),
+            "evidence": brief,
+            "sentence": record.get("sentence"),
+        }
+        cells |= {f"reason_{place}": one["reason"] for place, one in enumerate(record.get("reason_codes", ()), 1)}
+        return Line(str(self._draw.line(case, target, brief, is_open)), facts, view.searchable(case), cells)
 
     def _skipped(self, record: Mapping[str, Any], is_open: bool) -> Line:
         name = " · ".join(filter(None, dict.fromkeys([f"Row {record['row']}", record.get("id"), record["file"]])))
         html = str(self._draw.skipped(name, record["error"], is_open))
-        return Line(html, "", {"name": name, "units": [], "flags": ["skipped"]})
+        facts = {"name": name, "key": record["row"], "units": [], "flags": ["skipped"]}
+        return Line(html, facts, {}, {key: record.get(key) for key in ("row", "id", "file", "error")})
 
     @cached_property
     def lines(self) -> list[tuple[str | None, Line]]:
@@ -170,7 +190,24 @@ class Review:
             yield _packed([line.html for _, line in self.lines[start : start + _PER_BLOCK]])
 
     def texts(self) -> str:
-        return _packed([line.text for _, line in self.lines])
+        """What the search looks in."""
+        lines = [line for _, line in self.lines]
+        return _packed(
+            {
+                "columns": next((list(line.searched) for line in lines if line.searched), []),
+                "cells": [list(line.searched.values()) for line in lines],
+                "briefs": [line.cells.get("evidence", "") for line in lines],
+            }
+        )
+
+    def table(self) -> str:
+        """The list as a CSV's header and cells."""
+        lines = [line.cells for _, line in self.lines]
+        filled = {name for cells in lines for name, cell in cells.items() if cell is not None}
+        header = [name for name in dict.fromkeys(name for cells in lines for name in cells) if name in filled]
+        return _packed(
+            {"header": header, "cells": [[spreadsheet_safe(cells.get(name)) for name in header] for cells in lines]}
+        )
 
     def assets(self) -> Markup:
         return Markup("".join(dict.fromkeys(row.asset for row in self.rows)))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import Explanation
+from tellwhy.reports.attributions import Attributions, sample_of
 from tellwhy.reports.cases import View
 
 _MOST_ROWS = 2000
@@ -18,7 +19,7 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     if explanation.order_free or "contribution" in evidence:
         entries["effect"] = evidence["effect"]
     elif explanation.shapley is not None:
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS])
+        rows = sample_of(explanation, _MOST_ROWS)
         entries = entries[entries["owner"].isin(rows)].assign(effect=explanation.shapley(explanation, rows))
     else:
         return None
@@ -29,8 +30,25 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     return entries.assign(effect=entries["effect"] * explanation.signs[entries["owner"]]), len(rows)
 
 
+def attributed_summary(attributions: Attributions, view: View, most: int | None = None) -> pd.DataFrame:
+    """A line for every factor, or for the ``most`` important. As elsewhere, its mean effect is of rows that keep it."""
+    effects, kept, explanation = attributions.effects, attributions.kept, attributions.explanation
+    importance, counts = np.abs(effects).mean(0), np.where(kept.any(0), kept.sum(0), np.nan)
+    usage = pd.DataFrame({"unit": [factor.name for factor in attributions.factors], "share": kept.mean(0)})
+    for name, values in {"mean_effect": effects, "raises": effects > 0, "lowers": effects < 0}.items():
+        usage[name] = (values * kept).sum(0) / counts
+    usage = usage.assign(importance=importance).sort_values("importance", ascending=False, kind="stable")[:most]
+    if len(explanation.labels) <= 2:
+        cells = attributions.values(rows := sample_of(explanation, _MOST_ROWS))
+        ways = [view.directions(cells[:, at].tolist(), effects[rows, at]) for at in usage.index]
+        usage["raised_by"], usage["lowered_by"] = zip(*ways, strict=True)
+    return usage
+
+
 def summary_of(explanation: Explanation, view: View) -> pd.DataFrame:
     """``Explanation.usage``, and where it can be had, ``importance`` too, which then sets the order."""
+    if "attributions" in explanation.columns:
+        return attributed_summary(Attributions(explanation), view)
     usage = pd.DataFrame(explanation.usage())
     if not len(usage) or (found := _order_free(explanation)) is None:
         return usage

@@ -9,8 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from tellwhy.core import Explanation, printable
+from tellwhy.reports import checks
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.wording import clipped, number, share
+from tellwhy.reports.waterfall import Waterfall, base_in_words, end_in_words
+from tellwhy.reports.wording import clipped, number
 
 _MOST_ENTRIES = 8
 
@@ -40,10 +42,10 @@ def print_explanations(
             case = Case(explanation, row)
             coloured = console.color_system is not None and not console.no_color
             drawn = None if explanation.of_concepts else view.in_terminal(case, coloured)
-            parts = [_listed(case, view) if drawn is None else drawn]
+            parts = [_waterfall(case) if case.attributed else _listed(case, view) if drawn is None else drawn]
             if "sentence" in case.record:
-                checked = f"holds {share(case.record['holds'])}, flips {share(case.record['flips'])}"
-                parts += [Text(checked, "green" if case.record["held"] else "red"), as_text(case.record["sentence"])]
+                checked = f"{checks.verdict_on(case)}. {checks.check_of(case)}"
+                parts += [as_text(case.record["sentence"]), Text(checked, "green" if case.record["held"] else "red")]
             show(console, _heading(name, case), *(Padding(part, (0, 0, 0, 2)) for part in parts), "")
 
 
@@ -57,13 +59,33 @@ def _heading(target: str, case: Case) -> Text:
     return heading
 
 
-def _listed(case: Case, view: View) -> Table | Text:
-    if not case.entries:
-        return Text("Nothing was kept.")
+def _grid() -> Table:
+    """For a name, a detail and a number."""
     table = Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
     table.add_column(overflow="fold")
     table.add_column(justify="right", no_wrap=True)
+    return table
+
+
+def _scale(case: Case) -> str:
+    return "" if case.outcome is None else clipped(f"{case.effect_unit} of {case.outcome}", 32)
+
+
+def _waterfall(case: Case) -> Table:
+    table, fall = _grid(), Waterfall.of(case)
+    table.add_row("base", as_text(_scale(case) or base_in_words(case), "dim"), number(fall.base, case.scale.style))
+    for step in fall.steps:
+        name = as_text(clipped(step.name, 32), "bold" if step.kept else "")
+        table.add_row(name, as_text(clipped(step.value or "", 32)), number(step.effect, case.effect_style))
+    table.add_row("prediction", as_text(clipped(end_in_words(case), 40), "dim"), number(fall.end, case.scale.style))
+    return table
+
+
+def _listed(case: Case, view: View) -> Table | Text:
+    if not case.entries:
+        return Text("Nothing was kept.")
+    table = _grid()
     for entry in case.entries[:_MOST_ENTRIES]:
         name, detail = (entry["unit"], "") if case.explanation.of_concepts else view.entry_in_words(case, entry)
         effect = number(entry["effect"], case.effect_style) if case.signed else ""
@@ -73,6 +95,5 @@ def _listed(case: Case, view: View) -> Table | Text:
     if "glance" in case.record:
         table.add_row("the glance", f"{case.explanation.units.glance_size}; it gives the base")
     if "base" in case.record:
-        scale = "" if "effects_on" not in case.record else clipped(f"log-odds of {case.record['effects_on']}", 32)
-        table.add_row(Text("base", "dim"), as_text(scale, "dim"), number(case.record["base"], case.effect_style))
+        table.add_row(Text("base", "dim"), as_text(_scale(case), "dim"), number(case.base, case.effect_style))
     return table

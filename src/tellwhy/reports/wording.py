@@ -52,8 +52,39 @@ def chance(probability: float) -> str:
 
 
 def share(value: float) -> str:
-    """Of trials. It is rounded down, so that a figure which misses a line never seems to meet it."""
+    """Of checks. It is rounded down, so that a figure which misses a line never seems to meet it."""
     return f"{math.floor(100 * value + 1e-9)}%"
+
+
+def readable(cell: Any, digits: int = 4) -> str:
+    """Whole numbers keep every digit, and others are rounded."""
+    if cell is None or isinstance(cell, str):
+        return "blank" if cell is None else cell
+    if isinstance(cell, float) and abs(cell) < 10**digits:
+        return f"{cell:.{digits}g}"
+    return f"{cell:,.0f}" if abs(cell) >= 10_000 else f"{cell:.0f}"
+
+
+def range_in_words(low: Any, high: Any, is_date: bool) -> str | None:
+    more, less = ("later", "earlier") if is_date else ("more", "less")
+    if low is None or high is None:
+        return (
+            None
+            if low is high
+            else f"{readable(high, 8)} or {less}"
+            if low is None
+            else f"{readable(low, 8)} or {more}"
+        )
+    return None if low == high else f"between {readable(low, 8)} and {readable(high, 8)}"
+
+
+def staying(record: Mapping[str, Any]) -> str:
+    if "bounds" not in record:
+        return "stays the same"
+    low, high = record["bounds"]
+    if low is None or high is None:
+        return f"stays below {number(high, 'auto')}" if low is None else f"stays above {number(low, 'auto')}"
+    return f"stays within {number(record['tolerance'], 'auto')}"
 
 
 def joined(parts: Sequence[str], word: str = "and") -> str:

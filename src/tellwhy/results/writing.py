@@ -4,21 +4,24 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, PathLike, atomic, check_output, notice, progress
+from tellwhy.core import Explanation, InputError, Option, PathLike, atomic, check_output, notice, progress
 from tellwhy.data.tables.cells import spelling
 from tellwhy.modalities import view_of
 from tellwhy.reports.cases import Case
 from tellwhy.reports.records import RECORDS, check_format, write_records
 from tellwhy.results.columns import ROW_KEYS, ExplainedRows, padded
+from tellwhy.results.overwriting import refuse_foreign_image, sparing_inputs
+from tellwhy.results.reason_codes import FIELDS, ReasonCodes
+from tellwhy.results.tables import Table
 
 _FIGURES = (".pdf", ".svg", ".png")
-_LISTED = 20
 _PANELS = 12
+_SAME_IN_EVERY_PIECE = ("classes", "units", "scale", "settings")
 
 
 def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
@@ -26,6 +29,7 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
     suffix, known = Path(path).suffix.lower(), (*RECORDS, ".parquet", ".npz", *_FIGURES)
     if suffix in known or (suffix and not Path(path).is_dir()):
         check_output(path, inputs)
+        refuse_foreign_image(Path(path))
         return check_format(path, known, "; or for images, name a folder")
     check_output(path, inputs, folder=True)
     if Path(path).is_dir() and any(Path(path).iterdir()):
@@ -33,14 +37,36 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
     return ""
 
 
-def write(pieces: Iterable[ExplainedRows], path: PathLike) -> None:
-    suffix, pieces = check_destination(path), iter(pieces)
+def rows_at_a_time(path: PathLike, usual: int, skipping: bool) -> int:
+    """A figure needs only the rows that it draws, one more to tell that there are others, and spares for any skipped."""
+    return (_PANELS + 1) * (4 if skipping else 1) if Path(path).suffix.lower() in _FIGURES else usual
+
+
+def write(pieces: Iterable[ExplainedRows], path: PathLike, codes: ReasonCodes | None = None) -> None:
+    suffix, pieces = check_destination(path), sparing_inputs(pieces, Path(path))
+    if codes is not None:
+        if suffix in ("", *_FIGURES):
+            raise InputError(f"A figure or a folder has no place for {Option('reason_codes')}. Write a .csv or a page.")
+        pieces = (
+            replace(piece, targets={name: codes.added_to(part) for name, part in piece.targets.items()})
+            for piece in pieces
+        )
+    reasons = 0 if codes is None else codes.count
     if suffix in RECORDS:
-        write_records(path, itertools.chain.from_iterable(pieces), _table(pieces), lambda: _page(pieces))
+        write_records(path, itertools.chain.from_iterable(pieces), _lines(pieces, reasons), lambda: _page(pieces))
     elif suffix in _FIGURES:
         _figure(next(pieces), path)
+    elif suffix == ".parquet":
+        Table(pieces, reasons).write_parquet(path)
+    elif suffix == ".npz":
+        _arrays(pieces, path, reasons)
     else:
-        {".parquet": _parquet, ".npz": _arrays, "": _overlays}[suffix](pieces, path)
+        _overlays(pieces, path)
+
+
+def _lines(pieces: Iterator[ExplainedRows], reasons: int) -> Iterator[Iterable[object]]:
+    yield (table := Table(pieces, reasons)).kinds
+    yield from table.lines()
 
 
 def _page(pieces: Iterator[ExplainedRows]) -> str:
@@ -85,18 +111,18 @@ def _overlays(pieces: Iterator[ExplainedRows], path: PathLike) -> None:
         write(drawn(folder), folder / "explanations.csv")
 
 
-def _arrays(pieces: Iterator[ExplainedRows], path: PathLike) -> None:
+def _arrays(pieces: Iterator[ExplainedRows], path: PathLike, reasons: int) -> None:
     """Texts are stored as strings, so that it opens without pickle."""
-    each = [dict(_arrays_of(piece)) for piece in pieces]
+    each = [dict(_arrays_of(piece, reasons)) for piece in pieces]
     arrays = {
-        name: array if name.rpartition("/")[2] in ("classes", "units") else padded([one[name] for one in each])
+        name: array if name.rpartition("/")[2] in _SAME_IN_EVERY_PIECE else padded([one[name] for one in each])
         for name, array in each[0].items()
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
 
 
-def _arrays_of(piece: ExplainedRows) -> Iterator[tuple[str, np.ndarray]]:
+def _arrays_of(piece: ExplainedRows, reasons: int) -> Iterator[tuple[str, np.ndarray]]:
     view, first = view_of(piece.kind), piece._first
     for key in (key for key in ROW_KEYS if key in first.columns):
         names = piece.with_skipped(first.columns[key], [record[key] for record in piece.skipped])
@@ -115,6 +141,7 @@ def _arrays_of(piece: ExplainedRows) -> Iterator[tuple[str, np.ndarray]]:
             yield prefix + "glance", piece.with_skipped(part.columns["glance"])
         if "effects_on" in part.columns:
             yield prefix + "effects_on", piece.with_skipped(part.columns["effects_on"].astype(str), "")
+        yield from ((prefix + key, array) for key, array in _of_your_model(part, reasons))
         if part.units.scalar and len(part):
             every = np.arange(part.units.count or 0)
             yield prefix + "units", part.inputs.describe(0 * every, every)["unit"].astype(str)
@@ -128,61 +155,17 @@ def _arrays_of(piece: ExplainedRows) -> Iterator[tuple[str, np.ndarray]]:
                 yield prefix + key, piece.with_skipped(spread if part.of_concepts else view.on_grid(spread, part.units))
 
 
-def _parquet(pieces: Iterator[ExplainedRows], path: PathLike) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    def column(name: str, cells: tuple[Any, ...]) -> pa.Array:
-        """A row's first value may be a number and the next row's a word, so those columns are always text."""
-        kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
-        if len(kinds) > 1 or re.search(r"(^|\.)value_\d+$", name):
-            return pa.array([None if cell is None else spelling(cell) for cell in cells], pa.string())
-        return pa.array(cells)
-
-    header, parts = next(lines := _table(pieces)), list[pa.Table]()
-    while (some := list(itertools.islice(lines, 20_000))) or not parts:
-        columns = zip(*some, strict=True) if some else [()] * len(header)
-        parts.append(pa.table(list(itertools.starmap(column, zip(header, columns, strict=True))), header))
-    with atomic(path) as temporary:
-        parquet.write_table(pa.concat_tables(parts, promote_options="permissive"), temporary)
-
-
-def _table(pieces: Iterable[ExplainedRows]) -> Iterator[list[Any]]:
-    """One line for each row. ``evidence`` holds all of it as JSON; the first units also get columns of their own."""
-    header = None
-    for piece in pieces:
-        if header is None:
-            yield (header := _csv_header(piece))
-        for record in piece:
-            cells = {key: record[key] for key in (*ROW_KEYS, "error") if key in record}
-            for name, part in record.get("targets", {"": record}).items():
-                cells |= _flat(part, name and f"{name}.")
-            yield [cells.get(name) for name in header]
-
-
-def _csv_header(piece: ExplainedRows) -> list[str]:
-    header = [key for key in ROW_KEYS if key in piece._first.columns]
-    for name, part in piece.targets.items():
-        blank: dict[str, Any] = {
-            key: dict.fromkeys(part.keys_of(key)) if column.ndim == 2 else None for key, column in part.columns.items()
-        }
-        most = min(_LISTED, part.most or int(np.diff(part.offsets).max(initial=0)))
-        blank["evidence"] = [dict.fromkeys(part.evidence)] * most
-        header += _flat(blank, f"{name}." if len(piece.targets) > 1 else "")
-    return header + (["error"] if piece.skipping else [])
-
-
-def _flat(record: dict[str, Any], prefix: str) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for key, value in record.items():
-        if key.endswith("probabilities") and value is not None:
-            cells |= {f"{key.removesuffix('ies')}y_{label}": p for label, p in value.items()}
-        elif key in ("attributions", "standard_errors"):
-            cells |= {f"{key.removesuffix('s')}_{name}": number for name, number in value.items()}
-        elif key == "evidence":
-            for place, entry in enumerate(value[:_LISTED], 1):
-                cells |= {f"{name}_{place}": item for name, item in entry.items() if name not in ("range", "values")}
-            cells[key] = json.dumps(value, ensure_ascii=False)
-        elif key not in ROW_KEYS:
-            cells[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-    return {prefix + key: value for key, value in cells.items()}
+def _of_your_model(part: Explanation, reasons: int) -> Iterator[tuple[str, np.ndarray]]:
+    """How the explanations were made; and a table's attributions and reason codes, of which no row is skipped."""
+    columns = part.columns
+    if "settings" in columns:
+        yield "settings", np.array(json.dumps(columns["settings"][0]))
+    if "attributions" in columns:
+        yield "scale", np.array(columns["scale"][0])
+        yield "attributions", columns["attributions"]
+        yield "standard_errors", columns.get("standard_errors", np.zeros_like(columns["attributions"]))
+    if reasons:
+        blank = {"reason": "", "code": "", "effect": np.nan}
+        filled = [some + [blank] * (reasons - len(some)) for some in columns["reason_codes"]]
+        for field, name in FIELDS.items():
+            yield name, np.array([[reason[field] for reason in some] for some in filled])

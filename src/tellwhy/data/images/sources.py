@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from tellwhy.core import InputError, PathLike, notice, warn
-from tellwhy.data.files import Unreadable, refuse_volume, volumes, walk
+from tellwhy.data.files import Unreadable, refuse_volume, text_name, volumes, walk
 from tellwhy.data.images.dicom import is_dicom
 from tellwhy.data.images.formats import from_pil
 from tellwhy.data.images.pixels import check_size, has_depth
@@ -40,7 +40,7 @@ def from_folder(path: PathLike) -> Source:
     """``image`` for each image; ``label`` from class folders; ``split`` from train, val and test above those."""
     root = Path(path)
     if root.is_file():
-        return Source(pd.DataFrame({FOLDER_COLUMN: [root.name]}), name=str(path), folder=root.parent)
+        return Source(pd.DataFrame({FOLDER_COLUMN: [text_name(root.name)]}), name=str(path), folder=root.parent)
     if not root.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
     images: list[Path] = []
@@ -55,7 +55,7 @@ def from_folder(path: PathLike) -> Source:
         named = ", ".join(repr(file.as_posix()) for file in others[:3]) + (", ..." if len(others) > 3 else "")
         notice(f"{path}: skipped {len(others):,} that cannot be opened or are not images: {named}")
 
-    columns: dict[str, list[Any]] = {FOLDER_COLUMN: [file.as_posix() for file in images]}
+    columns: dict[str, list[Any]] = {FOLDER_COLUMN: [text_name(file.as_posix()) for file in images]}
     folders = [file.parts[:-1] for file in images]
     tops = {parts[0] if parts else "" for parts in folders}
     splits = None

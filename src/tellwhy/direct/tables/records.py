@@ -12,9 +12,10 @@ from tellwhy.direct.records import checked_columns
 from tellwhy.direct.tables.changes import Edits
 from tellwhy.direct.tables.conditions import ColumnValues, Condition
 from tellwhy.direct.tables.search import Rule
-from tellwhy.direct.tables.sentences import Fact, range_in_words, readable, sentence
+from tellwhy.direct.tables.sentences import Fact, sentence
 from tellwhy.modalities.table.groups import OneHot
 from tellwhy.modalities.table.masker import TableMasker
+from tellwhy.reports.wording import range_in_words, readable
 
 _AGAINST = 3
 _NEGLIGIBLE = 1e-3
@@ -142,6 +143,7 @@ def table_explanation(
         order_free=True,
         most=most,
         unit_names=tuple(masker.names),
+        factors=groups.factors(masker.names, wording.names),
     )
 
 

@@ -10,15 +10,6 @@ _MAIN = 4
 _LISTED = 3
 
 
-def readable(cell: Any, digits: int = 4) -> str:
-    """Whole numbers keep every digit, and others are rounded."""
-    if cell is None or isinstance(cell, str):
-        return "blank" if cell is None else cell
-    if isinstance(cell, float) and abs(cell) < 10**digits:
-        return f"{cell:.{digits}g}"
-    return f"{cell:,.0f}" if abs(cell) >= 10_000 else f"{cell:.0f}"
-
-
 class Fact(NamedTuple):
     """A column, or a group of them, as a sentence names it."""
 
@@ -38,19 +29,6 @@ class Fact(NamedTuple):
 
     def named(self) -> str:
         return f"{self.name} ({self.value})"
-
-
-def range_in_words(low: Any, high: Any, is_date: bool) -> str | None:
-    more, less = ("later", "earlier") if is_date else ("more", "less")
-    if low is None or high is None:
-        return (
-            None
-            if low is high
-            else f"{readable(high, 8)} or {less}"
-            if low is None
-            else f"{readable(low, 8)} or {more}"
-        )
-    return None if low == high else f"between {readable(low, 8)} and {readable(high, 8)}"
 
 
 def sentence(

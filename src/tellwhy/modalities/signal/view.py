@@ -1,6 +1,8 @@
 """How signals are shown: a trace for each channel, with the evidence as bands behind it."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,12 +19,32 @@ if TYPE_CHECKING:
 
 _COLUMNS = 1000
 """A longer trace is drawn as the lowest and the highest value in so many columns, so that no peak is lost."""
+_COLUMNS_TO_ZOOM = 3000
 _LANE = 100
 _NAMED_RUNS = 3
 
 
 def when(units: Windows, start: int, end: int) -> str:
-    return f"{start / units.rate:.6g} to {end / units.rate:.6g} s" if units.rate else f"samples {start:,} to {end:,}"
+    if not units.rate:
+        return f"samples {start:,} to {end:,}"
+    return f"{_seconds(units, start)} to {_seconds(units, end)} s"
+
+
+def _seconds(units: Windows, sample: int) -> str:
+    """Rounded to a tenth of a window, or a little finer."""
+    rate = units.rate or 1
+    return f"{round(sample / rate, max(0, math.ceil(-math.log10(units.window / rate) + 1))):,.10g}"
+
+
+@lru_cache(64)
+def _ticks(first: int, samples: int, rate: float | None, count: int) -> list[tuple[float, str]]:
+    """They stop short of the end, which has a label of its own."""
+    from matplotlib.ticker import MaxNLocator
+
+    locator, rate = MaxNLocator(count, steps=[1, 2, 5, 10], integer=not rate), rate or 1
+    places = map(float, locator.tick_values(first / rate, (first + samples) / rate))
+    ticks = [(round(100 * (at * rate - first) / samples, 2), f"{at:,.10g}") for at in places]
+    return [tick for tick in ticks if 0 <= tick[0] <= 100 - 110 / count]
 
 
 class Trace(NamedTuple):
@@ -36,33 +58,37 @@ class Trace(NamedTuple):
     ticks: list[tuple[float, str]]
     """A percentage of the width, and its label."""
     axis: str
+    end: str
+    """The label of the axis's end."""
+    fine_ticks: list[tuple[float, str]]
+    """For when it is zoomed in on. A trace that cannot be has none."""
 
     @classmethod
-    def of(cls, values: np.ndarray, units: Windows, first: int = 0) -> "Trace":
-        from matplotlib.ticker import MaxNLocator
-
-        samples, rate, values = values.shape[1], units.rate or 1, values.astype(np.float64)
+    def of(cls, values: np.ndarray, units: Windows, first: int = 0, zooms: bool = False) -> "Trace":
+        samples, values = values.shape[1], values.astype(np.float64)
         low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
         heights = np.rint(_LANE * (0.95 - 0.75 * (values - low) / np.where(high > low, high - low, 1))).astype(int)
-        lines = [_path(line + _LANE * lane) for lane, line in enumerate(heights)]
+        lines = [
+            _path(line + _LANE * lane, _COLUMNS_TO_ZOOM if zooms else _COLUMNS) for lane, line in enumerate(heights)
+        ]
         names = [
             f"{name}: {a:.4g} to {b:.4g}" for name, a, b in zip(units.channels, low[:, 0], high[:, 0], strict=True)
         ]
-        places = MaxNLocator(6, steps=[1, 2, 5, 10], integer=not units.rate).tick_values(
-            first / rate, (first + samples) / rate
-        )
-        ticks = [(round(100 * (at * rate - first) / samples, 2), f"{at:,.10g}") for at in map(float, places)]
-        axis = "seconds" if units.rate else "samples"
-        return cls(first, samples, lines, names, [tick for tick in ticks if 0 <= tick[0] < 85], axis)
+        axis, last = "seconds" if units.rate else "samples", first + samples
+        end = f"{_seconds(units, last)} s" if units.rate else f"{last:,}"
+        fine = _ticks(first, samples, units.rate, 24) if zooms else []
+        return cls(first, samples, lines, names, _ticks(first, samples, units.rate, 6), axis, end, fine)
 
 
-def _path(heights: np.ndarray) -> str:
+def _path(heights: np.ndarray, columns: int) -> str:
     at = np.arange(len(heights))
-    if len(heights) > 2 * _COLUMNS:
-        starts = np.arange(_COLUMNS) * len(heights) // _COLUMNS
+    if len(heights) > 2 * columns:
+        starts = np.arange(columns) * len(heights) // columns
         at, heights = starts.repeat(2), np.stack([f.reduceat(heights, starts) for f in (np.minimum, np.maximum)], 1)
-    steps = np.diff(np.stack([at, heights.ravel()], 1), axis=0, prepend=0)
-    return "m" + " ".join(map(str, steps.ravel().tolist())).replace(" -", "-")
+    steps = np.diff(np.stack([at, heights.ravel()], 1), axis=0, prepend=0).ravel()
+    distinct, places = np.unique(steps, return_inverse=True)
+    words = np.array([f"{step: d}" for step in distinct.tolist()], object)
+    return "m" + "".join(words[places].tolist()).lstrip()
 
 
 class SignalView(View):
@@ -82,7 +108,7 @@ class SignalView(View):
         assert isinstance(units, Windows)
         lanes, rate = panel.subplots(len(values), sharex=True, squeeze=False)[:, 0], units.rate or 1
         marks = [(entry, YELLOW) for entry in case.entries]
-        marks += [(entry, COLOURS[5]) for entry in case.record.get("against", ())]
+        marks += [(entry, COLOURS[5]) for entry in case.against]
         for channel, axes in enumerate(map(styled, lanes)):
             axes.plot(np.arange(values.shape[1]) / rate, values[channel], color=INK, linewidth=0.7)
             axes.set_ylabel(clipped(units.channels[channel], 14), color=QUIET, size=9, rotation=0, ha="right")
@@ -90,7 +116,7 @@ class SignalView(View):
             for entry, colour in marks:
                 if entry.get("channel", channel) == channel:
                     axes.axvspan(*np.divide(entry["span"], rate), color=colour, alpha=0.45, linewidth=0)
-        key = "Yellow is the evidence" + ", and blue counts against" * bool(case.record.get("against"))
+        key = "Yellow is the evidence" + ", and blue counts against" * bool(case.against)
         glance = f". The model also saw {units.a_glance}" * bool(units.glance)
         lanes[-1].set_xlabel(f"{'Seconds' if units.rate else 'Samples'}. {key}{glance}.", color=QUIET, size=9)
 
@@ -105,11 +131,11 @@ class SignalView(View):
             mask[entry.get("channel", slice(None)), slice(*entry["span"])] = True
         return mask
 
-    def trace(self, inputs: SignalInputs, row: int, span: Sequence[int] | None = None) -> Trace:
+    def trace(self, inputs: SignalInputs, row: int, span: Sequence[int] | None = None, zooms: bool = False) -> Trace:
         """The whole record, or a ``span`` with a margin."""
         margin = 0 if span is None else (span[1] - span[0]) // 2
         start, end = (0, None) if span is None else (max(0, span[0] - margin), span[1] + margin)
-        return Trace.of(inputs.original(row)[:, min(start, inputs.samples[row] - 1) : end], inputs.units, start)
+        return Trace.of(inputs.original(row)[:, min(start, inputs.samples[row] - 1) : end], inputs.units, start, zooms)
 
     def glance(self, case: Case) -> str:
         """The path around the ranges that the model saw, in the box of the record's ``trace``."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tellwhy.core.explanation import Factor
 from tellwhy.modalities.table.containers import Cells2D, as_frame
 
 _SEPARATORS = "_=:.- ["
@@ -34,6 +35,17 @@ class ColumnGroups:
         self.count, self.sizes = int(self.numbers.max()) + 1, np.bincount(self.numbers)
         self.one_hots = {int(self.numbers[one.columns[0]]): one for one in found}
         self.members = np.split(np.argsort(self.numbers, kind="stable"), self.sizes.cumsum()[:-1])
+
+    def factors(self, names: list[str], titles: list[str]) -> tuple[Factor, ...]:
+        """The groups, given each column's name and what readers are shown for it."""
+
+        def factor(number: int, columns: tuple[int, ...]) -> Factor:
+            if one := self.one_hots.get(number):
+                return Factor(one.name, one.name, tuple(one.columns), tuple(one.categories))
+            name, title = (" with ".join([words[at] for at in columns]) for words in (names, titles))
+            return Factor(name, title, columns)
+
+        return tuple(factor(number, tuple(members.tolist())) for number, members in enumerate(self.members))
 
     def by_column(self, values: np.ndarray, cells: Cells2D) -> np.ndarray:
         """[n, groups] to [n, columns]. A one-hot group's value goes to the column that is set, and others share

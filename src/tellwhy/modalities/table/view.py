@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from tellwhy.core import Inputs, Units
+from tellwhy.reports.attributions import value_of
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.wording import clipped, joined
+from tellwhy.reports.waterfall_html import waterfall_html
+from tellwhy.reports.wording import clipped, joined, readable
 
 _OPEN_COLUMNS = 10
 """A table with more columns than this folds away those that no explanation kept."""
@@ -18,17 +20,29 @@ _IN_BRIEF = 4
 
 class TableView(View):
     template, abreast = "modalities/table/evidence.html", 2
+    waterfall = staticmethod(waterfall_html)
 
     def page_rows(self, units: Units) -> int:
         return min(_PAGE_ROWS, _PAGE_CELLS // (units.count or 1))
 
-    def searchable(self, case: Case) -> str:
-        return "\n".join(map(self.cell, case.original.values()))
+    def searchable(self, case: Case) -> dict[str, str]:
+        """A column is found by its own name, and by that of the factor which a reader is shown."""
+        cells = {name: self.cell(value) for name, value in case.original.items()}
+        shown = (factor for factor in case.explanation.factors if factor.title not in cells)
+        return cells | {factor.title: self.cell(value_of(factor, case.cells)) for factor in shown}
+
+    def units_in(self, case: Case) -> list[str]:
+        return [name for name, _ in self._evidence(case)]
 
     def brief(self, case: Case) -> str:
-        parts = (self.entry_in_words(case, entry) for entry in case.entries[:_IN_BRIEF])
-        named = [f"{clipped(name, 24)}: {clipped(value, 24)}" for name, value in parts]
-        return " · ".join(named + ["…"] * (len(case.entries) > _IN_BRIEF))
+        evidence = self._evidence(case)
+        named = [f"{clipped(name, 24)}: {clipped(value, 24)}" for name, value in evidence[:_IN_BRIEF]]
+        return " · ".join(named + ["…"] * (len(evidence) > _IN_BRIEF))
+
+    def _evidence(self, case: Case) -> list[tuple[str, str]]:
+        if not case.attributed:
+            return [self.entry_in_words(case, entry) for entry in case.entries]
+        return [(factor.title, readable(value_of(factor, case.cells), 6)) for factor in case.kept_factors]
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return str(entry.get("name", entry["unit"])), self.cell(entry["value"])

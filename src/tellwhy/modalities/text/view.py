@@ -49,8 +49,8 @@ class TextView(View):
     def page_rows(self, units: Units) -> int:
         return 10_000
 
-    def searchable(self, case: Case) -> str:
-        return "\n".join(case.original.values()) if isinstance(case.original, dict) else case.original
+    def searchable(self, case: Case) -> dict[str, str]:
+        return case.original if isinstance(case.original, dict) else {"text": case.original}
 
     def panel_size(self, case: Case) -> tuple[float, float]:
         from tellwhy.modalities.text.figure import size_of

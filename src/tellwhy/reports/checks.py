@@ -1,0 +1,72 @@
+"""A reason's check, and a table's rule, in plain words."""
+
+from typing import Any
+
+from tellwhy.reports.attributions import value_of
+from tellwhy.reports.cases import Case
+from tellwhy.reports.wording import joined, range_in_words, readable, share, staying
+
+_FEW_CHECKS = 20
+_MOST_VALUES = 6
+
+
+def goal_of(case: Case) -> str:
+    """The share of checks that a reason must pass."""
+    return f"{100 * case.record['settings']['holds']:.6g}%"
+
+
+def verdict_on(case: Case) -> str:
+    return f"{'Meets' if case.record['held'] else 'Below'} the {goal_of(case)} goal"
+
+
+def check_of(case: Case) -> str:
+    record, checks = case.record, case.record["trials"]
+    kept = "only the evidence" if case.entries else "nothing"
+    doubt = ", which is too few to be sure" * (checks < _FEW_CHECKS)
+    counted = f"{checks:,} check{'s' * (checks != 1)}{doubt}"
+    return f"With {kept} kept, the prediction {staying(record)} in {share(record['holds'])} of {counted}."
+
+
+def flips_of(case: Case) -> str:
+    if not case.entries:
+        return ""
+    outcome = "leaves those limits" if "bounds" in case.record else "changes"
+    return f"With only the evidence hidden, it {outcome} in {share(case.record['flips'])}."
+
+
+def conditions_of(case: Case) -> list[tuple[str, str]]:
+    """Each of the rule's factors, and what it must be: ``("age", "60 or more")``."""
+    entries = dict(zip(case.positions, case.entries, strict=True))
+    return [
+        (one.title, _limits(entries[one.columns[0]]) if len(one.columns) == 1 else value_of(one, case.cells))
+        for one in case.kept_factors
+    ]
+
+
+def _limits(entry: dict[str, Any]) -> str:
+    if "range" in entry:
+        low, high = entry["range"]
+        words = range_in_words(low, high, isinstance(entry["value"], str))
+        return words or ("any value" if low is None else readable(low, 8))
+    values = [readable(value, 8) for value in entry["values"]]
+    more = len(values) - _MOST_VALUES
+    return joined([*values[:_MOST_VALUES], f"one of {more:,} others"] if more > 1 else values, "or")
+
+
+def conclusion_of(case: Case) -> str:
+    if "bounds" in case.record:
+        return f"the prediction {staying(case.record)}"
+    return f"your model predicts {case.prediction()}"
+
+
+def rule_check_of(case: Case) -> str:
+    holds = share(case.record["rule"]["holds"])
+    return f"That is true in {holds} of checks with any values that meet it, and the other columns from the background."
+
+
+def coverage_of(case: Case) -> str:
+    coverage = case.record["rule"]["coverage"]
+    if not coverage:
+        return "No background row meets the rule."
+    amount = "Under 0.1%" if coverage < 0.001 else f"{coverage:.1%}" if coverage < 0.1 else share(coverage)
+    return f"{amount} of background rows meet the rule."
