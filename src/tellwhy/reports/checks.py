@@ -30,8 +30,8 @@ def check_of(case: Case) -> str:
 def flips_of(case: Case) -> str:
     if not case.entries:
         return ""
-    outcome = "leaves those limits" if "bounds" in case.record else "changes"
-    return f"With only the evidence hidden, it {outcome} in {share(case.record['flips'])}."
+    outcome = "does not" if "bounds" in case.record else "changes"
+    return f"With only the evidence hidden, it {outcome} in {share(case.record['flips'])} of them."
 
 
 def conditions_of(case: Case) -> list[tuple[str, str]]:
@@ -61,7 +61,7 @@ def conclusion_of(case: Case) -> str:
 
 def rule_check_of(case: Case) -> str:
     holds = share(case.record["rule"]["holds"])
-    return f"That is true in {holds} of checks with any values that meet it, and the other columns from the background."
+    return f"That held in {holds} of checks, made with values that meet the rule and the rest from background rows."
 
 
 def coverage_of(case: Case) -> str:

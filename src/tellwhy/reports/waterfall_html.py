@@ -1,5 +1,6 @@
 """A row's waterfall on a page. A page may hold tens of thousands, so they are written here and not by a template."""
 
+from functools import lru_cache
 from html import escape
 
 from markupsafe import Markup
@@ -29,7 +30,7 @@ def waterfall_html(case: Case) -> Markup:
 
     lines = [end("base", "Base", base_in_words(case), fall.base)]
     for step in fall.steps:
-        name = step.name if step.value is None else f"<bdi>{escape(step.name)}</bdi>: <bdi>{escape(step.value)}</bdi>"
+        name = step.name if step.value is None else f"{_name(step.name)}: <bdi>{escape(step.value)}</bdi>"
         reached = step.start + step.effect
         lines.append(
             f"<tr><td>{f'<mark>{name}</mark>' if step.kept else name}"
@@ -46,12 +47,18 @@ def waterfall_html(case: Case) -> Markup:
     )
     if fall.others:
         cells = "".join(
-            f"<tr><td><bdi>{escape(name)}</bdi><td><bdi>{escape(value)}</bdi>{effect(amount)}"
+            f"<tr><td>{_name(name)}<td><bdi>{escape(value)}</bdi>{effect(amount)}"
             for name, value, amount in fall.others
         )
         summary = f"<summary>{fall.steps[-1].name}</summary>"
         html += f'<details>{summary}<div class="scroll"><table>{cells}</table></div></details>'
     return Markup(html)
+
+
+@lru_cache(4096)
+def _name(column: str) -> str:
+    """On a narrow screen it may break after an underscore."""
+    return f"<bdi>{escape(column).replace('_', '_<wbr>')}</bdi>"
 
 
 def _tone(amount: float) -> str:

@@ -73,8 +73,8 @@ class Explanations(ExplainedRows):
 
         Returns:
             A line for each row, with the table's own index. ``adverse`` says whether the row got that outcome. Then,
-            strongest first, come ``reason_1`` (the wording), ``reason_code_1`` (the column or group), ``reason_effect_1``
-            (its push, on the records' ``scale``), and so on up to ``n``.
+            strongest first, come ``reason_1`` (the wording), ``reason_code_1`` (the column or group),
+            ``reason_effect_1`` (its push, on the records' ``scale``), and so on up to ``n``.
 
         Example:
             >>> import numpy as np, pandas as pd, tellwhy
@@ -83,7 +83,8 @@ class Explanations(ExplainedRows):
             ...     return 700.5 - 20 * rows["late"] + 5 * rows["years"]
             >>> new = pd.DataFrame({"late": [8], "years": [9]})
             >>> result = tellwhy.explain(new, score, background=rows, threshold=655)
-            >>> result.reason_codes(2, reason_wording={"late": "Late payments"}).loc[0, ["reason_1", "reason_2"]].tolist()
+            >>> codes = result.reason_codes(2, reason_wording={"late": "Late payments"})
+            >>> codes.loc[0, ["reason_1", "reason_2"]].tolist()
             ['Late payments', <NA>]
         """
         return ReasonCodes(n, adverse, reason_groups, reason_wording).frame(self._attributed(target), self._row_labels)

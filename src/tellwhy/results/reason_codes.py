@@ -43,7 +43,7 @@ class ReasonCodes:
         """``adverse`` [rows], and each of ``FIELDS`` as [rows, count], with None or NaN after a row's last reason."""
         if "attributions" not in explanation.columns:
             raise InputError(
-                f"Only a table that is explained on your own model has reason codes. Leave out {Option('reason_codes')}."
+                f"{Option('reason_codes')} applies only to a table that is explained on your own model. Leave it out."
             )
         attributions = Attributions(explanation)
         signs, adverse = self._sides(explanation)

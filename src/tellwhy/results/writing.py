@@ -38,7 +38,7 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
 
 
 def rows_at_a_time(path: PathLike, usual: int, skipping: bool) -> int:
-    """A figure needs only the rows that it draws, one more to tell that there are others, and spares for any skipped."""
+    """A figure needs the rows that it draws, one more to tell that there are others, and spares for any skipped."""
     return (_PANELS + 1) * (4 if skipping else 1) if Path(path).suffix.lower() in _FIGURES else usual
 
 

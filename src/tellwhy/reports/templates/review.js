@@ -70,7 +70,7 @@
     const among = lines.length < all.length ? ` that match, among ${count(all.length)}` : "";
     const words = lines.length ? `${count(start + 1)} to ${count(end)} of ${count(lines.length)}${among}.` : "Nothing matches.";
     find(".pager span").textContent = words;
-    find(".found").textContent = words + (missing.length ? ` Not on this page: ${missing.join(", ")}.` : "");
+    find(".found").textContent = words + (missing.length ? ` Not found: ${missing.join(", ")}.` : "");
     find(".pager").hidden = lines.length <= index.perPage;
     [earlier.disabled, later.disabled, form.download.disabled] = [start === 0, end === lines.length, !lines.length];
     noteFolds();

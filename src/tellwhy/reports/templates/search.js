@@ -1,26 +1,31 @@
 // What a search matches. `names` has each line's row number, id and file; `cells` its values, under `columns`.
 const plain = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
+const ungrouped = (text) => /^-?\d{1,3}(,\d{3})+(\.\d+)?$/.test(text) ? text.replaceAll(",", "") : text;
 const LONGEST_TERM = 12; // In words.
 
 function searcher({ names, groups, columns, cells, briefs }) {
-  const named = new Map(), listed = new Map(), valued = new Map(), places = new Map(columns.map((name, at) => [plain(name), at]));
+  const ids = new Map(), numbers = new Map(), listed = new Map(), valued = new Map();
+  const places = new Map(columns.map((name, at) => [plain(name), at]));
   const note = (map, term, line) => map.has(term) ? map.get(term).push(line) : map.set(term, [line]);
   cells = cells.map((row) => row.map(plain));
   names.forEach((name, line) => {
     const [row, ...others] = plain(name).split(" · ");
-    for (const one of [row, row.slice("row ".length), ...others, plain(name)]) note(named, one, line);
+    for (const one of [row, ...others, plain(name)]) note(ids, one, line);
+    note(numbers, row.slice("row ".length), line);
     for (const part of plain(briefs[line]).split(" · ")) note(listed, part, line);
     for (const cell of [...cells[line], plain(groups?.[line] ?? "")]) note(valued, cell, line);
   });
+  const hasIds = names.some((name) => name.includes(" · "));
   const where = (test) => names.flatMap((_, line) => test(line) ? [line] : []);
 
   // The lines that have a term as a whole value, or as `column: value`. It is undefined where the term is neither.
   function withValue(term) {
-    if (valued.has(term)) return valued.get(term);
+    const found = valued.get(term) ?? valued.get(ungrouped(term));
+    if (found) return found;
     for (const { index, 0: colon } of term.matchAll(/ ?[:=] ?/g)) {
       const at = places.get(term.slice(0, index)), value = term.slice(index + colon.length);
       if (at === undefined || !value) continue;
-      const lines = [...where((line) => cells[line][at] === value), ...listed.get(term) ?? []];
+      const lines = [...where((line) => [value, ungrouped(value)].includes(cells[line][at])), ...listed.get(term) ?? []];
       if (lines.length) return lines;
     }
     return listed.get(term);
@@ -37,30 +42,32 @@ function searcher({ names, groups, columns, cells, briefs }) {
     return where((line) => texts[line].includes(word) && whole.test(texts[line]));
   }
 
-  // At each word, the longest run of words that is a name or a value. Failing that, the word alone.
-  function* terms(phrase) {
-    const isKnown = (term) => named.has(term) || withValue(term);
-    if (isKnown(phrase)) return yield phrase;
-    for (const part of phrase.split(/[,;·]/).map(plain).filter(Boolean)) {
-      const words = part.split(" ");
-      for (let at = 0, size; at < words.length; at += size) {
-        size = Math.min(LONGEST_TERM, words.length - at);
-        while (size > 1 && !isKnown(words.slice(at, at + size).join(" "))) size--;
-        yield words.slice(at, at + size).join(" ");
-      }
+  // A phrase is cut only as far as it must be: at separators, then at commas, and then into the longest known runs.
+  function terms(phrase, cuts = [/[;·]/, /,/]) {
+    const isKnown = (term) => ids.has(term) || withValue(term);
+    if (isKnown(phrase)) return [phrase];
+    if (cuts.length) return phrase.split(cuts[0]).map(plain).filter(Boolean).flatMap((part) => terms(part, cuts.slice(1)));
+    const words = phrase.split(" "), found = [];
+    for (let at = 0, size; at < words.length; at += size) {
+      size = Math.min(LONGEST_TERM, words.length - at);
+      while (size > 1 && !isKnown(words.slice(at, at + size).join(" "))) size--;
+      found.push(words.slice(at, at + size).join(" "));
     }
+    return found;
   }
 
   // A line must match every value and word, and any one of the ids. `first` are the lines that were asked for by name.
   return (query) => {
-    const all = [...terms(plain(query))], known = all.filter((term) => named.has(term));
-    const first = new Set(known.flatMap((term) => named.get(term))), missing = [];
+    const all = terms(plain(query));
+    // Among pasted ids, a number that is no row's id must not bring up the row that has it as its number.
+    const named = (term) => ids.get(term) ?? (hasIds && all.length > 1 ? undefined : numbers.get(term));
+    const known = all.filter(named), first = new Set(known.flatMap(named)), missing = [];
     const byName = known.length > 1 || known.some((term) => !withValue(term));
     const sets = byName ? [first] : [];
-    for (const term of all.filter((term) => !(byName && named.has(term)))) {
-      const lines = withValue(term) ?? withWord(term);
-      if (byName && !lines.length) missing.push(term);
-      else sets.push(new Set(all.length === 1 ? [...lines, ...first] : lines));
+    for (const term of all.filter((term) => !(byName && named(term)))) {
+      const lines = !byName ? withValue(term) ?? withWord(term) : isNaN(term) && withValue(term);
+      if (lines) sets.push(new Set(all.length === 1 ? [...lines, ...first] : lines));
+      else missing.push(term);
     }
     return { matches: (line) => sets.every((set) => set.has(line)), first, missing };
   };
