@@ -41,6 +41,7 @@ def flags_of(command):
 def test_every_flag_is_a_keyword_but_for_what_the_result_does(command):
     function, *groups = COMMANDS[command]
     keywords = {*inspect.signature(function).parameters, *(name for group in groups for name in group.model_fields)}
+    keywords |= set(inspect.signature(tellwhy.Explanations.save).parameters if command == "explain" else ())
     assert flags_of(command) - keywords <= ({"out", "strict"} if groups and "study" not in command else set())
 
 

@@ -220,7 +220,7 @@ def test_the_command_streams_a_file_and_gives_what_python_does(tmp_path, monkeyp
     assert [json.loads(cell) for cell in pd.read_csv("why.csv")["change"]] == [one["change"] for one in records]
     assert any("<b>Your plan is free" in one["sentence"] for one in records)
     page = (tmp_path / "why.html").read_text()
-    assert "&lt;b&gt;Your plan" in page and "<b>Your" not in page and "holds 100%" in capsys.readouterr().err
+    assert "&lt;b&gt;Your plan" in page and "<b>Your" not in page and "in 100% of" in capsys.readouterr().err
     assert expected.masks().tolist() == [[name in units(one) for name in TABLE] for one in records]
 
 

@@ -102,7 +102,7 @@ def test_each_waterfall_reaches_its_prediction_and_a_colour_keeps_its_meaning(vi
     page.get_by_role("button", name="Open all").click()
     for row, card in enumerate(page.locator(".row").all()[:8]):
         edges = card.locator(".track :is(b, i)").evaluate_all(
-            "all => all.map(one => [one.className, one.getBoundingClientRect().left, one.getBoundingClientRect().right])"
+            "all => all.map(one => [one.className, ...['left', 'right'].map(end => one.getBoundingClientRect()[end])])"
         )
         (_, *base), *steps, (_, *end) = edges
         reached = np.mean(base)
@@ -127,7 +127,9 @@ def test_the_goal_and_the_rule_are_stated_and_no_menu_is_cut_off(visit, saved):
     page.get_by_label("Search").fill(f"row {failed['row']}")
     card = page.locator(".row[open] .card")
     expect(card).to_contain_text("Below the 95% goal With only the evidence kept, the prediction stays the same in")
-    expect(card.locator(".rule")).to_contain_text(re.compile(r"Rule\. If .* is .*then your model .*meets? the rule", re.S))
+    expect(card.locator(".rule")).to_contain_text(
+        re.compile(r"Rule\. If .* is .*then your model .*meets? the rule", re.S)
+    )
     spare = """menu => {
       const pen = document.createElement("canvas").getContext("2d");
       pen.font = getComputedStyle(menu).font;
@@ -156,7 +158,7 @@ def test_on_every_scale_the_steps_reach_the_models_own_output(model, target, uni
     if target == "value":
         assert ends == pytest.approx(model.predict(x[:6]))
     elif target == "three":
-        assert ends == pytest.approx(model.decision_function(x[:6]).max(1)) and "not the class's" in result._repr_html_()
+        assert ends == pytest.approx(model.decision_function(x[:6]).max(1)) and "raw margin for" in result._repr_html_()
     elif hasattr(model, "predict_proba"):
         assert ends == pytest.approx(model.predict_proba(x[:6])[:, 1])
     assert unit in (None, cases[0].effect_unit)

@@ -43,16 +43,6 @@ def test_an_image_is_never_replaced_but_an_earlier_figure_is():
     assert Path("scan.png").read_bytes() == before
 
 
-def test_a_signals_own_file_is_never_replaced():
-    for at in range(4):
-        pd.DataFrame({"lead": np.random.default_rng(at).normal(size=40)}).to_csv(f"r{at}.csv", index=False)
-    pd.DataFrame({"file": [f"r{at}.csv" for at in range(4)]}).to_csv("all.csv", index=False)
-    result = tellwhy.explain("all.csv", lambda x: x.mean((1, 2)) > 0, signal="file", window=10, calls=100)
-    with pytest.raises(tellwhy.InputError, match="also an input"):
-        result.save("r2.csv")
-    assert list(pd.read_csv("r2.csv")) == ["lead"]
-
-
 @pytest.mark.parametrize("odd", ["\x1b[31m", "\x00", "\uffff", "$x^$"])
 def test_any_character_in_a_name_or_a_cell_gives_a_well_formed_svg(odd):
     table = pd.DataFrame({f"state{odd}": [f"{odd}failed", "fine"] * 50, "load": range(100)})

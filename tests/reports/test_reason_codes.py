@@ -49,7 +49,7 @@ def test_below_a_score_threshold_is_adverse_unless_the_user_says_otherwise():
     low, high = result.reason_codes(), result.reason_codes(adverse="high")
     assert (reasons(low, 0), reasons(high, 0)) == (["late"], ["income"])
     assert low["adverse"].tolist() == [True] and high["adverse"].tolist() == [False]
-    with pytest.raises(tellwhy.InputError, match="adverse='low'"):
+    with pytest.raises(tellwhy.InputError, match="--adverse low"):
         tellwhy.explain(rows, score, background=BACKGROUND).reason_codes()
 
 
@@ -62,7 +62,7 @@ def test_an_unclear_adverse_class_is_refused():
 
     for model in two, three:
         result = tellwhy.explain(NEW[:8], model, background=BACKGROUND, calls=1000)
-        with pytest.raises(tellwhy.InputError, match="`positive`"):
+        with pytest.raises(tellwhy.InputError, match="--positive"):
             result.reason_codes()
         codes = result.reason_codes(adverse="bad")
         assert codes["adverse"].any() and codes["reason_1"][codes["adverse"]].notna().all()
@@ -72,7 +72,7 @@ def test_an_unclear_adverse_class_is_refused():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n": 0}, "`reason_codes` is 0"),
+        ({"n": 0}, "--reason-codes is 0"),
         ({"adverse": "worse"}, "classes are"),
         ({"reason_groups": {"A": ["lat"]}}, "Did you mean 'late'"),
         ({"reason_groups": {"A": "plan_gold", "B": "plan_plus"}}, "'plan' in both"),

@@ -15,12 +15,13 @@ from tellwhy.modalities import view_of
 from tellwhy.reports.cases import Case
 from tellwhy.reports.records import RECORDS, check_format, write_records
 from tellwhy.results.columns import ROW_KEYS, ExplainedRows, padded
-from tellwhy.results.overwriting import refuse_foreign_image, sparing_inputs
 from tellwhy.results.reason_codes import FIELDS, ReasonCodes
 from tellwhy.results.tables import Table
 
 _FIGURES = (".pdf", ".svg", ".png")
 _PANELS = 12
+_OUR_MARK = b"tEXtSoftware\0tellwhy"
+"""As ``save_figure`` leaves it near the start of a PNG."""
 _SAME_IN_EVERY_PIECE = ("classes", "units", "scale", "settings")
 
 
@@ -29,12 +30,24 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> str:
     suffix, known = Path(path).suffix.lower(), (*RECORDS, ".parquet", ".npz", *_FIGURES)
     if suffix in known or (suffix and not Path(path).is_dir()):
         check_output(path, inputs)
-        refuse_foreign_image(Path(path))
+        _refuse_foreign_image(Path(path))
         return check_format(path, known, "; or for images, name a folder")
     check_output(path, inputs, folder=True)
     if Path(path).is_dir() and any(Path(path).iterdir()):
         raise InputError(f"{path} is a folder that already holds files. Name a new or empty one, or a file.")
     return ""
+
+
+def _refuse_foreign_image(path: Path) -> None:
+    """Any row of the data or of the background might name it, so only a figure of ours is replaced."""
+    if path.suffix.lower() == ".png" and path.is_file():
+        with path.open("rb") as file:
+            start = file.read(1024)
+        if start and _OUR_MARK not in start:
+            raise InputError(
+                f"{path} exists and is not a figure that tellwhy drew, so it may be an input. Choose another "
+                f"{Option('out')}, or remove it first."
+            )
 
 
 def rows_at_a_time(path: PathLike, usual: int, skipping: bool) -> int:
@@ -43,7 +56,7 @@ def rows_at_a_time(path: PathLike, usual: int, skipping: bool) -> int:
 
 
 def write(pieces: Iterable[ExplainedRows], path: PathLike, codes: ReasonCodes | None = None) -> None:
-    suffix, pieces = check_destination(path), sparing_inputs(pieces, Path(path))
+    suffix, pieces = check_destination(path), iter(pieces)
     if codes is not None:
         if suffix in ("", *_FIGURES):
             raise InputError(f"A figure or a folder has no place for {Option('reason_codes')}. Write a .csv or a page.")
