@@ -189,6 +189,7 @@ def test_a_signals_times_are_rounded_and_its_axis_ends_and_zooms(visit, tmp_path
     page.get_by_label("Zoom").select_option("4")
     assert page.locator(".trace").bounding_box()["width"] == pytest.approx(4 * whole, rel=0.01)
     expect(page.locator(".trace .fine")).to_be_visible()
+    expect(page.locator(".trace .kept").first).to_be_in_viewport()
     assert_readable(page)
 
 

@@ -19,6 +19,11 @@ def verdict_on(case: Case) -> str:
     return f"{'Meets' if case.record['held'] else 'Below'} the {goal_of(case)} goal"
 
 
+def tone_of(case: Case) -> str:
+    """A pass on very few checks is not shown as one."""
+    return "fail" if not case.record["held"] else "inconclusive" if case.record["trials"] < _FEW_CHECKS else "pass"
+
+
 def check_of(case: Case) -> str:
     record, checks = case.record, case.record["trials"]
     kept = "only the evidence" if case.entries else "nothing"

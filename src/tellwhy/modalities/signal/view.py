@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _COLUMNS = 1000
 """A longer trace is drawn as the lowest and the highest value in so many columns, so that no peak is lost."""
-_COLUMNS_TO_ZOOM = 3000
+_COLUMNS_TO_ZOOM = 4000
+"""The channels of a trace that can be zoomed share these, where that gives each more than the usual."""
 _LANE = 100
 _NAMED_RUNS = 3
 
@@ -66,11 +67,10 @@ class Trace(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, units: Windows, first: int = 0, zooms: bool = False) -> "Trace":
         samples, values = values.shape[1], values.astype(np.float64)
+        columns = max(_COLUMNS, zooms * _COLUMNS_TO_ZOOM // len(values))
         low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
         heights = np.rint(_LANE * (0.95 - 0.75 * (values - low) / np.where(high > low, high - low, 1))).astype(int)
-        lines = [
-            _path(line + _LANE * lane, _COLUMNS_TO_ZOOM if zooms else _COLUMNS) for lane, line in enumerate(heights)
-        ]
+        lines = [_path(line + _LANE * lane, columns) for lane, line in enumerate(heights)]
         names = [
             f"{name}: {a:.4g} to {b:.4g}" for name, a, b in zip(units.channels, low[:, 0], high[:, 0], strict=True)
         ]

@@ -122,6 +122,9 @@
   }
 
   list.addEventListener("toggle", folded, true);
+  list.addEventListener("change", ({ target }) => {
+    target.closest(".zoomable")?.querySelector(".kept")?.scrollIntoView({ block: "nearest", inline: "center" });
+  });
   form.addEventListener("input", ({ target }) => {
     opened = null;
     remember(0, target.matches("input") ? target : null);
