@@ -39,6 +39,7 @@ HEADINGS = {
     "Your model": "TeacherOptions teacher classes",
     "Checking the evidence": "DirectOptions HoldingOptions",
     "Changing a decision": "ChangeOptions",
+    "Reason codes": "ReasonCodeOptions",
     "A fitted tellwhy model": "ExplainOptions",
     "Columns": "DataOptions target ignore type id group image text signal display_names",
     "Labels and predictions": "task positive negative blank uncertain gather rater balance threshold probabilities",
