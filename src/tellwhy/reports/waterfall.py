@@ -80,7 +80,9 @@ def end_in_words(case: Case) -> str:
     """The model's own answer, which the steps reach."""
     if case.regression:
         return case.prediction() if case.scale.predicted else ""
-    return "" if case.likelihood is None else f"{case.reading(case.likelihood)} probability of {case.outcome}"
+    if case.likelihood is None:
+        return case.prediction()
+    return f"{case.reading(case.likelihood)} probability of {case.outcome}"
 
 
 def threshold_in_words(case: Case) -> str:
