@@ -321,9 +321,9 @@ def _kind_of_several(values: np.ndarray) -> Literal["probabilities", "logits"]:
         raise _neither(values)
     # Training a softmax leaves each row's logits centred near zero. Independent findings are mostly absent, so all
     # their logits can be far below zero at once. Log-probabilities are below zero too, and their exponentials sum to 1.
-    # An output that is always zero is the reference class of a choice, and no finding.
+    # An output that is always zero, or that alone never varies, is the reference class of a choice, and no finding.
     totals = scipy.special.logsumexp(values, 1)
-    is_choice = np.abs(totals).max() <= 1e-2 or (values == 0).all(0).any()
+    is_choice = np.abs(totals).max() <= 1e-2 or (values == 0).all(0).any() or (np.ptp(values, 0) == 0).sum() == 1
     if not is_choice and (abs(values.mean()) > 1.5 or (totals < -1).mean() >= 0.1):
         raise InputError(
             f"The model's {values.shape[1]:,} outputs average {values.mean():.3g}, so each may be a finding or a "
