@@ -133,7 +133,7 @@ def catboost_base():
 def network(change):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
-    layers = torch.nn.BatchNorm1d(3, momentum=1), torch.nn.Linear(3, 4), torch.nn.Dropout(), torch.nn.Linear(4, 3)
+    layers = torch.nn.BatchNorm1d(3, momentum=1.0), torch.nn.Linear(3, 4), torch.nn.Dropout(), torch.nn.Linear(4, 3)
     module, rows = torch.nn.Sequential(*layers), torch.tensor(NUMBERS.to_numpy("float32"))
     module(rows)
     module = change(torch, module, rows) or module

@@ -144,13 +144,11 @@ def test_fit_gets_the_same_answers(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-def test_an_overview_counts_the_same_decisions(name):
+def test_an_overview_gets_the_same_decisions(name):
+    """With the model's own decisions as the labels, it is never wrong."""
     entry = fitted(name)
-    found = tellwhy.overview(entry.table, entry.model, calls=4000, **entry.options)
+    of_values = entry.probabilities is None and entry.predictions.dtype.kind == "f"
+    labels = None if of_values else entry.predictions
+    found = tellwhy.overview(entry.table, entry.model, y=labels, calls=4000, **entry.options)
     assert sum(found["decisions"].values()) == found["tested_rows"]
-    if entry.probabilities is not None or entry.predictions.dtype.kind != "f":
-        own = pd.Series(entry.predictions).map(lambda label: str(label).removesuffix(".0")).value_counts()
-        # The rows of each decision are dealt evenly between the half that finds patterns and the half that tests them.
-        assert found["decisions"] == pytest.approx(
-            {label: own.get(label, 0) / 2 for label in found["decisions"]}, abs=1
-        )
+    assert of_values or found["errors"] == 0
