@@ -30,6 +30,7 @@ LATER = {
     2: ["linear", "wide", "glance", "frozen"],
     3: ["signal", "signal-findings", "image-findings", "tokens"],
     4: ["detail"],
+    5: ["sealed"],
 }
 
 
@@ -38,7 +39,7 @@ def test_so_do_those_of_later_formats(version, name, tmp_path):
     folder = STORED / f"format-{version}"
     (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.tellwhy.xz").read_bytes()))
     rows = beats(4, seed=9)[0] if name.startswith("signal") else squares(4, 8, seed=9)[0]
-    rows = customers(4, seed=9) if name in ("linear", "wide") else rows
+    rows = customers(4, seed=9) if name in ("linear", "wide", "sealed") else rows
     assert_answers(tmp_path / name, rows, json.loads((folder / "answers.json").read_text())[name])
 
 

@@ -15,7 +15,7 @@ from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.base.rows import rows_of
-from tellwhy.fitted.fingerprints import digest_of, unpack_parts
+from tellwhy.fitted.fingerprints import Presented, TrainingFingerprints, digest_of, unpack_parts
 from tellwhy.fitted.model import Model
 from tellwhy.fitted.networks.factory import NetworkFactory, factory_of
 from tellwhy.modalities import recognise
@@ -40,6 +40,9 @@ class Part:
                 return inputs
         self._encoded.append((encoder, encoder.encode(self.data.source)))
         return self._encoded[-1][1]
+
+    def presented(self, modality: Modality) -> Presented:
+        return Presented(self.inputs(modality).fingerprints(), self.data.group_names)
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     if widest is not None:
         factory = widest.with_settings(settings, {})
         if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
-            marked = unpack_parts(models[0].facts.parts)
+            marked = unpack_parts(models[0].facts.parts, main.inputs(models[0].modality).fingerprints())
     else:
         marked = main.data.split(settings, kind.copies_in, splits.TEST) if settings.time else marked
         if labelled:
@@ -116,21 +119,32 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     _warn_of_what_is_lost(models, scored, holder.data.source.name, is_split=test is not None or bool(offered.any()))
 
     is_marked = bool(offered.any())
+    records = [_record(model, main, holder, marked != splits.TEST) for model in models]
+    unsure = [model for model, record in zip(models, records, strict=True) if record is None]
     if not is_marked:
-        if not models or any(model.fingerprints is None for model in models):
-            raise InputError(
-                f"Say which rows were held out, with {Option('split')} or {Option('test')}: "
-                + (
-                    "the model does not remember its training rows."
-                    if models
-                    else "an audit scores only rows that the explained model never saw."
-                )
+        if not models or unsure:
+            why = (
+                _why_unsure(unsure[0], main)
+                if unsure
+                else "an audit scores only rows that the explained model never saw"
             )
+            raise InputError(f"Say which rows were held out, with {Option('split')} or {Option('test')}: {why}.")
         offered = np.ones(len(main.data), bool)
-    learnt = np.zeros(len(offered), bool)
-    for model in models:
-        learnt |= _learnt(model, main, holder, offered, is_marked)
-    held, notes = offered & ~learnt, []
+    learnt, notes = np.zeros(len(offered), bool), []
+    for model, record in zip(models, records, strict=True):
+        if record is not None:
+            learnt |= _learnt(record, model.modality, main, holder, offered, is_marked)
+    if main.data.group_names is None and holder.data.group_names is not None and not unsure:
+        if any(record is not None and not len(record.groups) for record in records):
+            notes.append(
+                f"{main.data.source.name} does not name its rows' groups, so nothing confirms that the held-out "
+                "groups are new."
+            )
+            warn(notes[-1])
+    if unsure:
+        notes.append(f"Nothing confirms that the held-out rows are new: {_why_unsure(unsure[0], main)}.")
+        warn(notes[-1])
+    held = offered & ~learnt
     if holder is main:
         marked = np.where(held, splits.TEST, np.where(offered & (learnt | (not is_marked)), splits.TRAIN, marked))
     held &= ~_overlapping(main, marked != splits.TEST, holder, factory.modality)
@@ -222,24 +236,40 @@ def _is_the_fitted_data(main: Part, model: Model) -> bool:
     return bool(digest_of(main.inputs(model.modality).fingerprints()) == model.facts.data)
 
 
-def _learnt(model: Model, main: Part, holder: Part, offered: np.ndarray, is_marked: bool) -> np.ndarray:
-    """[len(holder)] whether the model learnt from each row, or from its group."""
+def _record(model: Model, main: Part, holder: Part, unmarked: np.ndarray) -> TrainingFingerprints | None:
+    """What the model learnt from. None if it does not remember, or needs training rows that are not here."""
     if model.fingerprints is None:
-        notice("A model does not remember its training rows, so the held-out rows are taken on trust.")
-        return np.zeros(len(offered), bool)
-    modality = model.modality
+        return None
+    rows, others = main.presented(model.modality), holder.presented(model.modality)
+    candidates = [rows, rows.take(unmarked)] + ([] if holder is main else [rows.followed_by(others), others])
+    return model.fingerprints.opened(candidates)
+
+
+def _why_unsure(model: Model, main: Part) -> str:
+    if model.fingerprints is None:
+        return "the model does not remember its training rows"
+    return (
+        f"a saved model recognises its {model.facts.train + model.facts.val:,} training rows only when all of them are "
+        f"given, unchanged, and it does not find them in {main.data.source.name}"
+    )
+
+
+def _learnt(
+    record: TrainingFingerprints, modality: Modality, main: Part, holder: Part, offered: np.ndarray, is_marked: bool
+) -> np.ndarray:
+    """[len(holder)] whether a model learnt from each row, or from its group."""
     prints = holder.inputs(modality).fingerprints()
     if modality.copies(main.inputs(modality)) is not None:
-        known = model.fingerprints.knows_rows(prints)
+        known = record.knows_rows(prints)
     else:
         # Equal rows need not be copies here. Rows not offered as held out account for the remembered ones first.
         before = prints[:0] if holder is main else main.inputs(modality).fingerprints()
         order = np.argsort(np.concatenate([np.zeros(len(before), bool), offered]), kind="stable")
-        known = model.fingerprints.knows_rows(np.concatenate([before, prints]), order)
-        accounted = known.sum() >= 0.99 * len(model.fingerprints.rows)
+        known = record.knows_rows(np.concatenate([before, prints]), order)
+        accounted = known.sum() >= 0.99 * len(record.rows)
         known = known[len(before) :] & (accounted or not is_marked)
     names = holder.data.group_names
-    return known if names is None else known | model.fingerprints.knows_groups(names)
+    return known if names is None else known | record.knows_groups(names)
 
 
 def _overlapping(main: Part, trainable: np.ndarray, holder: Part, modality: Modality) -> np.ndarray:

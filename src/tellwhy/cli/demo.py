@@ -44,7 +44,8 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
     result.save(folder)
     for name, model in models.items():
         model.save(folder / f"{name}.tellwhy")
-    held = np.flatnonzero(unpack_parts(cheat.facts.parts) == TEST)
+    fingerprints = cheat.modality.encoder.encode(cheat.read_unreported(images)).fingerprints()
+    held = np.flatnonzero(unpack_parts(cheat.facts.parts, fingerprints) == TEST)
     shown = held[np.unique(labels[held], return_index=True)[1]]
     stories = {name: _story(result["explanations"][name]) for name in models}
     evidence_grid(

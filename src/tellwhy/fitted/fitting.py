@@ -21,7 +21,7 @@ from tellwhy.data.request import Request
 from tellwhy.data.targets import Target
 from tellwhy.fitted import sharing
 from tellwhy.fitted.base.rows import rows_of
-from tellwhy.fitted.fingerprints import TrainingFingerprints, digest_of, pack_parts
+from tellwhy.fitted.fingerprints import Presented, TrainingFingerprints, digest_of, pack_parts
 from tellwhy.fitted.methods import MethodSpec, StandaloneMethod, spec_of
 from tellwhy.fitted.model import FitFacts, Head, Model, train_explainer
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, factory_of
@@ -202,7 +202,7 @@ def prepare(request: Request[Settings], methods: Sequence[MethodSpec] = ()) -> T
 
     counts = [int((parts == part).sum()) for part in range(3)]
     notice("Rows: {:,} to train on, {:,} to validate, {:,} held out.".format(*counts))
-    digest, packed = digest_of(inputs.fingerprints()), pack_parts(parts)
+    digest, packed = digest_of(prints := inputs.fingerprints()), pack_parts(parts, prints)
     facts = FitFacts(
         explaining,
         *class_match,
@@ -276,10 +276,8 @@ def train_model(prepared: TrainingData, settings: Settings, networks: Networks, 
         explainer = train_explainer(factory, target.outputs, training, start)
         validation = validate(explainer, target, training, factory, prepared.facts.explains_a_model)
         heads.append(Head(target, explainer, validation))
-    learnt = parts != splits.TEST
-    fingerprints = TrainingFingerprints.of(
-        prepared.inputs.fingerprints()[learnt], None if data.group_names is None else data.group_names[learnt]
-    )
+    rows = Presented(prepared.inputs.fingerprints(), data.group_names)
+    fingerprints = TrainingFingerprints.at_fit(rows, parts != splits.TEST)
     model = Model(factory, heads, fingerprints, prepared.facts, prepared.teacher)
     if model.caveat:
         notice(model.caveat)

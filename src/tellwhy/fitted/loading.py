@@ -12,6 +12,7 @@ from tellwhy.core.messages import flag
 from tellwhy.data.readers import is_path
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import container
+from tellwhy.fitted.fingerprints import stored_record
 from tellwhy.fitted.model import FitFacts, Model, stored_modality
 from tellwhy.fitted.standalone import StandaloneModel, family_of
 
@@ -103,7 +104,7 @@ def _described(header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> dict
             + (" (against the explained model)" if facts.explains_a_model else "")
         )
     lines["rows"] = f"{facts.train:,} training, {facts.val:,} validation, {facts.test:,} held out"
-    lines["remembers its rows"] = "yes, as salted digests" if "memory/salt" in tensors else "no"
+    lines["remembers its rows"] = "no" if (record := stored_record(tensors)) is None else record.description
     weights = {id(tensor): tensor.numel() for name, tensor in tensors.items() if not name.startswith("memory/")}
     lines["weights"] = f"{sum(weights.values()):,}" + ", with one trunk for all its targets" * ("shared" in header)
     if header["own_networks"]:

@@ -25,7 +25,7 @@ from tellwhy.data.targets import Target
 from tellwhy.fitted import explaining
 from tellwhy.fitted.adapter import FittedAdapter
 from tellwhy.fitted.base import EvidenceNetwork, Rows, adapt_networks, container
-from tellwhy.fitted.fingerprints import TrainingFingerprints
+from tellwhy.fitted.fingerprints import TrainingRecord, stored_record
 from tellwhy.fitted.methods import METHODS, spec_of
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, factory_of
 from tellwhy.fitted.sharing import with_trunk
@@ -111,7 +111,7 @@ class Model:
 
     factory: NetworkFactory
     heads: list[Head]
-    fingerprints: TrainingFingerprints | None
+    fingerprints: TrainingRecord | None
     facts: FitFacts
     teacher: Adapter | None = None
     """The user's model that this one is a surrogate for. It is not saved."""
@@ -222,9 +222,9 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, which ``tellwhy.load`` opens. The file holds no code."""
-        container.write(path, *self._stored(self.settings.remember_rows))
+        container.write(path, *self._stored())
 
-    def _stored(self, with_rows: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         header = {
             "family": "model",
             "settings": self.settings.model_dump(mode="json"),
@@ -236,7 +236,7 @@ class Model:
             "facts": {name: fact for name, fact in asdict(self.facts).items() if fact is not None},
             "own_networks": sorted(self.factory.networks),
         } | ({} if self.factory.trunk is None else {"shared": True})
-        tensors = self.fingerprints.tensors() if self.fingerprints is not None and with_rows else {}
+        tensors = self.fingerprints.tensors() if self.fingerprints is not None and self.settings.remember_rows else {}
         for number, head in enumerate(self.heads):
             tensors |= {f"{number}/{name}": tensor for name, tensor in head.explainer.state_dict().items()}
         return header, tensors
@@ -257,11 +257,11 @@ class Model:
             explainer.tuning = stored["tuning"]
             explainer.load_state_dict(container.under(f"{number}/", tensors))
             heads.append(Head(target, explainer.to(place).eval(), stored["validation"]))
-        return cls(factory, heads, TrainingFingerprints.restore(tensors), FitFacts(**header["facts"]))
+        return cls(factory, heads, stored_record(tensors), FitFacts(**header["facts"]))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file does, and so names no class of ours but this one."""
-        header, tensors = self._stored(with_rows=True)
+        header, tensors = self._stored()
         tensors = {name: tensor.cpu() for name, tensor in tensors.items()}  # So that it opens where there is no GPU.
         stored = {"format": container.FORMAT} | header, tensors, self.factory.networks, None
         model_options = {} if self.teacher is None else self.teacher.options.given()

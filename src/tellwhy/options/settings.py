@@ -52,7 +52,7 @@ class MethodOptions(Options):
     penalty: float | None = Field(None, ge=0)
     """The weight (lambda) of a penalty on the share of units kept, in place of a fixed amount of evidence."""
     remember_rows: bool = True
-    """Store salted hashes of the training rows, so that an audit can leave those rows out."""
+    """Store a digest of the training data as a whole, so that an audit of that data can leave training rows out."""
 
     def budget(self) -> Budget:
         keep, mean, tolerance = (

@@ -11,6 +11,7 @@ from tellwhy.data import splits
 from tellwhy.data.request import Data, Request, warn_of_lost
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted
+from tellwhy.fitted.fingerprints import Presented, TrainingFingerprints
 from tellwhy.fitted.translation import checks as tests
 from tellwhy.fitted.translation.aligner import align
 from tellwhy.fitted.translation.attention import name_heads
@@ -25,14 +26,27 @@ def groups_of(pairs: Pairs, column: str | None) -> np.ndarray | None:
     return keys(pairs.table, column) if column and pairs.table.has(column) else None
 
 
-def _learnt(pairs: Pairs, models: Mapping[str, TrainedTranslator]) -> np.ndarray:
-    """[N] whether a model remembers the row's source sentence, or its group."""
+def _opened(
+    model: TrainedTranslator, pairs: Pairs, usable: np.ndarray, split: str | None
+) -> TrainingFingerprints | None:
+    """What the model learnt from, if it remembers that and the pairs let it tell."""
+    if model.fingerprints is None:
+        return None
+    rows = Presented(pairs.fingerprints(), groups_of(pairs, model.settings.group))
+    unmarked = usable if split is None else usable[splits.read_split(pairs.table, split)[usable] != splits.TEST]
+    return model.fingerprints.opened([rows.take(usable), rows.take(unmarked)])
+
+
+def _learnt(
+    pairs: Pairs, models: Mapping[str, TrainedTranslator], records: Mapping[str, TrainingFingerprints | None]
+) -> np.ndarray:
+    """[N] whether a model learnt from the row's source sentence, or its group."""
     known, prints = np.zeros(len(pairs), bool), pairs.fingerprints()
-    for model in models.values():
-        if model.fingerprints is not None:
-            known |= model.fingerprints.knows_rows(prints)
-            if (groups := groups_of(pairs, model.settings.group)) is not None:
-                known |= model.fingerprints.knows_groups(groups)
+    for name, record in records.items():
+        if record is not None:
+            known |= record.knows_rows(prints)
+            if (groups := groups_of(pairs, models[name].settings.group)) is not None:
+                known |= record.knows_groups(groups)
     return known
 
 
@@ -56,24 +70,30 @@ def held_out(request: Request[AuditOptions], models: Mapping[str, TrainedTransla
     scored = reader.pairs(request.data, target)
     usable, others = scored.usable(longest), []
     test = reader.test(request.test, options.test_target, target)
-    if test is None and own.test is not None and _learnt(scored, models)[usable].all():
+    split = options.split or (own.split if own.split and scored.table.has(own.split) else None)
+    records = {name: _opened(model, scored, usable, split if test is None else None) for name, model in models.items()}
+    if test is None and own.test is not None and _learnt(scored, models, records)[usable].all():
         notice(f"Scoring on {own.test}, which was held out at fit.")
         test = reader.test(Data(own.test), own.test_target, target)
     marked = None
     if test is not None:
         others, scored, usable = [scored.take(usable)], test, test.usable(longest)
-    elif split := options.split or (own.split if own.split and scored.table.has(own.split) else None):
+    elif split:
         marked = np.flatnonzero(splits.read_split(scored.table, split) == splits.TEST)
         if not len(marked) and not options.split:  # Then fit drew the held-out rows, and the models remember the rest.
             marked = None
-    if test is None and marked is None and (name := next((n for n in models if models[n].fingerprints is None), None)):
-        raise InputError(
-            f"{name} does not remember the rows it learnt from. Name held-out ones with {Option('split')} or "
-            f"{Option('test')}."
+    for name in (name for name, record in records.items() if record is None):
+        why = (
+            "does not remember the rows it learnt from"
+            if models[name].fingerprints is None
+            else "recognises its training pairs only when all of them are given"
         )
+        if test is None and marked is None:
+            raise InputError(f"{name} {why}. Name held-out ones with {Option('split')} or {Option('test')}.")
+        notice(f"{name} {why}, so the held-out pairs are taken on trust.")
 
     offered = usable if marked is None else np.intersect1d(usable, marked)
-    rows = offered[~_learnt(scored, models)[offered]]
+    rows = offered[~_learnt(scored, models, records)[offered]]
     if not len(rows):
         raise InputError(
             f"{scored.table.name} has no held-out pair that is new to every model. Give some with {Option('test')}."

@@ -7,7 +7,7 @@ from tellwhy.data import splits
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.request import Request
 from tellwhy.data.tables.cells import counted
-from tellwhy.fitted.fingerprints import TrainingFingerprints
+from tellwhy.fitted.fingerprints import Presented, TrainingFingerprints
 from tellwhy.fitted.training.loop import Trainer
 from tellwhy.fitted.translation.aligner import align
 from tellwhy.fitted.translation.decoder import Decoder
@@ -99,10 +99,5 @@ def fit_translator(
     decoder = Decoder(train(loop, pieces, settings.network or "small", operations, rows, val), pieces, growth(rows))
     if not operations:
         decoder.choose_link_heads(second.sources, second.targets, links[edge:])
-    groups = None if dataset.group_names is None else dataset.group_names[learnt]
-    return (
-        settings,
-        decoder,
-        counts,
-        TrainingFingerprints.of(prints[learnt], groups) if settings.remember_rows else None,
-    )
+    record = TrainingFingerprints.at_fit(Presented(prints, dataset.group_names), parts != splits.TEST)
+    return settings, decoder, counts, record if settings.remember_rows else None

@@ -11,7 +11,7 @@ from tellwhy.core import PathLike, warn
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted, objects
 from tellwhy.fitted.base import container
-from tellwhy.fitted.fingerprints import TrainingFingerprints
+from tellwhy.fitted.fingerprints import TrainingRecord, stored_record
 from tellwhy.fitted.translation.decoder import Decoder
 from tellwhy.fitted.translation.network import Shape, Transformer
 from tellwhy.fitted.translation.operations import Translation
@@ -31,10 +31,14 @@ class TrainedTranslator:
     decoder: Decoder
     counts: dict[str, int]
     """The pairs in train, val and test."""
-    fingerprints: TrainingFingerprints | None
+    fingerprints: TrainingRecord | None
 
     def __repr__(self) -> str:
         return f"<Translator: {self.info()['method']}, from {counted(self.counts['train'], 'pair')}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle says no more about the training rows than a model file does."""
+        return vars(self) | {"fingerprints": self.fingerprints and stored_record(self.fingerprints.tensors())}
 
     @shows_options
     def predict(self, data: Any, **options: Unpack[TranslatorKeywords]) -> np.ndarray:
@@ -76,7 +80,7 @@ class TrainedTranslator:
             "parameters": f"{sum(p.numel() for p in decoder.network.parameters()):,}",
             "pieces": f"{shape.pieces:,}",
             "pairs": "{train:,} train, {val:,} validation, {test:,} held out".format(**self.counts),
-            "remembers rows": "no" if self.fingerprints is None else "yes, as salted digests",
+            "remembers rows": "no" if self.fingerprints is None else self.fingerprints.description,
         }
 
     def save(self, path: PathLike) -> None:
@@ -99,4 +103,4 @@ class TrainedTranslator:
             network = Transformer(Shape(**header["shape"]))
         network.load_state_dict(container.under("network/", tensors))
         decoder = Decoder(network.to(device).eval(), Pieces(**header["pieces"]), **header["decoder"])
-        return cls(Settings.of(header["settings"]), decoder, header["counts"], TrainingFingerprints.restore(tensors))
+        return cls(Settings.of(header["settings"]), decoder, header["counts"], stored_record(tensors))
