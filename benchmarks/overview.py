@@ -1,6 +1,6 @@
 """Whether an overview finds planted shortcuts, leaves harmless marks alone, and what it says of unplanted models.
 
-python benchmarks/overview.py [xrays] [harmless] [words] [columns] [plain] [brain] [distilbert] [bank]
+python benchmarks/overview.py [xrays] [harmless] [weak] [words] [columns] [plain] [brain] [distilbert] [bank]
 
 A mark is put in half of one class, or if harmless in as many rows of any class. Each seed trains its own model.
 VALIDATE=1 takes other seeds, and for images no test rows. The pages are left in benchmarks/work/overview.
@@ -8,6 +8,7 @@ VALIDATE=1 takes other seeds, and for images no test rows. The pages are left in
 
 import os
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import torch
 from harness import DATA, FIRST_SEED, WORK, show, timed
 from PIL import Image, ImageDraw
 from reasons import DISTILBERT, cnn, preprocess
+from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -73,7 +75,7 @@ def overview(name, *arguments, **options):
 
 def brief(pattern):
     figures = {key: (pattern[key] or {}).get("value") for key in ("share", "removed", "pasted", "control")}
-    return {key: pattern[key] for key in ("name", "class", "relied_on")} | figures
+    return {key: pattern[key] for key in ("name", "class", "certainty")} | figures
 
 
 def tell(name, patterns, on_it):
@@ -84,6 +86,12 @@ def tell(name, patterns, on_it):
     show(f"  {name}", relied_on=any(patterns[rank]["relied_on"] for rank in ranks), **first)
 
 
+def touches(where, example):
+    """A box over a third of the image would touch a mark by chance."""
+    x, y, w, h = example["box"]
+    return w * h <= 128 * 128 / 3 and where[example["row"]][y : y + h, x : x + w].any()
+
+
 def xrays(harmless=False):
     for mark in MARKS:
         for seed in SEEDS:
@@ -92,17 +100,49 @@ def xrays(harmless=False):
             with torch.no_grad():
                 odds = (network(torch.stack(list(map(preprocess, some)))).diff()[:, 0] for some in (pictures, clean))
                 show(f"model with {name}", auroc_with_and_without=[roc_auc_score(y, one) for one in odds])
-
-            def on_it(example, where=where):
-                """A box over a third of the image would touch a mark by chance."""
-                x, y, w, h = example["box"]
-                return w * h <= 128 * 128 / 3 and where[example["row"]][y : y + h, x : x + w].any()
-
-            tell(name, overview(name, list(pictures), network, y=y, preprocess=preprocess, seed=seed), on_it)
+            patterns = overview(name, list(pictures), network, y=y, preprocess=preprocess, seed=seed)
+            tell(name, patterns, partial(touches, where))
 
 
 def harmless():
     xrays(harmless=True)
+
+
+def weak():
+    """An unplanted CNN, plus log-odds for "PT" that turn 10% to 20% of the other decisions. It is on 60% of a class."""
+    network, y, _, _, clean = chest(None, False, 0)
+    stencil = Image.new("L", (22, 14))
+    ImageDraw.Draw(stencil).text((1, -2), "PT", 255, font_size=15, stroke_width=0.4)
+    ink = np.asarray(stencil) > 127
+    on, off = (points[:: len(points) // 10] for points in map(np.argwhere, (ink, ~ink)))
+
+    def plain_odds(pictures):
+        with torch.no_grad():
+            return network(torch.stack(list(map(preprocess, pictures)))).diff()[:, 0].numpy()
+
+    def has_stamp(pictures):
+        white = np.stack(pictures) == 255
+        found = np.ones((len(white), 115, 107), bool)
+        for points, wanted in (on, white), (off, ~white):
+            for down, across in points:
+                found &= wanted[:, down : down + 115, across : across + 107]
+        return found.any((1, 2))
+
+    odds = plain_odds(clean)
+    for seed in SEEDS:
+        rng, turned = np.random.default_rng(seed), 0.1 + 0.025 * (seed % 5)
+        push, where = -np.quantile(odds[odds < 0], 1 - turned), np.zeros((len(y), 128, 128), bool)
+        for row in np.flatnonzero(y & (rng.random(len(y)) < 0.6)):
+            down, across = rng.integers(2, 104, 2)
+            where[row, down : down + 14, across : across + 22] = ink
+        pictures = list(map(Image.fromarray, np.where(where, np.uint8(255), np.stack(clean))))
+
+        def model(some, push=push):
+            return expit(plain_odds(some) + push * has_stamp(some))
+
+        name = f"stamp that turns {turned:.1%} {seed}"
+        options = {"y": pd.Series(np.where(y, "cardiomegaly", "other"), name="finding"), "seed": seed}
+        tell(name, overview(name, pictures, model, **options), partial(touches, where))
 
 
 def words():
@@ -171,6 +211,6 @@ def bank():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (xrays, harmless, words, columns, plain, brain, distilbert, bank)}
+    parts = {part.__name__: part for part in (xrays, harmless, weak, words, columns, plain, brain, distilbert, bank)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -134,13 +134,10 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
     for model, record in zip(models, records, strict=True):
         if record is not None:
             learnt |= _learnt(record, model.modality, main, holder, offered, is_marked)
-    if main.data.group_names is None and holder.data.group_names is not None and not unsure:
-        if any(record is not None and not len(record.groups) for record in records):
-            notes.append(
-                f"{main.data.source.name} does not name its rows' groups, so nothing confirms that the held-out "
-                "groups are new."
-            )
-            warn(notes[-1])
+    unnamed = main.data.group_names is None and holder.data.group_names is not None
+    if unnamed and any(record is not None and not len(record.groups) for record in records):
+        notes.append(f"{main.data.source.name} names no groups, so nothing confirms that the held-out groups are new.")
+        warn(notes[-1])
     if unsure:
         notes.append(f"Nothing confirms that the held-out rows are new: {_why_unsure(unsure[0], main)}.")
         warn(notes[-1])

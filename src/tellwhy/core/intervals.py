@@ -122,6 +122,40 @@ class Mean(NamedTuple):
         low, high = ((middle + sign * reach) / (1 + pull) for sign in (-1, 1))
         return {"value": self.value, "low": min(max(low, 0.0), self.value), "high": max(min(high, 1.0), self.value)}
 
+    def p_of_equal_share(self, other: "Mean") -> float:
+        """Two-sided, with the variance that the two shares would have if they were equal."""
+        from scipy.stats import t
+
+        pooled = (self.value * self.worth + other.value * other.worth) / (self.worth + other.worth)
+        variance = pooled * (1 - pooled) * (1 / self.worth + 1 / other.worth)
+        freedom = min(self.groups, other.groups) - 1
+        return float(2 * t.sf(abs(self.value - other.value) / variance**0.5, freedom)) if variance and freedom else 1.0
+
+
+def difference_of(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
+    """Of two independent estimates, from their own intervals (Newcombe's method)."""
+    value = one["value"] - other["value"]
+    down = np.hypot(one["value"] - one["low"], other["high"] - other["value"])
+    up = np.hypot(one["high"] - one["value"], other["value"] - other["low"])
+    return {"value": value, "low": value - float(down), "high": value + float(up)}
+
+
+def ratio_of(one: dict[str, float], other: dict[str, float]) -> dict[str, float | None] | None:
+    """Of two independent shares, from their own intervals (the MOVER method). What is infinite is None."""
+
+    def lowest(above: dict[str, float], below: dict[str, float]) -> float:
+        product = above["value"] * below["value"]
+        first, second = (
+            share[end] * (2 * share["value"] - share[end]) for share, end in ((above, "low"), (below, "high"))
+        )
+        return first and float(first / (product + max(0, product**2 - first * second) ** 0.5))
+
+    if not one["value"] and not other["value"]:
+        return None
+    inverse = lowest(other, one)
+    value = one["value"] / other["value"] if other["value"] else None
+    return {"value": value, "low": lowest(one, other), "high": 1 / inverse if inverse else None}
+
 
 def holm(p: np.ndarray) -> np.ndarray:
     """Holm's step-down correction: the i-th smallest of m is multiplied by m - i + 1, and the order is kept."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tellwhy.direct.overviews.group_rates import SCALES, ratio_in_words
 from tellwhy.direct.overviews.records import EXAMPLES, percent
 from tellwhy.direct.overviews.subject import Subject
 from tellwhy.direct.overviews.testing import LEAST_EFFECT, Tested
@@ -16,6 +17,17 @@ CAUTION = (
     "A person must judge which of these is a shortcut: a model also relies on what it should. "
     "Finding no shortcut does not show that there is none."
 )
+FAIRNESS = (
+    "No figure here can show that a model is fair. Equal rates can hide unequal treatment, labels can be biased, and "
+    "other groups were not compared."
+)
+_CERTAINTIES = {
+    "clear": "clearly relied on",
+    "probable": "probably relied on",
+    "small": "a real but small effect",
+    "unsettled": "neither shown nor ruled out",
+    "ruled_out": "no large effect",
+}
 _DRAWN_UNITS = 12
 _LONGEST_ID = 20
 
@@ -30,11 +42,17 @@ class Overview(Saved):
         lines = [
             f"{number}. {one['sentence']}"
             for number, one in enumerate(patterns, 1)
-            if one["relied_on"] or self["suspected"]
+            if self["suspected"] or one["relied_on"] or _is_open_mark(one)
         ]
         if not any(one["relied_on"] for one in patterns):
             lines.append(f"The model is not shown to rely on any of the patterns that were tested ({len(patterns)}).")
-        return "\n".join(filter(None, [self["caveat"], *lines, *self["differences"], CAUTION]))
+        groups = [*self["subgroup_summaries"].values(), *self["differences"], FAIRNESS] if self["subgroups"] else []
+        return "\n".join(filter(None, [self["caveat"], *groups, *lines, CAUTION]))
+
+
+def _is_open_mark(pattern: dict[str, Any]) -> bool:
+    """A mark that is not called relied on, and is not cleared either."""
+    return bool(pattern["is_mark"] and pattern["certainty"] in ("small", "unsettled"))
 
 
 class Exhibit(NamedTuple):
@@ -51,7 +69,7 @@ class Exhibit(NamedTuple):
 
 
 def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
-    pattern, moves, labels, paste = tested.pattern, tested.pasted, subject.sample.labels, None
+    pattern, moves, labels, paste = tested.pattern, tested.pasted, subject.class_names, None
     if moves and moves.trials.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
         row, source = moves.rows[worked[0]], moves.trials.lenders[0][worked[0]]
         paste = row, source, labels[subject.own.decided[row]], labels[pattern.label]
@@ -84,16 +102,22 @@ def overview_page(content: dict[str, Any], subject: Subject, tested: list[Tested
     body = render(
         "direct/overviews/page.html",
         **content,
-        shown=numbered if content["suspected"] else relied,
+        numbered=numbered,
+        compared=numbered if content["suspected"] else relied,
         relied=relied,
-        others=[] if content["suspected"] else numbered[len(relied) :],
+        open_marks=[(number, one) for number, one in numbered if _is_open_mark(one)],
+        class_of=lambda number: subject.class_names[tested[number - 1].pattern.label],
+        certainties=_CERTAINTIES,
+        scale=SCALES[content["effects_in"]],
+        ratio_in_words=ratio_in_words,
+        fairness=FAIRNESS,
         by_errors=sorted(relied, key=lambda pair: -_mended(pair[1])) if "accuracy" in content else [],
         exhibit=lambda number: _exhibit(subject, tested[number - 1]),
-        charts=effect_by_value(content["units"][:_DRAWN_UNITS]),
+        charts=effect_by_value([unit for unit in content["units"] if unit["by_value"]][:_DRAWN_UNITS]),
         view=view_of(content["kind"]),
         row_name=partial(_row_name, subject),
         percent=percent,
         caution=CAUTION,
         least_effect=LEAST_EFFECT,
     )
-    return page("What the model relies on", body)
+    return page("What the model relies on" + (f" for {subject.target}" if subject.target else ""), body)

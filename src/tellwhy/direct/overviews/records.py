@@ -7,7 +7,7 @@ import numpy as np
 from tellwhy.core import Figure
 from tellwhy.core.intervals import Mean
 from tellwhy.direct.overviews.subject import Subject
-from tellwhy.direct.overviews.testing import ALPHA, LEAST_EFFECT, Tested
+from tellwhy.direct.overviews.testing import LEAST_EFFECT, Tested
 from tellwhy.reports.wording import value_of
 
 EXAMPLES = 10
@@ -29,21 +29,27 @@ def percent(figure: Figure) -> str:
 def record_of(subject: Subject, tested: Tested, name: str) -> dict[str, Any]:
     pattern, removed, pasted = tested.pattern, tested.removed, tested.pasted
     examples = tested.examples(EXAMPLES)
+    others = np.setdiff1d(subject.testing, tested.decisions)
     record = {
         "name": name,
         "kind": pattern.kind,
         "class": subject.classes[pattern.label],
         "relied_on": tested.relied_on,
+        "certainty": tested.certainty,
+        "is_mark": pattern.is_mark,
         "p": tested.p,
         "strength": tested.strength,
         "share": as_share(share_among(subject, pattern.shown, tested.decisions)),
+        "share_elsewhere": as_share(share_among(subject, pattern.shown, others)),
         "removed": removed and removed.share(removed.real),
         "removed_control": removed and removed.share(removed.control),
         "pasted": pasted and pasted.share(pasted.real),
         "control": pasted and pasted.share(pasted.control),
+        "removed_excess": removed and removed.excess,
+        "pasted_excess": pasted and pasted.excess,
         "examples": [example | subject.named(example["row"]) for example in examples],
     }
-    record["sentence"] = _sentence(record, subject.sample.labels[pattern.label], tested)
+    record["sentence"] = _sentence(record, subject.class_names[pattern.label], tested)
     return record | ({} if subject.truth is None else _against_labels(subject, subject.truth, tested))
 
 
@@ -61,11 +67,25 @@ def _sentence(record: dict[str, Any], label: str, tested: Tested) -> str:
         else f"{seen[0].upper()}{seen[1:]} show {record['name']}"
     )
     told += f"{': ' * bool(trials)}{', and '.join(trials)}."
-    if tested.relied_on:
-        return told
-    if tested.p < ALPHA:
-        return f"{told} The effect is real but small: under {LEAST_EFFECT * 100:.0f} points beyond its control's."
-    return f"{told} That does not show that the model relies on it."
+    return f"{told} {_conclusion(record, tested)}".rstrip()
+
+
+def _conclusion(record: dict[str, Any], tested: Tested) -> str:
+    line = f"{LEAST_EFFECT * 100:.0f} points"
+    if tested.certainty != "unsettled":
+        return {
+            "clear": "",
+            "probable": f"The effect is real, and probably {line} or more beyond its control's.",
+            "small": f"The effect is real but small: it measures under {line} beyond its control's.",
+            "ruled_out": f"That does not show that the model relies on it, and rules out an effect of {line} or more.",
+        }[tested.certainty]
+    shown, elsewhere = record["share"], record["share_elsewhere"]
+    if shown and elsewhere and shown["low"] > elsewhere["high"]:
+        return (
+            f"It goes with this decision, since only {percent(elsewhere)} of the others show it, but reliance on it is "
+            "neither shown nor ruled out."
+        )
+    return "Reliance on it is neither shown nor ruled out."
 
 
 def rightness(subject: Subject, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

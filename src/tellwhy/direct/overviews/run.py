@@ -9,18 +9,20 @@ import numpy as np
 from tellwhy.core import InputError, Option, no_repeats, notice, progress
 from tellwhy.core.processes import ProcessGroup
 from tellwhy.direct.fitted_model import FittedModel
+from tellwhy.direct.overviews.group_rates import GroupRates
 from tellwhy.direct.overviews.page import Overview, overview_page
 from tellwhy.direct.overviews.records import as_share, record_of, rightness, share_among
 from tellwhy.direct.overviews.subgroups import subgroups_of
 from tellwhy.direct.overviews.subject import LEAST_ROWS, Subject
 from tellwhy.direct.overviews.testing import Tested, distinct, judged
 from tellwhy.direct.reader import DataReader, adapter_for
-from tellwhy.modalities.patterns.base import Finder, Pattern
+from tellwhy.modalities.patterns.base import ColumnEffects, Finder, Pattern
 from tellwhy.options import DirectOptions, OverviewOptions, TeacherOptions
 
 _SHARES = 0.6, 0.15, 0.25
 """Of the calls: to propose patterns, to screen them, and to test the best."""
 _LEAST_TRIALS, _SCREENING_TRIALS, _MOST_TRIALS = 8, (16, 100), 400
+_FIRST_LOOK, _MOST_FURTHER_TRIALS, _MOST_FURTHER_REPEATS = 0.6, 2000, 12
 _TESTED = 12, 30
 """Patterns: two for each class, within these."""
 
@@ -58,8 +60,8 @@ def make_overview(
         f"{Option('rows')} and {Option('calls')})."
     )
     with progress("overview", calls, subject.calls) as subject.advance:
-        tested, units = _examined(subject, finder, own.suspect, calls - subject.calls)
-    content = _content(subject, tested, reader) | {"suspected": bool(own.suspect), "units": units}
+        tested, units, effects = _examined(subject, finder, own.suspect, calls - subject.calls)
+    content = _content(subject, tested, effects, reader) | {"suspected": bool(own.suspect), "units": units}
     return Overview(content, partial(overview_page, content, subject, tested))
 
 
@@ -84,7 +86,7 @@ def _sorted(given: dict[str, Any]) -> tuple[OverviewOptions, DirectOptions, dict
 
 def _examined(
     subject: Subject, kind: type[Finder], suspects: list[Any], calls: int
-) -> tuple[list[Tested], list[dict[str, Any]]]:
+) -> tuple[list[Tested], list[dict[str, Any]], ColumnEffects | None]:
     """Only the last step looks at the testing rows. Suspicions take the place of the search."""
     limit, (proposing, screening, _) = subject.calls + calls, (int(share * calls) for share in _SHARES)
     finder = kind(subject.sample, subject.finding, proposing // max(1, len(suspects)))
@@ -100,17 +102,38 @@ def _examined(
     else:
         proposed = finder.candidates()[: max(1, screening // (4 * _SCREENING_TRIALS[0]))]
         chosen = screened(proposed, screening, int(np.clip(2 * len(finder.classes), *_TESTED)))
+        chosen = [one for one in chosen if (one.shown & (subject.own.decided == one.label))[subject.testing].any()]
     units = finder.units()
-    trials = int(np.clip((limit - subject.calls) // (4 * max(1, len(chosen))), 1, _MOST_TRIALS))
-    return judged([Tested.on(subject, one, subject.testing, trials) for one in chosen]), units
+    return _tested(subject, chosen, limit), units, finder.column_effects()
 
 
-def _content(subject: Subject, tested: list[Tested], reader: DataReader) -> dict[str, Any]:
+def _tested(subject: Subject, patterns: list[Pattern], limit: int) -> list[Tested]:
+    """Each gets the same trials. The calls that are left go to those that these do not settle."""
+
+    def trials_for(count: int, share: float) -> int:
+        return int(share * (limit - subject.calls)) // (4 * max(1, count))
+
+    trials = int(np.clip(trials_for(len(patterns), _FIRST_LOOK), 1, _MOST_TRIALS))
+    tested = judged([Tested.on(subject, one, subject.testing, trials) for one in patterns])
+    unsettled = [one for one in tested if not one.is_settled]
+    for done, one in enumerate(unsettled):
+        if (trials := min(trials_for(len(unsettled) - done, 1), _MOST_FURTHER_TRIALS)) >= _LEAST_TRIALS:
+            one.add(Tested.on(subject, one.pattern, subject.testing, trials, _MOST_FURTHER_REPEATS))
+    return judged(tested)
+
+
+def _content(
+    subject: Subject, tested: list[Tested], effects: ColumnEffects | None, reader: DataReader
+) -> dict[str, Any]:
     letters = iter(ascii_uppercase)
     names = [
-        f"look {next(letters)} ({one.pattern.name})" if one.pattern.lettered else one.pattern.name for one in tested
+        f"pattern {next(letters)} ({one.pattern.name})" if one.pattern.lettered else one.pattern.name for one in tested
     ]
     subgroups, differences = subgroups_of(subject, tested, names)
+    rates = GroupRates(subject, effects)
+    for column, groups in subgroups.items():
+        for value, figures in groups.items():
+            figures |= rates.figures[column][value]
     decisions = np.bincount(subject.own.decided[subject.testing], minlength=len(subject.classes)).tolist()
     content = {
         "kind": reader.kind.kind,
@@ -120,11 +143,14 @@ def _content(subject: Subject, tested: list[Tested], reader: DataReader) -> dict
         "tested_rows": len(subject.testing),
         "calls": subject.calls,
         "seed": reader.options.seed,
+        "target": subject.target,
+        "class_names": dict(zip(subject.sample.labels, subject.class_names, strict=True)),
         "decisions": dict(zip(subject.sample.labels, decisions, strict=True)),
         "effects_in": subject.scale,
         "patterns": [record_of(subject, *pair) for pair in zip(tested, names, strict=True)],
         "subgroups": subgroups,
-        "differences": differences,
+        "differences": rates.differences + differences,
+        "subgroup_summaries": rates.summaries,
     }
     if subject.truth is not None:
         right, rows = rightness(subject, subject.truth)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.stats import t
 
 from tellwhy.core.intervals import Mean, holm
+from tellwhy.direct.overviews.group_rates import compared_groups
 from tellwhy.direct.overviews.records import as_share, percent, rightness, share_among
 from tellwhy.direct.overviews.subject import Subject
 from tellwhy.direct.overviews.testing import ALPHA, LEAST_EFFECT, Tested
@@ -27,13 +27,6 @@ def _means(subject: Subject, tested: Tested, inside: np.ndarray) -> dict[str, Me
     return means
 
 
-def _p(ours: Mean, rest: Mean) -> float:
-    """Two-sided, for two shares, with the variance that they would have if they were equal."""
-    pooled = (ours.value * ours.worth + rest.value * rest.worth) / (ours.worth + rest.worth)
-    variance, freedom = pooled * (1 - pooled) * (1 / ours.worth + 1 / rest.worth), min(ours.groups, rest.groups) - 1
-    return float(2 * t.sf(abs(ours.value - rest.value) / variance**0.5, freedom)) if variance and freedom else 1.0
-
-
 def _comparisons(subject: Subject, tested: Tested, inside: np.ndarray) -> Iterator[tuple[str, Mean, Mean]]:
     ours, rest = _means(subject, tested, inside), _means(subject, tested, ~inside)
     return ((key, first, second) for key in ours if (first := ours[key]) and (second := rest[key]))
@@ -49,27 +42,31 @@ def _figures(subject: Subject, tested: list[Tested], inside: np.ndarray) -> dict
     return figures
 
 
+def _cited(at: int, name: str, tested: Tested) -> str:
+    return name if tested.pattern.lettered else f"pattern {at + 1} ({name})"
+
+
 def subgroups_of(subject: Subject, tested: list[Tested], names: list[str]) -> tuple[dict[str, Any], list[str]]:
     """Each group's figures for each pattern; and a sentence for each that clearly differs from the other rows'."""
     figures: dict[str, Any] = {}
     compared: list[tuple[str, str, str, int, str, Mean, Mean]] = []
     for column, values in subject.subgroups.items():
-        groups = sorted(set(values[subject.testing]))
+        groups = sorted(set(values))
         figures[column] = {value: _figures(subject, tested, values == value) for value in groups}
-        others, asked = (f"where it is {groups[1]}", groups[:1]) if len(groups) == 2 else ("elsewhere", groups)
+        asked, others = compared_groups(groups)
         # A pattern that is made of the column itself differs between its groups by definition.
         compared_patterns = [at for at, one in enumerate(tested) if one.relied_on and not one.pattern.reads(column)]
         for value, at in itertools.product(asked, compared_patterns):
             compared += [
                 (column, value, others, at, *one) for one in _comparisons(subject, tested[at], values == value)
             ]
-    sentences, allowed = [], holm(np.array([_p(*one[-2:]) for one in compared]))
+    sentences, allowed = [], holm(np.array([ours.p_of_equal_share(rest) for *_, ours, rest in compared]))
     for (column, value, others, at, key, ours, rest), p in zip(compared, allowed, strict=True):
         if p < ALPHA and abs(ours.value - rest.value) >= LEAST_EFFECT:
             figures[column][value]["patterns"][at]["differs"].append(key)
-            words = _WORDS[key].format(percent(ours.share()), label=subject.sample.labels[tested[at].pattern.label])
+            words = _WORDS[key].format(percent(ours.share()), label=subject.class_names[tested[at].pattern.label])
             sentences.append(
-                f"Where {column} is {value}, pattern {at + 1} ({names[at]}) {words}, "
+                f"Where {column} is {value}, {_cited(at, names[at], tested[at])} {words}, "
                 f"against {percent(rest.share())} {others}."
             )
     return figures, sentences

@@ -1,5 +1,6 @@
 """The model and the rows of an overview: its decisions, and the rows' labels, groups and halves."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -32,6 +33,7 @@ _MOST_SUBGROUPS = 20
 _ATTRIBUTED_ROWS, _PAIRS = 150, (2, 64)
 """Estimated attributions get as many pairs of orders as leave calls for that many rows, within these limits."""
 _LABELS = "y="
+_BARE_LABEL = re.compile(r"-?[\d.]+|true|false|yes|no|y|n", re.IGNORECASE)
 
 
 class Subject:
@@ -96,7 +98,17 @@ class Subject:
         self.sample = Sample(
             masker, self._ask, self.own, tuple(map(spelling, self.classes)), rng, self._attributions, shown_names
         )
+        self.target = _target_name(reader, arrays.get("y"))
+        self.class_names = [self._class_name(label) for label in self.sample.labels]
+        """For sentences, where a bare 1 or True would not say what was decided."""
         self.finding, self.testing = self._halves(rng)
+
+    def _class_name(self, label: str) -> str:
+        if self.line is not None:
+            return f"{self.target or 'values'} {label}"
+        if not _BARE_LABEL.fullmatch(label):
+            return label
+        return f"{self.target} = {label}" if self.target else f"class {label}" if label[-1].isdigit() else label
 
     @property
     def calls(self) -> int:
@@ -217,6 +229,13 @@ class Subject:
         if self.line is not None and self.format.threshold is None:
             notice(f"The model gives values. A decision here is whether one is {self.classes[1]}, their median.")
         return halves
+
+
+def _target_name(reader: DataReader, labels: Any) -> str | None:
+    if reader.model is not None:
+        return reader.model.target.name
+    own = getattr(labels, "name", None)
+    return own if isinstance(own, str) else next(iter(reader.options.target or reader.settings.target), None)
 
 
 def _middle(values: np.ndarray) -> float:

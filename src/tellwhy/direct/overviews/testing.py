@@ -17,8 +17,12 @@ from tellwhy.modalities.patterns.base import Pattern, Trials
 LEAST_EFFECT = 0.1
 """A pattern must move this much more of the decisions than its control does."""
 ALPHA = 0.05
+CERTAINTIES = "clear", "probable", "small", "unsettled", "ruled_out"
+"""How sure it is that the model relies on a pattern. The first two count as relied on."""
+_EARLY_ALPHA = 0.001
+"""Trials stop early only on so small a p-value, so that the second look adds at most this to the error rate."""
 _MOST_REPEATS = 4
-_SAME, _OPPOSITE = 0.5, 0.75
+_SAME, _SAME_ROWS, _OPPOSITE = 0.5, 0.6, 0.75
 
 
 class Moves(NamedTuple):
@@ -41,6 +45,27 @@ class Moves(NamedTuple):
     def share(self, values: np.ndarray | None, chosen: np.ndarray | None = None) -> Figure:
         mean = None if values is None else self.mean(values, chosen)
         return mean and mean.share()
+
+    def followed_by(self, other: "Moves") -> "Moves":
+        """More trials of the same kind."""
+        control = None if self.control is None or other.control is None else np.append(self.control, other.control)
+        return Moves(
+            np.append(self.rows, other.rows),
+            self.trials.followed_by(other.trials),
+            np.append(self.real, other.real),
+            control,
+            [np.append(*pair) for pair in zip(self.roles, other.roles, strict=True)],
+            np.append(self.shifts, other.shifts),
+        )
+
+    @property
+    def excess(self) -> Figure:
+        """How much more of the decisions moved than under the control. Few trials that all agree leave doubt."""
+        if self.control is None:
+            return None
+        mean = Mean.of(self.real * 1.0 - self.control, *self.roles)
+        found = mean._replace(variance=max(mean.variance, (2 / mean.worth) ** 2)).figure()
+        return {key: float(np.clip(value, -1, 1)) for key, value in found.items()}
 
     @property
     def effect(self) -> float:
@@ -69,14 +94,16 @@ class Tested:
     relied_on: bool = False
 
     @classmethod
-    def on(cls, subject: Subject, pattern: Pattern, among: np.ndarray, most: int) -> "Tested":
-        """With at most ``most`` trials of each of the four kinds."""
+    def on(
+        cls, subject: Subject, pattern: Pattern, among: np.ndarray, most: int, repeats: int = _MOST_REPEATS
+    ) -> "Tested":
+        """With at most ``most`` trials of each of the four kinds, and ``repeats`` for each row."""
         ours, shown = subject.own.decided[among] == pattern.label, pattern.shown[among]
 
         def moves(rows: np.ndarray, pasting: bool) -> Moves | None:
             if not len(rows) or shown.all():
                 return None
-            rows = subject.sample.dealt(rows, min(most, _MOST_REPEATS * len(rows)))
+            rows = subject.sample.dealt(rows, min(most, repeats * len(rows)))
             if (trials := (pattern.pasted if pasting else pattern.removed)(rows, among)) is None:
                 return None
             real, control = trials.real, trials.control
@@ -95,6 +122,43 @@ class Tested:
 
         removed, pasted = moves(among[ours & shown], pasting=False), moves(among[~ours & ~shown], pasting=True)
         return cls(pattern, among[ours], float(shown.mean()), removed, pasted)
+
+    def add(self, more: "Tested") -> None:
+        """Further trials on the same rows."""
+        self.removed = self.removed and more.removed and self.removed.followed_by(more.removed)
+        self.pasted = self.pasted and more.pasted and self.pasted.followed_by(more.pasted)
+
+    @property
+    def excesses(self) -> list[dict[str, float]]:
+        return [excess for moves in (self.removed, self.pasted) if moves and (excess := moves.excess)]
+
+    @property
+    def certainty(self) -> str:
+        excesses = self.excesses
+        if self.relied_on:
+            return "clear" if any(one["low"] >= LEAST_EFFECT for one in excesses) else "probable"
+        if self.p < ALPHA:
+            return "small"
+        # Where other evidence holds a decision, removal changes nothing. So only pasting can rule reliance out.
+        pasted = self.pasted and self.pasted.excess
+        return "ruled_out" if pasted and all(one["high"] < LEAST_EFFECT for one in excesses) else "unsettled"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more trials would be unlikely to change its certainty."""
+        small = all(one["high"] < LEAST_EFFECT for one in self.excesses)
+        if self.p < ALPHA:
+            return self.p < _EARLY_ALPHA and (small or self.certainty == "clear")
+        return small
+
+    @property
+    def goes_with_its_class(self) -> bool:
+        return bool(len(self.showing) / max(1, len(self.decisions)) > 1.1 * self.prevalence)
+
+    @property
+    def is_suspect_mark(self) -> bool:
+        """However weak, it is what a person most needs to see."""
+        return self.goes_with_its_class and self.pattern.is_mark
 
     @property
     def showing(self) -> np.ndarray:
@@ -123,7 +187,7 @@ class Tested:
 
 
 def distinct(tried: Sequence[Tested], rows: np.ndarray, most: int) -> list[Pattern]:
-    """The strongest, less each that is much the same as a stronger one, or is only the absence of another."""
+    """Marks and then the strongest, less each that is much the same as an earlier one, or is only another's absence."""
 
     def are_opposite(one: Pattern, other: Pattern) -> bool:
         apart = one.label != other.label and (one.shown ^ other.shown)[rows].mean() > _OPPOSITE
@@ -131,23 +195,37 @@ def distinct(tried: Sequence[Tested], rows: np.ndarray, most: int) -> list[Patte
 
     def are_same(one: Pattern, other: Pattern) -> bool:
         first, second = one.shown[rows], other.shown[rows]
-        together = one.label == other.label and (first & second).sum() > _SAME * min(first.sum(), second.sum())
-        return together and one.overlap(other)[0] > _SAME
+        if one.label != other.label or (both := (first & second).sum()) <= _SAME * min(first.sum(), second.sum()):
+            return False
+        same_units, inside = one.overlap(other)
+        # One thing is often found at two sizes, or as two parts. Then it is in the same rows, and the two touch.
+        same_rows = one.lettered and other.lettered and both > _SAME_ROWS * (first | second).sum()
+        return same_units > _SAME or (same_rows and inside > (0 if one.is_mark and other.is_mark else _SAME))
 
     def is_absence(one: Tested) -> bool:
         rivals = (other.pattern for other in tried if other.strength > one.strength / 3)
         return any(are_opposite(one.pattern, other) and one.pattern.is_usual > other.is_usual for other in rivals)
 
     kept: list[Pattern] = []
-    for one in sorted(filterfalse(is_absence, tried), key=lambda one: (-one.strength, -one.shift)):
+    for one in sorted(
+        filterfalse(is_absence, tried), key=lambda one: (not one.is_suspect_mark, -one.strength, -one.shift)
+    ):
         if len(kept) < most and not any(are_same(one.pattern, k) or are_opposite(one.pattern, k) for k in kept):
             kept.append(one.pattern)
     return kept
 
 
 def judged(tested: list[Tested]) -> list[Tested]:
-    """With Holm's allowance for both tests of every pattern; those relied on first, and then by strength."""
+    """With Holm's allowance for both tests of every pattern, and in the order in which they are reported."""
     kinds = [(one, moves) for one in tested for moves in (one.removed, one.pasted) if moves]
+    for one in tested:
+        one.p, one.relied_on = 1.0, False
     for (one, moves), p in zip(kinds, holm(np.array([moves.p for _, moves in kinds])).tolist(), strict=True):
         one.p, one.relied_on = min(one.p, p), one.relied_on or (p < ALPHA and moves.effect >= LEAST_EFFECT)
-    return sorted(tested, key=lambda one: (not one.relied_on, -one.strength))
+    return sorted(tested, key=_place)
+
+
+def _place(one: Tested) -> tuple[bool, int, bool, float]:
+    """Marks that are shown to move the model come first. Then by certainty, with marks first, and by strength."""
+    grade = 0 if one.relied_on else CERTAINTIES.index(one.certainty)
+    return not (one.p < ALPHA and one.is_suspect_mark), grade, not one.is_suspect_mark, -one.strength

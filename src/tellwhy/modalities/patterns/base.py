@@ -20,6 +20,9 @@ class Judged(NamedTuple):
     """[n, K] each class's log-odds. For a value, minus it and itself; for bare labels, one where it is given."""
     decided: np.ndarray
 
+    def followed_by(self, other: "Judged") -> "Judged":
+        return Judged(*map(np.concatenate, zip(self, other, strict=True)))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -46,6 +49,17 @@ class Sample:
         return np.resize(self.rng.permutation(rows), count)
 
 
+class ColumnEffects(NamedTuple):
+    """Attributions for as many rows as could be had. Each may be rough, so they serve only in means."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    """[rows, columns, K]"""
+    units: list[str]
+    names: list[str]
+    """For display."""
+
+
 class Trials(NamedTuple):
     real: Judged
     """With the pattern removed or pasted."""
@@ -55,6 +69,15 @@ class Trials(NamedTuple):
     """[n] for each role in which other rows took part."""
     controlled: np.ndarray | None = None
     """[n] the rows that the control changed, where they are others."""
+
+    def followed_by(self, other: "Trials") -> "Trials":
+        """Both are of one kind, on one pattern."""
+        control = self.control and other.control and self.control.followed_by(other.control)
+        lenders = [np.concatenate(pair) for pair in zip(self.lenders, other.lenders, strict=True)]
+        controlled = [one.controlled for one in (self, other) if one.controlled is not None]
+        return Trials(
+            self.real.followed_by(other.real), control, lenders, np.concatenate(controlled) if controlled else None
+        )
 
 
 @dataclass(eq=False)
@@ -93,6 +116,11 @@ class Pattern(ABC):
     def is_usual(self) -> bool:
         """Whether it is the ordinary state of things, and so may be only the absence of another pattern."""
         return bool(self.shown.mean() > USUAL)
+
+    @property
+    def is_mark(self) -> bool:
+        """Whether rows plainly have it or lack it, as with a stamp. Anatomy is a matter of degree."""
+        return False
 
     def overlap(self, other: "Pattern") -> tuple[float, float]:
         """The units that the two share: as a part of those that either has, and of the smaller one's."""
@@ -204,6 +232,10 @@ class Finder(ABC):
     def suspected(self, given: Any) -> list[Pattern]:
         """The ways, such as one for each class, in which the model may rely on what a user names."""
 
+    def column_effects(self) -> ColumnEffects | None:
+        """Where units have names."""
+        return None
+
     def units(self) -> list[dict[str, Any]]:
         """Where units have names: each one's importance, and its effect by value."""
         return []
@@ -215,21 +247,35 @@ def in_turn(lists: Iterable[list[Any]]) -> list[Any]:
     return [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
 
 
+def _correlations(values: np.ndarray) -> np.ndarray:
+    """[n - 1] of some values with lying before each gap between them."""
+    count, above = len(values), np.arange(1, len(values))
+    return (values - values.mean()).cumsum()[:-1] / np.sqrt(above * (count - above)) / (values.std() or 1)
+
+
+def _possible_cuts(ranked: np.ndarray, least: int) -> np.ndarray:
+    """[n - 1] the gaps with at least ``least`` scores on each side, where there are so many."""
+    count, above = len(ranked), np.arange(1, len(ranked))
+    return (np.minimum(above, count - above) >= min(least, count // 2)) & (ranked[:-1] > ranked[1:])
+
+
+def best_split(scores: np.ndarray, least: int) -> float:
+    """The greatest share of the scores' variance that one line through them explains."""
+    ranked = np.sort(scores)[::-1]
+    return float(np.max(_correlations(ranked) ** 2, where=_possible_cuts(ranked, least), initial=0))
+
+
 def best_cut(scores: np.ndarray, members: np.ndarray, least: int) -> tuple[float, float]:
     """A line that parts the scores cleanly, with ``members`` mostly above it; and from 0 to 1, how well it does both.
 
     At least ``least`` scores lie on each side, where there are so many.
     """
-    order, count = np.argsort(-scores, kind="stable"), len(scores)
-    ranked, above = scores[order], np.arange(1, count)
-
-    def correlation(values: np.ndarray) -> np.ndarray:
-        """With lying above each line."""
-        return (values - values.mean()).cumsum()[:-1] / np.sqrt(above * (count - above)) / (values.std() or 1)
-
-    possible = (np.minimum(above, count - above) >= min(least, count // 2)) & (ranked[:-1] > ranked[1:])
-    if not possible.any():
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order]
+    if not (possible := _possible_cuts(ranked, least)).any():
         return float(ranked[0]), 0.0
-    quality = np.where(possible, correlation(members[order].astype(float)).clip(1e-3) * correlation(ranked) ** 2, -1)
+    quality = np.where(
+        possible, _correlations(members[order].astype(float)).clip(1e-3) * _correlations(ranked) ** 2, -1
+    )
     at = int(quality.argmax())
     return float(ranked[at : at + 2].mean()), float(quality[at])

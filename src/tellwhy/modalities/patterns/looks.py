@@ -1,20 +1,21 @@
 """Looks that recur wherever they lie. Each is a template of fine detail, matched by correlation at every offset.
 
-A template starts as a window that moved the model. Averaging its best matches then washes out whatever lay behind it.
+A template starts as a window that moved the model, or that stands out. Averaging its best matches then washes out
+whatever lay behind it.
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 
 from tellwhy.core import cut
-from tellwhy.modalities.patterns.base import Roaming, Sample, best_cut, in_turn
+from tellwhy.modalities.patterns.base import Roaming, Sample, best_cut, best_split, in_turn
 from tellwhy.modalities.patterns.places import LEAST_ROWS, Peak, clearest_first, extent
 
-_SEEDS = 96
+_SEEDS, _STRIKING_SEEDS = 96, 32
 _KEPT = 24, 12, 6
 """Templates after each round of averaging."""
 _MOST_AVERAGED = 40
@@ -23,6 +24,8 @@ _UNUSUAL = 3
 """In standard deviations."""
 _FAINTEST = 0.15
 """The share of a template's greatest energy from which a pixel counts as part of the look."""
+_CLEAN_SPLIT = 0.8
+"""The share of the match scores' variance that one line must explain in a mark. In normal scores it explains 0.64."""
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -31,6 +34,10 @@ class Look(Roaming):
     scores: np.ndarray
     clearest: np.ndarray
     """[N, units] its best match alone."""
+
+    @cached_property
+    def is_mark(self) -> bool:
+        return best_split(self.scores, LEAST_ROWS) >= _CLEAN_SPLIT
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         rows = clearest_first(rows, self.scores)
@@ -170,13 +177,25 @@ class Matcher:
             )
         return Look(sample, "look", "wherever it lies", template.label, shown, masks, scores, clearest, lettered=True)
 
+    def _striking(self) -> list[Template]:
+        """The windows with most detail for their place. A weak shortcut is seldom what moves the model most."""
+        lengths = self._middle_lengths[self.rows, 0]
+        excess = (lengths / np.median(lengths, 0)).reshape(len(lengths), -1)
+        decided, ranked = self.sample.own.decided[self.rows], np.argsort(-excess.max(1), kind="stable")
+        chosen = in_turn(ranked[decided[ranked] == label].tolist() for label in np.unique(decided))[:_STRIKING_SEEDS]
+        centres = (divmod(excess[at].argmax(), lengths.shape[2]) for at in chosen)
+        return [
+            Template(int(decided[at]), self._around(self.rows[at], centre), self.rows[[at]])
+            for at, centre in zip(chosen, centres, strict=True)
+        ]
+
     def looks(self, peaks: list[Peak]) -> list[Look]:
         decided, ranked = self.sample.own.decided, sorted(peaks, key=lambda peak: -peak.gain)
         seeds = in_turn([one for one in ranked if decided[one.row] == label] for label in np.unique(decided))[:_SEEDS]
         templates = [
             Template(int(decided[row]), self._around(row, self.cell * centre), np.array([row]))
             for row, _, centre in seeds
-        ]
+        ] + self._striking()
         for most in _KEPT:
             templates = self._refined(templates, most) if templates else []
         return list(map(self._look, templates))

@@ -13,7 +13,7 @@ import numpy as np
 from tellwhy.core import InputError, Option, cut
 from tellwhy.core.intervals import Mean
 from tellwhy.core.shapley import Permutations
-from tellwhy.modalities.patterns.base import Finder, Pattern, Pinned, in_turn
+from tellwhy.modalities.patterns.base import ColumnEffects, Finder, Pattern, Pinned, in_turn
 from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.modalities.table.values import Condition, Values
 
@@ -24,6 +24,7 @@ _PAIRED_COLUMNS = 6
 _MOST_PAIRED_CLASSES = 4
 _MOST_PROPOSED = 60
 _SHOWN_BINS = 12
+_ROUNDING = 1e-6
 _ONE_WAY = 0.4
 _JOINT_GAIN = 0.1
 """A combination must move this much more of the rows than its two parts do, added up; or nearly all."""
@@ -163,11 +164,20 @@ class TableFinder(Finder):
         condition = self._values(at).named(named, Option("suspect", name))
         return [self._pattern(label, {at: condition}) for label in self.classes]
 
+    def column_effects(self) -> ColumnEffects:
+        names = self.masker.names
+        return ColumnEffects(self._walks[0], self._effects, names, list(map(self._name, range(len(names)))))
+
     def units(self) -> list[dict[str, Any]]:
-        """With two classes, effects are on the second. Otherwise importance is for each row's own decision."""
+        """With two classes, effects are on the second. Otherwise importance is for each row's own decision.
+
+        A column with no effect in any row may be an id that the model is given and never reads, so its values are not
+        listed.
+        """
         rows, labels, found = self._walks[0], self.sample.labels, []
         some, attributions, _ = self._attributed
         classes = [1] if len(labels) == 2 else self.classes
+        sizes = np.abs(self._effects).max((0, 2))
         for at, name in enumerate(self.masker.names):
             effects, values = self._effects[:, at], self._values(at)
             bins = [(one.value, inside) for one in values.bins(_SHOWN_BINS) if (inside := one.holds[rows]).any()]
@@ -178,6 +188,7 @@ class TableFinder(Finder):
                     "effect": {labels[label]: Mean.of(effects[inside, label]).figure() for label in classes},
                 }
                 for value, inside in bins
+                if sizes[at] > _ROUNDING * sizes.max()
             ]
             importance = Mean.of(np.abs(attributions[np.arange(len(some)), at, self.decided[some]])).figure()
             about = {"unit": name, "name": self._name(at), "ordered": values.ordered}
