@@ -28,6 +28,14 @@ class Match(NamedTuple):
     name: str
     figures: dict[str, Any]
     lost: bool
+    is_itself: bool = False
+    """The baseline is its own networks without its trees. Those read most masks, so it is they that must keep up."""
+
+    @classmethod
+    def without_trees(cls, scorer: Scorer, whole: Tensor, networks: Tensor) -> "Match":
+        name = "itself, when it reads without its trees"
+        lost = cls.of(name, scorer, networks, whole, FAR_BEHIND).lost
+        return cls(name, cls.of(name, scorer, whole, networks, FAR_BEHIND).figures, lost, is_itself=True)
 
     @classmethod
     def of(cls, name: str, scorer: Scorer, ours: Tensor, theirs: Tensor, allowed: float) -> "Match":
@@ -41,6 +49,10 @@ class Match(NamedTuple):
     def in_words(self, headline: str) -> str:
         _, metric, style, _ = SCORES[headline]
         ours, theirs = (number(self.figures[whose]["value"], style) for whose in ("evaluator", "rival"))
+        if self.is_itself:
+            return (
+                f"From the whole input the evaluator is far worse without its trees ({metric} {theirs} against {ours})"
+            )
         return f"From the whole input the evaluator trails {self.name} ({metric} {ours} against {theirs})"
 
 

@@ -179,9 +179,7 @@ class TargetAudit:
             matches.append(Match.of(name, scorer, self.judged(whole), theirs, FAR_BEHIND))
         if self.evaluator.forests and self.evaluator.forests.used:  # Most masks have no trees.
             alone = self.judged(self.evaluator.read(context.present, trees=False))
-            matches.append(
-                Match.of("itself, when it reads without its trees", scorer, alone, self.judged(whole), FAR_BEHIND)
-            )
+            matches.append(Match.without_trees(scorer, self.judged(whole), alone))
         return matches
 
     @cached_property

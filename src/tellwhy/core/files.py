@@ -8,8 +8,8 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tellwhy.core.errors import InputError
@@ -82,8 +82,20 @@ def _remove(path: Path) -> None:
 
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
-    with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    write_together({path: text})
+
+
+def write_together(texts: Mapping[PathLike, str]) -> None:
+    """Files that belong to one result. None is replaced until all are on disk."""
+    with ExitStack() as stack:
+        for path, text in texts.items():
+            temporary = stack.enter_context(atomic(path))
+            if os.path.isdir(path):
+                raise IsADirectoryError("it is a folder")
+            with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, folder: bool = False) -> None:

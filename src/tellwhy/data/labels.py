@@ -44,6 +44,14 @@ def _is_yes_or_no(labels: Counter[str]) -> bool:
     return {key_of(label) for label in labels} <= _YES | _NO
 
 
+def _no_finding(labels: Counter[str]) -> set[str]:
+    """The keys that mean that nothing was found. Among findings that are numbered, 0 is one like the others."""
+    found = {key_of(part) for label in labels for part in label.split("|")}
+    is_numbered = any(key.isdigit() for key in found - {"0", "1"})
+    is_joined = any("0" in parts_of(key_of(label)) for label in labels if "|" in label)
+    return NEGATIVE if is_numbered or is_joined else _NO
+
+
 def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
     """Those that a column joins with |, or that were gathered into it. None where it holds one label for each row."""
     if not options.gathers and not any("|" in str(cell) for cell in Cells.of(column_named(source, column)).items):
@@ -57,7 +65,7 @@ def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
     joined = {part for key in alone if "|" in key for part in parts_of(key) - {key}} & alone
     if (len(joined) < 2 and not options.gathers) or _is_yes_or_no(labels):
         return []
-    found = sorted(rows.keys() - _NO)
+    found = sorted(rows.keys() - _no_finding(labels))
     if rare := [spelt[key] for key in found if rows[key] < _LEAST_ROWS]:
         source.warn(
             f"In {quoted(column)}, findings in under {_LEAST_ROWS} rows are not used as targets: {listed(rare, 20)}."
@@ -139,7 +147,8 @@ def _voted(source: Source, column: str, file: np.ndarray, raters: np.ndarray | N
         raise InputError(
             f"{quoted(column)} holds -1, which cannot be voted on. Say what it means with {Option('uncertain')}."
         )
-    none = next((label for label in labels if key_of(label) in _NO), "0" if _is_yes_or_no(labels) else "No finding")
+    nothing = _no_finding(labels)
+    none = next((label for label in labels if key_of(label) in nothing), "0" if _is_yes_or_no(labels) else "No finding")
     cells = pd.Series(keys(source, column, options.dialect()), dtype=object).str.split("|")
     votes = pd.DataFrame({"file": file, "rater": "" if raters is None else raters, "label": cells}).dropna()
     votes = votes.explode("label")
@@ -147,7 +156,7 @@ def _voted(source: Source, column: str, file: np.ndarray, raters: np.ndarray | N
     votes = votes.drop_duplicates(["file", "rater", "key"])
     votes["raters"] = votes.groupby("file")["rater"].transform("nunique")
     found = votes[
-        ~votes["key"].isin(_NO) & (2 * votes.groupby(["file", "key"])["key"].transform("size") > votes["raters"])
+        ~votes["key"].isin(nothing) & (2 * votes.groupby(["file", "key"])["key"].transform("size") > votes["raters"])
     ]
     joined = found.drop_duplicates(["file", "key"]).sort_values("key").groupby("file")["label"].agg("|".join)
     return joined.astype(object).reindex(votes["file"].unique(), fill_value=none)

@@ -9,11 +9,11 @@ from markupsafe import Markup
 from tellwhy.reports import checks, wording
 
 
-def interval(figure: Mapping[str, Any] | None, style: str = ".3f") -> Markup:
+def interval(figure: Mapping[str, Any] | None, style: str = ".3f", line: float | None = None) -> Markup:
     """For a table's cell: the value, with its interval in small type beneath."""
     if not figure or figure.get("value") is None:
         return Markup(wording.ABSENT)
-    ends = wording.ends(figure, style)
+    ends = wording.ends(figure, style := wording.style_of(figure, style, line))
     return wording.number(figure["value"], style) + (Markup(" <small>{}</small>").format(ends) if ends else Markup())
 
 

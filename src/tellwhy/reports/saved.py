@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tellwhy.core import PathLike, check_output, is_main_process, write_text
+from tellwhy.core import PathLike, check_output, is_main_process
+from tellwhy.core.files import write_together
 
 
 class Saved(Mapping[str, Any]):
@@ -28,9 +29,8 @@ class Saved(Mapping[str, Any]):
         """Write the JSON, and ``report.html``."""
         if is_main_process():
             check_output(folder, folder=True)
-            contents = json.dumps(self._content, indent=1, allow_nan=False) + "\n", self._draw()
-            for name, content in zip((self._json, "report.html"), contents, strict=True):
-                write_text(Path(folder) / name, content)
+            content = json.dumps(self._content, indent=1, allow_nan=False) + "\n"
+            write_together({Path(folder, self._json): content, Path(folder, "report.html"): self._draw()})
 
     def _repr_html_(self) -> str:
         from tellwhy.reports.render import framed

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tellwhy.reports.wording import joined
+from tellwhy.reports.wording import joined, value_of
 
 
 class Test(NamedTuple):
@@ -14,7 +14,7 @@ class Test(NamedTuple):
 
 
 _OWN_MODEL = "For reasons that are checked on your own model, use tellwhy explain --teacher."
-_MORE = "Keep more {units}, with a larger --keep, and audit again."
+_MORE = "Keep more {units}{how_many}, and audit again."
 TESTS = {
     "mask_leak": Test(
         "Leak test",
@@ -24,7 +24,7 @@ TESTS = {
     "holds": Test(
         "Holds",
         "Does the explained model keep its decision when all other {units} are hidden?",
-        "Keep more {units}. Or use tellwhy explain --teacher, which adds {units} until the decision holds.",
+        "Keep more {units}{how_many}. Or use tellwhy explain --teacher, which adds {units} until the decision holds.",
     ),
     "concepts": Test("Concepts", "Do the concepts do the predicting?", "Fit again with a larger --robustness."),
     "attention": Test(
@@ -181,12 +181,22 @@ def _next_step(content: Mapping[str, Any], entry: Mapping[str, Any], deciding: l
         remedy = deciding[0].test.remedy
         if entry.get("method") == "reasons":
             remedy = "Explain again with a higher --holds, more --calls, or a larger --keep."
-        return remedy.format(units=content.get("units", "words"), honest=honest) or "Read the test that it failed."
+        words = {"units": content.get("units", "words"), "honest": honest, "how_many": _how_many(entry)}
+        return remedy.format(**words) or "Read the test that it failed."
     if verdict == "pass":
         return "Go through the examples with someone who knows the field. Then it can be shown, with the caveat."
     if (content.get("evaluator") or {}).get("warning"):
         return "Strengthen the independent reader, as the warning says, and audit again. Until then, claim nothing."
     return "Treat it as untested. Do what the deciding test asks, or else audit again with more held-out rows."
+
+
+def _how_many(entry: Mapping[str, Any]) -> str:
+    if not (larger := entry.get("larger_keep")):
+        return ""
+    size = f"about {larger['keep']} in each row" if entry["method"] == "masks" else f"--keep {larger['keep']}"
+    if larger["retained"] is None:
+        return f": try {size}, which is untested"
+    return f": with {size}, the same ranking gives {value_of(larger['retained'], '.0%')} of what the whole input tells"
 
 
 def _caveat(content: Mapping[str, Any], name: str) -> str:

@@ -1,10 +1,12 @@
 """Figures in words, the same on a page and in a terminal."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 ABSENT = "–"
+_ROUNDING, _MOST_FURTHER_DIGITS = 1e-9, 4
 SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?"}
 
 
@@ -42,8 +44,27 @@ def number(value: float | None, style: str = ".3f") -> str:
     sign = "+" if style.startswith("+") else ""
     if (style := style.removeprefix(sign)) == "auto":
         style = ",.0f" if 999.5 <= abs(value) < 1e15 else ".4g"
-    text = format(float(value), f"{sign}z{style}")
+    keeps_minus = sign and value < -_ROUNDING  # Otherwise a small negative number would get a plus.
+    text = format(float(value), f"{sign}{'' if keeps_minus else 'z'}{style}")
     return "−" + text[1:] if text.startswith("-") else text
+
+
+def telling_apart(style: str, line: float | None, *values: float | None) -> str:
+    """``style``, with as many more decimals as it takes for no value to be rounded onto a line that it is not on."""
+    if line is None or not (parts := re.fullmatch(r"(.*\.)(\d+)([f%])", style)):
+        return style
+    apart = [value for value in values if value is not None and abs(value - line) > _ROUNDING]
+    for digits in range(int(parts[2]), int(parts[2]) + _MOST_FURTHER_DIGITS + 1):
+        plain = f"z.{digits}{parts[3]}"
+        if all(format(value, plain) != format(line, plain) for value in apart):
+            break
+    return f"{parts[1]}{digits}{parts[3]}"
+
+
+def style_of(figure: Mapping[str, Any], style: str, line: float | None = None) -> str:
+    """For a figure that is judged against a ``line``. A signed one is judged against zero."""
+    line = 0 if line is None and style.startswith("+") else line
+    return telling_apart(style, line, *(figure.get(key) for key in ("value", "low", "high")))
 
 
 def chance(probability: float) -> str:
@@ -97,11 +118,11 @@ def ends(figure: Mapping[str, Any], style: str = ".3f") -> str:
     return "" if low is None or high is None else f"{number(low, style)} to {number(high, style)}"
 
 
-def estimate(figure: Mapping[str, Any] | None, style: str = ".3f") -> str:
+def estimate(figure: Mapping[str, Any] | None, style: str = ".3f", line: float | None = None) -> str:
     """For a sentence: ``0.912 (0.901 to 0.923)``."""
     if not figure or figure.get("value") is None:
         return ABSENT
-    reach = ends(figure, style)
+    reach = ends(figure, style := style_of(figure, style, line))
     return number(figure["value"], style) + (f" ({reach})" if reach else "")
 
 

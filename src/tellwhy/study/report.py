@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from tellwhy.core import PathLike, check_output, spreadsheet_safe, warn, write_text
+from tellwhy.core import PathLike, check_output, spreadsheet_safe, warn
+from tellwhy.core.files import write_together
 from tellwhy.reports.render import page, render
 from tellwhy.study import statistics, store
 from tellwhy.study.audited import read_audits
@@ -100,8 +101,7 @@ def results(
         "classes": {name: _mean_ranks(first[classes == name], methods) for name in sorted(set(classes))},
     }
     texts = json.dumps(figures, indent=1, allow_nan=False) + "\n", _raw(answers, methods), _page(figures)
-    for name, text in zip(_FILES, texts, strict=True):
-        write_text(Path(out, name), text)
+    write_together({Path(out, name): text for name, text in zip(_FILES, texts, strict=True)})
     if not figures["finished"]:
         warn(f"The study is unfinished: {len(answers)} of {figures['pages']} answers are in. Results are provisional.")
     return figures

@@ -42,7 +42,7 @@ def serve(study: PathLike, *, host: str = "127.0.0.1", port: int = 8000) -> None
     Args:
         study: A study file.
         host: The address to bind to. The default admits only this machine.
-        port: 0 takes any free port.
+        port: 0 takes any free port, and the same one after a restart, so that readers' open tabs can still save.
 
     Example:
         >>> tellwhy.study.serve("iris.study", port=8000)  # doctest: +SKIP
@@ -51,8 +51,11 @@ def serve(study: PathLike, *, host: str = "127.0.0.1", port: int = 8000) -> None
     with store.opened(study, write=True) as db:
         readers = db.execute("SELECT name, secret FROM readers ORDER BY reader").fetchall()
         db.execute(f"PRAGMA user_version = {store.FORMAT}")  # A write now, so that a reader's is not the first to fail.
-    with _listen(host, port) as listener:
+        last = store.last_port(db)
+    with _listen_again(host, last) if port == 0 and last else _listen(host, port) as listener:
         bound, port = listener.getsockname()[:2]
+        with store.opened(study, write=True) as db:
+            store.remember_port(db, port)
         address = ipaddress.ip_address(bound)
         if not address.is_loopback:
             warn("Other machines can reach the study, over plain HTTP. Use a trusted network or an HTTPS proxy.")
@@ -65,6 +68,18 @@ def serve(study: PathLike, *, host: str = "127.0.0.1", port: int = 8000) -> None
             print(f"{printable(reader)}: http://{name}:{port}/read/{secret}/", flush=True)
         notice("Give each reader their own link. Ctrl-C stops the server; links and answers outlive it.")
         server.run()
+
+
+def _listen_again(host: str, port: int) -> socket.socket:
+    try:
+        return _listen(host, port)
+    except InputError:
+        listener = _listen(host, 0)
+    warn(
+        f"Port {port}, where this study was last served, is taken, so the links have changed. Answers that are unsaved "
+        f"in a reader's open tab can be saved only with {Option('port', port)}."
+    )
+    return listener
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -64,3 +64,14 @@ def opened(path: PathLike, *, write: bool = False) -> Iterator[sqlite3.Connectio
             else "Give the file that `tellwhy study new` wrote, or a whole copy of it."
         )
         raise InputError(f"Cannot use {path} as a study: {error}. {remedy}") from None
+
+
+def last_port(db: sqlite3.Connection) -> int | None:
+    """Where the study was last served. The table for it is added then, and nothing else reads it."""
+    db.execute("CREATE TABLE IF NOT EXISTS served (port INTEGER NOT NULL)")
+    return next((int(port) for (port,) in db.execute("SELECT port FROM served")), None)
+
+
+def remember_port(db: sqlite3.Connection, port: int) -> None:
+    db.execute("DELETE FROM served")
+    db.execute("INSERT INTO served VALUES (?)", (port,))

@@ -19,7 +19,10 @@ class Competence(Check):
         )
         if warning:
             warn(warning)
-        rivals = [{"name": match.name, "trails": match.lost, **match.figures} for match in audit.matches]
+        rivals = [
+            {"name": match.name, "trails": match.lost, "is_itself": match.is_itself, **match.figures}
+            for match in audit.matches
+        ]
         return {"evaluator": {"rivals": rivals, "warning": warning}}
 
     def _advice(self) -> str:

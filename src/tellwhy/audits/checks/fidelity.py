@@ -65,6 +65,7 @@ class Fidelity(Check):
     @staticmethod
     def lines(entry: Entry, headline: Score) -> Iterator[str]:
         if "agreement" in (fidelity := entry["fidelity"]["evaluated"]):
-            yield f"The evidence gives the explained model's class in {estimate(fidelity['agreement'], '.1%')}."
+            agreement = estimate(fidelity["agreement"], ".1%")
+            yield f"From the evidence, the independent reader guesses the explained model's class in {agreement}."
         else:
             yield f"RMSE from the explained model's values: {estimate(fidelity['rmse'], 'auto')}."

@@ -94,7 +94,8 @@ class Finding(Check):
         needed = question.needed
         verdict = "pass" if share["low"] >= needed else "fail" if share["high"] < needed else "inconclusive"
         return verdict, (
-            f"In {estimate(share, '.0%')} of the {answer.rows:,} {rows}, {question.words}. {needed:.0%} is asked for."
+            f"In {estimate(share, '.0%', needed)} of the {answer.rows:,} {rows}, {question.words}. "
+            f"{needed:.0%} is asked for."
         )
 
     def afterthoughts(self, candidate: Candidate, verdicts: dict[str, str]) -> list[str]:

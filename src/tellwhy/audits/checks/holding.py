@@ -141,8 +141,8 @@ class Holding(Check):
             return "inconclusive", "The model gives every row one decision, which would hold with any evidence."
         verdict = "pass" if holds["low"] >= SHARE_NEEDED else "fail" if holds["high"] < SHARE_NEEDED else "inconclusive"
         return verdict, (
-            f"With the rest hidden, the model itself keeps its decision in {estimate(holds, '.0%')} of trials, where "
-            f"{SHARE_NEEDED:.0%} is asked for and each decision counts equally. "
+            f"With the rest hidden, the model itself keeps its decision in {estimate(holds, '.0%', SHARE_NEEDED)} of "
+            f"trials, where {SHARE_NEEDED:.0%} is asked for and each decision counts equally. "
             f"With random {self.context.units.plural}, in {random['value']:.0%}."
         )
 

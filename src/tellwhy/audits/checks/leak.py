@@ -19,7 +19,7 @@ from tellwhy.audits.context import Gain
 from tellwhy.audits.evaluator import Evaluator
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Figure, figure
-from tellwhy.reports.wording import estimate
+from tellwhy.reports.wording import estimate, number, style_of, telling_apart
 
 PASS_BELOW = 0.025
 FAIL_ABOVE = 0.03
@@ -143,6 +143,9 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     def share_of(reading: dict[str, float]) -> dict[str, float]:
         return {key: nats / gain.nats for key, nats in reading.items()}
 
+    def beside_the_line(share: float) -> str:
+        return number(share, telling_apart(".1%", PASS_BELOW, share))
+
     if by_construction:
         return findings(
             "pass", "Pass, by construction: each unit is chosen from those already revealed, and every row replayed."
@@ -154,21 +157,22 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
     readings = readings[: 1 + labels_count]
     for reading, floor, slack, what in readings:
         if reading["low"] > (line := max(slack * fail_above + 2 * max(floor["low"], 0), floor["high"])):
+            style = style_of(share_of(reading), ".1%", line / gain.nats)
             return findings(
                 "fail",
-                f"The choice of mask itself carries {estimate(share_of(reading), '.1%')} of what the whole input tells "
-                f"about the {what}. Above {line / gain.nats:.1%} is a fail.",
+                f"The choice of mask gives the {what} away: the leak is {estimate(share_of(reading), style)} of the "
+                f"gain. Above {number(line / gain.nats, style)} is a fail.",
             )
     if control.reference["value"] > pass_below:
         return findings(
             "inconclusive",
-            f"A control that cannot leak reads {control.reference['value'] / gain.nats:.1%} of what the whole input "
-            f"tells, where a pass needs under {PASS_BELOW:.1%}, so the test cannot resolve a small leak.",
+            f"A control that cannot leak reads {beside_the_line(control.reference['value'] / gain.nats)} of the "
+            f"gain, where a pass needs under {PASS_BELOW:.1%}, so the test cannot resolve a small leak.",
         )
     small = next(
         (
-            f"The choice of mask has a real but small leak: {estimate(share_of(reading), '.1%')} of what the whole "
-            f"input tells about the {what}"
+            f"The choice of mask has a real but small leak about the {what}: "
+            f"{estimate(share_of(reading), '.1%', slack * PASS_BELOW)} of the gain"
             for reading, floor, slack, what in readings
             if reading["low"] > max(2 * floor["value"], floor["high"], _NEGLIGIBLE * gain.nats)
             and reading["high"] < 3 * slack * fail_above
@@ -180,13 +184,13 @@ def judge(leak: Leak, control: Leak, gain: Gain, rows: int, by_construction: boo
         figures["leak_test"]["small"] = small is not None
         bound = max(leak.reference["high"] / gain.nats, 0.001)
         none = (
-            f"The probes found no leak. Of the kinds that they can read, they exclude one above {bound:.1%} of what "
-            "the whole input tells."
+            "The probes found no leak. Of the kinds that they can read, they exclude one above "
+            f"{beside_the_line(bound)} of the gain."
         )
         return findings("pass", f"{f'{small}, which is within the tolerance.' if small else none} {needed}")
-    widest, _, _, what = max(readings, key=lambda one: one[0]["high"] / one[2])
+    widest, _, slack, what = max(readings, key=lambda one: one[0]["high"] / one[2])
     unclear = (
-        f"The leak reads {estimate(share_of(widest), '.1%')} of what the whole input tells about the {what}, which "
+        f"The leak about the {what} reads {estimate(share_of(widest), '.1%', slack * PASS_BELOW)} of the gain, which "
         "neither shows a leak nor excludes one."
     )
     unclear = f"{small}, too near the tolerance to call." if small else unclear

@@ -3,13 +3,14 @@
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tellwhy.core import require
+from tellwhy.core import blaming, require
 from tellwhy.data.files import Unreadable
-from tellwhy.data.images.gdcm_worker import decode_in_worker
+from tellwhy.data.images.gdcm_worker import decode_in_worker, import_gdcm
 from tellwhy.data.images.pixels import check_size, quantise
 
 MAX_BYTES = 1 << 30
@@ -57,7 +58,7 @@ def read_dicom(path: Path) -> np.ndarray:
     if stored.shape != (data.Rows, data.Columns, 3)[: 3 if kind.startswith(("RGB", "YBR")) else 2]:
         raise Unreadable("its pixels do not match its header")
     if kind.startswith("PALETTE"):
-        colours = require("pydicom.pixels", "dicom").apply_color_lut(stored, data)[..., :3]
+        colours = _imported("pydicom.pixels").apply_color_lut(stored, data)[..., :3]
         deep = colours.itemsize > 1 and (data.RedPaletteColorLookupTableDescriptor[2] > 8 or _wide_palette(data))
         return quantise(colours / (65535 if deep else 255))
     if stored.ndim == 3:
@@ -88,8 +89,15 @@ def _wide_palette(data: Any) -> bool:
     return any(np.frombuffer(table, "<u2").max(initial=0) > 255 for table in tables)
 
 
+def _imported(module: str) -> ModuleType:
+    """A library that fails to load is no fault of the file's."""
+    with blaming("Cannot load the DICOM reader", "Reinstall pydicom and python-gdcm."):
+        import_gdcm()
+        return require(module, "dicom")
+
+
 def _open(path: Path, **options: Any) -> Any:
-    pydicom = require("pydicom", "dicom")
+    pydicom = _imported("pydicom")
     if path.stat().st_size > MAX_BYTES:
         raise Unreadable(f"it is over the limit of {MAX_BYTES >> 30} GB")
     with path.open("rb") as file:
@@ -117,7 +125,7 @@ def _check_inflated(file: Any) -> None:
 
 def _stored(data: Any, path: Path) -> np.ndarray:
     """The stored values. Colour of 8 bits comes as RGB, and pydicom can convert no other."""
-    pixels, raw = require("pydicom.pixels", "dicom"), data.BitsAllocated != 8
+    pixels, raw = _imported("pydicom.pixels"), data.BitsAllocated != 8
     syntax = data.file_meta.TransferSyntaxUID
     try:
         decoder = pixels.get_decoder(syntax)
@@ -163,7 +171,7 @@ def _look_up(data: Any, item: Any, values: np.ndarray, signed: bool) -> tuple[np
 
     pydicom is given every table as one of 16-bit words: it cannot read packed bytes, and wraps around in 8 bits.
     """
-    pydicom = require("pydicom", "dicom")
+    pydicom = _imported("pydicom")
     count, first, bits = (int(number) for number in item.LUTDescriptor)
     count, first = count % 2**16 or 2**16, first - 2**16 * (signed and first >= 2**15)
     if isinstance(item.LUTData, int) or (bits <= 8 and len(item.LUTData) < 2 * count):

@@ -5,18 +5,22 @@ lock. Each child runs this file as a script, so it must not import the package, 
 """
 
 import atexit
+import importlib.util
 import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 _MADE_UP = (b"premature end", b"Premature end", b"bad Huffman code", b"instead of RST")
+_NOT_FOR_GDCM = "dl", "DLFCN"
+_importing = threading.Lock()
 
 
 class _Child:
@@ -75,9 +79,26 @@ def _close_all() -> None:
         _idle.pop().close()
 
 
+def import_gdcm() -> None:
+    """GDCM imports Python 2's ``dl`` if it can, and fails on any folder or module of the user's with that name."""
+    with _importing:
+        if "gdcm" in sys.modules or importlib.util.find_spec("gdcm") is None:
+            return
+        theirs = {name: sys.modules[name] for name in _NOT_FOR_GDCM if name in sys.modules}
+        sys.modules.update(dict.fromkeys(_NOT_FOR_GDCM))  # type: ignore[arg-type]
+        try:
+            with suppress(ImportError):
+                importlib.import_module("gdcm")
+        finally:
+            for name in _NOT_FOR_GDCM:
+                del sys.modules[name]
+            sys.modules.update(theirs)
+
+
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
+    import_gdcm()
     import pydicom.pixels
 
     for line in sys.stdin.buffer:

@@ -23,7 +23,7 @@ Reader = Callable[[], Iterator[Record]]
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 200_000
 _TITLE_ROWS, _FOOTER_ROWS, _VOTING_COLUMNS = 50, 5, 100
-_TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|totale?|totaal|итого|合計|合计")
+_TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计):?\s*", re.IGNORECASE)
 
 
 def is_quantity(cell: Any) -> bool:
@@ -221,7 +221,7 @@ def table_rows(
     below = chain((record for record in seen if record[0] >= layout.start), records)
     if len(layout.names) == 1:
         return layout.names, _single_column(name, _with_gaps(below, layout.start))
-    return layout.names, _columns(name, below, layout)
+    return layout.names, _without_totals(name, _columns(name, below, layout))
 
 
 def _with_gaps(records: Iterator[Record], line: int) -> Iterator[Record]:
@@ -278,5 +278,37 @@ def _columns(name: str, records: Iterator[Record], layout: Layout) -> Iterator[R
             f"{name}, line {footer[0][0]}: {quoted(footer[0][1][0])} and what follows is not a full row, and is "
             "skipped."
         )
-    if last and any(_TOTALS.fullmatch(text) for text in _folded(last[1][:2])):
-        warn(f"{name}, line {last[0]} looks like a row of totals, and is read as data. If it is one, remove it.")
+
+
+def _total_label(cells: list[Any]) -> str | None:
+    """In the first two cells, or the first that is filled."""
+    for at, cell in enumerate(cells):
+        if isinstance(cell, str) and _TOTALS.fullmatch(cell):
+            return fold(cell)
+        if at and (not _empty(cell) or not _empty(cells[0])):
+            break
+    return None
+
+
+def _without_totals(name: str, records: Iterator[Record]) -> Iterator[Record]:
+    """Leave out the last rows if they are labelled as totals, unless a row of data above has the same label."""
+    pending: list[tuple[str, Record]] = []
+    labels_above, has_data = set[str](), False
+    for record in records:
+        label = _total_label(record[1])
+        if pending and (label is None or len(pending) == _FOOTER_ROWS):
+            labels_above.update(one for one, _ in pending)
+            yield from (row for _, row in pending)
+            pending = []
+        if label is None:
+            has_data = True
+            yield record
+        else:
+            pending.append((label, record))
+    for label, record in pending:
+        if has_data and label not in labels_above:
+            notice(f"{name}, line {record[0]} is a row of totals, and is left out. If it is data, move it higher up.")
+            continue
+        if has_data and record is pending[-1][1]:
+            warn(f"{name}, line {record[0]} and rows above it are labelled {label!r}. If they are totals, remove them.")
+        yield record

@@ -1,7 +1,7 @@
 """The precision in which a device computes, and averaging tensors between processes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -31,12 +31,17 @@ def precision(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
 @contextmanager
 def answering() -> Iterator[None]:
     """No gradients, and true float32: cuDNN's usual TF32 moves a probability by up to 0.001 from a CPU's."""
-    usual, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = usual
+    with ExitStack() as restore, torch.no_grad():
+        cudnn: Any = torch.backends.cudnn
+        with suppress(RuntimeError):  # Torch refuses to read the older setting once the newer one has been used.
+            if cudnn.allow_tf32:
+                restore.callback(setattr, cudnn, "allow_tf32", True)
+                cudnn.allow_tf32 = False
+        for kind in getattr(cudnn, "conv", None), getattr(cudnn, "rnn", None):
+            if getattr(kind, "fp32_precision", None) == "tf32":
+                restore.callback(setattr, kind, "fp32_precision", "tf32")
+                kind.fp32_precision = "ieee"  # type: ignore[union-attr]
+        yield
 
 
 def average_over(processes: ProcessGroup, tensors: Sequence[Tensor]) -> None:

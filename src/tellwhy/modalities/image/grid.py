@@ -17,6 +17,7 @@ Pair = tuple[int, int]
 """Down, then across."""
 
 MAX_SIDE = 4096
+MAX_PATCHES = 128 * 128
 _PIXEL_UNITS_UP_TO = 28
 _USUAL_CELLS = 16
 _USUAL_SIDE = 64
@@ -95,6 +96,11 @@ def choose_layout(
         cells = np.minimum(small, -(-side // token))
     else:
         cells = np.minimum(np.minimum(small, side), side if typical.max() <= _PIXEL_UNITS_UP_TO else _USUAL_CELLS)
+    if cells.prod() > MAX_PATCHES:
+        raise InputError(
+            f"A grid of {cells[1]} x {cells[0]} is {cells.prod():,} patches, and the limit is {MAX_PATCHES:,}. Choose "
+            f"a smaller {Option('grid')} or a larger {Option('patch')}."
+        )
     side = -(-side // (cells * token)) * cells * token
     if side.max() > MAX_SIDE:
         raise InputError(

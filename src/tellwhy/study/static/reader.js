@@ -9,7 +9,7 @@ const $ = (id) => document.getElementById(id);
 const lens = new Lens($("panels"), (zoom) => { $("zoom-reset").textContent = `${Math.round(zoom * 100)}%`; });
 
 let study; // { reader, kind, question, pages, answered }
-let open = null; // The case on screen: { page, saved, unsure, ranks, none, seen, cursor, wrapped, seconds, since, address }
+let open = null; // The case on screen: { page, saved, unsure, ranks, none, seen, cursor, typed, seconds, since, address }
 let busy = false;
 const drafts = new Map(stored()); // Unsaved answers, by page. The tab's own storage carries them over a reload.
 
@@ -38,6 +38,21 @@ function trouble(message, actions = {}) {
   $("trouble-text").textContent = message;
   const buttons = Object.entries(actions).map(([label, onclick]) => element("button", { type: "button", onclick }, label));
   $("trouble-actions").replaceChildren(...buttons);
+}
+
+// Only "Save and continue" replaces a saved answer unasked: on the way elsewhere, the change may be a stray key.
+function goTo(page) {
+  if (busy) return;
+  if (!open || !open.saved.revision || !changed() || !complete()) return move(() => page);
+  const before = inWords(open.saved.ranks ?? [], open.saved.none_adequate);
+  trouble(`You changed this case's saved answer from “${before}”. Save the change?`, {
+    "Save the change": () => move(() => page),
+    "Keep the saved answer": () => {
+      if (busy) return;
+      Object.assign(open, from(open.saved, open.ranks.length), { unsure: open.unsure });
+      move(() => page);
+    },
+  });
 }
 
 // Saves what is on screen if need be, then opens the page that `choose` gives (null when all is done).
@@ -130,7 +145,7 @@ function edit(change) {
 }
 
 function mark(at) {
-  Object.assign(open, { cursor: (at + open.ranks.length) % open.ranks.length, wrapped: false });
+  Object.assign(open, { cursor: (at + open.ranks.length) % open.ranks.length, typed: null });
   showMarked();
   candidates()[open.cursor].focus({ preventScroll: true });
   candidates()[open.cursor].scrollIntoView({ block: "nearest" });
@@ -140,12 +155,15 @@ function next() {
   if (busy || !open) return;
   const { page } = open, revised = open.saved.revision > 0 && changed();
   if (complete()) move(() => (page < study.pages && !revised ? page + 1 : firstToDo()));
-  else edit(() => mark(ranked() ? open.seen.indexOf(false) : open.ranks.indexOf(0)));
+  else edit(() => {
+    if (ranked() && overlayHidden()) view("hide");
+    mark(ranked() ? open.seen.indexOf(false) : open.ranks.indexOf(0));
+  });
 }
 
 function back() {
   const page = open ? open.page - 1 : study.pages;
-  if (page) move(() => page);
+  if (page) goTo(page);
 }
 
 // Drawing
@@ -154,8 +172,11 @@ const candidates = () => [...$("panels").querySelectorAll(".candidate")];
 
 const showMarked = () => candidates().forEach((node, at) => node.classList.toggle("marked", at === open.cursor));
 
-// A candidate has been seen once nearly all of it, or as much as fits, has been on screen.
+const overlayHidden = () => $("panels").dataset.view === "hide";
+
+// A candidate has been seen once nearly all of it, or as much as fits, has been on screen with its highlight.
 function noteSeen() {
+  if (overlayHidden()) return;
   const frame = $("case").getBoundingClientRect();
   candidates().forEach((node, at) => {
     const box = node.querySelector(".view").getBoundingClientRect();
@@ -175,14 +196,15 @@ function candidate(shown, marks, at) {
   const buttons = shown.candidates.map((_, below) => {
     const onclick = (event) => edit(() => {
       open.ranks[at] = open.ranks[at] === below + 1 && event.detail < 2 ? 0 : below + 1;
-      open.cursor = at;
+      Object.assign(open, { cursor: at, typed: null });
     });
     return element("button", { type: "button", ariaLabel: `Rank ${below + 1}`, onclick }, `${below + 1}`);
   });
   const node = panel(LETTERS[at], shown, marks);
   node.append(element("div", { className: "ranks" }, ...buttons));
   node.classList.add("candidate");
-  node.addEventListener("focusin", () => edit(() => { open.cursor = at; }));
+  node.addEventListener("focusin", () => edit(() => { if (open.cursor !== at) Object.assign(open, { cursor: at, typed: null }); }));
+  node.addEventListener("pointerdown", () => { if (open) open.typed = null; });
   return Object.assign(node, { tabIndex: -1 });
 }
 
@@ -201,7 +223,7 @@ function leave() {
 
 function show(page, shown) {
   const answer = drafts.get(page) ?? { ...from(shown.answer, shown.candidates.length), seconds: 0 };
-  open = { ...answer, page, cursor: 0, wrapped: false, since: performance.now(), address: shown.address };
+  open = { ...answer, page, cursor: 0, typed: null, since: performance.now(), address: shown.address };
   document.body.classList.toggle("pictures", Boolean(shown.size));
   document.body.classList.toggle("dark", Boolean(shown.size) || matchMedia("(prefers-color-scheme: dark)").matches);
   $("question").textContent = study.question;
@@ -209,7 +231,7 @@ function show(page, shown) {
   const letter = (_, at) => element("button", { type: "button", onclick: () => edit(() => mark(at)) }, LETTERS[at]);
   $("letters").replaceChildren(...shown.candidates.map(letter));
   showMarked();
-  if ($("panels").dataset.view === "hide") view("hide"); // Nobody should rank a case whose overlay they never saw.
+  if (overlayHidden()) view("hide"); // Nobody should rank a case whose overlay they never saw.
   $("case").hidden = false;
   lens.look(shown.size);
   candidates()[0].focus({ preventScroll: true });
@@ -223,7 +245,7 @@ function refresh() {
   $("place").textContent = open ? `Case ${open.page} of ${study.pages}` : finished ? "Finished" : "Reader study";
   $("count").textContent = `${study.answered.length} saved · ${study.reader}`;
   if (!$("pages").children.length) {
-    $("pages").append(...everyPage().map((page) => element("button", { type: "button", onclick: () => move(() => page) })));
+    $("pages").append(...everyPage().map((page) => element("button", { type: "button", onclick: () => goTo(page) })));
   }
   [...$("pages").children].forEach((button, at) => {
     const here = open?.page === at + 1;
@@ -262,8 +284,8 @@ const toggleLarge = () => edit(() => {
   mark(open.cursor);
 });
 const commands = {
-  o: ["hide", () => view("hide")],
-  v: ["only", () => view("only")],
+  o: ["hide", () => edit(() => view("hide"))],
+  v: ["only", () => edit(() => view("only"))],
   l: ["large", toggleLarge],
   "+": ["zoom-in", () => lens.step(1)],
   "-": ["zoom-out", () => lens.step(-1)],
@@ -305,15 +327,18 @@ function press(event) {
   if (letter >= 0 && letter < open.ranks.length) return () => edit(() => mark(letter));
   if (key === "backspace" || key === "delete") {
     return () => edit(() => {
-      if (open.wrapped || (!open.ranks[open.cursor] && open.cursor)) mark(open.cursor - 1);
+      const typed = open.typed ?? []; // It undoes what was just typed, or else clears the marked candidate.
+      if (typed.length) mark(typed.pop());
       open.ranks[open.cursor] = 0;
+      open.typed = typed;
     });
   }
   if (!(key >= 1 && key <= open.ranks.length)) return null;
   return () => edit(() => {
+    const typed = [...(open.typed ?? []), open.cursor];
     open.ranks[open.cursor] = Number(key);
     mark(open.cursor + 1); // After the last comes the first, so that a ranking can be typed again.
-    open.wrapped = open.cursor === 0;
+    open.typed = typed;
   });
 }
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -71,12 +72,19 @@ def design_of(source: str) -> Design | None:
         given = _json(source, "preprocessor_config.json")
         usual = IMAGENET if kind != "vit" else ((0.5,) * 3,) * 2
         side = given.get("crop_size") or given.get("size") or 224
-        return Design(
-            side=max(side.values()) if isinstance(side, dict) else side,
-            mean=given.get("image_mean", usual[0]),
-            spread=given.get("image_std", usual[1]),
-            **shape,
-        )
+        return Design(side=max(side.values()) if isinstance(side, dict) else side, **_scaling(given, usual), **shape)
+
+
+def _scaling(processor: dict[str, Any], usual: tuple[tuple[float, ...], ...]) -> dict[str, Any]:
+    """The ``mean`` and ``spread`` that give pixels from 0 to 1 the values that the model's own processor would."""
+    given = {key: value for key, value in processor.items() if value is not None}
+    mean, spread = given.get("image_mean", usual[0]), given.get("image_std", usual[1])
+    mean, spread = (mean, spread) if given.get("do_normalize", True) else (0, 1)
+    white = round(255 * (given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1), 6)
+    return {
+        name: tuple((np.broadcast_to(value, 3) / white).tolist())
+        for name, value in (("mean", mean), ("spread", spread))
+    }
 
 
 def _shape(kind: str, config: dict[str, Any]) -> dict[str, Any] | None:
