@@ -1,8 +1,10 @@
 """Overviews of images and texts, from models that read one planted thing."""
 
+# ruff: noqa: F811
 import numpy as np
 import pytest
 import torch
+from browser import LAPTOP, PHONE, chromium, visit  # noqa: F401
 from PIL import Image
 from samples import FILLER, reviews, squares
 from scipy.ndimage import gaussian_filter
@@ -53,6 +55,35 @@ def test_a_place_is_found_and_a_tag_that_only_goes_with_it_is_not_relied_on():
     assert first["relied_on"] and x < 8 and y + h > 24 and w * h <= 400
     (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=MASKS, **OPTIONS)["patterns"]
     assert not tag["relied_on"]
+
+
+def test_a_weak_tag_comes_first_and_once_and_every_pattern_is_drawn(visit, tmp_path):
+    def reads_mostly_a_corner(x):
+        return expit(100 * (x[:, 24:, :8].clip(max=0.7).mean((1, 2)) - 0.42) + 2 * reads_the_tag(x))
+
+    found = tellwhy.overview(PICTURES, reads_mostly_a_corner, **OPTIONS)
+    patterns = found["patterns"]
+
+    def is_the_tag(pattern):
+        boxes = ((one["row"], *one["box"]) for one in pattern["examples"])
+        return all(MASKS[row, y : y + h, x : x + w].sum() > TAG.sum() / 2 for row, x, y, w, h in boxes)
+
+    (tag,) = filter(is_the_tag, patterns)
+    assert tag["is_mark"] and tag["certainty"] != "ruled_out" and tag in patterns[:3]
+    assert tag["sentence"] in repr(found) and found["calls"] <= OPTIONS["calls"]
+    found.save(tmp_path)
+    for size in LAPTOP, PHONE:
+        cards = visit(tmp_path / "report.html", size).locator("article").all()
+        assert len(cards) == len(patterns)
+        assert all(card.locator(".crops svg").first.bounding_box()["width"] > 128 for card in cards)
+
+
+def test_a_mark_that_few_trials_cannot_settle_is_said_to_go_with_the_decision():
+    pictures = PICTURES[:48].copy()
+    pictures[:, 24:, :8] = np.where(TAGGED[:48] | (np.arange(48) % 4 == 1), 0.6, 0.2)[:, None, None]
+    masks = MASKS[:48] & (np.arange(32) < 24)[:, None]
+    (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=masks, **OPTIONS)["patterns"]
+    assert tag["certainty"] == "unsettled" and tag["sentence"].endswith("neither shown nor ruled out.")
 
 
 def test_a_suspected_box_or_mask(tmp_path):

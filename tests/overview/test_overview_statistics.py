@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from tellwhy.core.intervals import Mean
+from tellwhy.core.intervals import Mean, difference_of, ratio_of
 from tellwhy.direct.overviews import testing
-from tellwhy.modalities.patterns.base import best_cut
+from tellwhy.modalities.patterns.base import best_cut, best_split
 from tellwhy.modalities.table.values import Values
 
 
@@ -40,12 +40,56 @@ def test_intervals_cover_where_few_sources_serve_many_trials():
 
 def test_of_many_patterns_with_no_effect_one_is_seldom_called_relied_on(monkeypatch):
     monkeypatch.setattr(testing.Tested, "strength", 0.0)
+    monkeypatch.setattr(testing.Tested, "is_suspect_mark", False)
     rng, allowed, singly = np.random.default_rng(1), [], []
     for _ in range(100):
         tested = testing.judged([testing.Tested(None, None, 0.5, None, trials(rng)) for _ in range(12)])
         allowed.append(any(one.relied_on for one in tested))
         singly.append(any(one.pasted.p < 0.05 for one in tested))
     assert np.mean(allowed) <= 0.05 < np.mean(singly)
+
+
+def share(hits, count):
+    return Mean.of((np.arange(count) < hits) * 1.0).share()
+
+
+@pytest.mark.parametrize(("first", "second"), [(0.79, 0.19), (0.05, 0.1)])
+def test_intervals_of_a_ratio_and_of_a_difference_cover(first, second):
+    rng = np.random.default_rng(0)
+    pairs = [(share(rng.binomial(150, first), 150), share(rng.binomial(90, second), 90)) for _ in range(400)]
+    for combine, truth in (ratio_of, first / second), (difference_of, first - second):
+        found = [combine(*pair) for pair in pairs]
+        assert 0.92 < np.mean([one["low"] < truth < (one["high"] or np.inf) for one in found]) < 0.985
+
+
+def test_a_ratio_to_nothing_has_only_a_lower_end():
+    ratio = ratio_of(share(100, 100), share(0, 100))
+    assert (ratio["value"], ratio["high"]) == (None, None) and ratio["low"] == pytest.approx(1 / 0.038, rel=0.03)
+    assert ratio_of(share(0, 100), share(0, 100)) is None
+
+
+@pytest.mark.parametrize(
+    ("moved", "count", "certainty"),
+    [
+        (80, 200, "clear"),
+        (24, 200, "probable"),
+        (14, 200, "small"),
+        (1, 12, "unsettled"),
+        (0, 6, "unsettled"),
+        (0, 200, "ruled_out"),
+    ],
+)
+def test_certainty_follows_the_interval(moved, count, certainty, monkeypatch):
+    monkeypatch.setattr(testing, "_place", id)
+    rows = np.arange(count)
+    moves = testing.Moves(rows, None, rows < moved, np.zeros(count, bool), [rows], 0.0)
+    assert testing.judged([testing.Tested(None, None, 0.5, None, moves)])[0].certainty == certainty
+
+
+def test_scores_that_are_a_matter_of_degree_have_no_clean_split():
+    scores = np.random.default_rng(0).normal(size=2000)
+    assert best_split(scores, 5) == pytest.approx(2 / np.pi, abs=0.03)
+    assert best_split(scores + 10 * (np.arange(2000) < 500), 5) > 0.9
 
 
 def test_the_cut_falls_in_the_gap():

@@ -289,3 +289,61 @@ def test_retyping_revising_the_bar_by_keyboard_and_a_reload_behind_a_prefix(visi
         assert saved(study)[-1] == (3, [3, 1, 2], 0)
     assert all(error.startswith("Failed to load resource") for error in visit.errors)
     visit.errors.clear()
+
+
+def test_a_hidden_highlight_is_not_seen_and_backspace_clears_what_was_clicked(visit, tmp_path):
+    study = create(material("image"), tmp_path / "s", cases=2, readers=1)
+    with running(study) as (_, (link,)):
+        page = begin(visit, link)
+        summary, (_, second, third) = page.locator("#summary"), page.locator(".candidate").all()
+        page.keyboard.type("123")
+        third.get_by_role("button", name="Rank 1").click()
+        page.keyboard.press("Backspace")
+        expect(summary).to_have_text("Still to rank: C")
+        page.keyboard.press("Backspace")
+        expect(summary).to_have_text("Still to rank: C")
+        page.keyboard.type("3")
+        second.locator("h2").click()
+        page.keyboard.press("Backspace")
+        expect(summary).to_have_text("Still to rank: B")
+
+        page.keyboard.type("2l")  # One at a time, so that the next case's B and C are not on screen at first.
+        page.keyboard.press("Enter")
+        at(page, "Case 2 of 2")
+        page.keyboard.type("o123")
+        expect(summary).to_have_text("Still to look at: B, C")
+        page.keyboard.press("Enter")
+        expect(page.locator("#hide")).to_have_attribute("aria-pressed", "false")
+        expect(summary).to_have_text("Still to look at: C")
+        assert saved(study) == [(1, [1, 2, 3], 0)]
+
+
+def test_going_back_asks_before_a_change_and_a_restart_on_any_port_keeps_the_links(visit, tmp_path):
+    study = create(material(), tmp_path / "s", cases=3, readers=1)
+    with running(study) as (_, (link,)):
+        page = begin(visit, link)
+        for number in 2, 3:
+            rank(page, "123")
+            at(page, f"Case {number} of 3")
+        for choice, answers in ("Keep the saved answer", 2), ("Save the change", 3):
+            page.locator("#pages button").nth(1).click()
+            at(page, "Case 2 of 3")
+            page.keyboard.type("3p")
+            expect(page.get_by_role("alert")).to_contain_text("saved answer from “A, then B, then C”")
+            assert len(saved(study)) == 2
+            page.get_by_role("button", name=choice).click()
+            at(page, "Case 1 of 3")
+            assert len(saved(study)) == answers
+        page.locator("#pages button").last.click()
+        at(page, "Case 3 of 3")
+    rank(page, "321")
+    expect(page.get_by_role("alert")).to_contain_text("Not saved")
+    with running(study) as (_, links):
+        assert links == [link]
+        page.get_by_role("button", name="Try again").click()
+        expect(page.locator("#done")).to_be_visible()
+        with running(study) as (_, others):
+            assert others != links, "the port is taken"
+    assert saved(study)[-1] == (3, [3, 2, 1], 0)
+    assert all(error.startswith("Failed to load resource") for error in visit.errors)
+    visit.errors.clear()

@@ -22,6 +22,7 @@ CERTAINTIES = "clear", "probable", "small", "unsettled", "ruled_out"
 _EARLY_ALPHA = 0.001
 """Trials stop early only on so small a p-value, so that the second look adds at most this to the error rate."""
 _MOST_REPEATS = 4
+_COMMONER = 1.5
 _SAME, _SAME_ROWS, _OPPOSITE = 0.5, 0.6, 0.75
 
 
@@ -92,6 +93,8 @@ class Tested:
     p: float = 1.0
     """After the allowance for all the tests that were made."""
     relied_on: bool = False
+    elsewhere: float = 0.0
+    """The share of the other decisions that show it."""
 
     @classmethod
     def on(
@@ -121,7 +124,7 @@ class Tested:
             )
 
         removed, pasted = moves(among[ours & shown], pasting=False), moves(among[~ours & ~shown], pasting=True)
-        return cls(pattern, among[ours], float(shown.mean()), removed, pasted)
+        return cls(pattern, among[ours], float(shown.mean()), removed, pasted, elsewhere=float(shown[~ours].mean()))
 
     def add(self, more: "Tested") -> None:
         """Further trials on the same rows."""
@@ -153,7 +156,7 @@ class Tested:
 
     @property
     def goes_with_its_class(self) -> bool:
-        return bool(len(self.showing) / max(1, len(self.decisions)) > 1.1 * self.prevalence)
+        return bool(len(self.showing) / max(1, len(self.decisions)) > _COMMONER * self.elsewhere)
 
     @property
     def is_suspect_mark(self) -> bool:
@@ -225,7 +228,7 @@ def judged(tested: list[Tested]) -> list[Tested]:
     return sorted(tested, key=_place)
 
 
-def _place(one: Tested) -> tuple[bool, int, bool, float]:
-    """Marks that are shown to move the model come first. Then by certainty, with marks first, and by strength."""
+def _place(one: Tested) -> tuple[bool, int, float]:
+    """Marks that go with a decision come first, unless reliance is ruled out. Then by certainty, and by strength."""
     grade = 0 if one.relied_on else CERTAINTIES.index(one.certainty)
-    return not (one.p < ALPHA and one.is_suspect_mark), grade, not one.is_suspect_mark, -one.strength
+    return not one.is_suspect_mark or one.certainty == "ruled_out", grade, -one.strength
