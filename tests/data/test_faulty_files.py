@@ -67,7 +67,7 @@ def test_raters_vote_on_finding_zero_too():
 )
 def test_a_pretrained_network_gets_pixels_as_its_processor_gives_them(processor, black, white, tmp_path):
     config = {"model_type": "vit", "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config |= {"intermediate_size": 16, "image_size": 32, "patch_size": 8}
+    config |= {"intermediate_size": 16, "image_size": 32, "patch_size": 8, "layer_norm_eps": 1e-6}
     for name, content in ("config", config), ("preprocessor_config", processor):
         (tmp_path / f"{name}.json").write_text(json.dumps(content))
     design = design_of(str(tmp_path))

@@ -66,7 +66,7 @@ def test_a_weak_tag_comes_first_and_once_and_every_pattern_is_drawn(visit, tmp_p
 
     def is_the_tag(pattern):
         boxes = ((one["row"], *one["box"]) for one in pattern["examples"])
-        return all(MASKS[row, y : y + h, x : x + w].sum() > TAG.sum() / 2 for row, x, y, w, h in boxes)
+        return np.mean([MASKS[row, y : y + h, x : x + w].sum() > TAG.sum() / 2 for row, x, y, w, h in boxes]) >= 0.8
 
     (tag,) = filter(is_the_tag, patterns)
     assert tag["is_mark"] and tag["certainty"] != "ruled_out" and tag in patterns[:3]

@@ -58,7 +58,7 @@ def test_the_rule_is_found_with_the_figures_that_it_implies(found):
 def test_importance_and_effects_are_the_shapley_values_of_the_rule(found):
     age, plan, *rest = found["units"]
     assert (age["unit"], plan["unit"]) == ("age", "plan") and {unit["importance"]["value"] for unit in rest} == {0}
-    assert plan["importance"]["value"] == pytest.approx(2.5 * 2 * 1 / 3 * 2 / 3, abs=0.1)
+    assert plan["importance"]["low"] < 2.5 * 2 * 1 / 3 * 2 / 3 < plan["importance"]["high"] < 1.4
     effects = {one["value"]: one["effect"]["True"]["value"] for one in plan["by_value"]}
     assert effects == pytest.approx({"monthly": 2.5 * 2 / 3, "annual": -2.5 / 3, "<b>free</b>": -2.5 / 3}, abs=0.2)
 

@@ -32,6 +32,8 @@ LEAST_ROWS = 40
 _MOST_SUBGROUPS = 20
 _ATTRIBUTED_ROWS, _PAIRS = 150, (2, 64)
 """Estimated attributions get as many pairs of orders as leave calls for that many rows, within these limits."""
+_FAIR_PAIRS = 16
+"""All rows share the pairs' background rows, whose error no interval shows. So rows give way to keep this many."""
 _LABELS = "y="
 _BARE_LABEL = re.compile(r"-?[\d.]+|true|false|yes|no|y|n", re.IGNORECASE)
 
@@ -133,7 +135,8 @@ class Subject:
         assert isinstance(masker, TableMasker)
         if attributor is None:
             in_a_pair, spare = max(1, 2 * (masker.groups.count - 1)), max(0, calls - masker.size)
-            pairs = int(np.clip(spare // (in_a_pair * _ATTRIBUTED_ROWS), *_PAIRS))
+            usual, most = (spare // (in_a_pair * count) for count in (_ATTRIBUTED_ROWS, LEAST_ROWS))
+            pairs = int(np.clip(max(usual, min(most, _FAIR_PAIRS)), *_PAIRS))
             attributor = Estimated(
                 self.caller,
                 masker,

@@ -161,7 +161,8 @@ class Tested:
     @property
     def is_suspect_mark(self) -> bool:
         """However weak, it is what a person most needs to see."""
-        return self.goes_with_its_class and self.pattern.is_mark
+        moves_it = any(moves and moves.effect >= LEAST_EFFECT for moves in (self.removed, self.pasted))
+        return self.pattern.is_mark and (self.goes_with_its_class or moves_it)
 
     @property
     def showing(self) -> np.ndarray:

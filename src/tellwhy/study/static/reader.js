@@ -145,7 +145,8 @@ function edit(change) {
 }
 
 function mark(at) {
-  Object.assign(open, { cursor: (at + open.ranks.length) % open.ranks.length, typed: null });
+  const cursor = (at + open.ranks.length) % open.ranks.length;
+  if (cursor !== open.cursor) Object.assign(open, { cursor, typed: null });
   showMarked();
   candidates()[open.cursor].focus({ preventScroll: true });
   candidates()[open.cursor].scrollIntoView({ block: "nearest" });
