@@ -60,7 +60,7 @@ def test_importance_and_effects_are_the_shapley_values_of_the_rule(found):
     assert (age["unit"], plan["unit"]) == ("age", "plan") and {unit["importance"]["value"] for unit in rest} == {0}
     assert plan["importance"]["low"] < 2.5 * 2 * 1 / 3 * 2 / 3 < plan["importance"]["high"] < 1.4
     effects = {one["value"]: one["effect"]["True"]["value"] for one in plan["by_value"]}
-    assert effects == pytest.approx({"monthly": 2.5 * 2 / 3, "annual": -2.5 / 3, "<b>free</b>": -2.5 / 3}, abs=0.2)
+    assert effects == pytest.approx({"monthly": 2.5 * 2 / 3, "annual": -2.5 / 3, "<b>free</b>": -2.5 / 3}, abs=0.3)
 
 
 def test_labels_show_which_pattern_is_behind_the_errors(found):

@@ -8,8 +8,8 @@ from browser import assert_readable, chromium, visit  # noqa: F401
 from scipy.special import expit
 
 import tellwhy
+from tellwhy.audits.baselines import Match
 from tellwhy.audits.checks import leak
-from tellwhy.audits.rivals import Match
 from tellwhy.reports.render import interval
 from tellwhy.reports.wording import estimate, number
 
