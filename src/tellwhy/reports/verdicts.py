@@ -186,7 +186,7 @@ def _next_step(content: Mapping[str, Any], entry: Mapping[str, Any], deciding: l
     if verdict == "pass":
         return "Go through the examples with someone who knows the field. Then it can be shown, with the caveat."
     if (content.get("evaluator") or {}).get("warning"):
-        return "Strengthen the independent reader, as the warning says, and audit again. Until then, claim nothing."
+        return "Strengthen the evaluator, as the warning says, and audit again. Until then, claim nothing."
     return "Treat it as untested. Do what the deciding test asks, or else audit again with more held-out rows."
 
 

@@ -66,6 +66,6 @@ class Fidelity(Check):
     def lines(entry: Entry, headline: Score) -> Iterator[str]:
         if "agreement" in (fidelity := entry["fidelity"]["evaluated"]):
             agreement = estimate(fidelity["agreement"], ".1%")
-            yield f"From the evidence, the independent reader guesses the explained model's class in {agreement}."
+            yield f"From the evidence, the evaluator guesses the explained model's class in {agreement}."
         else:
             yield f"RMSE from the explained model's values: {estimate(fidelity['rmse'], 'auto')}."

@@ -34,11 +34,11 @@ def judge(gain: Gain, evaluated: Tensor, honest: Tensor | None = None, about: st
             f"what the whole input tells{about}, {relation} the {SHARE_NEEDED:.0%} asked for."
         )
         if retained["value"] >= 1.005:
-            reason += " It is over 100% as the reader does better with less to read."
+            reason += " It is over 100% as the evaluator does better with less to read."
         if verdict == "fail" and honest is not None and (own := gain.retained(honest)[0]) >= SHARE_NEEDED:
             verdict = "inconclusive"
             reason = (
-                f"The independent reader keeps only {retained['value']:.0%} of what the whole input tells, but the "
+                f"The evaluator keeps only {retained['value']:.0%} of what the whole input tells, but the "
                 f"model's own keeps {own:.0%}, and cannot be reading a code. Give the audit more training rows."
             )
     return Findings({"retained": retained}, {"sufficiency": verdict}, {"sufficiency": reason})
