@@ -102,6 +102,12 @@ def test_without_the_training_data_an_audit_refuses_or_says_that_it_cannot_be_su
     assert patients == NEW["patient"].tolist() and note.startswith("Nothing confirms that the held-out rows are new")
 
 
+def test_the_file_that_was_held_out_at_fit_can_be_audited_alone(tmp_path):
+    NEW.to_csv(tmp_path / "new.csv", index=False)
+    model = pickle.loads(pickle.dumps(tellwhy.fit(TABLE, test=tmp_path / "new.csv", **QUICK)))
+    assert tellwhy.audit(tmp_path / "new.csv", model, epochs=1)["rows"] == len(NEW) / 2
+
+
 def test_a_pickle_forgets_the_rows_when_told_to():
     assert pickle.loads(pickle.dumps(tellwhy.fit(TABLE, remember_rows=False, **QUICK))).fingerprints is None
 

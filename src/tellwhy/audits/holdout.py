@@ -15,7 +15,7 @@ from tellwhy.data.source import Source
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.base.rows import rows_of
-from tellwhy.fitted.fingerprints import Presented, TrainingFingerprints, digest_of, unpack_parts
+from tellwhy.fitted.fingerprints import Presented, SealedRows, TrainingFingerprints, digest_of, unpack_parts
 from tellwhy.fitted.model import Model
 from tellwhy.fitted.networks.factory import NetworkFactory, factory_of
 from tellwhy.modalities import recognise
@@ -98,6 +98,8 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         factory = widest.with_settings(settings, {})
         if not (marked == splits.TEST).any() and _is_the_fitted_data(main, models[0]):
             marked = unpack_parts(models[0].facts.parts, main.inputs(models[0].modality).fingerprints())
+        elif test is None and not (marked == splits.TEST).any() and _needs_its_test_marked(request.data, models[0]):
+            marked = np.full_like(marked, splits.TEST)
     else:
         marked = main.data.split(settings, kind.copies_in, splits.TEST) if settings.time else marked
         if labelled:
@@ -216,7 +218,16 @@ def _remembered_test(data: Data, model: Model) -> Data | None:
     if not os.path.exists(path):
         warn(f"The model's held-out file, {path}, is no longer there. Name it with {Option('test')}.")
         return None
-    return None if is_path(data.given) and os.path.samefile(data.given, path) else Data(path)
+    return None if _is_file(data, path) else Data(path)
+
+
+def _is_file(data: Data, path: str | None) -> bool:
+    return path is not None and os.path.exists(path) and is_path(data.given) and os.path.samefile(data.given, path)
+
+
+def _needs_its_test_marked(data: Data, model: Model) -> bool:
+    """Whether the data is the file that was held out at ``fit``, and the model cannot tell that from its rows."""
+    return isinstance(model.fingerprints, SealedRows) and _is_file(data, model.settings.test)
 
 
 def _warn_of_what_is_lost(models: Sequence[Model], scored: Settings, source: str, is_split: bool) -> None:
