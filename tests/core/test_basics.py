@@ -14,7 +14,7 @@ from tellwhy.core.inputs import cut
 from tellwhy.core.shapley import AllSubsets, Permutations
 from tellwhy.data import splits
 from tellwhy.fitted.base.units import ceilings, top
-from tellwhy.fitted.fingerprints import TrainingFingerprints
+from tellwhy.fitted.fingerprints import TrainingFingerprints, stored_record
 from tellwhy.fitted.networks.image.units import TensorPatches
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
@@ -86,7 +86,7 @@ def test_copies_and_names_join_groups_but_blanks_do_not():
 
 
 def test_memory_knows_its_rows_and_groups_only():
-    memory = TrainingFingerprints.restore(
+    memory = stored_record(
         TrainingFingerprints.of(np.array([5, 5, 7], np.uint64), np.array(["a", None, "b"], object)).tensors()
     )
     rows = np.array([5, 6, 5, 5], np.uint64)

@@ -14,8 +14,8 @@ from tellwhy.core.files import write_together
 from tellwhy.data.labels import findings_in, gathered
 from tellwhy.data.source import Source
 from tellwhy.data.tables.read import read_table
-from tellwhy.fitted.networks.image.pretrained import design_of
 from tellwhy.modalities.image.grid import choose_layout
+from tellwhy.modalities.image.pretrained import design_of
 from tellwhy.options import DataOptions
 
 

@@ -9,9 +9,9 @@ import transformers
 from samples import squares
 
 import tellwhy
-from tellwhy.fitted.networks.image.pretrained import design_of
 from tellwhy.fitted.networks.image.trunks import TRUNKS, Memory
 from tellwhy.fitted.networks.image.units import TensorPatches
+from tellwhy.modalities.image.pretrained import design_of
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 24, "patch_size": 4}
 PICTURES = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -78,7 +78,7 @@ def test_a_colour_model_is_frozen_and_opens_without_the_folder(saved, tmp_path):
     assert torch.equal(model.explainer.predictor.trunk.norm.weight.cpu(), saved["vit"][1].layernorm.weight)
     model.save(tmp_path / "model")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tellwhy.fitted.networks.image.pretrained.model_file", None)
+        patch.setattr("tellwhy.modalities.image.pretrained.model_file", None)
         assert np.allclose(tellwhy.load(tmp_path / "model").predict_proba(pictures), model.predict_proba(pictures))
     assert tellwhy.audit(pictures, model, y=labels, epochs=1)["explanations"]["stepwise"]["replay"]["value"] == 1
     with pytest.raises(tellwhy.InputError, match="cannot be exported"):

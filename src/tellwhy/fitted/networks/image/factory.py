@@ -25,7 +25,6 @@ from tellwhy.fitted.networks.image.networks import (
     DetailSelector,
     ImageNetwork,
 )
-from tellwhy.fitted.networks.image.pretrained import design_of
 from tellwhy.fitted.networks.image.trunks import TRUNKS, Transformer, Trunk
 from tellwhy.fitted.networks.image.units import TensorPatches, TensorPixels
 from tellwhy.fitted.networks.own import own_body
@@ -34,6 +33,7 @@ from tellwhy.modalities.image.encoder import ImageEncoder
 from tellwhy.modalities.image.grid import MAX_SIDE
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.modality import ImageModality
+from tellwhy.modalities.image.pretrained import design_of
 from tellwhy.modalities.image.units import Pixels
 from tellwhy.options import Settings
 
