@@ -47,7 +47,7 @@ def test_the_rival_without_trees_has_the_networks_score():
     assert [match.figures[key]["value"] for key in ("evaluator", "rival", "difference")] == pytest.approx(
         [0.9, 0.6, 0.3]
     )
-    assert match.lost and match.in_words("auroc").endswith("when it has no trees (AUROC 0.600 against 0.900)")
+    assert match.lost and match.in_words("auroc").endswith("trails itself with them (AUROC 0.600 against 0.900)")
 
 
 def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visit, tmp_path):

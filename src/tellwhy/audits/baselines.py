@@ -50,7 +50,7 @@ class Match(NamedTuple):
         _, metric, style, _ = SCORES[headline]
         ours, theirs = (number(self.figures[whose]["value"], style) for whose in ("evaluator", "rival"))
         if self.is_itself:
-            return f"From the whole input the evaluator trails itself when it has no trees ({metric} {theirs} against {ours})"
+            return f"Without its trees the evaluator trails itself with them ({metric} {theirs} against {ours})"
         return f"From the whole input the evaluator trails {self.name} ({metric} {ours} against {theirs})"
 
 
