@@ -78,12 +78,13 @@ def test_a_weak_tag_comes_first_and_once_and_every_pattern_is_drawn(visit, tmp_p
         assert all(card.locator(".crops svg").first.bounding_box()["width"] > 128 for card in cards)
 
 
-def test_a_mark_that_few_trials_cannot_settle_is_said_to_go_with_the_decision():
+def test_a_mark_that_few_rows_cannot_settle_is_not_cleared():
     pictures = PICTURES[:48].copy()
     pictures[:, 24:, :8] = np.where(TAGGED[:48] | (np.arange(48) % 4 == 1), 0.6, 0.2)[:, None, None]
     masks = MASKS[:48] & (np.arange(32) < 24)[:, None]
     (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=masks, **OPTIONS)["patterns"]
     assert tag["certainty"] == "unsettled" and tag["sentence"].endswith("neither shown nor ruled out.")
+    assert ("It goes with this decision" in tag["sentence"]) == (tag["share"]["low"] > tag["share_elsewhere"]["high"])
 
 
 def test_a_suspected_box_or_mask(tmp_path):

@@ -82,7 +82,7 @@ def _conclusion(record: dict[str, Any], tested: Tested) -> str:
     shown, elsewhere = record["share"], record["share_elsewhere"]
     if shown and elsewhere and shown["low"] > elsewhere["high"]:
         return (
-            f"It goes with this decision, since only {percent(elsewhere)} of the others show it, but reliance on it is "
+            f"It goes with this decision, as it is in {percent(elsewhere)} of the others, but reliance on it is "
             "neither shown nor ruled out."
         )
     return "Reliance on it is neither shown nor ruled out."
