@@ -44,7 +44,9 @@ class Scorer:
             alone = replace(self, resampler=self.resampler.unresampled())
             first, second = (alone.draws(one, brief=brief) for one in output[1:])
             return {
-                name: self.resampler.with_luck(draws, first[name][0] - second[name][0]).clip(*_RANGES.get(name, (0, 1)))
+                name: self.resampler.with_training_variance(draws, first[name][0] - second[name][0]).clip(
+                    *_RANGES.get(name, (0, 1))
+                )
                 for name, draws in self.draws(output[0], brief=brief).items()
             }
         resampler, y = self.resampler, self.y.double().numpy()

@@ -37,7 +37,7 @@ class Resampler:
             self.weights *= weights
         self._luck = np.append(0, rng.standard_normal(resamples))
 
-    def with_luck(self, draws: np.ndarray, difference: float) -> np.ndarray:
+    def with_training_variance(self, draws: np.ndarray, difference: float) -> np.ndarray:
         """Widen the draws of a statistic of two pooled models by its difference between the two alone.
 
         That difference is twice the pool's own standard error, which allows for judging it from a single pair. The
@@ -56,7 +56,7 @@ class Resampler:
         if values.ndim == 1:
             return self.means(values)
         first, second = (self.unresampled().means(one)[0] for one in values[1:])
-        return self.with_luck(self.means(values[0]), first - second)
+        return self.with_training_variance(self.means(values[0]), first - second)
 
     def take(self, positions: np.ndarray) -> Self:
         """The same resamples, for some of the rows."""

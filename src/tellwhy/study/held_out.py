@@ -23,7 +23,7 @@ def held_out_material(
     """The material, and the seed."""
     request = Request.parse(AuditOptions, data, y, None, options)
     if unused := next(iter(request.model_options.given()), None):
-        raise InputError(f"There is no option {unused!r}: a study asks no teacher.")
+        raise InputError(f"There is no option {unused!r}: a study does not call your model.")
     lineup = Lineup.parse(model, request.options.device, masks=masks, scores=scores)
     unfit = [name for name, one in lineup.models.items() if one.explainer.concepts() or len(one.heads) > 1]
     for name in [*lineup.standalone, *unfit]:

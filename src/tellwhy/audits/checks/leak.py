@@ -100,7 +100,9 @@ class LeakMeter:
         resampler = self.context.resampler.take(self.rows)
         # The part of their difference that is noise in the rows is in the interval already.
         apart = resampler.means((first - second).numpy())
-        luck = resampler.with_luck(np.zeros_like(apart), np.sqrt(max(apart[0] ** 2 - np.nanvar(apart[1:]), 0)))
+        luck = resampler.with_training_variance(
+            np.zeros_like(apart), np.sqrt(max(apart[0] ** 2 - np.nanvar(apart[1:]), 0))
+        )
         draws = resampler.means(saved[0].numpy())
         if draws[0] > 0:  # Luck grows in proportion to a leak, so a smaller one would need more of it to read so high.
             luck = luck.clip(min=0) + draws[0] * np.expm1(luck.clip(max=0) / draws[0])

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -181,7 +182,7 @@ class TableBackground(Background):
         return features
 
     def _types_told(
-        self, source: Source, lead: Source, options: DirectOptions, settings: Settings, seen: dict[str, list[str]]
+        self, source: Source, lead: Source, options: DirectOptions, settings: Settings, seen: dict[str, list[Any]]
     ) -> dict[int, str]:
         """By position. Those that were given for a fit serve too, but plain numbers stay so for the user's model."""
         told = {
@@ -201,7 +202,7 @@ class TableBackground(Background):
         return told
 
     def _settle_types(
-        self, rows: Dataset, lead: Source, told: dict[int, str], seen: dict[str, list[str]]
+        self, rows: Dataset, lead: Source, told: dict[int, str], seen: dict[str, list[Any]]
     ) -> list[ColumnType]:
         """``seen`` are the categories that a fitted tellwhy model met."""
         source = rows.examples or rows.source
