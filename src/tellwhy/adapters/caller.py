@@ -1,17 +1,23 @@
 """Calling a user's model. ``explain``, ``overview``, ``fit`` and ``audit`` all get its predictions here."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import tenacity
 from PIL import Image
 
 from tellwhy.adapters.base import Adapter, unanswered
 from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.outputs import OutputFormat, Predictions, RawOutput, are_probabilities
-from tellwhy.core import InputError, Option, TellwhyError
+from tellwhy.core import InputError, Option, TellwhyError, notice
 from tellwhy.core.errors import first_line
 from tellwhy.core.processes import ALONE
+
+_PASSING = re.compile("Connect|Timeout|RateLimit|Unavailable")
+"""Each client library has errors of its own for these, so they are known by name."""
+_RETRIES = 5
 
 
 class ModelFailure(InputError):
@@ -19,6 +25,8 @@ class ModelFailure(InputError):
 
     position: int | None = None
     """Which of the inputs it failed on, where that is known."""
+    is_passing = False
+    """Whether it is a service's failure, such as a lost connection, and no fault of the input."""
 
 
 class ModelCaller:
@@ -49,7 +57,7 @@ class ModelCaller:
 
     def raw_own(self, masker: Masker, rows: np.ndarray, *, afresh: bool = False) -> RawOutput:
         def ask(some: np.ndarray) -> RawOutput:
-            return self._raw(masker.whole(some), own_rows=True, recalling=self.recalling and not afresh)
+            return self._raw(lambda: masker.whole(some), own_rows=True, recalling=self.recalling and not afresh)
 
         try:
             return ask(rows)
@@ -68,10 +76,10 @@ class ModelCaller:
         """For rows with the units outside their masks hidden."""
 
         def ask(some: np.ndarray) -> RawOutput:
-            return self._raw(masker.batches(rows[some], masks[some], background_rows[some]))
+            return self._raw(lambda: masker.batches(rows[some], masks[some], background_rows[some]))
 
         try:
-            return self.format.decode(self._raw(masker.batches(rows, masks, background_rows)))
+            return self.format.decode(self._raw(lambda: masker.batches(rows, masks, background_rows)))
         except ModelFailure as failure:
             at, failure = _first_failing(np.arange(len(rows)), ask, failure)
             made = "a batch of inputs that tellwhy made"
@@ -83,7 +91,7 @@ class ModelCaller:
             tie = f" If some columns must agree, keep them together with {Option('tie')}." * masker.units.scalar
             raise ModelFailure(f"The model failed on {made}: {failure.message}{tie}") from failure.__cause__
 
-    def made(self, batches: Iterable[Any]) -> Predictions:
+    def made(self, batches: Callable[[], Iterable[Any]]) -> Predictions:
         """For other inputs that tellwhy made, as when an overview pastes a pattern."""
         try:
             return self.format.decode(self._raw(batches))
@@ -92,7 +100,26 @@ class ModelCaller:
                 f"The model failed on an input that tellwhy made: {failure.message}"
             ) from failure.__cause__
 
-    def _raw(self, batches: Iterable[Any], **how: bool) -> RawOutput:
+    def _raw(self, batches: Callable[[], Iterable[Any]], **how: bool) -> RawOutput:
+        """The batches are built anew for each attempt, since a model may change its input."""
+        try:
+            return self._attempt(batches(), **how)
+        except ModelFailure as failure:
+            if not failure.is_passing:
+                raise
+        notice("The model could not be reached, so it is tried again.")
+        retrying = tenacity.Retrying(
+            stop=tenacity.stop_after_attempt(_RETRIES),
+            wait=tenacity.wait_exponential(),
+            retry=tenacity.retry_if_exception(lambda error: getattr(error, "is_passing", False)),
+        )
+        try:
+            return retrying(lambda: self._attempt(batches(), **how))
+        except tenacity.RetryError as error:
+            last = error.last_attempt.exception()
+            raise InputError(f"The model could not be reached in {_RETRIES + 1} tries: {last}") from last
+
+    def _attempt(self, batches: Iterable[Any], **how: bool) -> RawOutput:
         def answer(batch: Any) -> RawOutput:
             count = batch.shape[0] if hasattr(batch, "shape") else len(batch)
             are_images = isinstance(batch, list) and isinstance(batch[0], Image.Image)
@@ -101,6 +128,10 @@ class ModelCaller:
             except TellwhyError:
                 raise
             except Exception as error:
+                if any(_PASSING.search(kind.__name__) for kind in type(error).__mro__):
+                    outage = ModelFailure(f"{first_line(error)}. Check the service, and run this again.")
+                    outage.is_passing = True
+                    raise outage from error
                 remedy = (
                     f"It was given PIL images: pass {Option('preprocess')}"
                     if are_images

@@ -35,7 +35,7 @@ class Resampler:
             line[:] = np.bincount(rng.integers(count, size=count), minlength=count)[group]
         if weights is not None:
             self.weights *= weights
-        self._luck = np.append(0, rng.standard_normal(resamples))
+        self._noise = np.append(0, rng.standard_normal(resamples))
 
     def with_training_variance(self, draws: np.ndarray, difference: float) -> np.ndarray:
         """Widen the draws of a statistic of two pooled models by its difference between the two alone.
@@ -43,7 +43,7 @@ class Resampler:
         That difference is twice the pool's own standard error, which allows for judging it from a single pair. The
         widening is linear, so differences between statistics stay paired.
         """
-        return draws + self._luck[: len(draws)] * np.nan_to_num(difference)
+        return draws + self._noise[: len(draws)] * np.nan_to_num(difference)
 
     def unresampled(self) -> Self:
         """The rows as they are, and no more."""

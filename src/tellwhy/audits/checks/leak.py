@@ -79,7 +79,8 @@ class LeakMeter:
         return Leak(self._nats(self.evaluator.reference[:, self.rows], own[1], shuffled[1], boost=True), on_labels)
 
     def _nats(self, y: Tensor, own: View, shuffled: View, boost: bool) -> Figure:
-        """Probes are fitted on the pooled outputs. Their corrections, added to each network's own, show its luck."""
+        """Probes are fitted on the pooled outputs. Their corrections, added to each network's own, show its
+        variance."""
         task, outputs = self.context.task, torch.stack([own.outputs, shuffled.outputs])
 
         def losses(probed: Tensor) -> Tensor:
@@ -100,13 +101,13 @@ class LeakMeter:
         resampler = self.context.resampler.take(self.rows)
         # The part of their difference that is noise in the rows is in the interval already.
         apart = resampler.means((first - second).numpy())
-        luck = resampler.with_training_variance(
+        noise = resampler.with_training_variance(
             np.zeros_like(apart), np.sqrt(max(apart[0] ** 2 - np.nanvar(apart[1:]), 0))
         )
         draws = resampler.means(saved[0].numpy())
-        if draws[0] > 0:  # Luck grows in proportion to a leak, so a smaller one would need more of it to read so high.
-            luck = luck.clip(min=0) + draws[0] * np.expm1(luck.clip(max=0) / draws[0])
-        return figure(draws + luck)
+        if draws[0] > 0:  # The estimate's variance grows with its size, so the interval is asymmetric.
+            noise = noise.clip(min=0) + draws[0] * np.expm1(noise.clip(max=0) / draws[0])
+        return figure(draws + noise)
 
 
 def _places(masks: Tensor, present: Tensor) -> Tensor:

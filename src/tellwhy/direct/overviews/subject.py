@@ -172,7 +172,7 @@ class Subject:
             return Judged((reply.decided[:, None] == np.arange(len(self.classes))) * 1.0, reply.decided)
         return Judged(logit(reply.values.clip(SURE, 1 - SURE)), reply.decided)
 
-    def _ask(self, batches: Iterable[Any]) -> Judged:
+    def _ask(self, batches: Callable[[], Iterable[Any]]) -> Judged:
         judged = self._judged(self.caller.made(batches))
         self.advance(len(judged.decided))
         return judged

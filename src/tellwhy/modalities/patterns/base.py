@@ -29,7 +29,8 @@ class Sample:
     """Some rows, which are also their own background, and the model's answers for them."""
 
     masker: Masker
-    ask: Callable[[Iterable[Any]], Judged]
+    ask: Callable[[Callable[[], Iterable[Any]]], Judged]
+    """Calls the model on the batches that a function builds."""
     own: Judged
     labels: tuple[str, ...]
     rng: np.random.Generator
@@ -41,7 +42,7 @@ class Sample:
     def mixed(self, rows: np.ndarray, taken: np.ndarray, background_rows: np.ndarray) -> Judged:
         """Each row, with the ``taken`` units from its background row. ``taken`` is [n, units] or [units]."""
         return self.ask(
-            self.masker.batches(rows, ~np.broadcast_to(taken, (len(rows), taken.shape[-1])), background_rows)
+            lambda: self.masker.batches(rows, ~np.broadcast_to(taken, (len(rows), taken.shape[-1])), background_rows)
         )
 
     def dealt(self, rows: np.ndarray, count: int) -> np.ndarray:

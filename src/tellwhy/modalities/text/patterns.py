@@ -33,7 +33,7 @@ def _fills(sample: Sample) -> TextMasker:
 
 
 def _asked(sample: Sample, texts: list[str]) -> Judged:
-    return sample.ask([texts[at] for at in run] for run in cut(np.arange(len(texts)), _AT_ONCE, None))
+    return sample.ask(lambda: ([texts[at] for at in run] for run in cut(np.arange(len(texts)), _AT_ONCE, None)))
 
 
 def _deleted(sample: Sample, row: int, starts: Any, length: int) -> str:

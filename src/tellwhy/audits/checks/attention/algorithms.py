@@ -33,9 +33,9 @@ _RATE = 0.5
 def permuted(predict: Predict, attention: Tensor, allowed: Tensor) -> Tensor:
     """[B] the median TVD over shuffles of the attention among a text's tokens. All heads are shuffled alike."""
     rows, width = allowed.shape
-    luck = torch.rand(rows, PERMUTATIONS, width, device=allowed.device).masked_fill(~allowed[:, None], 2.0)
+    random_keys = torch.rand(rows, PERMUTATIONS, width, device=allowed.device).masked_fill(~allowed[:, None], 2.0)
     # Both orders list the allowed tokens first, so weights move only among those.
-    taken, given = luck.argsort(-1), (~allowed).byte().argsort(dim=-1, stable=True)
+    taken, given = random_keys.argsort(-1), (~allowed).byte().argsort(dim=-1, stable=True)
     source = torch.empty_like(taken).scatter(-1, given[:, None].expand_as(taken), taken)
     shuffled = attention[:, None].take_along_dim(source[:, :, None], -1)
     return tvd(predict(shuffled), predict(attention[:, None])).quantile(0.5, 1)
@@ -106,8 +106,8 @@ def leave_one_out(network: Attender, task: Task, x: Tensor, most: int, at_once: 
     output = network(x)[0]
     allowed, width = attendable(x), x.shape[1]
     tried = allowed & (allowed.sum(1, keepdim=True) > 1)
-    luck = torch.rand(tried.shape, device=x.device) * tried
-    tried &= luck >= luck.topk(min(most, width)).values[:, -1:]
+    random_keys = torch.rand(tried.shape, device=x.device) * tried
+    tried &= random_keys >= random_keys.topk(min(most, width)).values[:, -1:]
     change = widest(torch.full(x.shape[:2], torch.nan, device=x.device))
     places = torch.arange(width - 1, device=x.device)
     for pairs in tried.nonzero().split(max(1, at_once // width)) if tried.any() else ():
