@@ -124,6 +124,7 @@ def test_compare_tunes_by_the_papers_rule_and_shares_work(home, said):
         ("fit data.csv --target churn --out data.csv", "also an input"),
         ("fit data.csv --target churn --out data.csv/new", "Cannot write"),
         ("explain data.csv --model m --out data.csv", "also an input"),
+        ("explain data.csv --model m --out absent/../data.csv", "also an input"),
         ("explain data.csv --model m --out new.txt", ".jsonl"),
         ("explain data.csv --model cut --out new.csv", "truncated"),
         ("info data.csv", "not a whole tellwhy model"),

@@ -1,7 +1,11 @@
 """A saved model says nothing about any one training row or id, and an audit still leaves its training rows out."""
 
+import base64
+import gzip
+import html
 import lzma
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +123,24 @@ def test_a_stored_seal_still_opens(scored, tmp_path):
     rows = model.modality.encoder.encode(model.read_unreported(TABLE)).fingerprints()
     held = TABLE["patient"][unpack_parts(model.facts.parts, rows) == TEST].tolist()
     assert len(held) == model.facts.test and scored(TABLE[::-1], model) == (held, [])
+
+
+def test_a_column_that_a_function_ignores_is_on_no_page(said):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"pay": rng.normal(size=300), "town": ["Ayr", "Ely"] * 150})
+    table["ssn"] = [f"SSN-{at}" for at in range(300)]
+
+    def model(rows):
+        return 1 / (1 + np.exp(-3 * rows["pay"].to_numpy() - (rows["town"] == "Ely").to_numpy()))
+
+    def words_of(result):
+        page = html.unescape(result._repr_html_())
+        packed = (gzip.decompress(base64.b64decode(block)).decode() for block in re.findall(r"H4sI[\w+/=]+", page))
+        return page + "".join(packed)
+
+    explained = tellwhy.explain(table[:4], model, background=table[4:], calls=200)
+    masks, split = {"ours": np.tile([1, 0, 0], (300, 1))}, ["train", "test"] * 75 + ["test", "train"] * 75
+    assert not any("SSN-" in message for message in said)
+    for result in explained, tellwhy.audit(table, teacher=model, masks=masks, split=split, epochs=1):
+        assert "Ely" in words_of(result) and "SSN-" not in words_of(result)
+        assert "\ufdd0" not in words_of(result)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -116,3 +117,14 @@ def test_bars_keep_their_proportions_on_a_phone(visit, tmp_path):
     )
     assert np.divide(widths, widths[0]) == pytest.approx(np.divide(sizes, sizes[0]), abs=0.02)
     assert widths[0] > 60 and bars[0].bounding_box()["x"] + widths[0] <= PHONE[0]
+
+
+def test_one_odd_row_does_not_take_the_lead():
+    table = TABLE.assign(gender=TABLE["gender"].mask(ROW == 0, "Other"))
+    summary = tellwhy.overview(table, by_proxy, subgroup="gender", calls=20_000)["subgroup_summaries"]["gender"]
+    assert "79% of the 499 rows where gender is Female, and 19% of the 500 where it is Male" in summary
+
+
+def test_a_pickle_has_the_page_and_not_the_model(found):
+    again = pickle.loads(pickle.dumps(found))
+    assert dict(again) == dict(found) and again._repr_html_() == found._repr_html_()

@@ -130,7 +130,8 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
                 if unsure
                 else "an audit scores only rows that the explained model never saw"
             )
-            raise InputError(f"Say which rows were held out, with {Option('split')} or {Option('test')}: {why}.")
+            new = f" For new rows, give the data of the fit, with these as {Option('test')}." * bool(unsure)
+            raise InputError(f"Say which rows were held out, with {Option('split')} or {Option('test')}: {why}.{new}")
         offered = np.ones(len(main.data), bool)
     learnt, notes = np.zeros(len(offered), bool), []
     for model, record in zip(models, records, strict=True):
@@ -155,7 +156,8 @@ def hold_out(request: Request[AuditOptions], models: Sequence[Model]) -> Holdout
         )
     if is_marked and (left_out := int((offered & ~held).sum())):
         notes.append(
-            f"{left_out:,} held-out rows are left out: they were learnt from, or share a group with rows that were."
+            f"{left_out:,} held-out rows are left out: they equal rows that were learnt from, or share a group with "
+            "them."
         )
         warn(notes[-1])
     numbers = _offered_numbers(source if test is None else test, holder, offered, settings if test is None else None)

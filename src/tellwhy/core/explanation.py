@@ -59,6 +59,9 @@ class Explanation:
     """Of all the units, where ``columns`` has a number for each."""
     factors: tuple[Factor, ...] = ()
     """The same units, as readers are shown them."""
+    unread: frozenset[str] = frozenset()
+    """A table's columns that have no effect on the model in any row. They may be private, so pages omit their
+    values."""
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
     shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None

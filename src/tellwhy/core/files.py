@@ -100,7 +100,7 @@ def write_together(texts: Mapping[PathLike, str]) -> None:
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), *, folder: bool = False) -> None:
     """Refuse, before any long work, an output that cannot be written or that is one of the inputs."""
-    out = Path(path)
+    out = Path(os.path.realpath(path))
     try:
         if out.exists():
             if any(Path(given).exists() and out.samefile(given) for given in inputs):

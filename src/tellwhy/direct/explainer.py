@@ -241,6 +241,9 @@ class Explainer:
         job = Job(Oracle.of(setup.caller, masker, options.tolerance), options, proposals, advance, processes)
         check_fits(job.keep, Option("keep"), masker.units)
         found = setup.reasoner.explain(job)
+        if (values := found.columns.get("attributions")) is not None:
+            alone = (factor for factor in found.factors if len(factor.columns) == 1)
+            found = replace(found, unread=frozenset(one.name for one in alone if not values[:, one.columns].any()))
         return replace(
             found,
             columns={**found.columns, "settings": objects([setup.settings | {"holds": options.goal}] * len(found))},

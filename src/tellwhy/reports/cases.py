@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 YELLOW = "#ffd23f"
 """Of evidence, wherever a style sheet does not reach."""
+NOT_SHOWN = "(no effect; not shown)"
 
 
 class Step(NamedTuple):
@@ -75,7 +76,10 @@ class Case:
 
     @cached_property
     def original(self) -> Any:
-        return self.explanation.inputs.original(int(self.explanation.rows[self.row]))
+        row = self.explanation.inputs.original(int(self.explanation.rows[self.row]))
+        if unread := self.explanation.unread:
+            return row | dict.fromkeys(unread - {entry["unit"] for entry in self.entries}, NOT_SHOWN)
+        return row
 
     @property
     def name(self) -> str | None:

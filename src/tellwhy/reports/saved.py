@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +16,10 @@ class Saved(Mapping[str, Any]):
 
     def __init__(self, content: dict[str, Any], draw: Callable[[], str]) -> None:
         self._content, self._draw = {"format": self._format} | content, draw
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the finished page, and not the data or the model that it is drawn from."""
+        return {**vars(self), "_draw": partial(str, self._draw())}
 
     def __getitem__(self, key: str) -> Any:
         return self._content[key]

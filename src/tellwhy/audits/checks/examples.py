@@ -89,7 +89,7 @@ class Examples(Check):
         about = files_of(
             self.audit.held.data.source.take(shown), self.audit.modality.settings, type(self.audit.modality)
         )
-        explanation = replace(explanation, about=about)
+        explanation = replace(explanation, about=about, unread=self.audit.unread)
         direction = None if candidate.values is None else self._direction_of_scores(candidate.values)
         for row, example in enumerate(self.examples):
             case = example.cases[candidate.name] = Case(explanation, row)

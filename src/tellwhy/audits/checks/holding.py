@@ -17,6 +17,7 @@ from tellwhy.core.messages import with_flags
 from tellwhy.direct.background import sample_rows
 from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.scores import WithinBounds
+from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.options import DirectOptions
 from tellwhy.reports.wording import Score, estimate
 
@@ -24,6 +25,7 @@ SHARE_NEEDED = 0.9
 LEAST_ROWS = 30
 _CHOSEN_AMONG = 5
 """Times as many rows as are checked, so that a rare decision is among them."""
+_PROBES = 5000
 
 
 class Trials(NamedTuple):
@@ -34,6 +36,17 @@ class Trials(NamedTuple):
     """The same, among the held-out rows."""
     background_rows: np.ndarray
     """[rows, trials]. Every explanation and control gets the same."""
+
+
+def _columns_that_matter(oracle: Oracle, masker: TableMasker, rng: np.random.Generator) -> set[str]:
+    """Those for which another row's value ever changes the model's output."""
+    groups, each = masker.groups, int(np.clip(_PROBES // masker.groups.count, 4, 100))
+    hidden = np.arange(groups.count).repeat(each)
+    rows, others = rng.integers(masker.size, size=len(hidden)), rng.integers(masker.background_size, size=len(hidden))
+    found = oracle.caller.perturbed(masker, rows, hidden[:, None] != groups.numbers, others)
+    moved = ~np.isclose(found.values, oracle.own.values[rows], 1e-6, 1e-9).all(1)
+    matters = (moved | (found.decided != oracle.own.decided[rows])).reshape(-1, each).any(1)
+    return {name for name, group in zip(masker.names, groups.numbers, strict=True) if matters[group]}
 
 
 class Holding(Check):
@@ -78,6 +91,8 @@ class Holding(Check):
             if first.background_size
             else np.full((len(rows), 1), -1)
         )
+        if isinstance(masker, TableMasker):
+            audit.unread = frozenset(masker.among) - _columns_that_matter(oracle, masker, rng)
         return Trials(oracle, rows, among[rows], background_rows)
 
     def _measure(self, masks: Tensor, bounds: np.ndarray | None) -> dict[str, Any]:

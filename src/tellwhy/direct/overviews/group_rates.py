@@ -4,6 +4,7 @@ Nothing is searched for here, so rates use all the rows. No sentence says that g
 not shown to differ may still differ, and equal rates do not make a model fair.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -184,22 +185,28 @@ class GroupRates:
         return sentence
 
     def _summary(self, column: str) -> str:
-        """The two groups that lie furthest apart in any decision."""
+        """The two groups whose gap in any decision is surely the largest, so that a few rows cannot take the lead."""
         if len(groups := self.figures[column]) < 2:
             return f"All of these rows have one value of {column}, so no groups can be compared."
 
-        def rates(label: int) -> list[tuple[dict[str, float], str]]:
-            pairs = ((group["decisions"][self._label(label)]["rate"], value) for value, group in groups.items())
-            return sorted(pairs, key=lambda pair: pair[0]["value"])
+        def rate(label: int, value: str) -> dict[str, float]:
+            return groups[value]["decisions"][self._label(label)]["rate"]
 
-        label = max(self.told, key=lambda at: rates(at)[-1][0]["value"] - rates(at)[0][0]["value"])
-        (low, lowest), *_, (high, highest) = rates(label)
-        gap = {key: 100 * value for key, value in difference_of(high, low).items()}
+        gaps = {
+            (label, first, second): difference_of(rate(label, first), rate(label, second))
+            for label in self.told
+            for first, second in itertools.permutations(groups, 2)
+            if rate(label, first)["value"] >= rate(label, second)["value"]
+        }
+        (label, highest, lowest), gap = max(gaps.items(), key=lambda pair: pair[1]["low"])
+        high, low = (f"{percent(rate(label, one))} of the {groups[one]['all_rows']:,}" for one in (highest, lowest))
+        points = estimate({key: 100 * value for key, value in gap.items()}, ".0f")
         sentence = (
-            f"The model decides {self.subject.class_names[label]} for {percent(high)} of rows where {column} is "
-            f"{highest}, and {percent(low)} where it is {lowest}: a gap of {estimate(gap, '.0f')} points."
+            f"The model decides {self.subject.class_names[label]} for {high} rows where {column} is {highest}, and "
+            f"{low} where it is {lowest}: a gap of {points} points."
         )
-        if any("rate" in group["decisions"][self._label(label)]["differs"] for group in groups.values()):
+        decisions = (groups[one]["decisions"][self._label(label)] for one in (highest, lowest))
+        if gap["low"] > 0 and any("rate" in one["differs"] for one in decisions):
             return sentence
         return f"{sentence} These rows neither confirm a gap, nor show that the groups are treated alike."
 

@@ -15,6 +15,7 @@ from tellwhy.adapters.matching import ClassMatch, ModelPredictions
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import InputError, Option, decide, notice
 from tellwhy.data.dataset import Dataset
+from tellwhy.data.labels import key_of
 from tellwhy.data.readers import with_column
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
@@ -190,6 +191,10 @@ class Subject:
         else:
             task = "classification" if self.line is None else "regression"
             sides = {"positive": options.positive, "negative": options.negative}
+            own_labels = {key_of(spelling(one)) for one in self.classes}
+            if not any(sides.values()) and len(own_labels) == 2:  # The report is on the model's own positive class.
+                same = own_labels == {key_of(label) for label in set(keys(source, column)) if label is not None}
+                sides["positive"] = spelling(self.classes[1]) if same else None
             target = Target.fit(source, column, task=task, dialect=reader.settings.dialect(), **sides)  # type: ignore[arg-type]
         labels, count = target.encode(source), len(self.classes)
         if self.line is not None:

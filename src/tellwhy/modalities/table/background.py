@@ -312,7 +312,8 @@ class TableBackground(Background):
 
     def _warn_of_unknown_categories(self, rows: TableRows) -> None:
         for at, (name, one) in enumerate(zip(rows.names, self.types, strict=True)):
-            if one.categories and (unknown := one.unknown(as_frame(rows.cells)[at])):
+            identifiers = not one.declared and len(one.categories) > max(_ROWS_TO_MATCH, len(self.own.cells) // 2)
+            if one.categories and not identifiers and (unknown := one.unknown(as_frame(rows.cells)[at])):
                 lacking = "the model was not trained on" if one.declared else "the background lacks"
                 warn_once(
                     rows.data.source,

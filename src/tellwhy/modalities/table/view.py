@@ -72,6 +72,7 @@ class TableView(View):
         """A table row's name, value and each explanation's entry (or None) for the open cells; and the folded cells."""
         entries = [{entry["unit"]: entry for entry in case.entries} for case in cases]
         cells = {name: value for case in cases for name, value in case.original.items()}
+        cells |= {entry["unit"]: entry["value"] for kept in entries for entry in kept.values() if "value" in entry}
         places = [{name: place for place, name in enumerate(kept)} for kept in entries]
         best = {name: min(ranks[name] for ranks in places if name in ranks) for kept in entries for name in kept}
         shown = set(cells if len(cells) <= _OPEN_COLUMNS else sorted(best, key=best.__getitem__)[:_MOST_COLUMNS])
