@@ -25,18 +25,18 @@ def label(frame):
     return np.where(odd, "odd " + frame["joined"].str[:4], np.where(chance(frame) > 0.5, "yes", "no"))
 
 def failing(frame):
-    if len(asked) > 2 and os.environ["RANK"] == "1":
+    if len(frame) > 120 and os.environ["RANK"] == "1":
         raise ValueError("only on the second process")
     return chance(frame)
 """
 SMALL = """
-from tellwhy.direct import explaining
-from tellwhy.modalities.table import fill_ins
+from tellwhy import routes
+from tellwhy.modalities.table import masker
 
 def shrink(change):
-    change(fill_ins, "_ROWS_TOGETHER", 10)
-    change(fill_ins, "_CELLS_AT_ONCE", 1000)
-    change(explaining.explain_in_pieces, "__defaults__", (50, explaining.ALONE))
+    change(masker, "_ROWS_TOGETHER", 10)
+    change(masker, "_CELLS_AT_ONCE", 1000)
+    change(routes, "CHUNK", 50)
 """
 COMMON = ["data.csv", "--ignore", "churn", "--teacher"]
 COMMANDS = {
@@ -47,9 +47,10 @@ COMMANDS = {
 EVERY_RANK = f"""
 import json, numpy as np, torch, owned, small, tellwhy
 from tellwhy.cli.commands import main
-from tellwhy.core import Inputs, Rows
-from tellwhy.model import writing
-from tellwhy.training.loop import Trainer
+from tellwhy.core import Inputs
+from tellwhy.fitted.base import Rows
+from tellwhy.fitted.training.loop import Trainer
+from tellwhy.results import writing
 
 small.shrink(setattr)
 facts = {{}}
