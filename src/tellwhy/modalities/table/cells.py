@@ -15,7 +15,9 @@ from tellwhy.modalities.table.containers import Cells2D, as_frame
 
 def shown(cell: Any) -> Any:
     """A cell as JSON."""
-    if np.ndim(cell) == 0 and pd.isna(cell):
+    if type(cell) in (str, int, bool):
+        return cell
+    if cell != cell if type(cell) is float else np.ndim(cell) == 0 and pd.isna(cell):
         return None
     if isinstance(cell, np.floating):
         cell = float(str(cell))
@@ -35,6 +37,8 @@ def shown_column(column: pd.Series) -> np.ndarray:
         return cells
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
         return column.to_numpy().astype(object)
+    if isinstance(column.dtype, pd.CategoricalDtype) and len(column.dtype.categories) < len(column):
+        return objects([*map(shown, column.dtype.categories.tolist()), None])[column.array.codes]
     return objects(list(map(shown, column.to_numpy() if column.dtype.kind == "f" else column.tolist())))
 
 
