@@ -1,8 +1,8 @@
 """Reasons and changes for users' own models, checked here with perturbed inputs that tellwhy never saw.
 
-python benchmarks/reasons.py [tables] [anchors] [change] [text] [xrays]
+python benchmarks/reasons.py [change] [text] [xrays]
 
-VALIDATE=1 uses validation rows in place of test rows. `anchors` needs anchor-exp, and `change` dice-ml.
+VALIDATE=1 uses validation rows in place of test rows. `change` needs dice-ml. Tables' reasons are in table_reasons.py.
 """
 
 import itertools
@@ -17,14 +17,13 @@ import torch
 from harness import DATA, WORK, show, timed
 from PIL import Image, ImageFilter
 from torch import nn
-from xgboost import DMatrix, XGBClassifier
+from xgboost import XGBClassifier
 
 import tellwhy
 
 SPLIT = "val" if os.environ.get("VALIDATE") else "test"
 ROWS = int(os.environ.get("ROWS", 0))
 TARGETS = {"credit": "default", "adult": "income"}
-MODELS = {"depth 4": {"max_depth": 4, "learning_rate": 0.1, "n_estimators": 100}, "defaults": {}}
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -34,86 +33,24 @@ def mean(values):
     return {"value": values.mean(), "low": values.mean() - reach, "high": values.mean() + reach}
 
 
-def boosted(name, model="depth 4"):
-    """The model; a background; other rows for the check; and rows of the rarer predicted class. Text is coded."""
+def boosted(name):
+    """The model; a background; and rows of the rarer predicted class. Text is coded."""
     frame = pd.read_csv(DATA / "tables" / f"{name}.csv.gz")
     y, x = pd.factorize(frame[TARGETS[name]], sort=True)[0], frame.drop(columns=[TARGETS[name], "split"])
     coded = [column for column in x if x[column].dtype.kind == "O"]
     x = x.assign(**{column: pd.factorize(x[column].fillna("?"), sort=True)[0] for column in coded}).astype(float)
     train = np.flatnonzero(frame["split"] == "train")
     train, val = (train, frame["split"] == "val") if "val" in set(frame["split"]) else (train[:-5000], train[-5000:])
-    trees = XGBClassifier(n_jobs=1, **MODELS[model]).fit(x.iloc[train], y[train])
+    trees = XGBClassifier(n_jobs=1, max_depth=4, learning_rate=0.1, n_estimators=100).fit(x.iloc[train], y[train])
     rows = x[frame["split"] == "test"] if SPLIT == "test" else x.loc[val]
-    return trees, x.iloc[train[::2]], x.iloc[train[1::2]], rows[trees.predict(rows) == 1][: ROWS or 500], rows, coded
-
-
-def holds(trees, rows, masks, others, draws=1000):
-    rng, shares = np.random.default_rng(1), []
-    for row, mask in zip(rows.to_numpy(), masks, strict=True):
-        filled = np.where(mask, row, others.to_numpy()[rng.integers(len(others), size=draws)])
-        shares.append((trees.predict(filled) == 1).mean())
-    return np.array(shares)
-
-
-def best_four(trees, rows, background):
-    """By trying every set of four."""
-    sets = np.array([np.isin(range(rows.shape[1]), one) for one in itertools.combinations(range(rows.shape[1]), 4)])
-    for at in range(len(rows)):
-        short = sets[np.argsort(-holds(trees, rows.iloc[[at] * len(sets)], sets, background, 64))[:30]]
-        yield short[holds(trees, rows.iloc[[at] * 30], short, background, 2000).argmax()]
-
-
-def tables():
-    for name, model in itertools.product(TARGETS, MODELS):
-        trees, background, others, rows, everyone, _ = boosted(name, model)
-        for calls in None, 2500:
-            with timed() as clock:
-                found = tellwhy.explain(rows, trees, background=background, calls=calls)
-            checked, printed = holds(trees, rows, found.masks(), others), np.array([one["holds"] for one in found])
-            figures = {
-                "holds": mean(checked),
-                "printed": printed.mean(),
-                "row_by_row": np.abs(printed - checked).mean(),
-            }
-            sizes = {"held": np.mean([one["held"] for one in found]), "columns": found.masks().sum(1).mean()}
-            show(f"{name}, {model}", calls=calls, **figures, **sizes, rows_a_second=len(rows) / clock.cpu)
-        with timed() as clock:
-            found = tellwhy.explain(everyone[:1000], trees, background=background)
-        show("  both classes", columns=found.masks().sum(1).mean(), rows_a_second=len(found) / clock.cpu)
-        pushes = trees.get_booster().predict(DMatrix(rows), pred_contribs=True)[:, :-1]
-        shap = holds(trees, rows, (-pushes).argsort(1).argsort(1) < 4, others)
-        ours = holds(trees, rows, tellwhy.explain(rows, trees, background=background, keep=4).masks(), others)
-        show("  four columns", ours=ours.mean(), treeshap=shap.mean(), difference=mean(ours - shap))
-        if (name, model) == ("adult", "depth 4"):
-            best = holds(trees, rows[:40], list(best_four(trees, rows[:40], background)), others)
-            show("  the best of every four, minus ours, on 40 rows", difference=mean(best - ours[:40]))
-
-
-def anchors():
-    """Anchors' rules are ranges, and are checked as ours are: with the row's own values in the columns they name."""
-    from anchor.anchor_tabular import AnchorTabularExplainer
-
-    for name in TARGETS:
-        trees, background, others, rows, _, coded = boosted(name)
-        levels = {at: list(map(str, range(50))) for at, column in enumerate(rows) if column in coded}
-        peer, some = AnchorTabularExplainer(["0", "1"], list(rows), background.to_numpy(), levels), rows[:20]
-        np.random.seed(0)
-        with timed() as theirs:
-            rules = [peer.explain_instance(row, trees.predict, threshold=0.95) for row in some.to_numpy()]
-        masks = np.array([np.isin(range(rows.shape[1]), rule.features()) for rule in rules])
-        with timed() as ours:
-            found = tellwhy.explain(rows, trees, background=background).masks()[: len(some)]
-        speeds = len(rows) / ours.cpu, len(some) / theirs.cpu
-        checked = [holds(trees, some, one, others).mean() for one in (found, masks)]
-        sizes = [one.sum(1).mean() for one in (found, masks)]
-        show(f"{name}: ours, Anchors", rows_a_second=speeds, ratio=speeds[0] / speeds[1], holds=checked, columns=sizes)
+    return trees, x.iloc[train[::2]], rows[trees.predict(rows) == 1][: ROWS or 500], coded
 
 
 def change():
     import dice_ml
 
     for name in TARGETS:
-        trees, background, _, rows, _, coded = boosted(name)
+        trees, background, rows, coded = boosted(name)
         with timed() as clock:
             changes = [one["change"] for one in tellwhy.explain(rows[:200], trees, background=background, change=True)]
         edited = rows[:200].copy()
@@ -272,5 +209,5 @@ def xrays():
 if __name__ == "__main__":
     logging.getLogger("tellwhy").setLevel("ERROR")
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["tables"]:
+    for part in sys.argv[1:] or ["change"]:
         globals()[part]()
