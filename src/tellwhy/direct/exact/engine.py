@@ -51,6 +51,7 @@ class ExactExplainer:
         form: The final estimator as arrays over features: a ``Forest`` or a ``Linear``.
         players: The player of each feature.
         background: The features of the background rows.
+        background_outputs: Their outputs, [rows, outputs].
     """
 
     def __init__(self, model: Any, background: Any, groups: np.ndarray, threads: int | None) -> None:
@@ -62,7 +63,8 @@ class ExactExplainer:
         self.form, self._encoder, self._link = convert(estimator, transformed)
         self.scale = self._link.scale
         self.background = self._encoder(transformed)
-        self.base = self.form.output(self.background).mean(axis=0)
+        self.background_outputs = self.form.output(self.background)
+        self.base = self.background_outputs.mean(axis=0)
         width = transformed.shape[1] + self._player_count * len(self.base)
         self._batch_rows = int(np.clip(BATCH_CELLS // width, *BATCH_ROWS))
         self._first_row = take_rows(background, np.zeros(1, np.int64))
@@ -92,14 +94,15 @@ class ExactExplainer:
         Raises:
             Unsupported: These rows show that a pipeline step combines columns, which the background did not show.
         """
-        return self._in_batches(table, (self._player_count, len(self.base)), self._attribute)
+        return self._in_batches(table, (self._player_count, len(self.base)), lambda rows: self.attribute(rows)[0])
 
-    def _attribute(self, batch: Any) -> np.ndarray:
+    def attribute(self, batch: Any) -> tuple[np.ndarray, Any]:
+        """Return the Shapley values of one batch that has the background's columns, and its features."""
         features = self.features(batch)
         with self._lock:
             self._trace_new_features(batch, features)
             shapley = self._shapley = self._shapley or self._prepare()
-        return shapley(features, self.threads)
+        return shapley(features, self.threads), features
 
     def _prepare(self) -> Callable[[Any, int | None], np.ndarray]:
         return self.form.shapley(self.background, self.players, self._player_count)

@@ -5,10 +5,12 @@ They are exact where ``direct.exact`` can read the model, and are otherwise esti
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.caller import ModelCaller
@@ -27,11 +29,18 @@ _CELLS_AT_ONCE = 1 << 22
 _MATCHED_COLUMNS = 300
 
 
-class Attributions(NamedTuple):
+@dataclass(frozen=True)
+class Attributions:
     values: np.ndarray
     """[rows, groups of columns, outputs]. Two classes have one output, which is the positive class's."""
     errors: np.ndarray | None = None
     """The standard errors of estimates."""
+    features: Any = None
+    """The rows as the exact engine reads them."""
+
+    def __getitem__(self, rows: np.ndarray) -> "Attributions":
+        errors, features = (None if part is None else part[rows] for part in (self.errors, self.features))
+        return Attributions(self.values[rows], errors, features)
 
 
 class Attributor(ABC):
@@ -74,10 +83,10 @@ class Exact(Attributor):
         masks = (rng.random((_MIXED_ROWS, masker.groups.count)) < rng.random((_MIXED_ROWS, 1)))[
             :, masker.groups.numbers
         ]
-        self.compare(
-            np.concatenate(list(map(self.engine.output, masker.batches(rows, masks, others)))),
-            caller.perturbed(masker, rows, masks, others),
-        )
+        mixed = caller.perturbed(masker, rows, masks, others)
+        self.compare(np.concatenate(list(map(self.engine.output, masker.batches(rows, masks, others)))), mixed)
+        self.has_own_rule = form.threshold is None and (form.own_threshold is not None or _overrules(mixed))
+        """Whether the model chooses a class by a rule that its outputs do not show."""
 
     def compare(self, outputs: np.ndarray, own: Predictions) -> None:
         """``outputs`` are the engine's, for the inputs that the model gave these predictions for."""
@@ -93,9 +102,16 @@ class Exact(Attributor):
             raise Unsupported("its own predictions differ from those that its trees or coefficients give")
 
     def __call__(self, masker: TableMasker, rows: np.ndarray, own: Predictions) -> Attributions:
-        values = np.concatenate(list(map(self.engine.attributions, masker.whole(rows))))
+        parts, features = zip(*map(self.engine.attribute, masker.whole(rows)), strict=True)
+        values, stack = np.concatenate(parts), sparse.vstack if sparse.issparse(features[0]) else np.vstack
         self.compare(self.engine.base + values.sum(1), Predictions(own.values[rows], own.decided[rows]))
-        return Attributions(-values if self.format.swapped else values)
+        return Attributions(-values if self.format.swapped else values, None, stack(features))
+
+
+def _overrules(predictions: Predictions) -> bool:
+    """Whether a class was ever chosen that is not the likeliest."""
+    values, decided = predictions
+    return values.shape[1] > 1 and bool((values[np.arange(len(values)), decided] < values.max(1) - 1e-6).any())
 
 
 class Estimated(Attributor):

@@ -15,10 +15,10 @@ from tellwhy.direct.records import answer_columns
 from tellwhy.direct.scores import Score, WithinBounds
 from tellwhy.direct.tables.attributions import Attributions, Attributor, Estimated, Exact, attributor_for
 from tellwhy.direct.tables.changes import Changes, Edits
-from tellwhy.direct.tables.conditions import ColumnValues
+from tellwhy.direct.tables.conditions import BackgroundValues
 from tellwhy.direct.tables.goals import change_goal
 from tellwhy.direct.tables.records import TableFindings, table_explanation
-from tellwhy.direct.tables.search import ByCalls
+from tellwhy.direct.tables.search import ByCalls, RuleFinder
 from tellwhy.modalities.table.background import TableBackground
 from tellwhy.modalities.table.containers import as_frame
 from tellwhy.modalities.table.edits import AllowedEdits
@@ -26,6 +26,7 @@ from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.options import DirectOptions
 
 _CHANGED_CELLS_TOGETHER = 800
+_COMPILED_TOGETHER = 1000
 
 
 class TableReasoner(Reasoner):
@@ -34,11 +35,25 @@ class TableReasoner(Reasoner):
         masker = background.own_masker()
         self.calls = options.calls or masker.effort.calls
         self.attributor = attributor_for(caller, masker, self.calls, self.seed)
+        self.values = BackgroundValues(as_frame(background.own.cells), [one.declared for one in background.types])
+        self._compiled: Any = None
 
-    @cached_property
-    def values(self) -> list[ColumnValues]:
-        frame = as_frame(self.background.own.cells)
-        return [ColumnValues(frame[at], one.declared) for at, one in enumerate(self.background.types)]
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the compiled search's tables, which are rebuilt when they are first needed."""
+        return self.__dict__ | {"_compiled": None}
+
+    def _finder(self, job: Job, attributor: Attributor) -> RuleFinder:
+        by_calls = ByCalls(self.values, self.calls - attributor.calls(self.background.groups.count), self.seed)
+        if not isinstance(attributor, Exact) or attributor.has_own_rule or job.proposals is not None:
+            return by_calls
+        if self._compiled is None or self._compiled.traced is not attributor.engine.players:
+            from tellwhy.direct.tables.compiled.finder import Compiled  # It loads numba.
+
+            try:
+                self._compiled = Compiled(attributor, self.values, self.background.groups, self.seed, by_calls)
+            except Unsupported:
+                return by_calls
+        return self._compiled
 
     @cached_property
     def _estimated(self) -> Estimated:
@@ -58,11 +73,11 @@ class TableReasoner(Reasoner):
         attributor, whole = (
             self.attributions(masker, own, every) if isinstance(self.attributor, Exact) else (self.attributor, None)
         )
-        finder = ByCalls(self.values, self.calls - attributor.calls(masker.groups.count), self.seed)
+        finder = self._finder(job, attributor)
         changing = _Changing(job, masker, self.calls) if job.options.change else None
 
         def work(run: np.ndarray) -> TableFindings:
-            found = attributor(masker, run, own) if whole is None else Attributions(whole.values[run])
+            found = attributor(masker, run, own) if whole is None else whole[run]
             values, bases = attributor.for_classes(found.values, own.decided[run], len(form.classes) == 2)
             errors = (
                 None
@@ -71,10 +86,16 @@ class TableReasoner(Reasoner):
             )
             support = values * _directions(oracle.score, run, values)[:, None]
             return TableFindings(
-                values, errors, bases, support, finder.rules(job, run, support), changing.find(run) if changing else []
+                values,
+                errors,
+                bases,
+                support,
+                finder.rules(job, run, support, found),
+                changing.find(run) if changing else [],
             )
 
-        findings = TableFindings.joined(job.in_runs(work, masker.effort.together))
+        slow = isinstance(finder, ByCalls) or changing or job.processes.size > 1
+        findings = TableFindings.joined(job.in_runs(work, masker.effort.together if slow else _COMPILED_TOGETHER))
         return table_explanation(
             job,
             masker,

@@ -1,5 +1,7 @@
 """From what was found for a table's rows to the columns of their records."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -10,16 +12,18 @@ from tellwhy.data.tables.cells import display_names, objects
 from tellwhy.direct.reasoner import Job
 from tellwhy.direct.records import checked_columns
 from tellwhy.direct.tables.changes import Edits
-from tellwhy.direct.tables.conditions import ColumnValues, Condition
+from tellwhy.direct.tables.conditions import BackgroundValues, Condition, Described
 from tellwhy.direct.tables.search import Rule
 from tellwhy.direct.tables.sentences import Fact, sentence
 from tellwhy.modalities.table.groups import OneHot
 from tellwhy.modalities.table.masker import TableMasker
-from tellwhy.reports.wording import range_in_words, readable
+from tellwhy.reports.wording import readable
 
 _AGAINST = 3
 _NEGLIGIBLE = 1e-3
 """An attribution smaller than this share of a row's largest is not worth a mention."""
+_Supports = list[tuple[int, float]]
+"""Groups of columns, each with its support for the prediction."""
 
 
 class TableFindings(NamedTuple):
@@ -49,12 +53,12 @@ def table_explanation(
     masker: TableMasker,
     found: TableFindings,
     scale: str,
-    values: list[ColumnValues],
+    values: BackgroundValues,
     changes: list[dict[str, Any] | None] | None,
 ) -> Explanation:
     groups, cells, rules = masker.groups, masker.inputs.cells, found.rules
     renamed = display_names(job.options.display_names, masker.data.source)
-    wording = _Wording(masker, [renamed.get(name, name) for name in masker.names], values)
+    wording = _Wording(masker, [renamed.get(name, name) for name in masker.names])
     attributions = groups.by_column(found.attributions, masker.rows.cells)
     holds, flips, trials = (np.array(column) for column in list(zip(*rules, strict=True))[1:4])
     columns = checked_columns(job.oracle, holds, flips, trials, job.options.goal)
@@ -62,66 +66,45 @@ def table_explanation(
     if found.errors is not None:
         columns["standard_errors"] = groups.by_column(found.errors, masker.rows.cells)
 
-    orders, largest = np.argsort(-found.support, axis=1, kind="stable"), np.abs(found.support).max(1)
-    ends = orders if groups.count <= 64 else np.hstack([orders[:, :32], orders[:, -32:]])
-    positions, conditions, against, coverages, facts = [], [], [], [], []
-    for row, (rule, order, support) in enumerate(zip(rules, ends.tolist(), found.support, strict=True)):
-        kept = sorted(rule.conditions, key=lambda group: (-support[group], group))
-        of_row = [
-            (int(column), rule.conditions[group] or Condition(categories=(cells[row, column],)))
-            for group in kept
-            for column in groups.members[group]
-        ]
-        positions.append([column for column, _ in of_row])
-        conditions += of_row
-        coverages.append(_coverage(of_row, values, masker.background_size))
-        others = [
-            group
-            for group in order
-            if group not in rule.conditions and abs(support[group]) > _NEGLIGIBLE * largest[row]
-        ]
-        opposed = [group for group in others[: -_AGAINST - 1 : -1] if support[group] < 0]
-        against.append(
-            [
-                wording.entry(row, column, attributions, bool(renamed))
-                for group in opposed
-                for column in wording.telling(row, group)
-            ]
-        )
-        mentioned = others if len(others) <= 2 * _AGAINST else others[:_AGAINST] + others[-_AGAINST:]
-        facts.append(
-            (
-                [wording.fact(row, group, support[group], rule.conditions[group]) for group in kept],
-                [wording.fact(row, group, support[group], None) for group in mentioned],
-            )
-        )
-    columns["rule"] = objects(
-        [{"holds": rule.rule_holds, "coverage": share} for rule, share in zip(rules, coverages, strict=True)]
+    positions, conditions, described, against, facts, checks = [], [], [], [], [], []
+    for rule, (kept, supporting, opposed), row in zip(rules, _ranked(found), cells, strict=True):
+        met, stated = -1, []
+        for group, support in kept:
+            for column in wording.members[group]:
+                condition = rule.conditions[group] or Condition(categories=(row[column],))
+                one = values.described(column, condition)
+                met &= one.members
+                positions.append(column)
+                conditions.append(condition)
+                described.append(one)
+            stated.append(wording.fact(row, group, support, one))
+        checks.append({"holds": rule.rule_holds, "coverage": met.bit_count() / values.size if kept else 1.0})
+        against.append([column for group, _ in opposed for column in wording.telling(row, group)])
+        others = opposed[::-1] if kept and kept[0][1] > 0 else supporting + opposed[::-1]
+        facts.append((stated, [wording.fact(row, group, support, None) for group, support in others]))
+    columns["rule"] = objects(checks)
+    columns["against"] = objects(
+        [[wording.entry(row, at, attributions, bool(renamed)) for at in some] for row, some in enumerate(against)]
     )
-    columns["against"] = objects(against)
     if changes is not None:
         for edit in (edit for change in changes if change and renamed for edit in change["edits"]):
             edit["name"] = renamed.get(edit["unit"], edit["unit"])
         columns["change"] = objects(changes)
 
-    flat = np.array([column for some in positions for column in some], np.intp)
-    listed = Explanation.of(
-        masker.inputs, np.arange(len(rules)), masker.units, np.array(list(map(len, positions)), np.intp), flat
-    )
+    flat, sizes = np.array(positions, np.intp), groups.sizes.tolist()
+    counts = np.array([sum(map(sizes.__getitem__, rule.conditions)) for rule in rules], np.intp)
+    listed = Explanation.of(masker.inputs, np.arange(len(rules)), masker.units, counts, flat)
     evidence = {**listed.evidence, "effect": attributions[listed.owners, flat]}
-    evidence["range"] = objects(
-        [
-            None if one.categories is not None else [values[at].shown_end(one.low), values[at].shown_end(one.high)]
-            for at, one in conditions
-        ]
-    )
-    evidence["values"] = objects([None if one.categories is None else list(one.categories) for _, one in conditions])
+    evidence["range"] = objects([one.ends and list(one.ends) for one in described])
+    evidence["values"] = objects([one.categories and list(one.categories) for one in conditions])
     evidence |= {"name": objects(wording.names)[flat]} if renamed else {}
     evidence |= {"group": objects(wording.one_hot_names)[flat]} if groups.one_hots else {}
     most = len(masker.names) if job.keep is None or masker.ties is not None else job.keep.ceiling(len(masker.names))
     labels = job.oracle.caller.format.labels
     shown_keys = [
-        key for key in ("prediction", "decision", "probabilities", "effects_on", "held", "change") if key in columns
+        key
+        for key in ("prediction", "decision", "probabilities", "effects_on", "held", "bounds", "tolerance", "change")
+        if key in columns
     ]
     brief = replace(
         listed,
@@ -147,40 +130,42 @@ def table_explanation(
     )
 
 
-def _coverage(conditions: list[tuple[int, Condition]], values: list[ColumnValues], size: int) -> float:
-    """The share of background rows that meet every condition."""
-    met = np.zeros(size, np.int16)
-    for column, condition in conditions:
-        column_values = values[column]
-        if (
-            column_values.ordered
-            and condition.categories is not None
-            and isinstance(condition.categories[0], int | float)
-        ):
-            condition = Condition(condition.categories[0], condition.categories[0])
-        met[column_values.rows_in(condition)] += 1
-    return int(np.count_nonzero(met == len(conditions))) / size
+def _ranked(found: TableFindings) -> Iterator[tuple[_Supports, _Supports, _Supports]]:
+    """For each row, strongest first: its evidence, a few other groups that support it, and a few that oppose it."""
+    support = found.support
+    others = np.where(np.abs(support) > _NEGLIGIBLE * np.abs(support).max(1, keepdims=True), support, 0)
+    counts = [len(rule.conditions) for rule in found.rules]
+    owners = np.arange(len(counts)).repeat(counts)
+    groups = np.array([group for rule in found.rules for group in rule.conditions], np.intp)
+    others[owners, groups] = 0
+    groups = groups[np.lexsort([groups, -support[owners, groups], owners])]
+    kept = zip(groups.tolist(), support[owners, groups].tolist(), strict=True)
+
+    def strongest(sign: int) -> Iterator[_Supports]:
+        left, rows, best = sign * others, np.arange(len(others)), []
+        for _ in range(_AGAINST):
+            best.append(np.where(left.max(1) > 0, left.argmax(1), -1))
+            left[rows, left.argmax(1)] = 0
+        for some, supports in zip(np.transpose(best).tolist(), support[rows, best].T.tolist(), strict=True):
+            yield [pair for pair in zip(some, supports, strict=True) if pair[0] >= 0]
+
+    return zip((list(itertools.islice(kept, count)) for count in counts), strongest(1), strongest(-1), strict=True)
 
 
 class _Wording:
     """A one-hot group is spoken of as the column that it was made from."""
 
-    def __init__(self, masker: TableMasker, names: list[str], values: list[ColumnValues]) -> None:
-        self.masker, self.groups, self.cells, self.names, self.values = (
-            masker,
-            masker.groups,
-            masker.inputs.cells,
-            names,
-            values,
-        )
+    def __init__(self, masker: TableMasker, names: list[str]) -> None:
+        self.masker, self.groups, self.cells, self.names = masker, masker.groups, masker.inputs.cells, names
+        self.members = [members.tolist() for members in self.groups.members]
         self.one_hot_names = [
             (one := self.groups.one_hots.get(group)) and one.name for group in self.groups.numbers.tolist()
         ]
 
-    def telling(self, row: int, group: int) -> list[int]:
-        """A group's columns, less a one-hot group's zeros."""
-        members = self.groups.members[group].tolist()
-        return (group in self.groups.one_hots and [at for at in members if self.cells[row, at] == 1]) or members
+    def telling(self, cells: np.ndarray, group: int) -> list[int]:
+        """A group's columns, less those of a one-hot group that are zero in a row with these cells."""
+        members = self.members[group]
+        return (group in self.groups.one_hots and [at for at in members if cells[at] == 1]) or members
 
     def entry(self, row: int, column: int, attributions: np.ndarray, with_name: bool) -> dict[str, Any]:
         entry = {
@@ -190,20 +175,14 @@ class _Wording:
         }
         return entry | {"name": self.names[column]} if with_name else entry
 
-    def fact(self, row: int, group: int, support: float, condition: Condition | None) -> Fact:
-        members = self.groups.members[group].tolist()
+    def fact(self, cells: np.ndarray, group: int, support: float, condition: Described | None) -> Fact:
+        if len(members := self.members[group]) == 1:
+            words = (condition.words, condition.ends is not None) if condition else (None, False)
+            return Fact(self.names[members[0]], cells[members[0]], support, *words)
         if one := self.groups.one_hots.get(group):
-            return Fact(one.name, _category(one, self.cells[row, members]), support)
-        if len(members) > 1:
-            return Fact(
-                " with ".join(self.names[at] for at in members),
-                " with ".join(readable(self.cells[row, at]) for at in members),
-                support,
-            )
-        column, words = self.values[members[0]], None
-        if condition is not None and condition.categories is None and not column.has_one_value_in(condition):
-            words = range_in_words(column.shown_end(condition.low), column.shown_end(condition.high), column.is_date)
-        return Fact(self.names[members[0]], readable(self.cells[row, members[0]]), support, words)
+            return Fact(one.name, _category(one, cells[members]), support)
+        names, values = (self.names[at] for at in members), map(readable, cells[members])
+        return Fact(" with ".join(names), " with ".join(values), support)
 
     def edits(self, row: int, change: dict[str, Any] | None) -> list[tuple[str, str, str]]:
         """The name, the old value and the new one of each edit."""

@@ -2,22 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tellwhy.core import cut
-from tellwhy.direct.oracle import OutOfCalls, Queries, Row
+from tellwhy.direct.oracle import Queries, Row
 from tellwhy.direct.reasoner import Job
 from tellwhy.direct.reasons import find_evidence
-from tellwhy.direct.tables.conditions import ColumnValues, Condition
-from tellwhy.direct.tables.rules import RuleSearch
-from tellwhy.modalities.table.containers import as_frame
+from tellwhy.direct.tables.attributions import Attributions
+from tellwhy.direct.tables.conditions import BackgroundValues, Condition
 from tellwhy.modalities.table.masker import TableMasker
 
-_SHARE_FOR_RULE = 0.35
+_SHARE_FOR_RULE = 0.2
 
 
 class Rule(NamedTuple):
@@ -33,59 +30,40 @@ class Rule(NamedTuple):
 
 class RuleFinder(ABC):
     @abstractmethod
-    def rules(self, job: Job, rows: np.ndarray, support: np.ndarray) -> list[Rule]:
-        """``support`` is [rows, groups]: the attributions, positive where they support the row's prediction."""
+    def rules(self, job: Job, rows: np.ndarray, support: np.ndarray, found: Attributions) -> list[Rule]:
+        """``support`` is [rows, groups]: what was ``found`` for these rows, positive where it supports the answer."""
 
 
 class ByCalls(RuleFinder):
     """Every row gets the same background rows and random numbers, so similar rows get similar rules."""
 
-    def __init__(self, values: list[ColumnValues], calls: int, seed: int) -> None:
+    def __init__(self, values: BackgroundValues, calls: int, seed: int) -> None:
         self.values, self.calls, self.seed = values, calls, seed
 
-    def rules(self, job: Job, rows: np.ndarray, support: np.ndarray) -> list[Rule]:
-        masker, goal, supports = job.oracle.masker, job.options.goal, dict(zip(rows.tolist(), support, strict=True))
+    def rules(self, job: Job, rows: np.ndarray, support: np.ndarray, found: Attributions) -> list[Rule]:
+        runs = cut(rows, job.oracle.masker.effort.together, None)
+        return [rule for run in runs for rule in job.oracle.run(run.tolist(), lambda at: self._rule(job, at))]
+
+    def _rule(self, job: Job, at: int) -> Queries[Rule]:
+        from tellwhy.direct.tables.rules import RuleSearch  # It loads numba.
+
+        masker, goal, row = job.oracle.masker, job.options.goal, Row(job.oracle, at, (self.seed,), self.calls)
         assert isinstance(masker, TableMasker)
-        own = OwnValues(masker, self.values)
-
-        def rule(at: int) -> Queries[Rule]:
-            row, reserved = Row(job.oracle, at, (self.seed,), self.calls), int(_SHARE_FOR_RULE * self.calls)
-            evidence = yield from find_evidence(row, goal, job.keep, job.proposal(row), reserved)
-            groups = sorted(np.flatnonzero(evidence.kept).tolist(), key=lambda group: -supports[at][group])
-            columns = {group: int(members[0]) for group in groups if len(members := masker.groups.members[group]) == 1}
-            conditions = {group: own.condition(at, column) for group, column in columns.items()}
-            search, rule_holds = (
-                RuleSearch(row, evidence.kept, conditions, [self.values[column] for column in columns.values()]),
-                evidence.holds,
-            )
-            if columns and row.left >= len(evidence.checked):
-                row.limit, row.rng = self.calls - len(evidence.checked), np.random.default_rng(self.seed)
-                with suppress(OutOfCalls):
-                    yield from search.widen(evidence.searched, goal)
-                row.limit = self.calls
-                rule_holds = yield from search.check(evidence.checked)
-            return Rule(
-                dict.fromkeys(groups) | search.conditions,
-                evidence.holds,
-                evidence.flips,
-                len(evidence.checked),
-                rule_holds,
-            )
-
-        return [one for run in cut(rows, masker.effort.together, None) for one in job.oracle.run(run.tolist(), rule)]
-
-
-class OwnValues:
-    """The narrowest conditions of a masker's rows: their own values."""
-
-    def __init__(self, masker: TableMasker, values: list[ColumnValues]) -> None:
-        self.inputs, self.values, self.frame = masker.inputs, values, as_frame(masker.rows.cells)
-        self.numbers = cache(lambda column: values[column].as_numbers(self.frame[column]))
-
-    def condition(self, row: int, column: int) -> Condition:
-        number = float(self.numbers(column)[row])
-        return (
-            Condition(number, number)
-            if math.isfinite(number)
-            else Condition(categories=(self.inputs.cells[row, column],))
+        evidence = yield from find_evidence(row, goal, job.keep, job.proposal(row), int(_SHARE_FOR_RULE * self.calls))
+        groups, members = np.flatnonzero(evidence.kept).tolist(), masker.groups.members
+        columns = {group: int(members[group][0]) for group in groups if len(members[group]) == 1}
+        keys = dict(
+            zip(columns, self.values.keys(masker, np.array([at]), [*columns.values()])[0].tolist(), strict=True)
+        )
+        widened = {group: (self.values[columns[group]], key) for group, key in keys.items() if not math.isnan(key)}
+        search = RuleSearch(row, evidence.kept, widened, self.seed)
+        yield from search.widen(evidence.searched, goal, row.left - len(evidence.checked))
+        rule_holds = (yield from search.check(evidence.checked)) if search.level else evidence.holds
+        chosen, cells = search.selections(), masker.inputs.cells[at]
+        conditions = {
+            group: self.values.condition(column, cells[column], keys[group], *chosen.get(group, (0, 0)))
+            for group, column in columns.items()
+        }
+        return Rule(
+            dict.fromkeys(groups) | conditions, evidence.holds, evidence.flips, len(evidence.checked), rule_holds
         )

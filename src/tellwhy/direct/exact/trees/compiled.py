@@ -16,7 +16,12 @@ _njit: Any = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
 compiled = _njit()
 # A function that allocates nothing can skip reference counting, which would cost more than its work on a single row.
 uncounted = _njit(_nrt=False)
-inner = _njit(_nrt=False, forceinline=True)
+# Only compiled code calls the next three kinds. They compile sooner, since they need no entry point for Python, and no
+# version for each constant that they are given.
+_jitable: Any = partial(extending.register_jitable, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+step = _jitable()
+inner = _jitable(forceinline=True)
+summing = _jitable(fastmath={"reassoc", "nsz", "nnan", "arcp"})  # Its sums may be split among a vector's lanes.
 intrinsic: Any = extending.intrinsic  # Callers leave out the first argument, which a type checker cannot know.
 
 

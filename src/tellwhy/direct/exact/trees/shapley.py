@@ -1,10 +1,8 @@
 """The Shapley values of a forest, as the sum of those of its leaves."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import numba
 import numpy as np
 
+from tellwhy.direct.exact.threads import in_threads, thread_count
 from tellwhy.direct.exact.trees.compiled import LANES, add_lanes, inner, uncounted
 from tellwhy.direct.exact.trees.forest import Forest
 from tellwhy.direct.exact.trees.formulas import padded, values_for_pattern
@@ -34,17 +32,15 @@ class TreeShapley:
         self.one_by_one = FEW_ROWS if unprepared.any() else 1
 
     def __call__(self, features: np.ndarray, threads: int | None) -> np.ndarray:
-        threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        threads = thread_count(threads)
         size = min(max(-(-len(features) // threads), CHUNK_ROWS[0]), CHUNK_ROWS[1])
         size = 1 if len(features) <= self.one_by_one else size
         result = np.empty((len(features), *self.shape))
 
-        def fill(start: int) -> None:
-            result[start : start + size] = self._chunk(features[start : start + size])
+        def fill(rows: slice) -> None:
+            result[rows] = self._chunk(features[rows])
 
-        starts = range(0, len(features), size)
-        with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if min(threads, len(starts)) > 1 else map)(fill, starts))
+        in_threads(fill, len(features), size, threads)
         return result
 
     def _chunk(self, features: np.ndarray) -> np.ndarray:
