@@ -12,6 +12,9 @@ from tellwhy.core import Inputs, digests
 from tellwhy.data.tables.cells import objects, spelling
 from tellwhy.modalities.table.containers import Cells2D, as_frame
 
+_MANY = 200
+_POWERS = np.array([float(10**power) for power in range(22)])
+
 
 def shown(cell: Any) -> Any:
     """A cell as JSON."""
@@ -28,9 +31,27 @@ def shown(cell: Any) -> Any:
     return cell if isinstance(cell, int | str) else spelling(cell) if isinstance(cell, datetime.date) else str(cell)
 
 
+def as_written(values: np.ndarray) -> np.ndarray:
+    """Floats as float64, where a float32 is the shortest decimal that stands for it: 0.1, and not 0.100000001."""
+    if values.dtype != np.float32:
+        return values
+    if len(values) < _MANY:
+        return values.astype(str).astype(np.float64)
+    wide = values.astype(np.float64)
+    usual = (np.abs(wide) >= 1e-10) & (np.abs(wide) < 1e6)  # For these, the powers of ten below are exact.
+    left, others = np.flatnonzero(usual), ~usual & (values != 0)
+    wide[others] = values[others].astype(str).astype(np.float64)
+    for digits in range(6, 10):
+        scale = _POWERS[digits - 1 - np.floor(np.log10(np.abs(wide[left]))).astype(np.intp)]
+        rounded = np.rint(wide[left] * scale) / scale
+        same = rounded.astype(np.float32) == values[left]
+        wide[left[same]], left = rounded[same], left[~same]
+    return wide
+
+
 def shown_column(column: pd.Series) -> np.ndarray:
-    if column.dtype == np.float64:
-        values = column.to_numpy()
+    if column.dtype in (np.float64, np.float32):
+        values = as_written(column.to_numpy())
         cells, whole = values.astype(object), (values == np.floor(values)) & (np.abs(values) <= 2**53)
         cells[whole] = values[whole].astype(np.int64).astype(object)
         cells[~np.isfinite(values)] = objects(list(map(shown, values[~np.isfinite(values)])))
