@@ -19,6 +19,7 @@ import subprocess
 import sys
 import warnings
 from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -188,7 +189,7 @@ def coverage(conditions):
 
 def attributions():
     for case in cases():
-        rows = case.everyone[: 200 if case.kind == "forest" else 2000]
+        rows = case.everyone[: 100 if case.kind == "forest" else 2000]
         if case.kind == "pipeline":  # The first row with a category that the background lacks costs a moment, once.
             case.explainer.attributions(pd.concat([case.others, case.everyone[2000:]]))
         ours, theirs = speed(case.explainer.attributions, rows), case.treeshap_speed(rows)
@@ -290,7 +291,7 @@ def rule_figures(case, row, record, conditions):
 
 def stability():
     """The second background has none of the first one's rows, and another seed."""
-    for case in cases(kinds=["xgboost", "lightgbm", "pipeline"]):
+    for case in cases(kinds=["xgboost"]):
         rows = case.rows[:200]
         both = case.explainer.explain(rows), tellwhy.Explainer(case.model, case.others, seed=1).explain(rows)
         first, second = ([[entry["unit"] for entry in one["evidence"][:1]] for one in found] for found in both)
@@ -300,6 +301,11 @@ def stability():
 def alone(*arguments):
     """In a process of its own, so that the peak memory is that of this work only."""
     subprocess.run([sys.executable, __file__, "alone", *map(str, arguments)], check=True)
+
+
+def peak_mb():
+    """The figure in ``timed`` would include the peak of the process that started this one."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def wide():
@@ -319,17 +325,17 @@ def wide_table(columns):
         explainer = tellwhy.Explainer(model, x[:4000])
         explainer.explain(x[:1])
     with timed() as clock:
-        found = list(explainer.explain(x[4000:]))
-    figures = {"rows_a_second": len(found) / clock.cpu, "set_up": set_up.cpu, "peak_mb": clock.peak_mb}
+        found = list(explainer.explain(x[4000:4300]))
+    figures = {"rows_a_second": len(found) / clock.cpu, "set_up": set_up.cpu, "peak_mb": peak_mb()}
     with timed() as clock:
-        explainer.explain(x[4000:4020], change=True)
-    show(f"{columns} columns", **figures, peak_mb_with_change=clock.peak_mb)
+        explainer.explain(x[4000:4002], change=True)
+    show(f"{columns} columns", **figures, peak_mb_with_change=peak_mb())
 
 
 def million():
     """ROWS=1000000 gives the whole million, which takes about twenty minutes more."""
     rows = table("adult")[2]
-    for count in 10_000, int(os.environ.get("ROWS", 100_000)):
+    for count in 5000, int(os.environ.get("ROWS", 50_000)):
         rows.sample(count, replace=True, random_state=0).to_csv(path := WORK / "tables/long.csv", index=False)
         alone("long_file", path)
         path.unlink()
@@ -339,7 +345,7 @@ def long_file(path):
     explainer = Case("adult", "xgboost").explainer
     with timed() as clock:
         count = sum(map(len, explainer.explain_in_pieces(path)))
-    show(f"{count:,} rows from a file", rows_a_second=count / clock.cpu, peak_mb=clock.peak_mb)
+    show(f"{count:,} rows from a file", rows_a_second=count / clock.cpu, peak_mb=peak_mb())
 
 
 if __name__ == "__main__":

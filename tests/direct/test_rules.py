@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 import tellwhy
 from tellwhy.direct.tables.compiled import finder
 from tellwhy.direct.tables.conditions import ColumnValues, roundest
+from tellwhy.modalities.table.cells import as_written
 
 
 def table(rows=1900, missing=True):
@@ -195,6 +196,13 @@ def test_the_sentence_of_a_value_says_what_its_reasons_are_for():
     (record,) = tellwhy.explain(x.iloc[[model.predict(x).argmax()]], model, background=x)
     bound = float(record["sentence"].split("It is at least ")[1].split(" mainly because")[0])
     assert 0 <= record["bounds"][0] - bound <= 0.1 * record["tolerance"]
+
+
+def test_float32_values_are_read_as_they_are_written():
+    rng = np.random.default_rng(0)
+    special = [0, 0.1, 1000, 0.001, 999_999.94, np.nan, np.inf, *2.0 ** np.arange(-40, 30)]
+    values = np.float32([*special, *rng.normal(size=20_000) * 10 ** rng.uniform(-14, 9, 20_000)])
+    np.testing.assert_array_equal(as_written(values), values.astype(str).astype(np.float64))
 
 
 def test_round_ends_take_in_no_other_background_value():

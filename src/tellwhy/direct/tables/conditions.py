@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.direct.tables.sentences import categories_in_words
-from tellwhy.modalities.table.cells import shown, shown_column
+from tellwhy.modalities.table.cells import as_written, shown, shown_column
 from tellwhy.modalities.table.containers import as_frame
 from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.reports.wording import range_in_words, readable
@@ -69,8 +69,9 @@ class ColumnValues:
             return np.full(len(column), np.nan)
         if self.is_date:
             return (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
-        return column.to_numpy().astype(str).astype(np.float64) if column.dtype == np.float32 else numbers
+        if column.dtype == np.float32:
+            return as_written(column.to_numpy())
+        return column.to_numpy(np.float64, na_value=np.nan)
 
     @cached_property
     def edges(self) -> np.ndarray:
