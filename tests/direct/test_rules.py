@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import tellwhy
@@ -189,6 +190,22 @@ def test_a_mostly_zero_amount_and_a_category_are_widened_as_far_as_they_hold(com
     assert sorted(kind["values"]) == ["p", "s", "t"]
     assert f"gain (14,084) is {gain['range'][0]} or more" in record["sentence"]
     assert record["rule"]["holds"] >= 0.95
+
+
+@pytest.mark.parametrize("kind", ["one-hot columns", "sparse", "sparse and linear", "dates"])
+def test_other_kinds_of_table_need_no_calls(kind):
+    x, signal = table(600, missing=False)
+    model, x = LogisticRegression() if "linear" in kind else boosted(), pd.get_dummies(x, dtype=float)
+    if kind == "dates":
+        x["a"] = pd.Timestamp("2024-01-01") + pd.to_timedelta((100 * x.a).round(), "D")
+        as_number = FunctionTransformer(lambda dates: dates.astype("int64") / 1e12)
+        model = make_pipeline(make_column_transformer((as_number, ["a"]), remainder="passthrough"), model)
+    x = sparse.csr_matrix(x.to_numpy()) if "sparse" in kind else x
+    explainer = tellwhy.Explainer(model.fit(x, signal > 1), x)
+    before, found = calls_of(explainer), explainer.explain(x[:12])
+    assert calls_of(explainer) == before + 12
+    assert all(one["evidence"] and one["rule"]["holds"] >= 0.85 for one in found)
+    assert kind != "dates" or any(" or earlier" in one["sentence"] for one in found)
 
 
 def test_the_sentence_of_a_value_says_what_its_reasons_are_for():

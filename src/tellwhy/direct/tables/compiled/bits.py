@@ -29,7 +29,7 @@ class _BitsType(numba.types.Type):
     """The type of a set while it is in a register."""
 
 
-_BITS = _BitsType("Bits")  # type: ignore[no-untyped-call]
+_BITS = _BitsType("Bits")
 _register: Any = extending.register_model
 _register(_BitsType)(lambda manager, kind: extending.models.PrimitiveModel(manager, kind, _VECTOR))
 

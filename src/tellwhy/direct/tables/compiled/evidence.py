@@ -59,7 +59,7 @@ class Search(NamedTuple):
 @inner
 def exactly(decision: Decision) -> Decision:
     """Return the decision as a check takes it."""
-    return Decision(decision.winner, decision.limits, np.bool_(True))
+    return Decision(decision.winner, decision.limits, np.bool_(True))  # type: ignore[arg-type]
 
 
 @step
@@ -143,7 +143,7 @@ def _risk(margins: np.ndarray, softness: float) -> float:
     for trial in range(len(margins)):
         short = max(one - margins[trial] * scale, zero)
         total += min(short, one) * min(short, one) + max(short - one, zero) * np.float32(_BEYOND_RISK)
-    return total
+    return float(total)
 
 
 @step

@@ -179,7 +179,7 @@ def _push(queue: Queue, front: int, back: int, node: int, tag: int, bits: Any) -
     queue.nodes[at] = node
     if tag != _NO_TAG:
         queue.tags[at] = tag
-    return front + (filled & ~is_leaf), back - (filled & is_leaf)
+    return front + (filled & ~is_leaf), back - (filled & is_leaf)  # type: ignore[return-value]
 
 
 @inner
