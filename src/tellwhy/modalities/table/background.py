@@ -311,7 +311,10 @@ class TableBackground(Background):
                 )
 
     def _warn_of_unknown_categories(self, rows: TableRows) -> None:
+        dtypes = dict(enumerate(getattr(rows.cells, "dtypes", ())))
         for at, (name, one) in enumerate(zip(rows.names, self.types, strict=True)):
+            if isinstance(kind := dtypes.get(at), pd.CategoricalDtype) and set(kind.categories) <= set(one.categories):
+                continue  # It can hold only known categories, so it need not be read.
             identifiers = not one.declared and len(one.categories) > max(_ROWS_TO_MATCH, len(self.own.cells) // 2)
             if one.categories and not identifiers and (unknown := one.unknown(as_frame(rows.cells)[at])):
                 lacking = "the model was not trained on" if one.declared else "the background lacks"
