@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 from tellwhy.direct.exact import Unsupported, engine, exact_explainer, links
 from tellwhy.direct.exact.trees import terms
 from tellwhy.direct.exact.trees.forest import Tree, build_forest
+from tellwhy.direct.exact.trees.shapley import TreeShapley
 
 # With these limits, terms have tables, stored patterns, neither, or some of each.
 LIMITS = [(10**7, 10**6), (0, 10**6), (0, 0), (2000, 500)]
@@ -45,7 +46,7 @@ def test_generated_forests_have_the_shapley_values(seed, limits):
     forest, columns = build_forest(trees, np.ones(outputs), links.VALUE)
     table = random.choice([0, 1, 2, 3, np.nan], (50, len(columns)))
     players = np.arange(len(columns)) if seed < 3 else random.permutation(len(columns)) % 5
-    shapley = forest.shapley(table[:40], players, players.max() + 1)
+    shapley = TreeShapley(forest, table[:40], players, players.max() + 1)
     found = shapley(table[40:], 1)
     np.testing.assert_array_equal(np.concatenate([shapley(row[None], 1) for row in table[40:]]), found)
     np.testing.assert_allclose(found, shapley_by_definition(forest.output, table[40:], table[:40], players), atol=1e-11)

@@ -10,6 +10,7 @@ from scipy import sparse
 from tellwhy.direct.exact import pipelines
 from tellwhy.direct.exact.converters import convert
 from tellwhy.direct.exact.errors import Unsupported
+from tellwhy.direct.exact.linear import Linear, LinearShapley
 from tellwhy.direct.exact.tables import column_names, is_table, take_rows
 
 BATCH_CELLS = 2**23  # Rows are processed in batches of about this many cells, which bounds the working memory.
@@ -105,7 +106,11 @@ class ExactExplainer:
         return shapley(features, self.threads), features
 
     def _prepare(self) -> Callable[[Any, int | None], np.ndarray]:
-        return self.form.shapley(self.background, self.players, self._player_count)
+        if isinstance(self.form, Linear):
+            return LinearShapley(self.form.weights, self.background, self.players, self._player_count)
+        from tellwhy.direct.exact.trees.shapley import TreeShapley  # It loads numba.
+
+        return TreeShapley(self.form, self.background, self.players, self._player_count)
 
     def _in_batches(self, table: Any, shape: tuple[int, ...], compute: Callable[[Any], np.ndarray]) -> np.ndarray:
         if not is_table(table) or table.shape[1] != len(self._groups) or column_names(table) != self._names:

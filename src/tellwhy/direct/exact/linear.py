@@ -17,10 +17,6 @@ class Linear(NamedTuple):
         # A sparse product adds in a fixed order, so a row's result does not depend on its batch as it does with BLAS.
         return _dense(features @ sparse.csc_array(self.weights)) + self.offset
 
-    def shapley(self, background: Any, players: np.ndarray, player_count: int) -> "LinearShapley":
-        """Prepare the Shapley values against this background, given each feature's player."""
-        return LinearShapley(self.weights, background, players, player_count)
-
 
 class LinearShapley:
     """A function from features [rows, features], dense or sparse, to Shapley values [rows, players, outputs]."""

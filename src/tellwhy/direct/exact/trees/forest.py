@@ -1,16 +1,13 @@
 """One array form for the tree ensembles of every library."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tellwhy.direct.exact.links import Link, single_output_for_two_classes
 from tellwhy.direct.exact.trees.compiled import compiled, inner
-
-if TYPE_CHECKING:
-    from tellwhy.direct.exact.trees.shapley import TreeShapley
 
 
 class Tree(NamedTuple):
@@ -55,12 +52,6 @@ class Forest(NamedTuple):
     def output(self, features: np.ndarray) -> np.ndarray:
         """Return the model's additive output, [rows, outputs]."""
         return _sum_of_leaves(self, np.ascontiguousarray(features)) + self.offset
-
-    def shapley(self, background: np.ndarray, players: np.ndarray, player_count: int) -> "TreeShapley":
-        """Prepare the Shapley values against this background, given each feature's player."""
-        from tellwhy.direct.exact.trees.shapley import TreeShapley
-
-        return TreeShapley(self, background, players, player_count)
 
 
 def build_forest(trees: list[Tree], offset: np.ndarray, link: Link) -> tuple[Forest, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tellwhy.direct.exact.errors import Unsupported
-from tellwhy.direct.exact.linear import Linear
+from tellwhy.direct.exact.linear import Linear, LinearShapley
 from tellwhy.direct.exact.trees.forest import Forest, Splits
 from tellwhy.direct.tables.compiled.bits import LINES_OF_SUMS
 
@@ -78,7 +78,7 @@ class ArrayModel:
             raise Unsupported("the model has too many coefficients")
         renumbered = self.players.searchsorted(players).clip(max=len(self.players) - 1)
         if isinstance(form, Linear):
-            self._terms = form.shapley(background, renumbered, len(self.players))
+            self._terms = LinearShapley(form.weights, background, renumbered, len(self.players))
             terms = self._terms(background, None)
             self.offset = form.output(background).mean(0)
             self.unit = _ROOM_FOR_OUTLIERS * float(np.abs(terms).max(0).sum(0).max() or 1) / LARGEST_SUM
