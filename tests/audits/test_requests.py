@@ -32,7 +32,7 @@ def test_the_target_may_be_named_in_place_of_y(tmp_path):
     assert tellwhy.study.new(FRAME, y="churn", out=tmp_path / "study", cases=4, **masks).is_file()
 
 
-@pytest.mark.parametrize("given", [{"teacher": CHANCES}, {"probabilities": CHANCES}, {"y": Y, "teacher": CHANCES}])
+@pytest.mark.parametrize("given", [{"teacher": CHANCES}, {"y": Y, "teacher": CHANCES}])
 @pytest.mark.slow
 def test_compare_keeps_a_teacher_that_is_an_array(given):
     result = tellwhy.compare(X, methods="realx", **given, **QUICK)
@@ -142,3 +142,9 @@ def test_stored_predictions_are_never_laid_on_rows_held_out_apart(said):
     found = tellwhy.compare(x[:100], y[:100], teacher=chances, test=(x[100:], y[100:]), methods="l2x", keep=1, epochs=1)
     assert "fidelity" not in found["explanations"]["l2x"]
     assert any("fidelity is not measured" in message for message in said)
+
+
+def test_an_array_of_probabilities_is_sent_to_the_right_keyword():
+    with pytest.raises(tellwhy.InputError, match="names columns") as refusal:
+        tellwhy.fit(X, probabilities=CHANCES)
+    assert refusal.value.options == ("probabilities", "teacher")

@@ -124,7 +124,7 @@ def no_waiting():
 
 @pytest.fixture(scope="session", autouse=True)
 def pretend_gpu():
-    from tellwhy.fitted.training import devices
+    from tellwhy.core import devices
 
     torch._C._set_only_lift_cpu_tensors(True)  # So that torch.tensor(..., device=...) is a copy that the mode sees.
     with pytest.MonkeyPatch.context() as patch, Pretending(), torch.autograd.set_multithreading_enabled(False):

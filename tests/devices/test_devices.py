@@ -158,10 +158,15 @@ def test_a_table_stays_on_the_cpu_unless_it_is_sent(kind, default, tmp_path):
 
 @on_device
 @pytest.mark.slow
-def test_an_overview_of_a_model_that_is_there():
+def test_an_overview_of_a_model_that_is_there(tmp_path):
     model = tellwhy.fit(PICTURES, LABELS, method="l2x", grid=4, keep=3, epochs=6, device=DEVICE)
-    found = tellwhy.overview(np.tile(PICTURES, (2, 1, 1)), model, suspect="4,4,4,4", calls=3200)
-    assert found["patterns"][0]["relied_on"]
+    model.save(tmp_path / "model")
+    there, here = (
+        tellwhy.overview(np.tile(PICTURES, (2, 1, 1)), one, suspect="4,4,4,4", calls=3200)["patterns"][0]
+        for one in (model, tellwhy.load(tmp_path / "model", device="cpu"))
+    )
+    assert there["removed"]["value"] == pytest.approx(here["removed"]["value"], abs=0.1)
+    assert there["removed"]["value"] > 0
 
 
 class Sum(nn.Module):

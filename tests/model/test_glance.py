@@ -86,7 +86,7 @@ def test_an_audit_replays_it_and_scores_the_glance_alone(model, tmp_path):
     blind = tellwhy.fit(pictures, labels, grid=4, keep=1, network="dense", epochs=1, batch_size=400)
     with pytest.raises(tellwhy.InputError, match="differ in --glance"):
         tellwhy.audit(pictures, {"seeing": model, "blind": blind}, y=labels)
-    with pytest.raises(tellwhy.InputError, match="--glance was settled"):
+    with pytest.raises(tellwhy.InputError, match="--glance was fixed"):
         tellwhy.audit(pictures, blind, y=labels, glance=4)
 
 

@@ -91,7 +91,7 @@ def test_a_pipeline_is_explained_saved_loaded_and_audited_untouched(logistic, tm
 
 def test_without_labels_the_audit_scores_against_the_model(logistic, tmp_path):
     tellwhy.fit(FRAME, logistic, **QUICK).save(tmp_path / "m.tellwhy")
-    with pytest.raises(InputError, match="teacher="):
+    with pytest.raises(InputError, match="--teacher"):
         tellwhy.audit(FRAME, tmp_path / "m.tellwhy", epochs=1)
     found = tellwhy.audit(FRAME, tmp_path / "m.tellwhy", teacher=logistic, epochs=1)
     assert found["against"] == "the explained model's predictions"
@@ -233,7 +233,7 @@ def test_a_torch_module_sees_images_as_they_were_given():
 @pytest.mark.parametrize(
     ("teacher", "message"),
     [
-        (LogisticRegression(), "NotFittedError"),
+        (LogisticRegression(), "has not been fitted"),
         (nn.Linear(5, 2), "failed on the data, row 0: RuntimeError"),
         (lambda rows: rows[:5, 0], r"shape \[5\], for 300 rows"),
         (lambda rows: None, "for 300 rows"),

@@ -110,6 +110,8 @@ class Request(Generic[Schema]):
         test = options.get("test") if is_path(options.get("test")) else options.pop("test", None)
         if isinstance(test, tuple) and len(test) != 2:
             raise InputError(f"{Option('test')} is a tuple of {len(test)}. Give (X, y), a DataFrame or a path.")
+        if hasattr(options.get("probabilities"), "shape"):
+            raise InputError(f"{Option('probabilities')} names columns. Give an array of them as {Option('teacher')}.")
         columns = {}
         for option in COLUMN_OPTIONS:
             if np.ndim(options.get(option, "")) > 0:
