@@ -29,6 +29,7 @@ BACKGROUND, NEW = _borrowers(500, 0), _borrowers(60, 1)
 
 def risk(rows):
     odds = 1.2 * rows["late"] - 0.05 * rows["income"] + 1.5 * rows["plan_basic"] - 2 * (rows["contract"] == "Two year")
+    odds += 1e-5 * (rows["sex"] == "Male")  # A page has only the columns that the model reads.
     return 1 / (1 + np.exp(-(odds + 0.8).to_numpy(float)))
 
 

@@ -108,3 +108,8 @@ def test_a_pickle_is_not_opened(tmp_path):
     torch.save({"weights": torch.ones(3)}, tmp_path / "model")
     with pytest.raises(tellwhy.InputError, match="another kind of file"):
         tellwhy.load(tmp_path / "model")
+
+
+def test_users_pickles_name_these_paths_so_they_must_not_move():
+    kinds = tellwhy.Model, tellwhy.EvidenceClassifier, tellwhy.EvidenceRegressor
+    assert [kind.__module__ for kind in kinds] == ["tellwhy.fitted.model", *["tellwhy.fitted.estimators"] * 2]
