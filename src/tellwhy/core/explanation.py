@@ -62,6 +62,8 @@ class Explanation:
     unread: frozenset[str] = frozenset()
     """A table's columns that have no effect on the model in any row. They may be private, so pages omit their
     values."""
+    heat: np.ndarray | None = None
+    """[N, units] from 0 to 1: how strongly each patch of an image supports the decision, whether or not it is kept."""
     order_free: bool = False
     """The effects are Shapley values, and so do not follow the steps."""
     shapley: Callable[["Explanation", np.ndarray], np.ndarray] | None = None

@@ -1,25 +1,21 @@
 """``Explainer``: reasons for the predictions of the user's own model, with no fitting."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
 
-from tellwhy.core import Explanation, InputError, Option, check_fits, no_repeats, progress, warn
+from tellwhy.core import InputError, Option, no_repeats, progress, warn
 from tellwhy.core.processes import ALONE, ProcessGroup
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.readers import as_image_rows, in_memory, is_path
-from tellwhy.data.tables.cells import objects
 from tellwhy.direct.fitted_model import FittedModel
-from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.reader import CHUNK, DataReader, adapter_for, sampled_if_sparse
-from tellwhy.direct.reasoner import Job
 from tellwhy.direct.setup import Setup
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.cells import shown_index
-from tellwhy.options import DirectOptions, Settings
+from tellwhy.options import DirectOptions
 from tellwhy.options.describing import shows_options
 from tellwhy.options.direct import ChangeOptions
 from tellwhy.options.keywords import ExplainerCallKeywords, ExplainerKeywords
@@ -202,7 +198,7 @@ class Explainer:
                 usable = Dataset.of(source, readable)
                 about, targets = about_rows(usable.source, settings, kind, len(setups)), {}
                 for name, setup in setups.items():
-                    found = self._explain(setup, usable, settings, options, advance, processes)
+                    found = setup.explain(self._proposer, usable, settings, options, advance, processes)
                     targets[name] = with_about(found.named(names), about, setup.labels(usable.source, settings.target))
                 yield Explanations(
                     targets,
@@ -221,30 +217,3 @@ class Explainer:
                 f"In {not_held:,} of {explained:,} rows, the evidence does not hold the decision in "
                 f"{options.goal:.0%} of trials. Each record says so. A larger {larger} may help."
             )
-
-    def _explain(
-        self,
-        setup: Setup,
-        data: Dataset,
-        settings: Settings,
-        options: DirectOptions,
-        advance: Callable[[int], None],
-        processes: ProcessGroup,
-    ) -> Explanation:
-        masker, form = setup.background.masker(data, settings), setup.caller.format
-        if options.tolerance is not None and (not form.regression or form.threshold is not None):
-            raise InputError(
-                f"{Option('tolerance')} applies only to a model of values, with no {Option('threshold')}. Leave it "
-                f"out, or give {Option('task', 'regression')}."
-            )
-        proposals = None if self._proposer is None else masker.places(self._proposer.evidence_masks(data.source))
-        job = Job(Oracle.of(setup.caller, masker, options.tolerance), options, proposals, advance, processes)
-        check_fits(job.keep, Option("keep"), masker.units)
-        found = setup.reasoner.explain(job)
-        if (values := found.columns.get("attributions")) is not None:
-            alone = (factor for factor in found.factors if len(factor.columns) == 1)
-            found = replace(found, unread=frozenset(one.name for one in alone if not values[:, one.columns].any()))
-        return replace(
-            found,
-            columns={**found.columns, "settings": objects([setup.settings | {"holds": options.goal}] * len(found))},
-        )

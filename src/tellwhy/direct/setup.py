@@ -1,6 +1,8 @@
 """All that is settled once for a model and a background."""
 
 import hashlib
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -9,14 +11,18 @@ import numpy as np
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.outputs import OutputFormat, Predictions
-from tellwhy.core import InputError, Option, notice, warn
+from tellwhy.core import Explanation, InputError, Option, check_fits, notice, warn
+from tellwhy.core.processes import ProcessGroup
+from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, keys, objects, spelling
+from tellwhy.direct.fitted_model import FittedModel
+from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.reader import DataReader, set_up_caller
-from tellwhy.direct.reasoner import Reasoner, UnitReasoner
+from tellwhy.direct.reasoner import Job, Reasoner, UnitReasoner
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.background import TableBackground
-from tellwhy.options import DirectOptions
+from tellwhy.options import DirectOptions, Settings
 from tellwhy.results.about import places_of
 
 _ONE_SIDED = 0.95
@@ -80,6 +86,33 @@ class Setup:
                 f"Each check has only {size - size // 2} trials, so its figures are rough. Give a larger "
                 f"{Option('background')}."
             )
+
+    def explain(
+        self,
+        proposer: FittedModel | None,
+        data: Dataset,
+        settings: Settings,
+        options: DirectOptions,
+        advance: Callable[[int], None],
+        processes: ProcessGroup,
+    ) -> Explanation:
+        masker, form = self.background.masker(data, settings), self.caller.format
+        if options.tolerance is not None and (not form.regression or form.threshold is not None):
+            raise InputError(
+                f"{Option('tolerance')} applies only to a model of values, with no {Option('threshold')}. Leave it "
+                f"out, or give {Option('task', 'regression')}."
+            )
+        proposals = None if proposer is None else masker.places(proposer.evidence_masks(data.source))
+        job = Job(Oracle.of(self.caller, masker, options.tolerance), options, proposals, advance, processes)
+        check_fits(job.keep, Option("keep"), masker.units)
+        found = self.reasoner.explain(job)
+        if (values := found.columns.get("attributions")) is not None:
+            alone = (factor for factor in found.factors if len(factor.columns) == 1)
+            found = replace(found, unread=frozenset(one.name for one in alone if not values[:, one.columns].any()))
+        return replace(
+            found,
+            columns={**found.columns, "settings": objects([self.settings | {"holds": options.goal}] * len(found))},
+        )
 
     def labels(self, source: Source, targets: list[str]) -> np.ndarray | None:
         """The rows' labels. Where the model has several outputs, only a column of this one's name holds them."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from tellwhy.core import Amount, InputError, Option
+from tellwhy.options.calling import CallingOptions
 from tellwhy.options.commands import HoldingOptions, RowOptions
 from tellwhy.options.data import FileOptions, SignalOptions, TeacherOptions
 from tellwhy.options.group import Options
@@ -36,7 +37,7 @@ class ChangeOptions(RowOptions):
     COLUMN=down."""
 
 
-class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
+class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
     for_each_call: ClassVar = frozenset(
         {
             *ChangeOptions.limits,
@@ -58,8 +59,6 @@ class DirectOptions(SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions
     """Which of your model's two classes is the positive one, which --threshold and the attributions are for."""
     holds: NumberOrText = None
     """The share of perturbed inputs for which the decision must stay the same. The default is 95%."""
-    calls: int | None = Field(None, ge=100)
-    """The maximum number of inputs that your model is called on for one row."""
     display_names: Pairs = []
     """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
     classes: CommaNames = []

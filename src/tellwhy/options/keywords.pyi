@@ -28,8 +28,8 @@ class _Part5(TypedDict, total=False):
     logits: bool
 class _Part6(TypedDict, total=False):
     classes: str | int | Iterable[str | int]
-    calls: int | None
     task: Literal["classification", "regression"] | None
+    calls: int | None
 class _Part7(TypedDict, total=False):
     tolerance: float | str | None
 class _Part8(TypedDict, total=False):
