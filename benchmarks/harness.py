@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+
 DATA = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
 WORK = Path(__file__).parent / "work"
 FIRST_SEED = 100 if os.environ.get("VALIDATE") else 0
@@ -22,6 +24,13 @@ def timed():
     yield clock
     clock.cpu, clock.wall = time.process_time() - cpu, time.perf_counter() - wall
     clock.peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def mean(values):
+    """With its 95% interval."""
+    values = np.asarray(values, float)
+    reach = 1.96 * values.std() / np.sqrt(len(values))
+    return {"value": values.mean(), "low": values.mean() - reach, "high": values.mean() + reach}
 
 
 def kept_audit(name, *data, seed, **options):

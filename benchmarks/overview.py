@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import DATA, FIRST_SEED, WORK, show, timed
+from image_reasons import DISTILBERT, cnn, preprocess
 from PIL import Image, ImageDraw
-from reasons import DISTILBERT, cnn, preprocess
 from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression

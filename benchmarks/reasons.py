@@ -1,22 +1,17 @@
-"""Reasons and changes for users' own models, checked here with perturbed inputs that tellwhy never saw.
+"""Suggested changes for a boosted model, beside DiCE's.
 
-python benchmarks/reasons.py [change] [text] [xrays]
+python benchmarks/reasons.py
 
-VALIDATE=1 uses validation rows in place of test rows. `change` needs dice-ml. Tables' reasons are in table_reasons.py.
+VALIDATE=1 uses validation rows in place of test rows. It needs dice-ml. Tables' reasons are in table_reasons.py.
 """
 
-import itertools
 import logging
 import os
-import sys
 import warnings
 
 import numpy as np
 import pandas as pd
-import torch
-from harness import DATA, WORK, show, timed
-from PIL import Image, ImageFilter
-from torch import nn
+from harness import DATA, show, timed
 from xgboost import XGBClassifier
 
 import tellwhy
@@ -24,13 +19,6 @@ import tellwhy
 SPLIT = "val" if os.environ.get("VALIDATE") else "test"
 ROWS = int(os.environ.get("ROWS", 0))
 TARGETS = {"credit": "default", "adult": "income"}
-DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-
-
-def mean(values):
-    values = np.asarray(values, float)
-    reach = 1.96 * values.std() / np.sqrt(len(values))
-    return {"value": values.mean(), "low": values.mean() - reach, "high": values.mean() + reach}
 
 
 def boosted(name):
@@ -93,121 +81,7 @@ def change():
         )
 
 
-def text():
-    from transformers import pipeline
-
-    frame = pd.read_csv(DATA / "text/sst2.csv")
-    texts = frame["text"][frame["split"] == SPLIT].sample(ROWS or 200, random_state=0).tolist()
-    with timed() as clock:
-        found = tellwhy.explain(texts, DISTILBERT, keep="20%")
-    spans = [sorted(entry["span"] for entry in one["evidence"]) for one in found]
-    kept = [" ".join(text[start:end] for start, end in some) for text, some in zip(texts, spans, strict=True)]
-    rest = [
-        " ".join(text[end:start] for (_, end), (start, _) in itertools.pairwise([(0, 0), *some, (len(text), 0)]))
-        for text, some in zip(texts, spans, strict=True)
-    ]
-    classify = pipeline("text-classification", DISTILBERT)
-    whole, kept, rest = (np.array([one["label"] for one in classify(some)]) for some in (texts, kept, rest))
-    share = np.mean([len(some) / len(text.split()) for text, some in zip(texts, spans, strict=True)])
-    printed = [np.mean([one[key] for one in found]) for key in ("holds", "flips")]
-    same = np.mean(whole == [one["prediction"] for one in found])
-    show(
-        "distilbert",
-        holds=mean(kept == whole),
-        flips=mean(rest != whole),
-        printed=printed,
-        words=share,
-        same=same,
-        seconds=clock.cpu / len(texts),
-    )
-
-
-def preprocess(picture):
-    return torch.from_numpy(np.asarray(picture.convert("L").resize((64, 64)), np.float32))[None] / 64 - 2
-
-
-def cnn(pictures, labels, name="cnn", seed=0):
-    def block(before, after):
-        return nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)
-
-    torch.manual_seed(seed)
-    network = nn.Sequential(*block(1, 8), *block(8, 16), *block(16, 32), *block(32, 32)[:3])
-    network = network.extend(
-        [nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2)]
-    )
-    if not (path := WORK / f"{name}.pt").exists():
-        x, y = torch.stack(list(map(preprocess, pictures))), torch.tensor(labels).long()
-        optimiser = torch.optim.AdamW(network.to(memory_format=torch.channels_last).parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=900)
-        for batch in torch.randint(len(x), (900, 48)):
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(network(x[batch]), y[batch]).backward()
-            optimiser.step()
-            schedule.step()
-        WORK.mkdir(exist_ok=True)
-        torch.save(network.state_dict(), path)
-    network.load_state_dict(torch.load(path))
-    return network.eval()
-
-
-def xrays():
-    from captum.attr import IntegratedGradients, LayerGradCam
-    from sklearn.metrics import roc_auc_score
-
-    frame = pd.read_csv(DATA / "cxr/labels.csv").sample(frac=1, random_state=0)
-    (train, labels), (rows, truth) = (
-        (
-            [Image.open(DATA / "cxr" / name).convert("L") for name in part["image"]],
-            part["finding"].to_numpy() == "cardiomegaly",
-        )
-        for part in (frame[frame["split"] == "train"], frame[frame["split"] == SPLIT])
-    )
-    network = cnn(train, labels)
-
-    @torch.no_grad()
-    def outputs(pictures):
-        return network(torch.stack(list(map(preprocess, pictures))))
-
-    show("cnn", auroc=roc_auc_score(truth, outputs(rows).softmax(1)[:, 1]))
-    rows = rows[: ROWS or 60]
-    x, decided = torch.stack(list(map(preprocess, rows))), outputs(rows).argmax(1)
-    with timed() as clock:
-        found = tellwhy.explain(rows, network, preprocess=preprocess, background=train[:256], keep="10%")
-    printed = [np.mean([one[key] for one in found]) for key in ("holds", "flips")]
-    show("ours", printed=printed, patches=found.masks().sum(1).mean(), seconds=clock.cpu / len(rows))
-
-    gradients, middle = IntegratedGradients(network), torch.stack(list(map(preprocess, train[:256]))).mean(0, True)
-    maps = {f"Grad-CAM, layer {at}": LayerGradCam(network, network[at]).attribute(x, decided) for at in (10, 14, 16)}
-    for name, start in ("black", 0 * middle - 2), ("grey", 0 * middle), ("the mean image", middle):
-        maps[f"integrated gradients from {name}"] = gradients.attribute(x, start, decided, internal_batch_size=len(x))
-    masks = {"ours": found.masks()}
-    for name, values in maps.items():
-        values = nn.functional.interpolate(values.detach().float(), 64, mode="bilinear")
-        masks[name] = ((-nn.functional.adaptive_avg_pool2d(values, 16).flatten(1)).argsort(1).argsort(1) < 25).numpy()
-    masks["random"] = np.random.default_rng(0).random((len(rows), 256)).argsort(1) < 25
-
-    def figures(at, mask):
-        """Holds and flips with 60 other images, and then with a blur."""
-        own, kept = np.asarray(rows[at]), np.kron(mask.reshape(16, 16), np.ones((8, 8))) > 0
-        fills = [*train[300 + 60 * (at % 60) :][:60], rows[at].filter(ImageFilter.GaussianBlur(16))]
-        same = [
-            (outputs([Image.fromarray(np.where(part, own, fill)) for fill in fills]).argmax(1) == decided[at]).numpy()
-            for part in (kept, ~kept)
-        ]
-        return same[0][:-1].mean(), 1 - same[1][:-1].mean(), same[0][-1], 1 - same[1][-1]
-
-    measured = {name: np.array(list(itertools.starmap(figures, enumerate(some)))) for name, some in masks.items()}
-    for name, values in measured.items():
-        lead = [mean(column) for column in (measured["ours"] - values).T[:2]]
-        show(
-            name,
-            **dict(zip(("holds", "flips", "holds_blurred", "flips_blurred"), values.mean(0), strict=True)),
-            our_lead=lead,
-        )
-
-
 if __name__ == "__main__":
     logging.getLogger("tellwhy").setLevel("ERROR")
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["change"]:
-        globals()[part]()
+    change()

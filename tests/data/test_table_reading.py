@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from tellwhy.core.errors import InputError
 from tellwhy.data.tables import from_frame, limits, read_table, stream_table
+from tellwhy.data.tables.column_types import ColumnType
 from tellwhy.data.targets import Target
-from tellwhy.modalities.table.cell_types import ColumnType
 from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.options.data import FileOptions
 

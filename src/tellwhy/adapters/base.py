@@ -1,6 +1,7 @@
 """The contract of a family of users' models. As it stands, it serves for a function. A model is never changed."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,21 @@ from tellwhy.core import InputError, Option
 from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.data.tensors import as_numpy
 from tellwhy.options import TeacherOptions
+
+
+class Tracer(ABC):
+    """Runs a network on one input at a time, and traces its outputs back to that input."""
+
+    @abstractmethod
+    def forward(self, batch: Any) -> Any:
+        """The model's reply, or None where it cannot be traced."""
+
+    @abstractmethod
+    def backward(self, weights: np.ndarray, empty: Callable[[], Any]) -> np.ndarray | None:
+        """How much each number or character of the last input adds to its outputs' sum under these weights.
+
+        ``empty`` makes that input with everything hidden.
+        """
 
 
 class Adapter:
@@ -35,6 +51,8 @@ class Adapter:
     """Whether it is a tellwhy model, which reads images as its encoder gives them."""
     needs_checks = True
     """False where tellwhy itself runs the model, which is then known to be deterministic."""
+    is_large = False
+    """Whether it is a network whose passes take so long that an image gets few."""
     uses_device = False
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
@@ -86,8 +104,12 @@ class Adapter:
         """The method that gives its labels, where those need not be the likeliest classes."""
         return None
 
-    def gradient(self, batch: Any, weights: np.ndarray) -> np.ndarray | None:
-        """[n, inputs] of its outputs' sum under [classes] ``weights``, where it has one."""
+    def tracer(self, kind: str) -> Tracer | None:
+        """A new one for inputs of this kind, where the model has gradients."""
+        return None
+
+    def mask_token(self) -> str | None:
+        """What its tokenizer takes for a hidden word."""
         return None
 
     def ask(self, batch: Any, *, own_rows: bool = False, recalling: bool = False) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import tenacity
 from PIL import Image
 
-from tellwhy.adapters.base import Adapter, unanswered
+from tellwhy.adapters.base import Adapter, Tracer, unanswered
 from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.outputs import OutputFormat, Predictions, RawOutput, are_probabilities
 from tellwhy.core import InputError, Option, TellwhyError, notice
@@ -90,6 +90,13 @@ class ModelCaller:
                 )
             tie = f" If some columns must agree, keep them together with {Option('tie')}." * masker.units.scalar
             raise ModelFailure(f"The model failed on {made}: {failure.message}{tie}") from failure.__cause__
+
+    def traced(self, tracer: Tracer, batch: Any) -> Predictions | None:
+        """For one input, whose gradient the ``tracer`` can then give."""
+        if (reply := tracer.forward(batch)) is None:
+            return None
+        self.calls += 1
+        return self.format.decode(self.adapter.raw_output(reply, None, 1))
 
     def made(self, batches: Callable[[], Iterable[Any]]) -> Predictions:
         """For other inputs that tellwhy made, as when an overview pastes a pattern."""

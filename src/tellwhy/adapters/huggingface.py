@@ -10,12 +10,14 @@ import scipy
 import torch
 from PIL import Image, ImageOps
 
-from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.base import Adapter, Tracer
 from tellwhy.adapters.memory import Memory
 from tellwhy.adapters.modules import Module
+from tellwhy.adapters.tracing import TextTracer
 from tellwhy.core import InputError, Option, cut, notice, require
 from tellwhy.core.devices import choose_device
 from tellwhy.data.huggingface import loading, longest_input, read_config, read_model, read_tokenizer, weight_files
+from tellwhy.data.tensors import as_numpy
 from tellwhy.options import TeacherOptions
 
 _AT_ONCE = 32
@@ -80,7 +82,7 @@ class Classifier(Module):
         return network.to(choose_device(self.device))
 
     @cached_property
-    def _reader(self) -> Any:
+    def reader(self) -> Any:
         if not self.name:
             raise InputError("The model does not say where its tokenizer or processor is. Give it as a pipeline.")
         with loading(self.name):
@@ -105,19 +107,27 @@ class Classifier(Module):
     @torch.no_grad()
     def call(self, batch: Any) -> np.ndarray:
         if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
-            logits = super().call(batch).logits.cpu().double().numpy(force=True)
-        elif self._reads_images:
+            return self.reply_to(super().call(batch).logits)
+        if self._reads_images:
             raise InputError(f"{self.name} reads images. Name their column with {Option('image')}.")
-        else:
-            _check_input(batch)
-            logits = self._of_texts(batch)
+        _check_input(batch)
+        return self.reply_to(self._of_texts(batch))
+
+    def tracer(self, kind: str) -> Tracer | None:
+        return TextTracer(self) if kind == "text" else super().tracer(kind)
+
+    def mask_token(self) -> str | None:
+        return None if self._reads_images else self.reader.mask_token
+
+    def reply_to(self, outputs: Any) -> np.ndarray:
+        logits = as_numpy(outputs).astype(np.float64)
         if self.form != "probabilities":
             return logits
         return scipy.special.expit(logits) if self.independent else scipy.special.softmax(logits, 1)
 
     @cached_property
     def _memory(self) -> Memory:
-        self._reader  # noqa: B018  # From a hub, its files join the weights only when they are first read.
+        self.reader  # noqa: B018  # From a hub, its files join the weights only when they are first read.
         with loading(self.name):
             return Memory(weight_files(self.name)[0].parent)
 
@@ -130,11 +140,11 @@ class Classifier(Module):
     def processed(self, images: list[Image.Image]) -> Any:
         if not self._reads_images:
             raise InputError(f"{self.name} reads text. Check {Option('teacher')}.")
-        return self._reader(list(map(_as_loaded, images)), return_tensors="pt")["pixel_values"]
+        return self.reader(list(map(_as_loaded, images)), return_tensors="pt")["pixel_values"]
 
     def _of_texts(self, texts: list[str]) -> np.ndarray:
         """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
-        most, tokenizer = min(longest_input(self.network), self._reader.model_max_length), self._reader
+        most, tokenizer = min(longest_input(self.network), self.reader.model_max_length), self.reader
         plain = [text.encode(errors="replace").decode() for text in texts]
         encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
         windows = [
@@ -159,7 +169,7 @@ class Classifier(Module):
                 np.add.at(
                     logits,
                     owners[run],
-                    self._forward(**inputs.to(self.network.device)).logits.cpu().double().numpy(force=True)
+                    self.forward(**inputs.to(self.network.device)).logits.cpu().double().numpy(force=True)
                     * shares[run, None],
                 )
         return logits
@@ -195,6 +205,9 @@ class Pipeline(Adapter):
             raise InputError(
                 f"The pipeline has independent outputs: {', '.join(self.classes)}. Pick one with {Option('output')}."
             )
+
+    def mask_token(self) -> str | None:
+        return getattr(getattr(self.model, "tokenizer", None), "mask_token", None)
 
     def _numbered(self) -> Any:
         """The same pipeline and weights, with each class named by its position, since two may share a name."""

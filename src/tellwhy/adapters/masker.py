@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tellwhy.adapters.base import Tracer
 from tellwhy.core import Amount, Inputs, Units
 from tellwhy.data.dataset import Dataset
 from tellwhy.options import Settings
@@ -35,9 +36,10 @@ class Masker(ABC):
 
     hiding: ClassVar[str]
     """Completes "With everything else ..."."""
-    fallback: ClassVar[str | None] = None
-    """The name of a second way to hide, which background row -1 asks for, and which serves where there is no
-    background."""
+    fills: tuple[str, ...] = ()
+    """The names of the ways to hide that need no background row. Background rows -1, -2 and so on ask for them."""
+    for_checks: tuple[str, ...] = ()
+    """Those among them that no search may use."""
 
     data: Dataset
     inputs: Inputs
@@ -59,6 +61,14 @@ class Masker(ABC):
         ``masks`` are [n, units] booleans. ``background_rows`` are [n], or for a table [n, units].
         """
 
+    def fill_numbers(self, *, checking: bool) -> np.ndarray:
+        """The ``fills`` for checks, or the others, as background rows."""
+        return -1 - np.flatnonzero(np.isin(self.fills, self.for_checks) == checking)
+
+    def other_rows(self, row: int) -> np.ndarray:
+        """The background rows that may hide a row's units."""
+        return np.arange(self.background_size)
+
     def whole(self, rows: np.ndarray) -> Iterable[Any]:
         """The rows as they were given, in batches. Each batch is a copy."""
         width = max(map(self.count, rows.tolist()), default=0)
@@ -76,11 +86,13 @@ class Masker(ABC):
         """[units] numbers that gather neighbours into blocks, for each scale from coarse to fine, short of units."""
         return []
 
-    def slopes(
-        self, row: int, masks: np.ndarray, background_rows: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray | None:
-        """[n, units] how keeping each unit moves the model's weighted outputs, by its gradient, if it has one."""
+    def tracer(self) -> Tracer | None:
+        """A new one, for the inputs of one row, where the model has gradients that are worth following."""
         return None
+
+    def by_unit(self, row: int, mask: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """[units] sums of what a ``tracer`` gave for the input with this mask."""
+        raise NotImplementedError
 
     def places(self, masks: np.ndarray) -> np.ndarray:
         """Masks over the units of the modality that this was made to match, as masks over its own."""
@@ -112,3 +124,8 @@ class Background(ABC):
         """Change how perturbed inputs are built, for a model that failed on the usual ones. False if there is no
         way."""
         return False
+
+
+def unlike(inputs: Inputs, row: int, background: Inputs) -> np.ndarray:
+    """The background's rows that are no copy of this one, since a row cannot hide its own units."""
+    return np.flatnonzero(background.fingerprints() != inputs.fingerprints()[row])

@@ -10,10 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.base import Adapter, Tracer
 from tellwhy.core import Option, blaming
 from tellwhy.core.devices import choose_device
 from tellwhy.data.tensors import as_numpy
+
+_LARGE = 4_000_000
+"""Parameters."""
 
 
 @contextmanager
@@ -56,7 +59,7 @@ class Module(Adapter):
         ):
             return copy.deepcopy(self.model).to(device)
 
-    def _forward(self, *inputs: Any, **named: Any) -> Any:
+    def forward(self, *inputs: Any, **named: Any) -> Any:
         with in_eval_mode(self.network):
             return self.network(*inputs, **named)
 
@@ -64,7 +67,7 @@ class Module(Adapter):
     def _takes_codes(self) -> bool:
         return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self.network.modules())
 
-    def _tensor(self, batch: Any) -> torch.Tensor:
+    def tensor(self, batch: Any) -> torch.Tensor:
         if not isinstance(batch, torch.Tensor):
             array = as_numpy(batch)
             batch = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else np.float64))
@@ -75,19 +78,17 @@ class Module(Adapter):
 
     @torch.no_grad()
     def call(self, batch: Any) -> Any:
-        return self._forward(batch if isinstance(batch, list) and isinstance(batch[0], str) else self._tensor(batch))
+        return self.forward(batch if isinstance(batch, list) and isinstance(batch[0], str) else self.tensor(batch))
 
-    @torch.enable_grad()
-    def gradient(self, batch: Any, weights: np.ndarray) -> np.ndarray | None:
-        if isinstance(batch, list) or not (x := self._tensor(batch).detach()).is_floating_point():
-            return None
-        try:
-            outputs = self._forward(x.requires_grad_().clone())
-            outputs = getattr(outputs, "logits", outputs).reshape(len(x), -1)
-            if self.options.output is not None or outputs.shape[1] == 1:
-                names, output = list(map(str, self.classes or ())), self.options.output or "0"
-                outputs, weights = outputs[:, [names.index(output) if output in names else int(output)]], weights[1:]
-            (slopes,) = torch.autograd.grad((outputs * outputs.new_tensor(weights)).sum(), x)
-        except (RuntimeError, AttributeError, ValueError):  # It cannot be differentiated, or gives no one tensor.
-            return None
-        return slopes.flatten(1).float().numpy(force=True)
+    def reply_to(self, outputs: Any) -> Any:
+        """What ``call`` returns for these outputs of the network."""
+        return outputs
+
+    def tracer(self, kind: str) -> Tracer | None:
+        from tellwhy.adapters.tracing import InputTracer, LayerTracer
+
+        return (LayerTracer if self.is_large else InputTracer)(self) if kind == "image" else None
+
+    @cached_property
+    def is_large(self) -> bool:  # type: ignore[override]
+        return sum(weights.numel() for weights in self.network.parameters()) >= _LARGE

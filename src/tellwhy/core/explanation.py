@@ -14,8 +14,8 @@ Claim = Literal["subset", "additive", "attention", "alignment", "decision"]
 Prototypes = dict[str, list[dict[str, Any]]]
 """For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""
 
-_OPTIONAL = {"range", "values", "group"}
-"""An entry has these only where they apply."""
+_OPTIONAL = {"range", "values", "group", "effect"}
+"""An entry has these only where they apply. Elsewhere their columns hold None or NaN."""
 
 
 def decide(mean: np.ndarray, threshold: float | None) -> np.ndarray:
@@ -62,6 +62,8 @@ class Explanation:
     unread: frozenset[str] = frozenset()
     """A table's columns that have no effect on the model in any row. They may be private, so pages omit their
     values."""
+    extents: np.ndarray | None = None
+    """How many units each entry covers from its position on, where that may be several, as in a phrase."""
     heat: np.ndarray | None = None
     """[N, units] from 0 to 1: how strongly each patch of an image supports the decision, whether or not it is kept."""
     order_free: bool = False
@@ -111,7 +113,7 @@ class Explanation:
         entries = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
         for name in _OPTIONAL & fields.keys():
             for entry in entries:
-                if entry[name] is None:
+                if entry[name] is None or entry[name] != entry[name]:
                     del entry[name]
         bounds = (self.offsets[start : stop + 1] - first).tolist()
         columns = {name: column[start:stop].tolist() for name, column in self.columns.items()}
@@ -133,6 +135,11 @@ class Explanation:
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     @property
+    def units_kept(self) -> int:
+        """In all rows together."""
+        return len(self.positions) if self.extents is None else int(self.extents.sum())
+
+    @property
     def signs(self) -> np.ndarray:
         """[N] -1 where a row's effects are on the first of two classes, and otherwise 1."""
         if self.claim == "decision" and len(self.labels) == 2 and "effects_on" in self.columns:
@@ -140,11 +147,16 @@ class Explanation:
         return np.ones(len(self), np.int8)
 
     def by_unit(self, values: np.ndarray | bool) -> np.ndarray:
-        """[N, units] each entry's value in its place, and zero elsewhere. Short rows are padded."""
+        """[N, units] each entry's value in its place, and zero elsewhere. A phrase's words share its number."""
         count, lengths = self.units.count or 0, self.inputs.lengths
         width = self.most if self.of_concepts else count if lengths is None else lengths.max(initial=count)
         spread = np.zeros((len(self), width or 0), np.asarray(values).dtype)
-        spread[self.owners, self.positions] = values
+        if (extents := self.extents) is None:
+            spread[self.owners, self.positions] = values
+            return spread
+        values = np.broadcast_to(values / extents if spread.dtype.kind == "f" else values, extents.shape)
+        units = np.arange(extents.sum()) + (self.positions - extents.cumsum() + extents).repeat(extents)
+        spread[self.owners.repeat(extents), units] = values.repeat(extents)
         return spread
 
     def usage(self) -> dict[str, np.ndarray]:

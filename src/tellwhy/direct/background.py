@@ -10,7 +10,7 @@ import pandas as pd
 
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
-from tellwhy.modalities.table.cell_types import MOST_CATEGORIES
+from tellwhy.data.tables.column_types import MOST_CATEGORIES
 
 
 def sample_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:

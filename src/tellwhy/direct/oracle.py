@@ -5,14 +5,17 @@ alone, while ``Oracle.run`` puts many rows' questions to the model in one call.
 """
 
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from tellwhy.adapters.base import Tracer
 from tellwhy.adapters.caller import ModelCaller
 from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.outputs import Predictions
 from tellwhy.direct.scores import Outcome, Score, score_of
+from tellwhy.options import DirectOptions
 
 
 class Question(NamedTuple):
@@ -20,6 +23,8 @@ class Question(NamedTuple):
     background_rows: np.ndarray
 
 
+TRACE_CALLS = 3
+"""A gradient costs a call, and twice that for its backward pass."""
 T = TypeVar("T")
 Queries = Generator[Question, Outcome, T]
 
@@ -31,11 +36,11 @@ class Oracle:
         self.caller, self.masker, self.own, self.score = caller, masker, own, score
 
     @classmethod
-    def of(cls, caller: ModelCaller, masker: Masker, tolerance: str | None) -> Self:
+    def of(cls, caller: ModelCaller, masker: Masker, options: DirectOptions) -> Self:
         rows = np.arange(len(masker.inputs))
         runs = np.split(rows, rows[1:]) if masker.effort.together == 1 else [rows]
         own = Predictions(*map(np.concatenate, zip(*(caller.own(masker, run) for run in runs), strict=True)))
-        return cls(caller, masker, own, score_of(caller.format, own, tolerance))
+        return cls(caller, masker, own, score_of(caller.format, own, options))
 
     def ask(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Outcome:
         return self.score(rows, self.caller.perturbed(self.masker, rows, masks, background_rows))
@@ -81,7 +86,7 @@ class Row:
         self.masker = masker = oracle.masker
         self.count = masker.count(number) if masker.ties is None else int(masker.ties.max()) + 1
         self.spent, self.limit = 1, calls
-        self._known: dict[bytes, tuple[float, float]] = {}
+        self._known: dict[tuple[bytes, int], tuple[float, float]] = {}
 
     @property
     def left(self) -> int:
@@ -90,20 +95,51 @@ class Row:
     def units(self, masks: np.ndarray) -> np.ndarray:
         return masks if self.masker.ties is None else masks[..., self.masker.ties]
 
-    def slopes(self, masks: np.ndarray, background_rows: np.ndarray) -> np.ndarray | None:
-        """[n, units] gradients towards the row's decision, where the model has any."""
-        chances, decided = (part[self.number] for part in self.oracle.own)
-        if len(chances) < 2:
-            return None
-        rivals = np.where(np.arange(len(chances)) == decided, 0, chances.clip(1e-30))
-        self.spent += len(masks)
-        return self.masker.slopes(self.number, masks, background_rows, np.where(rivals > 0, -rivals / rivals.sum(), 1))
-
     def pairs(self, masks: np.ndarray, background_rows: np.ndarray) -> Queries[Outcome]:
-        """[n] outcomes, of each mask with its own background row, or with one for each unit."""
-        if not self.masker.background_size:
-            return (yield from self._remembered(masks))
-        return (yield from self._ask(masks, background_rows))
+        """[n] outcomes, of each mask with its own background row, or for a table with one for each unit.
+
+        Except in a table, which has too many, an input that was asked about before costs nothing.
+        """
+        if self.masker.units.scalar:
+            return (yield from self._ask(masks, background_rows))
+        keys = [(mask.tobytes(), fill) for mask, fill in zip(masks, background_rows.tolist(), strict=True)]
+        new = {key: at for at, key in enumerate(keys) if key not in self._known and not masks[at].all()}
+        outcome = yield from self._ask(masks[list(new.values())], background_rows[list(new.values())])
+        self._known |= zip(new, zip(*outcome, strict=True), strict=True)
+        return Outcome(*np.array([self._known.get(key, self.own) for key in keys]).reshape(-1, 2).T)
+
+    def trace(self, tracer: Tracer, mask: np.ndarray, fill: int) -> np.ndarray | None:
+        """[units] how much each supports the decision in one input, by gradients. Its outcome is remembered."""
+        if self.left < TRACE_CALLS:
+            raise OutOfCalls
+        caller, score, rows = self.oracle.caller, self.oracle.score, np.array([self.number])
+
+        def made(kept: np.ndarray) -> Any:
+            return next(iter(self.masker.batches(rows, kept[None], np.array([fill]))))
+
+        if (predictions := caller.traced(tracer, made(mask))) is None:
+            return None
+        self.spent += TRACE_CALLS
+        outcome = self._single(score(rows, predictions))
+        if mask.all() and not np.isclose(outcome[1], self.own[1], 0.02, 0.02):  # Then it ran something else.
+            return None
+        self._known.setdefault((mask.tobytes(), fill), outcome)
+        values = tracer.backward(score.direction(self.number, predictions.values[0]), lambda: made(np.zeros_like(mask)))
+        return None if values is None else self.masker.by_unit(self.number, mask, values)
+
+    @cached_property
+    def own(self) -> tuple[float, float]:
+        """The margin and the output of the row as it is."""
+        rows = np.array([self.number])
+        return self._single(self.oracle.score(rows, Predictions(*(part[rows] for part in self.oracle.own))))
+
+    @staticmethod
+    def _single(outcome: Outcome) -> tuple[float, float]:
+        return float(outcome.margin[0]), float(outcome.output[0])
+
+    def outcome(self, mask: np.ndarray, fill: int) -> Queries[tuple[float, float]]:
+        """The margin and the output of one input."""
+        return self._single((yield from self.pairs(mask[None], np.array([fill]))))
 
     def ask(self, masks: np.ndarray, background_rows: np.ndarray) -> Queries[Outcome]:
         """[masks, background rows] outcomes."""
@@ -126,11 +162,3 @@ class Row:
                 self.units(masks), self.units(background_rows) if background_rows.ndim > 1 else background_rows
             )
         )
-
-    def _remembered(self, masks: np.ndarray) -> Queries[Outcome]:
-        """With no background a mask has one outcome, and is asked about once."""
-        keys = [mask.tobytes() for mask in masks]
-        new = {key: at for at, key in enumerate(keys) if key not in self._known}
-        outcome = yield from self._ask(masks[list(new.values())], np.full(len(new), -1))
-        self._known |= zip(new, zip(*outcome, strict=True), strict=True)
-        return Outcome(*np.array([self._known[key] for key in keys]).reshape(-1, 2).T)

@@ -1,7 +1,7 @@
-"""Ranking units and keeping the best, for costly models of many units.
+"""Ranking a signal's windows and keeping the best.
 
-The model's gradients rank them where it has any. Otherwise blocks are weighed from coarse to fine, each twice: by
-what it adds to the evidence so far, and by what the rest loses without it.
+Blocks are weighed from coarse to fine, each twice: by what it adds to the evidence so far, and by what the rest loses
+without it.
 """
 
 from itertools import chain
@@ -10,24 +10,12 @@ import numpy as np
 
 from tellwhy.core.budget import ladder
 from tellwhy.direct.oracle import Queries
-from tellwhy.direct.search import Search
+from tellwhy.direct.search import FLIPS_WEIGHT, NO_GAIN, SURE_ENOUGH, Search, objective_of, scaled
 
-_STEPS = 80
 _COMPARISON_ROWS = 12
 """Background rows by which whole sets are compared. Blocks are weighed on others."""
 _NARROWING = 2.5
 """Each scale looks at this many times fewer units than the one before."""
-_FLIPS_WEIGHT = 0.6
-_SOFTNESS = 0.25
-"""As a share of the spread of margins."""
-_SURE = -0.1
-"""A objective from which more evidence adds nothing that counts."""
-_NOTHING = 1e-4
-
-
-def _scaled(values: np.ndarray) -> np.ndarray:
-    """To at most 1 in size, and without the last digits, which are a model's rounding."""
-    return np.round(values / (np.abs(values).max() or 1), 4)
 
 
 class Ranked(Search):
@@ -42,23 +30,7 @@ class Ranked(Search):
         )
         self.margins = (yield from self._both(self.kept[None]))[0]
         self.scale = max(float(self.margins.std()), float(self.margins[1, 0]) / 2, 1e-9)
-        if not self._follow_gradients():
-            yield from self._narrow()
-
-    def _follow_gradients(self) -> bool:
-        """Keep the best units so far, and also hide them; add both gradients to the scores, as in Frank and Wolfe."""
-        row, total = self.row, np.zeros(self.row.count)
-        steps, weights = min(_STEPS, row.left // 12), np.repeat([1, _FLIPS_WEIGHT], 2)
-        for step in range(steps):
-            # The first steps take random halves, so that every unit is seen.
-            size, noise = (row.count // 2, 9.0) if step < 4 else (self.within, 0.05)
-            masks = (row.rng.normal(0, noise, (2, row.count)) - _scaled(total)).argsort(1).argsort(1) < size
-            slopes = row.slopes(np.vstack([masks, ~masks]), row.rng.choice(self.background_rows, 4))
-            if slopes is None or not (step or slopes.any()):
-                return False
-            total += weights @ (slopes / np.abs(slopes).sum(1, keepdims=True).clip(1e-30))
-        self.estimates, self.order = total, np.argsort(-_scaled(total), kind="stable")
-        return steps > 0
+        yield from self._narrow()
 
     def _narrow(self) -> Queries[None]:
         row = self.row
@@ -74,7 +46,7 @@ class Ranked(Search):
             objective, estimates = yield from self._weigh(blocks, context, background_rows)
             seen, per_unit = blocks.any(0), blocks / blocks.sum(1, keepdims=True)
             now = (objective @ per_unit)[seen]
-            score[seen], depth[seen] = _scaled(now) + _scaled(score[seen]) * (now != 0) / 4, level
+            score[seen], depth[seen] = scaled(now) + scaled(score[seen]) * (now != 0) / 4, level
             self.estimates[seen] = (estimates @ per_unit)[seen]
             self.order = np.lexsort([labels, -score, -depth * (score > 0)])
             sizes = self.within * _NARROWING ** (len(scales) - 1 - level), self.within
@@ -88,25 +60,14 @@ class Ranked(Search):
         sign = np.where((blocks & context).any(1), -1, 1)
         kept = yield from self.row.ask(np.vstack([context, context ^ blocks]), background_rows)
         adds, estimates = (sign * (side[1:] - side[0]).mean(1) for side in kept)
-        # The rest of a text is long, and so costly to ask about: what counts clearly against is spared that.
-        asked = (
-            adds >= np.median(adds)
-            if len(blocks) > 8 and not self.row.masker.background_size
-            else np.ones(len(blocks), bool)
-        )
-        rest = yield from self.row.ask(~np.vstack([context, context ^ blocks[asked]]), background_rows)
-        loses, more = np.zeros((2, len(blocks)))
-        loses[asked], more[asked] = (sign[asked] * (side[0] - side[1:]).mean(1) for side in rest)
-        return _scaled(adds) + _FLIPS_WEIGHT * _scaled(loses), estimates + more
+        rest = yield from self.row.ask(~np.vstack([context, context ^ blocks]), background_rows)
+        loses, more = (sign * (side[0] - side[1:]).mean(1) for side in rest)
+        return scaled(adds) + FLIPS_WEIGHT * scaled(loses), estimates + more
 
     def _both(self, masks: np.ndarray) -> Queries[np.ndarray]:
         """[masks, 2, comparison rows] margins."""
         outcome = yield from self.row.ask(np.vstack([masks, ~masks]), self.comparison_rows)
         return outcome.margin.reshape(2, len(masks), len(self.comparison_rows)).swapaxes(0, 1)
-
-    def _objective(self, margins: np.ndarray) -> np.ndarray:
-        """How nearly the decision holds, plus how nearly it flips. It rises to zero."""
-        return -np.logaddexp(0, margins * [[-1], [1]] / (_SOFTNESS * self.scale)).mean(-1) @ [1, _FLIPS_WEIGHT]
 
     @staticmethod
     def _shares(margins: np.ndarray) -> np.ndarray:
@@ -137,8 +98,8 @@ class Ranked(Search):
             more = places < np.array(some, int)[:, None]
             masks, margins = np.vstack([masks, more]), np.vstack([margins, (yield from self._both(more))])
             holds = self._shares(margins)[:, 0] >= aim
-            objective = np.where(holds | ~holds.any(), self._objective(margins), -np.inf)
-            best = np.flatnonzero(objective >= min(objective.max() - _NOTHING, _SURE))[0]
+            objective = np.where(holds | ~holds.any(), objective_of(margins, self.scale), -np.inf)
+            best = np.flatnonzero(objective >= min(objective.max() - NO_GAIN, SURE_ENOUGH))[0]
             self.kept, self.margins = masks[best], margins[best]
             if holds.any():
                 return
@@ -148,7 +109,7 @@ class Ranked(Search):
 
         They go if nothing is lost, or if the decision still both holds and flips surely.
         """
-        least = min(self._objective(self.margins) - _NOTHING, _SURE)
+        least = min(objective_of(self.margins, self.scale) - NO_GAIN, SURE_ENOUGH)
         needed = np.minimum(self._shares(self.margins), aim)
         singly = (np.arange(self.row.count) == unit for unit in self.order[self.kept[self.order]][::-1])
         for some in chain([self.estimates == 0], singly):
@@ -156,5 +117,5 @@ class Ranked(Search):
                 continue
             mask = self.kept & ~some
             margins = (yield from self._both(mask[None]))[0]
-            if self._objective(margins) >= least and (self._shares(margins) >= needed).all():
+            if objective_of(margins, self.scale) >= least and (self._shares(margins) >= needed).all():
                 self.kept, self.margins = mask, margins

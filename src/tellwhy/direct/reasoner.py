@@ -1,8 +1,10 @@
-"""The contract of finding reasons for some rows, and the way for images, texts and signals."""
+"""The contract of finding reasons for some rows, and what images, texts and signals share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from tellwhy.core import Amount, Explanation, cut
 from tellwhy.core.processes import ProcessGroup
 from tellwhy.data.tables.cells import objects
 from tellwhy.direct.oracle import Oracle, Queries, Row
-from tellwhy.direct.reasons import Reasons, find_reasons
+from tellwhy.direct.reasons import Reasons, reasons_by_background
 from tellwhy.direct.records import checked_columns, rounded
 from tellwhy.direct.sentences import sentence
 from tellwhy.modalities import view_of
@@ -75,56 +77,59 @@ class Reasoner(ABC):
 
 
 class UnitReasoner(Reasoner):
-    """Effects are Shapley values among the kept units. A row's random numbers come from the seed and its content."""
+    """Effects are Shapley values among the pieces that are kept. A row's random numbers come from the seed and its
+    content.
+
+    As it stands, it serves for signals, and for any kind of data whose units are taken from background rows.
+    """
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
 
-    def explain(self, job: Job) -> Explanation:
+    def reasons(self, row: Row, goal: float, keep: Amount | None, proposal: np.ndarray | None) -> Queries[Reasons]:
+        return reasons_by_background(row, goal, keep, proposal)
+
+    def found(self, job: Job) -> list[Reasons]:
         oracle, options, masker = job.oracle, job.options, job.oracle.masker
-        prints, is_value = masker.inputs.fingerprints().tolist(), oracle.caller.format.regression
+        prints = masker.inputs.fingerprints().tolist()
 
         def reasons(at: int) -> Queries[Reasons]:
             row = Row(oracle, at, (options.seed, prints[at]), options.calls or masker.effort.calls)
-            return find_reasons(row, options.goal, job.keep, job.proposal(row), is_value=is_value)
+            found = yield from self.reasons(row, options.goal, job.keep, job.proposal(row))
+            strengths = np.abs(found.effects) if oracle.caller.format.regression else found.effects
+            order = np.argsort(-strengths.round(9), kind="stable")
+            return found._replace(pieces=[found.pieces[at] for at in order.tolist()], effects=found.effects[order])
 
-        found = [
-            one
-            for some in job.in_runs(lambda run: oracle.run(run.tolist(), reasons), masker.effort.together)
-            for one in some
-        ]
-        checks = np.array([(one.evidence.holds, one.evidence.flips) for one in found]).T
-        columns = checked_columns(
-            oracle, checks[0], checks[1], np.array([len(one.evidence.checked) for one in found]), options.goal
-        )
-        if found[0].fallback is not None:
-            columns[str(masker.fallback)] = objects(
-                [dict(zip(("holds", "flips"), one.fallback or (), strict=True)) for one in found]
-            )
+        return list(chain(*job.in_runs(lambda run: oracle.run(run.tolist(), reasons), masker.effort.together)))
+
+    def explain(self, job: Job) -> Explanation:
+        oracle, found = job.oracle, self.found(job)
+        facts = {key: objects([one.facts[key] for one in found]) for key in found[0].facts}
+        holds, flips = (facts.pop(key).astype(float) for key in ("holds", "flips"))
+        columns = checked_columns(oracle, holds, flips, facts.pop("trials").astype(int), job.options.goal)
+        columns |= facts | {"holds_empty": facts["holds_empty"].astype(bool)}
         columns["base"] = rounded(np.array([one.base for one in found]), 6)
-        columns["against"] = objects([record["evidence"] for record in _listed(oracle, [one.against for one in found])])
-        strength = np.abs if is_value else np.positive
-        orders = (np.argsort(-strength(one.effects).round(9), kind="stable").tolist() for one in found)
-        effects = [
-            {at: one.effects[at] for at in order if one.evidence.kept[at]}
-            for one, order in zip(found, orders, strict=True)
-        ]
-        listed = replace(_listed(oracle, effects), columns=columns)
-        sentences = [
-            sentence(record, view_of(self.kind), masker, one.needless, masker.count(row))
-            for row, (record, one) in enumerate(zip(listed, found, strict=True))
-        ]
-        return replace(listed, columns=columns | {"sentence": objects(sentences)})
+        others = self.listed(
+            oracle,
+            [[piece for piece, _ in one.against] for one in found],
+            [np.array([effect for _, effect in one.against]) for one in found],
+        )
+        columns["against"] = objects([record["evidence"] for record in others])
+        listed = self.with_evidence(oracle, found)
+        listed = replace(listed, columns=columns | dict(listed.columns))
+        wholes = [sum(map(len, one.pieces)) == oracle.masker.count(row) > 1 for row, one in enumerate(found)]
+        sentences = map(partial(sentence, view_of(self.kind), oracle.masker.units), listed, wholes)
+        return replace(listed, columns={**listed.columns, "sentence": objects(list(sentences))})
 
+    def with_evidence(self, oracle: Oracle, found: list[Reasons]) -> Explanation:
+        return self.listed(oracle, [one.pieces for one in found], [one.effects for one in found])
 
-def _listed(oracle: Oracle, effects: list[dict[int, float]]) -> Explanation:
-    positions, counts = (
-        np.array([unit for row in effects for unit in row], np.intp),
-        np.array(list(map(len, effects)), np.intp),
-    )
-    listed = Explanation.of(oracle.masker.inputs, np.arange(len(effects)), oracle.masker.units, counts, positions)
-    evidence = {
-        **listed.evidence,
-        "effect": rounded(np.array([effect for row in effects for effect in row.values()]), 4),
-    }
-    return replace(listed, evidence=evidence, labels=oracle.caller.format.labels, claim="decision", order_free=True)
+    def listed(self, oracle: Oracle, pieces: list[list[np.ndarray]], effects: list[np.ndarray]) -> Explanation:
+        """Each row's pieces, which are single units, as entries."""
+        positions, counts = np.array([unit for some in pieces for (unit,) in some], np.intp), list(map(len, pieces))
+        masker = oracle.masker
+        listed = Explanation.of(
+            masker.inputs, np.arange(len(pieces)), masker.units, np.array(counts, np.intp), positions
+        )
+        evidence = {**listed.evidence, "effect": rounded(np.concatenate(effects), 4)}
+        return replace(listed, evidence=evidence, labels=oracle.caller.format.labels, claim="decision", order_free=True)

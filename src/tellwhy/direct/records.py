@@ -7,7 +7,7 @@ import numpy as np
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.data.tables.cells import objects
 from tellwhy.direct.oracle import Oracle
-from tellwhy.direct.scores import WithinBounds
+from tellwhy.direct.scores import SameClass, WithinBounds
 
 
 def rounded(values: np.ndarray, digits: int) -> np.ndarray:
@@ -42,6 +42,9 @@ def checked_columns(
         columns |= {} if score.tolerances is None else {"tolerance": rounded(score.tolerances, 6)}
         bounds = rounded(score.bounds, 13).tolist()
         columns["bounds"] = objects([[None if math.isinf(end) else end for end in ends] for ends in bounds])
-    elif not form.labels_only or oracle.masker.units.scalar:
-        columns["effects_on"] = objects(form.labels)[oracle.own.decided]
+    elif isinstance(score, SameClass):
+        if not form.labels_only or oracle.masker.units.scalar or (score.classes != oracle.own.decided).any():
+            columns["effects_on"] = objects(form.labels)[score.classes]
+        if score.rival is not None:
+            columns["versus"] = objects([form.labels[score.rival]] * len(holds))
     return columns

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from tellwhy.adapters.outputs import OutputFormat, Predictions
+from tellwhy.adapters.outputs import OutputFormat, Predictions, key_of_class
 from tellwhy.core import InputError, Option
+from tellwhy.data.tables.cells import listed
+from tellwhy.options import DirectOptions
 
 SURE = 1e-5
 """Probabilities are kept this far from 0 and 1, so that log-odds are finite."""
-_TINY = 1e-9
+_TINY, _LEAST = 1e-9, 1e-12
 
 
 class Outcome(NamedTuple):
@@ -25,10 +27,19 @@ class Outcome(NamedTuple):
     """The scale of effects: the log-odds of the row's decision, the value, or for bare labels 1 where it holds."""
 
 
+def is_saturated(output: float) -> bool:
+    """Whether log-odds are at their limit, where a change of the input need not show."""
+    return bool(np.isclose(abs(output), np.log(1 / SURE - 1)))
+
+
 class Score(ABC):
     @abstractmethod
     def __call__(self, rows: np.ndarray, predictions: Predictions) -> Outcome:
         """``predictions`` are for inputs that were made from these rows."""
+
+    def direction(self, row: int, values: np.ndarray) -> np.ndarray:
+        """Weights for the model's own outputs, whose sum rises with the margin near these predicted ``values``."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,23 @@ class SameClass(Score):
     format: OutputFormat
     classes: np.ndarray
     """[rows] the class that must be decided."""
+    rival: int | None = None
+    """Where there is one, that class need only be likelier than this."""
+
+    def direction(self, row: int, values: np.ndarray) -> np.ndarray:
+        places, own = np.arange(len(values)), self.classes[row]
+        rivals = (places != own) * values.clip(1e-30) if self.rival is None else 1.0 * (places == self.rival)
+        weights = ((places == own) - rivals / rivals.sum())[:: -1 if self.format.swapped else 1]
+        return weights[1:].copy() if self.format.single else weights.copy()
 
     def __call__(self, rows: np.ndarray, predictions: Predictions) -> Outcome:
         values, own = predictions.values, self.classes[rows]
         sign = np.where(predictions.decided == own, 1.0, -1.0)
         if self.format.labels_only:
             return Outcome(sign, (sign + 1) / 2)
+        if self.rival is not None:
+            lead = np.log(values[np.arange(len(rows)), own].clip(_LEAST) / values[:, self.rival].clip(_LEAST))
+            return Outcome(lead, lead)
         probability = values[np.arange(len(rows)), own].clip(SURE, 1 - SURE)
         log_odds = np.log(probability / (1 - probability))
         if values.shape[1] == 2:
@@ -61,21 +83,59 @@ class WithinBounds(Score):
     """How far rounding alone may move a value."""
     tolerances: np.ndarray | None = None
 
+    def direction(self, row: int, values: np.ndarray) -> np.ndarray:
+        low, high = self.bounds[row]
+        return np.where(values - low <= high - values, 1.0, -1.0)
+
     def __call__(self, rows: np.ndarray, predictions: Predictions) -> Outcome:
         values, (low, high) = predictions.values[:, 0], self.bounds[rows].T
         margin = np.minimum(values - low, high - values) + np.broadcast_to(self.slack, len(self.bounds))[rows]
         return Outcome(np.where(margin == 0, np.finfo(float).tiny, margin), values)
 
 
-def score_of(form: OutputFormat, own: Predictions, tolerance: str | None) -> Score:
+def _class_asked(form: OutputFormat, name: object, option: str) -> int | None:
+    """By its name. One of several names that commas part will do, as ImageNet's "basset, basset hound" has them."""
+    if name is None:
+        return None
+    if form.regression:
+        raise InputError(f"{Option(option)} names a class, and this model gives values. Leave it out.")
+    if (position := form.position_of(name)) is not None:
+        return position
+    key = key_of_class(name)
+    fits = [at for at, label in enumerate(form.labels) if key in map(key_of_class, label.split(","))]
+    if len(fits) == 1:
+        return fits[0]
+    near = [form.labels[at] for at in fits] or [label for label in form.labels if key in key_of_class(label)]
+    raise InputError(
+        f"{Option(option)} is {name!r}, which names no one class of the model. Give one such as "
+        f"{listed(near or form.labels, 8)}."
+    )
+
+
+def _same_class(form: OutputFormat, own: Predictions, options: DirectOptions) -> SameClass:
+    target, rival = (_class_asked(form, getattr(options, name), name) for name in ("target_class", "versus"))
+    classes = own.decided if target is None else np.full_like(own.decided, target)
+    if rival is not None and form.labels_only:
+        raise InputError(f"{Option('versus')} needs probabilities, and this model gives only labels. Leave it out.")
+    if rival is not None and (classes == rival).any():
+        cause = Option("target_class") if target is not None else "the predicted class of some rows"
+        raise InputError(
+            f"{Option('versus')} is {form.labels[rival]!r}, and so is {cause}. Name another class with "
+            f"{Option('target_class')}."
+        )
+    return SameClass(form, classes, rival if len(form.classes) > 2 else None)
+
+
+def score_of(form: OutputFormat, own: Predictions, options: DirectOptions) -> Score:
     """For rows with these predictions.
 
     A value holds on its side of a threshold, or within a tolerance. By default, a value above the typical one holds
     unless it falls by more than a standard deviation, and one below unless it rises by that much.
     """
+    same_class = _same_class(form, own, options)
     if not form.regression:
-        return SameClass(form, own.decided)
-    values = own.values[:, 0]
+        return same_class
+    values, tolerance = own.values[:, 0], options.tolerance
     if form.threshold is not None:
         below = np.nextafter(form.threshold, -np.inf)
         return WithinBounds(np.where(values[:, None] >= form.threshold, [form.threshold, np.inf], [-np.inf, below]))

@@ -1,10 +1,36 @@
-"""The contract of a search for one row's evidence."""
+"""What the searches for one row's evidence share, and the contract of those that draw on background rows."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
+from tellwhy.core import Amount
 from tellwhy.direct.oracle import Queries, Row
+
+FLIPS_WEIGHT = 0.6
+SURE_ENOUGH = -0.1
+"""An objective from which more evidence adds nothing that counts."""
+NO_GAIN = 1e-4
+_SOFTNESS = 0.25
+
+
+def scaled(values: np.ndarray) -> np.ndarray:
+    """To at most 1 in size, and without the last digits, which are a model's rounding."""
+    return np.round(values / (np.abs(values).max() or 1), 4)
+
+
+def objective_of(margins: np.ndarray, scale: float) -> np.ndarray:
+    """How nearly the decision holds, plus how nearly it flips. It rises to zero.
+
+    ``margins`` are [..., 2, trials], with the evidence kept and with it hidden. ``scale`` is about their spread.
+    """
+    return -np.logaddexp(0, margins * [[-1], [1]] / (_SOFTNESS * scale)).mean(-1) @ [1, FLIPS_WEIGHT]
+
+
+def limits_of(row: Row, keep: Amount | None) -> tuple[int, int]:
+    """The most units that may be kept; and how many of them may be spent on making the decision flip."""
+    most, within = min(row.count, keep.ceiling(row.count)) if keep else row.count, row.masker.effort.flips_within
+    return most, most if keep or within is None else min(most, within.ceiling(row.count))
 
 
 class Search(ABC):

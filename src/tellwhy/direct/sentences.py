@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from tellwhy.adapters.masker import Masker
+from tellwhy.core import Units
+from tellwhy.data.tables.cells import spelling
 from tellwhy.reports.cases import View
-from tellwhy.reports.wording import chance, number, share, staying
+from tellwhy.reports.wording import aim_of, chance, number
 
 
 def outcome_of(answer: Mapping[str, Any]) -> str:
@@ -18,41 +17,46 @@ def outcome_of(answer: Mapping[str, Any]) -> str:
 
 
 def opening(record: Mapping[str, Any]) -> str:
-    likely = record.get("probabilities", {}).get(record.get("effects_on"))
-    own_rule = likely is not None and likely < max(record["probabilities"].values())
+    """The prediction; and the question, where that is not why this prediction."""
+    chances, predicted = record.get("probabilities", {}), spelling(record["prediction"])
+    likely, asked = chances.get(predicted), record.get("effects_on", predicted)
+    own_rule = likely is not None and likely < max(chances.values())
     probability = "" if likely is None else f" ({chance(likely)}{', which its threshold takes as enough' * own_rule})"
-    return f"The model predicts {outcome_of(record)}{probability}."
+
+    def named(label: str) -> str:
+        return label + (f" ({chance(chances[label])})" if chances and label != predicted else "")
+
+    question = f" This is the evidence for {named(asked)}" if asked != predicted or "versus" in record else ""
+    question += f" rather than {named(record['versus'])}." if "versus" in record else "." * bool(question)
+    return f"The model predicts {outcome_of(record)}{probability}.{question}"
 
 
-def sentence(record: Mapping[str, Any], view: View, masker: Masker, needless: np.ndarray | None, units: int) -> str:
-    return " ".join(_parts(record, view, masker, needless, units))
+def sentence(view: View, units: Units, record: Mapping[str, Any], is_whole: bool) -> str:
+    """``is_whole`` says that the evidence is every unit."""
+    return " ".join(_parts(view, units, record, is_whole))
 
 
-def _parts(
-    record: Mapping[str, Any], view: View, masker: Masker, needless: np.ndarray | None, units: int
-) -> Iterator[str]:
+def _parts(view: View, units: Units, record: Mapping[str, Any], is_whole: bool) -> Iterator[str]:
     yield opening(record)
-    stays = staying(record)
-    often = f" in {'' if record['held'] else 'only '}{share(record['holds'])} of {record['trials']} trials"
-    result = stays + often if record["trials"] > 1 else stays if record["held"] else "changes"
-    hiding = masker.hiding if masker.background_size or not masker.fallback else masker.fallback
-    evidence = record["evidence"] and view.in_words(record["evidence"], masker.units)
-    if evidence and len(record["evidence"]) == units > 1:
-        yield f"Nothing smaller than the whole input, {evidence}, was found to hold that."
-    elif evidence and record["held"] and needless is not None:
-        yield f"The strongest evidence for that is {evidence}: with everything else {hiding}, the answer {result}."
-        trials = f", in {share(needless.mean())} of {len(needless)} trials" if masker.background_size else ""
-        yield f"But the model gives this answer even with every {masker.units.noun} {hiding}{trials}."
-    elif evidence and record["held"]:
-        yield f"That rests on {evidence}: with everything else {hiding}, the answer {result}."
+    evidence, aim = record["evidence"] and view.in_words(record["evidence"], units), aim_of(record)
+    if is_whole:
+        yield f"Nothing smaller than the whole input was found to be enough for {aim}."
+    elif evidence and not record["held"]:
+        yield f"The strongest evidence found is {evidence}, but alone it is not always enough for {aim}."
+    elif evidence and record["holds_empty"]:
+        yield f"The strongest evidence is {evidence}."
     elif evidence:
-        yield f"The strongest evidence found is {evidence}, but it does not hold:"
-        yield f"with everything else {hiding}, the answer {result}."
-    elif record["held"]:
-        yield f"No particular {masker.units.noun} is needed for that: with all of them {hiding}, the answer {result}."
+        yield f"That rests on {evidence}." if aim == "this answer" else f"Alone, {evidence} is enough for {aim}."
+    elif record["holds_empty"] or record["held"]:
+        yield f"No particular {units.noun} is needed for {aim}."
     else:
-        yield "No evidence that holds this answer was found within the limit of calls."
-    if (other := record.get(str(masker.fallback))) and bool(other["holds"]) != (record["holds"] > 0.5):
-        yield f"With everything else {masker.fallback} instead, it {stays if other['holds'] else 'changes'}."
+        yield f"No evidence that is enough for {aim} was found."
+    if record["holds_empty"]:
+        yield f"The model gives {aim} even for {view.nothing}."
+        if "flipped_by" in record:
+            flipped = record["flipped_by"]
+            yield f"{flipped.capitalize()} flips it." if flipped else "No part of this text was found to flip it."
+    if (flat := record.get("made flat")) and record["held"] and not flat["holds"]:
+        yield "With the rest made flat, it is not enough."
     if record["against"]:
-        yield f"Against it: {view.in_words(record['against'], masker.units)}."
+        yield f"Against it: {view.in_words(record['against'], units)}."

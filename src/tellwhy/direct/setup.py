@@ -20,12 +20,15 @@ from tellwhy.direct.fitted_model import FittedModel
 from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.reader import DataReader, set_up_caller
 from tellwhy.direct.reasoner import Job, Reasoner, UnitReasoner
+from tellwhy.direct.regions import ImageReasoner
+from tellwhy.direct.spans import TextReasoner
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.background import TableBackground
 from tellwhy.options import DirectOptions, Settings
 from tellwhy.results.about import places_of
 
 _ONE_SIDED = 0.95
+_REASONERS = {"image": ImageReasoner, "text": TextReasoner}
 
 
 class Setup:
@@ -49,7 +52,7 @@ class Setup:
         self.kind, self.options, self.stacked_images = kind.kind, options, getattr(background, "ndim", 0) == 4
         self.background = kind.background(adapter, sample, reader.settings, options, like, first)
         self.caller, seen = set_up_caller(adapter, self.background, options, options.threshold)
-        self.reasoner: Reasoner = UnitReasoner(kind.kind)
+        self.reasoner: Reasoner = _REASONERS.get(kind.kind, UnitReasoner)(kind.kind)
         if isinstance(self.background, TableBackground):
             if background is None:
                 _refuse_one_sided(self.caller.format, seen)
@@ -70,13 +73,15 @@ class Setup:
         """What a record says about how it was made."""
 
     def _announce(self, masker: Masker) -> None:
+        if masker.for_checks:  # Each record names its fills.
+            return
         size, calls = masker.background_size, self.options.calls or masker.effort.calls
-        how = f"{masker.hiding} ({size:,} of them)" if size else masker.fallback or masker.hiding
+        how = f"{masker.hiding} ({size:,} of them)" if size else masker.fills[0]
         notice(
             f"Hidden {masker.units.plural} are {how}. The model is asked about at most {calls:,} inputs for each row "
             f"(see {Option('calls')})."
         )
-        if masker.fallback and not size:
+        if not size:
             warn(
                 f"The background is too small to take {masker.units.plural} from, so each check is one trial. Give a "
                 f"larger {Option('background')}."
@@ -103,7 +108,7 @@ class Setup:
                 f"out, or give {Option('task', 'regression')}."
             )
         proposals = None if proposer is None else masker.places(proposer.evidence_masks(data.source))
-        job = Job(Oracle.of(self.caller, masker, options.tolerance), options, proposals, advance, processes)
+        job = Job(Oracle.of(self.caller, masker, options), options, proposals, advance, processes)
         check_fits(job.keep, Option("keep"), masker.units)
         found = self.reasoner.explain(job)
         if (values := found.columns.get("attributions")) is not None:

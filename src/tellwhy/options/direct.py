@@ -44,6 +44,8 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
             *FileOptions.model_fields,
             "change",
             "keep",
+            "target_class",
+            "versus",
             "holds",
             "tolerance",
             "id",
@@ -59,6 +61,12 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
     """Which of your model's two classes is the positive one, which --threshold and the attributions are for."""
     holds: NumberOrText = None
     """The share of perturbed inputs for which the decision must stay the same. The default is 95%."""
+    target_class: Label = None
+    """Find the evidence for this class, in place of the predicted one."""
+    versus: Label = None
+    """Ask why that class and not this one. The default is against all the others."""
+    other_columns: Names = []
+    """A column that goes to your model as it is, beside the text, image or signal. Repeat it for several."""
     display_names: Pairs = []
     """COLUMN=NAME: what sentences and pages call a column. Repeat it for several."""
     classes: CommaNames = []
@@ -78,7 +86,7 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
     patch: int | None = Field(None, ge=1)
     """Images: the side of a patch, in pixels."""
     unit: Literal["words", "sentences"] = "words"
-    """Text: what a piece of evidence is."""
+    """Text: the smallest piece of evidence."""
     seed: int = Field(0, ge=0)
     """The same seed gives the same perturbed inputs."""
 
@@ -88,6 +96,10 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
         if value is not None and not (amount := Amount.parse(value, Option("holds"))).is_share and amount.value != 1:
             raise InputError(f"{Option('holds')} is {value!r}. Give a share, such as 95%.")
         return None if value is None else str(Amount(amount.value, True))
+
+    @property
+    def prompt_columns(self) -> list[str]:
+        return []
 
     @property
     def goal(self) -> float:
@@ -101,7 +113,16 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
 class OverviewOptions(Options):
     """Beside these, an overview takes those ``DirectOptions`` that are not about single rows."""
 
-    of_single_rows: ClassVar = "keep", "holds", "tolerance", "change", *ChangeOptions.limits, "unit"
+    of_single_rows: ClassVar = (
+        "keep",
+        "holds",
+        "target_class",
+        "versus",
+        "tolerance",
+        "change",
+        *ChangeOptions.limits,
+        "unit",
+    )
 
     suspect: Annotated[list[Any], Accepts(Any)] = []
     """Test only this pattern. Text: a phrase. Tables: COLUMN, COLUMN=VALUE or COLUMN=LOW:HIGH. Images: a box X,Y,W,H or

@@ -15,6 +15,8 @@ class _Part3(TypedDict, total=False):
 class _Part4(TypedDict, total=False):
     change: bool
     holds: float | str | None
+    target_class: Hashable | None
+    versus: Hashable | None
     freeze: str | int | Iterable[str | int]
     editable: str | int | Iterable[str | int]
     change_to: Hashable | None
@@ -28,6 +30,7 @@ class _Part5(TypedDict, total=False):
     logits: bool
 class _Part6(TypedDict, total=False):
     classes: str | int | Iterable[str | int]
+    other_columns: str | int | Iterable[str | int]
     task: Literal["classification", "regression"] | None
     calls: int | None
 class _Part7(TypedDict, total=False):

@@ -43,6 +43,8 @@ class Case:
         if explanation.claim == "decision" and len(explanation.labels) == 2:
             own, self.outcome = self.outcome or spelling(self.record["prediction"]), explanation.labels[1]
             self.sign = 1 if own == self.outcome else -1
+        if "versus" in self.record:
+            self.outcome = f"{self.outcome} over {self.record['versus']}"
         self.entries, self.against = (self._turned(self.record.get(key, [])) for key in ("evidence", "against"))
         self.about = {key: column[row] for key, column in explanation.about.items()}
         self.signed, self.attributed = "effect" in explanation.evidence, "attributions" in explanation.columns
@@ -104,7 +106,7 @@ class Case:
         """Of the positive class where there are two, and otherwise of the predicted one."""
         if (chances := self.record.get("probabilities")) is None:
             return None
-        own = chances.get(self.record.get("effects_on"), max(chances.values()))
+        own = chances.get(spelling(self.record["prediction"]), max(chances.values()))
         return chances[self.explanation.labels[1]] if len(chances) == 2 else own
 
     def direction(self, effect: float) -> str:
@@ -130,11 +132,11 @@ class Case:
         return self.label(self.record[f"{prefix}prediction"])
 
     def confidence(self, prefix: str = "") -> str:
-        """The probability of the class that the effects are on: the predicted one, or a fitted model's positive one."""
+        """The probability of the predicted class, or of a fitted model's positive one."""
         if (chances := self.record.get(f"{prefix}probabilities")) is None:
             return ""
         if self.explanation.claim == "decision":
-            return chance(chances[self.record["effects_on"]])
+            return chance(chances[spelling(self.record["prediction"])])
         *others, positive = chances
         return (
             f"{chance(chances[positive])} probability of {positive}"
@@ -177,6 +179,7 @@ class View(ABC):
     """How many explanations of one row fit in a narrow card."""
     key: ClassVar[str] = ""
     """How evidence is marked, in a sentence."""
+    nothing: ClassVar[str] = "an input with everything hidden"
     panels_across: ClassVar[int] = 2
     """In a figure of several rows."""
 

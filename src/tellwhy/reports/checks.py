@@ -20,22 +20,29 @@ def verdict_on(case: Case) -> str:
 
 
 def tone_of(case: Case) -> str:
-    """A pass on very few checks is not shown as one."""
-    return "fail" if not case.record["held"] else "inconclusive" if case.record["trials"] < _FEW_CHECKS else "pass"
+    """A pass is not shown as one where there were very few checks, or where no evidence would pass as well."""
+    is_weak = _is_few(case) or (case.entries and case.record.get("holds_empty"))
+    return "fail" if not case.record["held"] else "inconclusive" if is_weak else "pass"
+
+
+def _is_few(case: Case) -> bool:
+    """Background rows are a sample, which may be too small. Named fills are none."""
+    return len(case.record.get("checked_with", ())) < 2 and case.record["trials"] < _FEW_CHECKS
 
 
 def check_of(case: Case) -> str:
     record, checks = case.record, case.record["trials"]
     kept = "only the evidence" if case.entries else "nothing"
-    doubt = ", which is too few to be sure" * (checks < _FEW_CHECKS)
-    counted = f"{checks:,} check{'s' * (checks != 1)}{doubt}"
-    return f"With {kept} kept, the prediction {staying(record)} in {share(record['holds'])} of {counted}."
+    ways = f" (the rest: {', '.join(record['checked_with'])})" if "checked_with" in record else ""
+    counted = f"{checks:,} check{'s' * (checks != 1)}{ways}{', which is too few to be sure' * _is_few(case)}"
+    needless = " So it does with nothing kept." * bool(case.entries and record.get("holds_empty"))
+    return f"With {kept} kept, the prediction {staying(record)} in {share(record['holds'])} of {counted}.{needless}"
 
 
 def flips_of(case: Case) -> str:
     if not case.entries:
         return ""
-    outcome = "does not" if "bounds" in case.record else "changes"
+    outcome = "changes" if staying(case.record) == "stays the same" else "does not"
     return f"With only the evidence hidden, it {outcome} in {share(case.record['flips'])} of them."
 
 

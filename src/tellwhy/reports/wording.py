@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tellwhy.data.tables.cells import spelling
+
 ABSENT = "–"
 _ROUNDING, _MOST_FURTHER_DIGITS = 1e-9, 4
 SIGNS = {"pass": "✓", "fail": "✕", "inconclusive": "?"}
@@ -99,9 +101,23 @@ def range_in_words(low: Any, high: Any, is_date: bool) -> str | None:
     return None if low == high else f"between {readable(low, 8)} and {readable(high, 8)}"
 
 
+def asks_about_another_class(record: Mapping[str, Any]) -> bool:
+    return "effects_on" in record and record["effects_on"] != spelling(record["prediction"])
+
+
+def aim_of(record: Mapping[str, Any]) -> str:
+    """What the evidence must be enough for."""
+    if "versus" in record:
+        return "that preference"
+    return "that class" if asks_about_another_class(record) else "this answer"
+
+
 def staying(record: Mapping[str, Any]) -> str:
+    """Completes "the prediction ..."."""
+    if "versus" in record:
+        return f"puts {record['effects_on']} above {record['versus']}"
     if "bounds" not in record:
-        return "stays the same"
+        return f"is {record['effects_on']}" if asks_about_another_class(record) else "stays the same"
     low, high = record["bounds"]
     if low is None or high is None:
         return f"stays below {number(high, 'auto')}" if low is None else f"stays above {number(low, 'auto')}"

@@ -80,7 +80,7 @@ class Holding(Check):
         caller.processes = audit.loop.processes
         among = sample_rows(len(context.held), _CHOSEN_AMONG * first.effort.audited, rng)
         masker = background.masker(holdout.holder.data.take(context.held.index[among]), modality.settings)
-        oracle = Oracle.of(caller, masker, options.tolerance)
+        oracle = Oracle.of(caller, masker, options)
         kinds = [np.flatnonzero(oracle.own.decided == kind) for kind in np.unique(oracle.own.decided)]
         rows = np.sort(
             np.concatenate([rng.permutation(some)[: -(-first.effort.audited // len(kinds))] for some in kinds])

@@ -19,8 +19,9 @@ from tellwhy.modalities.image.grid import border
 from tellwhy.modalities.image.inputs import ImageInputs
 
 _PIXELS_AT_ONCE = 1 << 20
-_BLURRED_TO = 4
-"""A blur keeps this many pixels along a side."""
+FILL_SIDE = 224
+"""Neutral fills are made at no more than this many pixels a side, and then enlarged."""
+_AVERAGED = 32
 _OTHER_SCALE = 20
 """Images whose brightest pixels differ by more than this factor are on different scales."""
 _TURN = Image.Transpose
@@ -43,11 +44,12 @@ class Form(ABC):
         """Another image, with the size and type of ``own``."""
 
     @abstractmethod
-    def blurred(self, own: Any) -> Any: ...
+    def shrunk(self, image: Any, side: int) -> Any:
+        """To at most so many pixels each way. ``numpy.asarray`` gives its values, on the image's own scale."""
 
     @abstractmethod
-    def plain(self, own: Any, shade: int) -> Any:
-        """An image like ``own``, all of one shade from 0 to 255."""
+    def from_numbers(self, values: np.ndarray, own: Any) -> Any:
+        """[H, W, C] such values, as an image with the size and type of ``own``."""
 
     @abstractmethod
     def mixed(self, own: Any, fill: Any, cells: np.ndarray) -> Any:
@@ -55,6 +57,12 @@ class Form(ABC):
 
     @abstractmethod
     def batch(self, images: list[Any]) -> Any: ...
+
+    @cached_property
+    def thumbnails(self) -> list[Any]:
+        """Of some of the images, from which their mean is made."""
+        rows = range(0, len(self.inputs), -(-len(self.inputs) // _AVERAGED))
+        return [self.shrunk(self.load(row), FILL_SIDE) for row in rows]
 
     def check_alike(self, background: "Form") -> None:
         """Refuse a background whose pixels cannot be mixed with these."""
@@ -98,6 +106,31 @@ def _as_stored(upright: Image.Image, own: Image.Image) -> Image.Image:
     return upright if turn is None else upright.transpose(turn)
 
 
+def _smooth_mode(image: Image.Image) -> str:
+    """One in which its pixels can be averaged."""
+    return {"P": "RGB", "1": "L"}.get(image.mode, "I" if image.mode.startswith("I") else image.mode)
+
+
+def _in_mode_of(image: Image.Image, own: Image.Image) -> Image.Image:
+    """In a palette, the entries that ``own`` uses keep their colours, and the free ones take those of ``image``."""
+    if own.mode != "P":
+        return image.convert(own.mode)
+    palette, free = np.resize(own.getpalette() or [0], (256, 3)), np.array(own.histogram()) == 0
+    if isinstance(transparent := own.info.get("transparency"), int | bytes):
+        free[transparent if isinstance(transparent, int) else slice(len(transparent))] = False
+    if free.any():
+        palette[free] = np.resize(image.quantize(int(free.sum())).getpalette() or [0], (free.sum(), 3))
+    holder = Image.new("P", (1, 1))
+    holder.putpalette(palette.astype(np.uint8).tobytes())
+    return image.quantize(palette=holder, dither=Image.Dither.NONE)
+
+
+def resized(values: np.ndarray, height: int, width: int) -> np.ndarray:
+    """[H, W, C] numbers at another size, as float32."""
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(values, 2, 0))
+    return np.stack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes], 2)
+
+
 class PilImages(Form):
     """PIL images as ``Image.open`` gives them, through ``preprocess`` where there is one."""
 
@@ -131,27 +164,24 @@ class PilImages(Form):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         elif deep == [False, True]:
             image = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
-        return self._resized(image, own, own.size)
+        return _in_mode_of(image.convert(_smooth_mode(own)).resize(own.size, Image.Resampling.BILINEAR), own)
 
-    def blurred(self, own: Image.Image) -> Image.Image:
-        return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
+    def shrunk(self, image: Image.Image, side: int) -> Image.Image:
+        size = min(image.width, side), min(image.height, side)
+        return image.convert(_smooth_mode(image)).resize(size, Image.Resampling.BOX)
 
-    def plain(self, own: Image.Image, shade: int) -> Image.Image:
-        image = own.copy()
-        image.paste(self.like(Image.new("L", (1, 1), shade), own))
-        return image
-
-    @staticmethod
-    def _resized(image: Image.Image, own: Image.Image, through: tuple[int, int]) -> Image.Image:
-        smooth = "RGB" if own.mode == "P" else "L" if own.mode == "1" else "I" if own.mode.startswith("I") else own.mode
-        image = image.convert(smooth).resize(through, Image.Resampling.BILINEAR)
-        image = image.resize(own.size, Image.Resampling.BILINEAR)
-        return image.quantize(palette=own, dither=Image.Dither.NONE) if own.mode == "P" else image.convert(own.mode)
+    def from_numbers(self, values: np.ndarray, own: Image.Image) -> Image.Image:
+        dtype = {"F": np.float32, "I": np.int32}.get(mode := _smooth_mode(own), np.uint8)
+        pixels = (values if mode == "F" else np.rint(values)).astype(dtype).tobytes()
+        image = Image.frombytes(mode, (values.shape[1], values.shape[0]), pixels)
+        return _in_mode_of(image.resize(own.size, Image.Resampling.BILINEAR), own)
 
     def mixed(self, own: Image.Image, fill: Image.Image, cells: np.ndarray) -> Image.Image:
         sideways = _orientation(own) in (5, 6, 7, 8)
         hidden = _spread(~cells, *(own.size if sideways else own.size[::-1]))
         image = own.copy()
+        if own.mode == "P":
+            image.putpalette(fill.getpalette() or [])
         image.paste(fill, mask=_as_stored(Image.fromarray(hidden), own))
         return image
 
@@ -164,23 +194,13 @@ class Arrays(Form):
         return np.asarray(self.data.source.pixels[row])
 
     def like(self, image: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return image.astype(own.dtype) if image.shape == own.shape else self._resized(image, own, own.shape[:2])
+        return image.astype(own.dtype) if image.shape == own.shape else self.from_numbers(image, own)
 
-    def blurred(self, own: np.ndarray) -> np.ndarray:
-        return self._resized(own, own, (_BLURRED_TO, _BLURRED_TO))
+    def shrunk(self, image: np.ndarray, side: int) -> np.ndarray:
+        return resized(image, min(image.shape[0], side), min(image.shape[1], side))
 
-    def plain(self, own: np.ndarray, shade: int) -> np.ndarray:
-        return np.full_like(own, shade)
-
-    @staticmethod
-    def _resized(image: np.ndarray, own: np.ndarray, through: tuple[int, ...]) -> np.ndarray:
-        def resized(plane: np.ndarray) -> np.ndarray:
-            resampled = Image.fromarray(plane.astype(np.float32))
-            for height, width in through, own.shape[:2]:
-                resampled = resampled.resize((width, height), Image.Resampling.BILINEAR)
-            return np.asarray(resampled)
-
-        values = np.stack(list(map(resized, np.moveaxis(image, 2, 0))), 2)
+    def from_numbers(self, values: np.ndarray, own: np.ndarray) -> np.ndarray:
+        values = resized(values, *own.shape[:2])
         return (values if own.dtype.kind == "f" else np.rint(values)).astype(own.dtype)
 
     def check_alike(self, background: Form) -> None:

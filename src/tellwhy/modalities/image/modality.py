@@ -27,6 +27,7 @@ from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.masker import ImageBackground
 from tellwhy.modalities.image.patterns import ImageFinder
 from tellwhy.modalities.image.units import Patches, Pixels
+from tellwhy.modalities.other_columns import OtherColumns
 from tellwhy.options import PATIENT_ID, DirectOptions, FindingOptions, Settings
 from tellwhy.options.commands import ExplainOptions
 
@@ -133,7 +134,8 @@ class ImageModality(Modality):
         modality = like or cls(
             ImageEncoder.fit(source, settings.image, every, grid=settings.grid_cells, patch=settings.patch), settings
         )
-        return ImageBackground(adapter, rows, modality.encoder, modality.units)
+        others = OtherColumns(settings.image, rows.source, settings, options, adapter)
+        return ImageBackground(adapter, rows, modality.encoder, modality.units, others)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, self.encoder, label, held.by_class(given), masks)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.masker import Background, Effort, Masker
+from tellwhy.adapters.masker import Background, Effort, Masker, unlike
 from tellwhy.core import Amount, Option, blaming, cut
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.tensors import as_type_of, stack
+from tellwhy.modalities.other_columns import OtherColumns
 from tellwhy.modalities.signal.encoder import SignalEncoder, SignalInputs
 from tellwhy.modalities.signal.units import Windows
 from tellwhy.options import Settings
@@ -20,10 +21,22 @@ _LEAST_BACKGROUND = 10
 """With fewer signals, hidden windows are only made flat."""
 
 
+def _without_steps(own: np.ndarray, fill: np.ndarray, kept: np.ndarray, window: int) -> np.ndarray:
+    """[channels, samples] the fill, shifted to meet each kept stretch. The shift fades away over a window."""
+    places, shift = np.arange(own.shape[1]), np.zeros(own.shape)
+    before = np.maximum.accumulate(np.where(kept, places, -1), 1)
+    after = np.minimum.accumulate(np.where(kept, places, len(places))[:, ::-1], 1)[:, ::-1]
+    steps, reach = own.astype(np.float64) - fill, np.minimum(after - before, window + 1).clip(1)
+    for nearest in before, after:
+        weights = (1 - np.abs(places - nearest) / reach).clip(0) * ((nearest >= 0) & (nearest < len(places)))
+        shift += weights * np.take_along_axis(steps, nearest.clip(0, len(places) - 1), 1)
+    return fill + shift
+
+
 class SignalMasker(Masker):
     """A batch is [n, channels, samples] or [n, samples], in the records' own type, and holds records of one length."""
 
-    hiding, fallback = "taken from other signals", "made flat"
+    hiding, fills = "taken from other signals", ("made flat",)
     effort = Effort(
         calls=2000, search=64, check=40, effects=128, together=1, audited=100, flips_within=Amount(0.15, True)
     )
@@ -31,12 +44,22 @@ class SignalMasker(Masker):
     inputs: SignalInputs
     units: Windows
 
-    def __init__(self, data: Dataset, inputs: SignalInputs, background: SignalInputs | None, adapter: Adapter) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        inputs: SignalInputs,
+        background: SignalInputs | None,
+        adapter: Adapter,
+        others: OtherColumns,
+    ) -> None:
         self.inputs, self.units, self.background, self.adapter = inputs, inputs.units, background, adapter
-        self.data, self.background_size = data, len(background or ())
+        self.data, self.background_size, self._beside = data, len(background or ()), others.of(data)
 
     def count(self, row: int) -> int:
         return int(self.inputs.counts[row])
+
+    def other_rows(self, row: int) -> np.ndarray:
+        return np.arange(0) if self.background is None else unlike(self.inputs, row, self.background)
 
     def _mixed(self, row: int, mask: np.ndarray, background_row: int) -> np.ndarray:
         """A background row that is too short is repeated. Windows beyond the mask are kept."""
@@ -49,15 +72,20 @@ class SignalMasker(Masker):
         else:
             fill = self.background.original(background_row).take(np.arange(length), 1, mode="wrap")
         kept = np.concatenate([mask, np.ones(count, bool)])[:count].reshape(-1, self.units.lanes).T
-        fill = fill if own.dtype.kind == "f" else np.rint(fill)
-        mixed = np.where(kept.repeat(self.units.window, 1)[:, :length], own, fill.astype(own.dtype))
-        return mixed.reshape(record.given.shape)
+        kept = np.broadcast_to(kept.repeat(self.units.window, 1)[:, :length], own.shape)
+        fill = _without_steps(own, np.broadcast_to(fill, own.shape), kept, self.units.window)
+        if own.dtype.kind in "iu":
+            fill = np.rint(fill).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max)
+        return np.where(kept, own, (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype)).reshape(
+            record.given.shape
+        )
 
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
         for run in cut(np.arange(len(rows)), min(256, self.inputs.read_rows), None):
             signals = map(self._mixed, rows[run].tolist(), masks[run], background_rows[run].tolist())
-            for _, alike in groupby(signals, np.shape):
-                yield self._batch(np.stack(list(alike)))
+            for _, alike in groupby(zip(signals, rows[run], strict=True), lambda pair: pair[0].shape):
+                some, owners = zip(*alike, strict=True)
+                yield self._beside(self._batch(np.stack(some)), np.array(owners))
 
     def _batch(self, signals: np.ndarray) -> Any:
         given = as_type_of(signals, self.data.source.given)
@@ -76,8 +104,8 @@ class SignalMasker(Masker):
 class SignalBackground(Background):
     sample_size = 64
 
-    def __init__(self, adapter: Adapter, rows: Dataset, encoder: SignalEncoder) -> None:
-        self.adapter, self.rows, self.encoder = adapter, rows, encoder
+    def __init__(self, adapter: Adapter, rows: Dataset, encoder: SignalEncoder, others: OtherColumns) -> None:
+        self.adapter, self.rows, self.encoder, self.others = adapter, rows, encoder, others
         self.inputs = self._encoded(rows)
 
     def _encoded(self, data: Dataset) -> SignalInputs:
@@ -87,7 +115,9 @@ class SignalBackground(Background):
         return inputs
 
     def _masker(self, data: Dataset, inputs: SignalInputs) -> SignalMasker:
-        return SignalMasker(data, inputs, self.inputs if len(self.rows) >= _LEAST_BACKGROUND else None, self.adapter)
+        return SignalMasker(
+            data, inputs, self.inputs if len(self.rows) >= _LEAST_BACKGROUND else None, self.adapter, self.others
+        )
 
     def masker(self, data: Dataset, settings: Settings) -> SignalMasker:
         return self._masker(data, self._encoded(data))

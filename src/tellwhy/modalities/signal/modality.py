@@ -17,6 +17,7 @@ from tellwhy.data.source import Source
 from tellwhy.modalities.annotations import Agreement
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
+from tellwhy.modalities.other_columns import OtherColumns
 from tellwhy.modalities.signal import marks
 from tellwhy.modalities.signal.encoder import SignalEncoder, SignalInputs, prints_of, records_of
 from tellwhy.modalities.signal.masker import SignalBackground
@@ -83,7 +84,8 @@ class SignalModality(Modality):
         example: Source | None = None,
     ) -> Background:
         encoder = like.encoder if like else SignalEncoder.fit(rows.source.unreported(), np.arange(len(rows)), settings)
-        return SignalBackground(adapter, rows, encoder)
+        others = OtherColumns(settings.signal, rows.source, settings, options, adapter)
+        return SignalBackground(adapter, rows, encoder, others)
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return marks.read_attributions(held, self.units, label, held.by_class(given), masks)

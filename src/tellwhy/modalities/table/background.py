@@ -15,9 +15,9 @@ from tellwhy.core import InputError, Option
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import column_named, fold, listed, quoted
+from tellwhy.data.tables.column_types import ColumnType, as_categorical, padded_codes
 from tellwhy.data.tables.dialect import in_force, warn_once
 from tellwhy.data.tensors import as_numpy, is_array
-from tellwhy.modalities.table.cell_types import ColumnType, as_categorical, padded_codes
 from tellwhy.modalities.table.containers import Array, Foreign, Frame, Records, Sparse, as_frame, numbered, stacked
 from tellwhy.modalities.table.encoder import TableEncoder
 from tellwhy.modalities.table.groups import ColumnGroups

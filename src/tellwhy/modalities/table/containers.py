@@ -11,8 +11,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from tellwhy.adapters.base import Adapter
+from tellwhy.data.tables.column_types import as_categorical
 from tellwhy.data.tensors import as_type_of, is_tensor
-from tellwhy.modalities.table.cell_types import as_categorical
 
 Cells2D: TypeAlias = pd.DataFrame | np.ndarray
 """The columns that a model reads, in its order. A DataFrame's are numbered."""

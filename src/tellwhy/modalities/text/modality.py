@@ -18,6 +18,7 @@ from tellwhy.data.tables.decoding import read_lines
 from tellwhy.modalities.annotations import Agreement, read_spans
 from tellwhy.modalities.attributions import HeldOut
 from tellwhy.modalities.base import Modality
+from tellwhy.modalities.other_columns import OtherColumns
 from tellwhy.modalities.text.annotations import span_agreement
 from tellwhy.modalities.text.attributions import read_attributions
 from tellwhy.modalities.text.encoder import TextEncoder
@@ -75,7 +76,9 @@ class TextModality(Modality):
         like: Self | None = None,
         example: Source | None = None,
     ) -> Background:
-        return TextBackground(rows, settings)
+        return TextBackground(
+            adapter, rows, settings, OtherColumns(settings.text, rows.source, settings, options, adapter)
+        )
 
     def attributions(self, label: str, given: object, held: HeldOut, *, masks: bool) -> np.ndarray:
         return read_attributions(held, label, given, masks)

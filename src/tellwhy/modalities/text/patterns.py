@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, Option, cut
+from tellwhy.core import InputError, Option
 from tellwhy.modalities.patterns.base import Finder, Judged, Pattern, Sample, Trials, in_turn
 from tellwhy.modalities.text import segment
-from tellwhy.modalities.text.masker import TextMasker, keeping
+from tellwhy.modalities.text.hiding import keeping
+from tellwhy.modalities.text.masker import TextMasker
 from tellwhy.reports.wording import clipped
 
 _LONGEST = 3
@@ -22,7 +23,6 @@ _DELETIONS = 8
 """Texts from which a phrase is deleted, for a first look at it."""
 _MOST_PHRASES = 400
 _MOST_PROPOSED = 48
-_AT_ONCE = 256
 
 Key = tuple[str, ...]
 
@@ -32,8 +32,8 @@ def _fills(sample: Sample) -> TextMasker:
     return sample.masker
 
 
-def _asked(sample: Sample, texts: list[str]) -> Judged:
-    return sample.ask(lambda: ([texts[at] for at in run] for run in cut(np.arange(len(texts)), _AT_ONCE, None)))
+def _asked(sample: Sample, texts: list[str], rows: np.ndarray) -> Judged:
+    return sample.ask(lambda: _fills(sample).made_of(texts, rows))
 
 
 def _deleted(sample: Sample, row: int, starts: Any, length: int) -> str:
@@ -65,7 +65,7 @@ class Phrase(Pattern):
             others = sample.rng.permutation(places[(np.abs(places[:, None] - own) >= self.length).all(1)])
             real.append(_deleted(sample, row, own, self.length))
             control.append(_deleted(sample, row, others[: len(own)], self.length))
-        return Trials(_asked(sample, real), _asked(sample, control), [])
+        return Trials(_asked(sample, real, rows), _asked(sample, control, rows), [])
 
     def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
         """As far into the text as it stands in some other. The control inserts as many ordinary words there."""
@@ -84,7 +84,7 @@ class Phrase(Pattern):
             ordinary = masker.texts[lender][slice(*self._span(lender, int(start)))]
             for made, words in (real, self.written), (control, ordinary):
                 made.append(" ".join(filter(None, [text[:at].rstrip(" "), words, text[at:]])))
-        return Trials(_asked(sample, real), _asked(sample, control), [])
+        return Trials(_asked(sample, real, rows), _asked(sample, control, rows), [])
 
     def examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """The shortest texts first."""
@@ -152,7 +152,8 @@ class TextFinder(Finder):
             texts.append(
                 [_deleted(sample, row, np.add(one.starts[row], at), words) for at, words in parts for row in rows]
             )
-        levels = _asked(sample, list(chain(*texts))).levels
+        owners = np.concatenate([np.resize(rows, len(some)) for rows, some in zip(tried, texts, strict=True)])
+        levels = _asked(sample, list(chain(*texts)), owners.astype(np.intp)).levels
         for one, rows, after in zip(
             phrases, tried, np.split(levels, np.cumsum(list(map(len, texts)))[:-1]), strict=True
         ):

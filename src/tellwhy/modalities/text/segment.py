@@ -21,6 +21,8 @@ _WORD = regex.compile(
 _STOP = regex.compile(r"[\p{Sentence_Terminal}…]+")
 _CLOSING = regex.compile(r"[\p{Pe}\p{Pf}\"']+")
 _ABBREVIATION = regex.compile(r"\p{Lu}|[eg]|(?i:mr|mrs|ms|dr|prof|st|vs|fig|jr|sr)")
+_UNSPACED_LETTER = regex.compile(rf"[{_UNSPACED}\p{{Katakana}}]")
+_LONGEST_JOIN = 8
 
 Span = tuple[int, int]
 
@@ -31,6 +33,19 @@ def words(text: str) -> list[Span]:
     In scripts that are written without spaces, each character is a word, with its marks; a run of katakana is one.
     """
     return [match.span() for match in _WORD.finditer(text)]
+
+
+def joined(left: str, gap: str, right: str) -> str:
+    """What to put between two runs of words: the gap, or a space where with none their words would run together."""
+    if gap or not (left and right):
+        return gap
+    last, first = left[-_LONGEST_JOIN:], right[:_LONGEST_JOIN]
+    return " " * (not any(end == len(last) for _, end in words(last + first)))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it has characters of a script that is written without spaces."""
+    return _UNSPACED_LETTER.search(text) is not None
 
 
 def is_empty(text: str) -> bool:

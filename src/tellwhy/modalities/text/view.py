@@ -44,6 +44,7 @@ def _gap(text: str) -> list[Piece]:
 
 class TextView(View):
     template, abreast = "modalities/text/evidence.html", 0
+    nothing = "no text at all"
     key, panels_across = "The evidence is marked in the text.", 1
 
     def page_rows(self, units: Units) -> int:

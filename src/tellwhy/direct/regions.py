@@ -1,0 +1,197 @@
+"""An image's evidence: a few connected regions, as small as still keeps the decision under neutral fills.
+
+The patches are ranked first (``patch_ranking.py``), and then the fewest of the best are kept. With calls to spare, the
+evidence also grows a little, towards holding against other images and flipping the decision, and is then trimmed.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tellwhy.core import Amount, Explanation
+from tellwhy.core.budget import ladder
+from tellwhy.data.tables.cells import objects
+from tellwhy.direct.effects import against
+from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
+from tellwhy.direct.patch_ranking import MOST_REGIONS, Ranking, regions_of
+from tellwhy.direct.reasoner import UnitReasoner
+from tellwhy.direct.reasons import Against, Reasons, calls_for_checks, reasons_by_fills
+from tellwhy.direct.records import rounded
+from tellwhy.direct.search import NO_GAIN, SURE_ENOUGH, limits_of, objective_of
+
+_THOROUGH = 120
+"""Calls, from which a search can afford other images, flipping and trimming."""
+_COMPARED = 4
+"""Other images under which whole sets are compared."""
+_SAFETY = 0.1
+"""The margin that evidence must have in the search, as a share of what the whole image has over an empty one."""
+_AGAINST_CALLS = 6
+
+
+class RegionSearch:
+    """``kept`` is always usable, so that any step may stop at the limit of calls."""
+
+    def __init__(self, row: Row, keep: Amount | None) -> None:
+        self.row, self.thorough = row, row.limit >= _THOROUGH
+        self.most, self.within = limits_of(row, keep)
+        self.kept, self.neutral = np.zeros(row.count, bool), row.masker.fill_numbers(checking=False)
+
+    def run(self, proposal: np.ndarray | None) -> Queries[None]:
+        yield from self._survey()
+        self.ranking = ranking = Ranking(self.row, self.neutral, self.guides, self.fill, self.safety)
+        with suppress(OutOfCalls):
+            yield from ranking.rank(self.within if self.thorough else 1, self.thorough)
+        self.kept = ranking.best(min(ranking.size, self.most))
+        with suppress(OutOfCalls):
+            if proposal is not None and proposal.sum() <= self.most and (yield from self._holds(proposal)):
+                self.kept = proposal
+            else:
+                yield from self._smallest()
+                if self.thorough:
+                    yield from self._grow_towards_flipping()
+            if self.thorough:
+                yield from self._trim()
+
+    def _survey(self) -> Queries[None]:
+        """What the model says of empty images. Other images that get another decision become guides."""
+        row, own = self.row, self.row.own[0]
+        others = row.rng.permutation(row.masker.other_rows(row.number))[: row.masker.effort.search * self.thorough]
+        tried = self.neutral if self.thorough else self.neutral[:1]
+        empty, theirs = np.split((yield from row.ask(self.kept, np.append(tried, others))).margin[0], [len(tried)])
+        self.neutral[: len(tried)], self.guides = tried[np.argsort(empty, kind="stable")], others[theirs <= 0]
+        self.holds_empty = bool(empty.min() > 0)
+        self.fill = int(self.guides[0] if self.holds_empty and len(self.guides) else self.neutral[0])
+        """The one under which the image makes the most difference."""
+        self.scale = max(abs(own - np.append(empty, theirs).min()) / 2, abs(own) / 4, 1e-9)
+        ceiling = own / 2 if row.oracle.caller.format.regression else 1
+        self.safety = 0.0 if self.holds_empty else float(np.clip(_SAFETY * (own - empty.min()), 0, max(0, ceiling)))
+
+    def _lead(self, mask: np.ndarray, fill: int) -> Queries[float]:
+        """Above zero where the decision holds safely. The less is hidden, the less another fill can change."""
+        margin, _ = yield from self.row.outcome(mask, fill)
+        return margin - self.safety * (1 - mask.sum() / self.ranking.visible.sum())
+
+    def _holds(self, mask: np.ndarray) -> Queries[bool]:
+        """A fill under which it fails is tried first from then on."""
+        for at, fill in enumerate(self.neutral.tolist()):
+            if (yield from self._lead(mask, fill)) <= 0:
+                self.neutral = np.roll(self.neutral, -at)
+                return False
+        return True
+
+    def _smallest(self) -> Queries[None]:
+        """It steps ever further from the ranking's own size, and then bisects, under one fill at a time."""
+        ranking, largest = self.ranking, min(self.most, int(self.ranking.visible.sum()))
+        if self.row.own[0] <= 0:  # For a class that the whole image does not get, more is not surer.
+            largest = min(largest, max(self.within, largest // 3))
+        least = self.within // 2 if self.holds_empty and not self.thorough and ranking.scores.max() > 0 else 0
+        sizes = [size for size in [0] * self.holds_empty + ladder(largest) if size >= min(least, largest)]
+        failed, at = -1, min(int(np.searchsorted(sizes, ranking.size)), len(sizes) - 1)
+        leads: dict[int, float] = {}
+        for _ in sizes:
+            passed, step, fill = len(sizes), 1, int(self.neutral[0])
+            while failed + 1 < passed:
+                leads[at] = yield from self._lead(ranking.best(sizes[at]), fill)
+                failed, passed = (failed, at) if leads[at] > 0 else (at, passed)
+                at = failed + step if passed == len(sizes) else max(passed - step, (failed + passed) // 2)
+                at, step = int(np.clip(at, 0, len(sizes) - 1)), step + 1
+                self.kept = ranking.best(
+                    sizes[min(passed, failed + step, len(sizes) - 1) if passed == len(sizes) else passed]
+                )
+            if passed == len(sizes):
+                self.kept = ranking.best(sizes[max(leads, key=leads.__getitem__)])
+                return
+            if (yield from self._holds(self.kept)) or passed + 1 == len(sizes):
+                return
+            leads[passed], failed, at = -np.inf, passed, passed + 1
+            self.kept = ranking.best(sizes[at])
+
+    def _objective(self, mask: np.ndarray, fills: np.ndarray) -> Queries[float]:
+        margins = (yield from self.row.ask(np.stack([mask, ~mask]), fills)).margin
+        return float(objective_of(margins, self.scale))
+
+    @property
+    def _compared(self) -> np.ndarray:
+        return np.append(self.neutral, self.guides[:_COMPARED])
+
+    def _grow_towards_flipping(self) -> Queries[None]:
+        sizes = sorted({-(-self.within // part) for part in (1, 2, 4, 8, 32)})
+        if not (larger := [size for size in sizes if size > self.kept.sum()]):
+            return
+        best = yield from self._objective(self.kept, self._compared)
+        for mask in map(self.ranking.best, larger):
+            if best >= SURE_ENOUGH:
+                return
+            objective = yield from self._objective(mask, self._compared)
+            if objective > best + NO_GAIN and (yield from self._holds(mask)):
+                self.kept, best = mask, objective
+
+    def _trim(self) -> Queries[None]:
+        """The weakest patches go first, several at a time while that succeeds. Large evidence need only hold."""
+        ranking, tested, step = self.ranking, np.zeros_like(self.kept), max(1, int(self.kept.sum()) // 8)
+        while len(units := np.flatnonzero(self.kept & ~tested)):
+            weakest = units[np.argsort(ranking.scores[units], kind="stable")[:step]]
+            mask = self.kept & ~np.isin(np.arange(len(tested)), weakest)
+            regions = [len(regions_of(one, ranking.grid)) for one in (mask, self.kept)]
+            if regions[0] <= max(MOST_REGIONS, regions[1]) and (yield from self._as_good(mask)):
+                self.kept, step = mask, step * 2
+            else:
+                tested[weakest], step = len(weakest) == 1, max(1, len(weakest) // 2)
+
+    def _as_good(self, mask: np.ndarray) -> Queries[bool]:
+        if self.kept.sum() <= self.within:
+            for fills in np.array([self.fill]), self._compared:
+                before = yield from self._objective(self.kept, fills)
+                if (yield from self._objective(mask, fills)) < min(before - NO_GAIN, SURE_ENOUGH):
+                    return False
+            if not (yield from self._holds(self.kept)):
+                return True
+        return (yield from self._holds(mask))
+
+
+class ImageReasoner(UnitReasoner):
+    """Effects are those of whole regions, whose patches share them equally."""
+
+    def reasons(self, row: Row, goal: float, keep: Amount | None, proposal: np.ndarray | None) -> Queries[Reasons]:
+        search, limit = RegionSearch(row, keep), row.limit
+        row.limit -= calls_for_checks(row) + search.thorough * (_AGAINST_CALLS + len(row.masker.for_checks))
+        yield from search.run(proposal)
+        row.limit, ranking, fill = limit, search.ranking, int(search.neutral[0] if search.fill >= 0 else search.fill)
+        others: Against = []
+        if search.thorough:
+            others = yield from against(row, search.kept, ranking.scores, np.array([fill]), _AGAINST_CALLS)
+        pieces = [
+            units[np.argsort(-ranking.scores[units], kind="stable")] for units in regions_of(search.kept, ranking.grid)
+        ]
+        return (yield from reasons_by_fills(row, pieces, fill, others, goal))._replace(heat=ranking.heat())
+
+    def listed(self, oracle: Oracle, pieces: list[list[np.ndarray]], effects: list[np.ndarray]) -> Explanation:
+        sizes = [np.array(list(map(len, some)), np.intp) for some in pieces]
+        patches = [[piece[[at]] for piece in some for at in range(len(piece))] for some in pieces]
+        return super().listed(
+            oracle, patches, [(one / size).repeat(size) for one, size in zip(effects, sizes, strict=True)]
+        )
+
+    def with_evidence(self, oracle: Oracle, found: list[Reasons]) -> Explanation:
+        listed, regions, numbers = super().with_evidence(oracle, found), [], []
+        for row, one in enumerate(found):
+            boxes = listed.evidence["box"][slice(*listed.offsets[row : row + 2])]
+            owners = np.repeat(np.arange(len(one.pieces)), list(map(len, one.pieces))).astype(np.intp)
+            pixels = int(listed.inputs.sizes[row].prod())  # type: ignore[attr-defined]
+            effects = rounded(one.effects, 4).tolist()
+            regions.append([_region(at + 1, boxes[owners == at], pixels, effect) for at, effect in enumerate(effects)])
+            numbers.append(owners + 1)
+        return replace(
+            listed,
+            evidence={**listed.evidence, "region": np.concatenate(numbers)},
+            columns={"regions": objects(regions)},
+            heat=np.stack([one.heat for one in found if one.heat is not None]),
+        )
+
+
+def _region(number: int, boxes: np.ndarray, pixels: int, effect: float) -> dict[str, object]:
+    start, end = boxes[:, :2].min(0), (boxes[:, :2] + boxes[:, 2:]).max(0)
+    area = round(float(boxes[:, 2:].prod(1).sum() / pixels), 4)
+    valued = {} if np.isnan(effect) else {"effect": effect}
+    return {"region": number, "box": [*start.tolist(), *(end - start).tolist()], "area": area} | valued

@@ -1,0 +1,305 @@
+"""A text's evidence: the words of a short one, and the sentences of a long one, cut down to what the model reads.
+
+The search finds pieces that are enough for the decision. While the rest still gets that decision without them, it adds
+more, up to a few. It only ever deletes, so that the check can hide words in other ways.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from tellwhy.adapters.base import Tracer
+from tellwhy.core import Amount, Explanation
+from tellwhy.data.tables.cells import objects
+from tellwhy.direct.effects import mask_of
+from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
+from tellwhy.direct.reasoner import UnitReasoner
+from tellwhy.direct.reasons import Against, Reasons, calls_for_checks, reasons_by_fills
+from tellwhy.direct.scores import is_saturated
+from tellwhy.direct.search import limits_of, scaled
+from tellwhy.modalities.text.masker import LONGEST_BLOCK, TextMasker
+
+DELETED = -1
+MOST_PIECES = 5
+"""Evidence has more only where the decision needs them, or ``keep`` allows them."""
+_AGAINST, _CLEARLY_AGAINST = 3, 0.3
+_SAFETY = 0.25
+"""The share of the whole text's margin that evidence must keep in the search."""
+_SAME = 1e-4
+"""Outputs that differ by less, as a share of their size, are the same but for rounding."""
+
+Piece = range
+"""Neighbouring units."""
+Test = Callable[[list[Piece]], Queries[bool]]
+
+
+def _units(pieces: list[Piece]) -> list[Piece]:
+    return [range(unit, unit + 1) for unit in chain(*pieces)]
+
+
+def _size(pieces: list[Piece]) -> int:
+    return sum(map(len, pieces))
+
+
+class SpanSearch:
+    """``sets`` are the evidence, by the round that added it. They are always usable, so any step may stop early."""
+
+    def __init__(self, row: Row, keep: Amount | None) -> None:
+        self.row, self.is_limited = row, keep is not None
+        self.most, self.within = limits_of(row, keep)
+        self.sets: list[list[Piece]] = []
+        self.support: dict[Piece, float] = {}
+        """How much each piece was seen to favour the decision."""
+        self.first_support = self.support
+        """The same, of the first pieces that covered the whole text."""
+        self.need = _SAFETY * max(0, row.own[0])
+        self._tracer: Tracer | None = None
+
+    @property
+    def kept(self) -> list[Piece]:
+        return list(chain(*self.sets))
+
+    def mask(self, pieces: list[Piece]) -> np.ndarray:
+        return mask_of(self.row, (np.asarray(piece, np.intp) for piece in pieces))
+
+    def outcome(self, pieces: list[Piece]) -> Queries[tuple[float, float]]:
+        return self.row.outcome(self.mask(pieces), DELETED)
+
+    def holds(self, pieces: list[Piece]) -> Queries[bool]:
+        return (yield from self.outcome(pieces))[0] > self.need
+
+    def _same(self, one: float, other: float) -> bool:
+        return abs(one - other) <= _SAME * max(abs(other), abs(self.row.own[1] - self.empty[1]))
+
+    def run(self, proposal: np.ndarray | None) -> Queries[None]:
+        row, words = self.row, _units([range(self.row.count)])
+        self.empty = yield from self.outcome([])
+        edges = [
+            np.flatnonzero(np.diff(labels, prepend=-1, append=-1)).tolist() for labels in row.masker.blocks(row.number)
+        ]
+        self.blocks = blocks = list(map(range, edges[0], edges[0][1:])) if edges else words
+        proposed = [] if proposal is None else [words[at] for at in np.flatnonzero(proposal).tolist()]
+        with suppress(OutOfCalls):
+            if proposed and len(proposed) <= self.most and (yield from self.holds(proposed)):
+                self.sets = [(yield from self.pruned(proposed, self.holds))]
+            elif words:
+                yield from self._choose_among(blocks, is_last=blocks is words)
+                if blocks is not words:
+                    yield from self._cut_down()
+                    if _size(self.kept) > self.most:
+                        yield from self._choose_among(_units(self.kept), is_last=True)
+        if _size(self.kept) > self.most:
+            self.sets = [_units(self.kept)[: self.most]]
+
+    def _choose_among(self, pieces: list[Piece], *, is_last: bool) -> Queries[None]:
+        """Where there are too many pieces to weigh each, neighbours are weighed together first."""
+        if len(pieces) == self.row.count and self._follow_gradient([]):
+            return (yield from self._choose(pieces, is_last=is_last))
+        while len(pieces) > (affordable := max(2, self.row.left // 3)):
+            some, step = sorted(pieces, key=min), -(-len(pieces) // affordable)
+            groups = [range(some[at].start, some[at : at + step][-1].stop) for at in range(0, len(some), step)]
+            yield from self._choose((yield from self.weighed(groups)), is_last=False)
+            if (pieces := [one for one in some if any(one.start in group for group in self.kept)]) == some:
+                self.sets = [(yield from self.pruned(pieces, self.holds))]
+                return
+        if pieces:
+            yield from self._choose((yield from self.weighed(pieces)), is_last=is_last)
+
+    def _follow_gradient(self, hidden: list[Piece]) -> bool:
+        """Whether the words now have their support from the gradient of the text without these."""
+        if hidden and self._tracer is None:
+            return False
+        tracer = self._tracer or (self.row.masker.tracer() if self.row.masker.units.noun == "word" else None)
+        values = None if tracer is None else self.row.trace(tracer, ~self.mask(hidden), DELETED)
+        if values is None or not np.isfinite(values).all() or not values.any():
+            return False
+        self._tracer, self.support = (
+            tracer,
+            dict(zip(_units([range(len(values))]), scaled(values).tolist(), strict=True)),
+        )
+        self.first_support = self.first_support if hidden else self.support
+        return True
+
+    def weighed(self, pieces: list[Piece]) -> Queries[list[Piece]]:
+        """Find their support, and give those that may be evidence.
+
+        Each is weighed alone. In a short text, whose every input is cheap, it is also taken out of the whole.
+        """
+        row, masks = self.row, np.array([self.mask([piece]) for piece in pieces])
+        margins, outputs = (part[:, 0] for part in (yield from row.ask(masks, np.array([DELETED]))))
+        support = scaled(margins - self.empty[0])
+        if (is_short := len(self.blocks) == row.count <= 2 * LONGEST_BLOCK) and row.left > 2 * len(pieces):
+            support += scaled(row.own[0] - (yield from row.ask(~masks, np.array([DELETED]))).margin[:, 0])
+        self.support = dict(zip(pieces, support.tolist(), strict=True))
+        if _size(pieces) == row.count:
+            self.first_support = self.support
+            if not is_short or row.masker.units.noun != "word":
+                return (yield from self._read(pieces, is_graded=len(np.unique(outputs)) > len(pieces) / 2))
+        return pieces
+
+    def _read(self, pieces: list[Piece], *, is_graded: bool) -> Queries[list[Piece]]:
+        """Many models cut a long text short, and what they never read is no evidence, however strong it is alone."""
+        own, needed, enough = self.row.own[1], 0, len(pieces)
+        if is_saturated(own):
+            return pieces
+        while needed + 1 < enough:
+            count = enough - 1 if enough == len(pieces) else (needed + enough) // 2
+            _, output = yield from self.outcome(pieces[:count])
+            needed, enough = (needed, count) if abs(output - own) <= 1e-6 * max(1, abs(own)) else (count, enough)
+        for piece in pieces[enough:]:  # A model with few outputs may just have had no more use for them.
+            self.support[piece] = 0.0 if is_graded else float(np.sign(self.support[piece])) * 1e-9
+        return pieces[:enough] if is_graded else pieces
+
+    def _choose(self, pieces: list[Piece], *, is_last: bool) -> Queries[None]:
+        def ranked() -> list[Piece]:
+            return sorted((one for one in pieces if one not in self.kept), key=lambda one: -self.support[one])
+
+        self.sets = []
+        order = ranked()
+        self.sets = [order[:1]]
+        self.sets = list(filter(None, [(yield from self._sufficient(order))]))
+        if is_last and _size(self.kept) > self.most:
+            self.sets = [self.kept[: self.most]]
+            return
+        room = self.within if self.is_limited else max(self.within, LONGEST_BLOCK * (not is_last))
+        room = room if is_last else max(room, _size(order[:1]))
+        with suppress(OutOfCalls):
+            while not self.kept or (yield from self._rest_holds(can_grow=_size(self.kept) < room)):
+                if not (more := (yield from self.next_set(ranked()))):
+                    break
+                is_crowded = len(self.kept + more) > MOST_PIECES and not self.is_limited
+                if self.kept and (is_crowded or _size(self.kept + more) > room):
+                    break
+                self.sets.append(more)
+        while len(self.sets) > 1 and not (yield from self.holds(self.kept)):
+            self.sets.pop()
+
+    def _rest_holds(self, *, can_grow: bool) -> Queries[bool]:
+        if can_grow:
+            self._follow_gradient(self.kept)
+        return (yield from self.row.outcome(~self.mask(self.kept), DELETED))[0] > 0
+
+    def next_set(self, order: list[Piece]) -> Queries[list[Piece]]:
+        """What to add, where the rest still gets the decision."""
+        if order and self.support[order[0]] > 0:
+            return order[:1]
+        return [] if self._tracer else (yield from self._sufficient(order, must_hold=True))
+
+    def _sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
+        """Ever more of the first pieces, until the decision holds; and then less those that it does not need."""
+        if self.empty[0] > 0:
+            return []
+        margins = {}
+        for count in sorted({min(2**power, len(order)) for power in range(len(order).bit_length() + 1)}):
+            margins[count], _ = yield from self.outcome(order[:count])
+            if margins[count] > self.need:
+                return (yield from self.pruned(order[:count], self.holds))
+        return [] if must_hold else order[: max(margins, key=margins.__getitem__)]
+
+    def pruned(self, pieces: list[Piece], passes: Test, *, patient: bool = True) -> Queries[list[Piece]]:
+        """Drop halves, then quarters and so on, the last first, as long as what is left ``passes``.
+
+        Where many parts were tried and none could go, a ``patient`` search tries single pieces, and any other stops.
+        """
+        step = len(pieces)
+        with suppress(OutOfCalls):
+            while step > 1 and len(pieces) > 1:
+                step, before = -(-min(step, len(pieces)) // 2), pieces
+                for start in reversed(range(0, len(before), step)):
+                    rest = pieces[:start] + pieces[start + step :]
+                    pieces = rest if rest and (yield from passes(rest)) else pieces
+                if pieces is before and len(before) >= (8 if patient else 4) * (step - 1) + 1:
+                    step = min(step, 2) if patient else 1
+        return pieces
+
+    def _cut_down(self) -> Queries[None]:
+        """Drop the words that make no difference. From large evidence, drop all that the decision can do without."""
+        if _size(self.kept) > max(self.within, 2 * LONGEST_BLOCK):
+            self.sets = [self._joined((yield from self.pruned(_units(self.kept), self.holds)))]
+            return
+        shorter = []
+        for pieces in self.sets:
+            shorter.append((yield from self.without_idle_words(pieces)))
+        if len(list(chain(*shorter))) > max(MOST_PIECES, len(self.kept)):
+            shorter = [self._joined(pieces, across_gaps=True) for pieces in shorter]
+        if (kept := list(chain(*shorter))) != self.kept and (yield from self.holds(kept)) >= (
+            yield from self.holds(self.kept)
+        ):
+            before, after = (
+                yield from self.row.ask(~np.stack([self.mask(self.kept), self.mask(kept)]), np.array([DELETED]))
+            ).margin[:, 0]
+            self.sets = shorter if after <= 0 or before > 0 else self.sets
+
+    def without_idle_words(self, pieces: list[Piece]) -> Queries[list[Piece]]:
+        _, output = yield from self.outcome(pieces)
+
+        def is_same(words: list[Piece]) -> Queries[bool]:
+            return self._same((yield from self.outcome(words))[1], output)
+
+        return self._joined((yield from self.pruned(_units(pieces), is_same, patient=False)))
+
+    def _joined(self, pieces: list[Piece], *, across_gaps: bool = False) -> list[Piece]:
+        """Neighbours within a sentence become one phrase."""
+        starts, phrases = [block.start for block in self.blocks], list[Piece]()
+        for piece in sorted(pieces, key=min):
+            last = phrases[-1] if phrases else None
+            if (
+                last
+                and (across_gaps or last.stop == piece.start)
+                and len(set(np.searchsorted(starts, [last.start, piece.start], "right"))) == 1
+            ):
+                piece = range(phrases.pop().start, piece.stop)
+            phrases.append(piece)
+        return phrases
+
+    def against(self) -> Queries[Against]:
+        """A word's effect is what the text gains without it. A longer piece's is what it adds to an empty text."""
+        kept, found = self.mask(self.kept), Against()
+        support, least = self.first_support, _CLEARLY_AGAINST * (self._tracer is not None)
+        pieces = [
+            one for one in sorted(support, key=support.__getitem__) if support[one] < -least and not kept[one].any()
+        ]
+        with suppress(OutOfCalls):
+            for piece in pieces[:_AGAINST]:
+                if len(self.blocks) == self.row.count and self.row.masker.units.noun == "word":
+                    without = yield from self.row.outcome(~self.mask([piece]), DELETED)
+                    gain, effect = np.subtract(self.row.own, without)
+                else:
+                    (piece,) = self._joined((yield from self.without_idle_words([piece])), across_gaps=True)[:1]
+                    gain, effect = np.subtract((yield from self.outcome([piece])), self.empty)
+                if gain < 0 and not self._same(self.empty[1] + effect, self.empty[1]):
+                    found.append((np.asarray(piece), float(effect)))
+        return sorted(found, key=lambda one: -abs(one[1]))
+
+
+class TextReasoner(UnitReasoner):
+    """An entry is a whole piece: a word, a phrase or a sentence."""
+
+    def reasons(self, row: Row, goal: float, keep: Amount | None, proposal: np.ndarray | None) -> Queries[Reasons]:
+        search, limit = SpanSearch(row, keep), row.limit
+        row.limit -= calls_for_checks(row)
+        yield from search.run(proposal)
+        others = yield from search.against()
+        row.limit = limit
+        found = yield from reasons_by_fills(row, list(map(np.asarray, search.kept)), DELETED, others, goal)
+        found.facts["flipped_by"] = None
+        with suppress(OutOfCalls):
+            if (found.facts["deleted"] or {}).get("flips"):
+                found.facts["flipped_by"] = "deleting the evidence"
+            elif found.facts["holds_empty"] and others:
+                margin, _ = yield from row.outcome(mask_of(row, (piece for piece, _ in others)), DELETED)
+                found.facts["flipped_by"] = "keeping only what is against" if margin <= 0 else None
+        return found
+
+    def listed(self, oracle: Oracle, pieces: list[list[np.ndarray]], effects: list[np.ndarray]) -> Explanation:
+        masker = oracle.masker
+        assert isinstance(masker, TextMasker)
+        listed = super().listed(oracle, [[piece[:1] for piece in some] for some in pieces], effects)
+        extents = np.array([len(piece) for some in pieces for piece in some], np.intp)
+        spans = listed.evidence["span"].copy()
+        spans[:, 1] = masker.inputs.describe(listed.owners, listed.positions + extents - 1)["span"][:, 1]
+        written = [masker.texts[row][start:end] for row, (start, end) in zip(listed.owners, spans, strict=True)]
+        return replace(listed, evidence={**listed.evidence, "unit": objects(written), "span": spans}, extents=extents)
