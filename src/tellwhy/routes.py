@@ -5,6 +5,7 @@ The second route imports torch, so it is imported only where a fitted model is g
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tellwhy.core import InputError, Option, no_repeats
@@ -71,8 +72,12 @@ def explain_in_pieces(
     given: dict[str, Any],
     rows: int | None = CHUNK,
     processes: ProcessGroup = ALONE,
+    answers: Path | None = None,
 ) -> Iterator[Any]:
-    """Yield explanations in chunks of rows. ``processes`` divide the work on the user's own model."""
+    """Yield explanations in chunks of rows. ``processes`` divide the work on the user's own model.
+
+    A command keeps that model's ``answers`` in a folder, from which it resumes.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     if teacher is not None and not given.get("full"):
         proposer = (
@@ -84,7 +89,8 @@ def explain_in_pieces(
             raise InputError(
                 f"That model selects no units of its input, so it has none to propose. Leave out {Option('model')}."
             )
-        return Explainer.for_one_call(teacher, background, device, given, proposer).chunks(data, {}, rows, processes)
+        explainer = Explainer.for_one_call(teacher, background, device, given, proposer, answers)
+        return explainer.chunks(data, {}, rows, processes)
     if model is None:
         needed = f" {Option('full')} needs {Option('model')}." * bool(given.get("full"))
         raise InputError(
@@ -135,7 +141,13 @@ def overview(
 
 
 def overview_by(
-    processes: ProcessGroup, data: Any, teacher: Any, model: Any, device: str | None, options: dict[str, Any]
+    processes: ProcessGroup,
+    data: Any,
+    teacher: Any,
+    model: Any,
+    device: str | None,
+    options: dict[str, Any],
+    answers: Path | None = None,
 ) -> "Overview":
     from tellwhy.direct.overviews.run import make_overview
 
@@ -145,7 +157,7 @@ def overview_by(
     if (teacher is None) == (model is None):
         raise InputError(f"Name one model: your own with {Option('teacher')}, or a fitted one with {Option('model')}.")
     if model is None:
-        return make_overview(processes, data, teacher, None, device, options)
+        return make_overview(processes, data, teacher, None, device, options, answers)
     fitted = _with_units(model, device, "so it has no overview. Use tellwhy audit")
     names, wanted = [head.target.name for head in fitted.heads], as_names(options.get("target"))
     if len(names) > 1 and not set(wanted) & set(names):

@@ -40,7 +40,12 @@ def own_rows_seen(data, **options):
         seen.append(rows.copy())
         return np.full(len(rows), 0.3)
 
-    explainer = tellwhy.Explainer(model, **options, **QUICK)
+    with pytest.MonkeyPatch.context() as patch:  # So that its batches are neither cut nor answered from memory.
+        patch.setattr("tellwhy.adapters.dispatch.Dispatcher.is_costly", False)
+        return _first_batches(tellwhy.Explainer(model, **options, **QUICK), data, seen)
+
+
+def _first_batches(explainer, data, seen):
     frames = []
     seen.clear()
     for _ in explainer.explain_in_pieces(data, rows=7):

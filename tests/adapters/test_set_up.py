@@ -277,24 +277,3 @@ def test_a_common_slip_gets_its_own_remedy(data, model, background, remedy):
 def test_an_index_of_several_levels_is_a_list():
     rows = X[:1].set_axis(pd.MultiIndex.from_tuples([(7, pd.Timestamp("2024-01-31"))]))
     assert tellwhy.explain(rows, rainy, background=X, **QUICK)[0]["index"] == [7, "2024-01-31"]
-
-
-@pytest.mark.parametrize("failures", [2, 6])
-def test_a_service_that_is_briefly_down_is_tried_again(failures, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-    outage = []
-
-    def service(rows):
-        rows["rain"] *= 2
-        if outage and outage.pop():
-            raise ConnectionError("503")
-        return expit(rows["rain"].to_numpy())
-
-    explainer = tellwhy.Explainer(service, X, **QUICK)
-    unbroken = list(explainer.explain(X[:3]))
-    outage += [True] * failures + [False]
-    if failures == 2:
-        assert list(explainer.explain(X[:3])) == unbroken
-    else:
-        with pytest.raises(InputError, match="could not be reached in 6 tries: ConnectionError: 503"):
-            explainer.explain(X[:3])

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from tellwhy.adapters.caller import ModelCaller, ModelFailure
+from tellwhy.adapters.caller import ModelCaller
+from tellwhy.adapters.failures import ModelFailure, Outage
 from tellwhy.adapters.masker import Background, Masker
 from tellwhy.adapters.outputs import Predictions
 from tellwhy.core import InputError, warn
@@ -15,6 +16,21 @@ _HALF_PRECISION = 0.02
 """Half-precision and quantised networks differ by up to this much between batches."""
 _LABELS_COMPARED = 24
 """Labels show no small differences, so they are compared on more inputs."""
+_SHARE_OF_SET_UP = 8
+"""The checks send each of their rows three or four times, so under a limit they take one row in this many."""
+
+
+def _rows_checked(caller: ModelCaller, background: Background, labels_only: bool) -> int:
+    usual = max(background.checked_rows, _LABELS_COMPARED * labels_only)
+    return usual if caller.set_up_rows is None else min(usual, max(2, caller.set_up_rows // _SHARE_OF_SET_UP))
+
+
+def most_calls_of_checks(caller: ModelCaller, background: Background) -> int:
+    """Before anything is known of the model: it may give labels, and may need its inputs built another way."""
+    if not caller.adapter.needs_checks:
+        return 0
+    rows = _rows_checked(caller, background, labels_only=True)
+    return 2 * rows + 2 * (rows + 2) + sum(2 * len(differing) for _, differing, _ in background.other_readings())
 
 
 def check_model(caller: ModelCaller, background: Background) -> None:
@@ -22,7 +38,7 @@ def check_model(caller: ModelCaller, background: Background) -> None:
     if not caller.adapter.needs_checks:
         return
     masker = background.own_masker()
-    count = max(background.checked_rows, _LABELS_COMPARED * caller.format.labels_only)
+    count = _rows_checked(caller, background, caller.format.labels_only)
     rows = np.resize(np.arange(len(masker.data)), count if caller.format.labels_only else min(count, len(masker.data)))
     first, second = (caller.format.decode(caller.raw_own(masker, rows, afresh=True)) for _ in range(2))
     if (gap := _gap(caller, first, second)) > _ROUNDING:
@@ -37,9 +53,10 @@ def check_model(caller: ModelCaller, background: Background) -> None:
                 raise InputError(doubt)
     try:
         _check_perturbed_inputs(caller, masker, rows, first)
-    except InputError:
-        if not background.try_another_way():
+    except InputError as error:
+        if isinstance(error, Outage) or not background.try_another_way():
             raise
+        caller.dispatcher.reads_index = background.with_index
         _check_perturbed_inputs(caller, background.own_masker(), rows, first)
 
 
@@ -48,9 +65,9 @@ def _check_perturbed_inputs(caller: ModelCaller, masker: Masker, rows: np.ndarra
     width = max(map(masker.count, rows.tolist()))
     sent, masks = np.append(rows[0], rows[::-1]), np.ones((len(rows) + 1, width), bool)
     masks[0], others = False, np.full(len(sent), masker.background_size - 1)
-    together = Predictions(*(part[:0:-1] for part in caller.perturbed(masker, sent, masks, others)))
+    together = Predictions(*(part[:0:-1] for part in caller.perturbed(masker, sent, masks, others, afresh=True)))
     try:
-        alone = caller.perturbed(masker, sent[1:2], masks[1:2], others[1:2])
+        alone = caller.perturbed(masker, sent[1:2], masks[1:2], others[1:2], afresh=True)
     except ModelFailure as failure:
         raise InputError(f"The model cannot answer for one row alone. {failure.message}") from failure
     by_batch = _gap(caller, alone, Predictions(*(part[-1:] for part in together)))

@@ -50,7 +50,7 @@ def unwrapped(model: Any) -> Any:
 
 class Estimator(Adapter):
     _predicts_labels: bool | None = None
-    """For a model with no ``classes_``, what its first call showed. Some wrappers' ``predict`` gives probabilities."""
+    """For a model with no ``classes_``, what its calls have shown. Some wrappers' ``predict`` gives probabilities."""
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
         super().__init__(model, options, device)
@@ -114,7 +114,7 @@ class Estimator(Adapter):
         if self.form is not None or decisions is None:
             return reply, decisions
         labels, shape = as_numpy(decisions), np.shape(reply)
-        if self._predicts_labels is None:
+        if self._predicts_labels is not False:
             self._predicts_labels = labels.size == shape[0] and not (labels.dtype.kind == "f" and (labels % 1).any())
         if not self._predicts_labels:
             return reply, None

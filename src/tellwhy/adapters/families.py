@@ -12,6 +12,7 @@ from typing import Any
 from tellwhy.adapters.base import Adapter
 from tellwhy.adapters.boosters import Booster, first_to_read
 from tellwhy.adapters.estimators import Estimator
+from tellwhy.adapters.resuming import noting_files_read
 from tellwhy.core import InputError, Option, blaming
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import is_model, is_reference
@@ -54,6 +55,13 @@ def _adapter_for(model: Any) -> type[Adapter]:
         return Adapter
     inner = _family_of(first_to_read(model))
     return inner if inner is not None and issubclass(inner, Booster) else Estimator
+
+
+def runs_locally(adapter: Adapter) -> bool:
+    """Whether it is a known library's model. A function, or an object of another class, may well call a service."""
+    model = adapter.model
+    is_known = _family_of(model) is not None or type(model).__module__.startswith("sklearn.")
+    return is_known or isinstance(model, str) or adapter.is_fitted_model
 
 
 def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> Any:
@@ -109,7 +117,8 @@ def imported(reference: str, option: str) -> Any:
     if (folder := str(Path.cwd() if path is None else path.parent)) not in sys.path:
         sys.path.append(folder)
     with blaming(f"Cannot import {option} {reference}", "Check that Python can run it, and that it has that name."):
-        module = importlib.import_module(where) if path is None else _run_once(path)
+        with noting_files_read():
+            module = importlib.import_module(where) if path is None else _run_once(path)
         if not hasattr(module, name.partition(".")[0]):
             known = [one for one, thing in vars(module).items() if is_model(thing) and not one.startswith("_")]
             raise InputError(f"{option} names {name!r}, which {where} does not define. It has {listed(known, 12)}.")

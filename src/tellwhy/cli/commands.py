@@ -128,6 +128,7 @@ def explain(
         device: Such as cpu or cuda:1. The default is a GPU if there is one, or the CPU for a fitted table model.
     """
     with importing():
+        from tellwhy.adapters.resuming import answers_kept_for
         from tellwhy.core.processes import ALONE, launched
         from tellwhy.reports.terminal import print_explanations
         from tellwhy.results.reason_codes import ReasonCodes
@@ -141,16 +142,19 @@ def explain(
     rows = rows_at_a_time(out, CHUNK, bool(options.get("skip_unreadable")))
     options |= {"output": output} if output else {}
     processes = launched() if teacher and not options.get("full") else ALONE
-    pieces = processes.in_step(explain_in_pieces(data, teacher, background, model, device, options, rows, processes))
-    if not is_main_process():
-        deque(pieces if processes.size > 1 else (), maxlen=0)
-        return
-    with closing(pieces):
-        if isinstance(first := next(pieces), tellwhy.Explanations):
-            write(itertools.chain([first], pieces), out, codes)
-            print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
-        else:
-            first.save(out)
+    with answers_kept_for(out) as answers:
+        pieces = processes.in_step(
+            explain_in_pieces(data, teacher, background, model, device, options, rows, processes, answers)
+        )
+        if not is_main_process():
+            deque(pieces if processes.size > 1 else (), maxlen=0)
+            return
+        with closing(pieces):
+            if isinstance(first := next(pieces), tellwhy.Explanations):
+                write(itertools.chain([first], pieces), out, codes)
+                print_explanations(first.targets, view_of(first.kind), 3, first.caveat)
+            else:
+                first.save(out)
     notice(f"Wrote {out}.")
 
 
@@ -179,15 +183,17 @@ def overview(
     with importing():
         from rich.console import Console
 
+        from tellwhy.adapters.resuming import answers_kept_for
         from tellwhy.core.processes import launched
         from tellwhy.reports.terminal import as_text, show
         from tellwhy.routes import overview_by
 
-    result = overview_by(launched(), data, teacher, model, device, options)
-    if is_main_process():
-        result.save(out)
-        show(Console(), as_text(repr(result)))
-        notice(f"Wrote {out / 'report.html'} and {out / 'overview.json'}.")
+    with answers_kept_for(out) as answers:
+        result = overview_by(launched(), data, teacher, model, device, options, answers)
+        if is_main_process():
+            result.save(out)
+            show(Console(), as_text(repr(result)))
+            notice(f"Wrote {out / 'report.html'} and {out / 'overview.json'}.")
 
 
 def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:
@@ -373,7 +379,7 @@ def _run(arguments: Sequence[str] | None) -> int:
             raise
         return _refuse("There is not enough memory. Lower --batch-size, or for images --size.")
     except KeyboardInterrupt:
-        print("Stopped. Earlier outputs are untouched, and the same command resumes any training.", file=sys.stderr)
+        print("Stopped. Earlier outputs are untouched, and the same command resumes the work.", file=sys.stderr)
         return 130
 
 

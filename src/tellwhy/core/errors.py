@@ -1,9 +1,10 @@
 """Errors that are meant for the user. The command line prints them as one line, with no traceback."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 from tellwhy.core.messages import options_in, with_keywords
 
@@ -13,11 +14,21 @@ class TellwhyError(Exception):
 
     Attributes:
         options: The keywords that the message names, such as ``("threshold", "positive")``.
+        resume: Where ``explain``, ``overview`` or an ``Explainer`` was interrupted: call it to go on with the answers
+            that your model has already given. It returns what the interrupted call would have.
+        finished: Call it for the ``Explanations`` of the rows that were done by then, or None if there are none.
     """
+
+    resume: Callable[[], Any] | None = None
+    finished: Callable[[], Any] | None = None
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.message, self.options = message, options_in(message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A run can be resumed only in its own process."""
+        return type(self), self.args, {name: value for name, value in vars(self).items() if not callable(value)}
 
     def __str__(self) -> str:
         return with_keywords(self.message)

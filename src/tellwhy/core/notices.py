@@ -8,10 +8,10 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from tellwhy.core.messages import with_flags, with_keywords
 
@@ -91,30 +91,54 @@ def verbosity(verbose: bool) -> AbstractContextManager[None]:
     return _setting(_verbose, verbose)
 
 
+class Advance(Protocol):
+    def __call__(self, steps: int, /, *, timed: bool = True) -> None:
+        """Steps that are not ``timed``, such as those of an earlier run, do not count towards the speed."""
+
+
+def no_progress(steps: int, /, *, timed: bool = True) -> None:
+    """An ``Advance`` that shows nothing."""
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress(
+    label: str, total: int, done: int = 0, first_line_after: float = _SECONDS_BETWEEN_LINES
+) -> Iterator[Advance]:
     """Yield a function that advances a bar with the time left. A log file gets a line now and then instead."""
     if not (is_main_process() and _verbose.get() and log.isEnabledFor(logging.INFO)):
-        yield lambda steps: None
+        yield no_progress
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:
         from rich import progress as bars
         from rich.console import Console
 
         name = bars.TextColumn("{task.description}", markup=False)
         columns = name, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-        with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        with bars.Progress(*columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600) as bar:
             task = bar.add_task(printable(label), total=total, completed=done)
-            yield lambda steps: bar.advance(task, steps)
-    else:
-        began = spoke = time.monotonic()
-        first = done
+            bar.advance(task, 0)  # The speed is then known from the first step.
 
-        def advance(steps: int) -> None:
-            nonlocal done, spoke
-            done += steps
-            if (now := time.monotonic()) - spoke > _SECONDS_BETWEEN_LINES and done > first:
-                spoke = now
-                left = (now - began) / (done - first) * (total - done)
-                notice(f"{label}: {done / total:.0%}, about {left:.0f} s left")
+            def advance_bar(steps: int, /, *, timed: bool = True) -> None:
+                if timed:
+                    bar.advance(task, steps)
+                else:
+                    bar.tasks[0].completed += steps
+
+            yield advance_bar
+    else:
+        began, worked = time.monotonic(), 0
+        due = began + first_line_after
+
+        def advance(steps: int, /, *, timed: bool = True) -> None:
+            nonlocal done, worked, due
+            done, worked = done + steps, worked + steps * timed
+            if (now := time.monotonic()) > due and worked:
+                due = now + _SECONDS_BETWEEN_LINES
+                notice(f"{label}: {done / total:.0%}, about {_duration((now - began) / worked * (total - done))} left")
 
         yield advance

@@ -11,11 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.caller import ModelCaller
-from tellwhy.adapters.checks import check_model
 from tellwhy.adapters.families import adapted
-from tellwhy.adapters.masker import Background
-from tellwhy.adapters.outputs import Predictions
 from tellwhy.core import InputError, Option
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.sources import FOLDER_COLUMN
@@ -59,23 +55,6 @@ def adapter_for(given: Any, options: DirectOptions, device: str | None) -> Adapt
     return adapter
 
 
-def set_up_caller(
-    adapter: Adapter, background: Background, options: DirectOptions, threshold: float | None
-) -> tuple[ModelCaller, Predictions]:
-    """Settle what the model's outputs mean, and check that it can be explained. Also gives the predictions seen."""
-    caller, masker = ModelCaller(adapter), background.own_masker()
-    rows = sample_rows(len(masker.data), background.sample_size, np.random.default_rng(0))
-    form = caller.settle(raw := caller.raw_own(masker, rows), options.task)
-    if options.classes and options.classes != adapter.classes:
-        form.rename(options.classes)
-    if options.positive is not None:
-        form.choose_positive(options.positive)
-    if threshold is not None:
-        form.set_threshold(threshold)
-    check_model(caller, background)
-    return caller, form.decode(raw)
-
-
 class DataReader:
     """``data``, and whatever else is to be read like it. A fitted ``model`` brings its own way to read."""
 
@@ -109,6 +88,10 @@ class DataReader:
     def chunks(self, rows: int | None) -> Iterator[Source]:
         """Of the data itself. What is in memory comes whole, and has been read already."""
         return self.sources(self.data, rows) if is_path(self.data) or self.model is not None else iter([self.first])
+
+    def count(self) -> int:
+        """The rows of the data itself."""
+        return sum(map(len, self.chunks(CHUNK)))
 
     def _settings(self) -> Settings:
         asked = self.options.reading()

@@ -36,7 +36,7 @@ HEADINGS = {
     "Study": "",
     "Explanations from other tools": "OutsideOptions",
     "More checks": "FindingOptions",
-    "Your model": "TeacherOptions teacher classes",
+    "Your model": "TeacherOptions CallingOptions teacher classes",
     "Checking the evidence": "DirectOptions HoldingOptions",
     "Changing a decision": "ChangeOptions",
     "Reason codes": "ReasonCodeOptions",

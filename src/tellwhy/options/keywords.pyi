@@ -27,9 +27,10 @@ class _Part5(TypedDict, total=False):
     output: str | int | Sequence[str | int] | None
     logits: bool
 class _Part6(TypedDict, total=False):
+    calls: int | None
+    workers: int
     classes: str | int | Iterable[str | int]
     task: Literal["classification", "regression"] | None
-    calls: int | None
 class _Part7(TypedDict, total=False):
     tolerance: float | str | None
 class _Part8(TypedDict, total=False):

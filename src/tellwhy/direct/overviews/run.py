@@ -1,13 +1,16 @@
 """``overview``: from a model and some rows to the patterns that its decisions rest on."""
 
 from functools import partial
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 
-from tellwhy.core import InputError, Option, no_repeats, notice, progress
+from tellwhy.adapters.meter import Meter
+from tellwhy.core import InputError, Option, no_repeats, notice
 from tellwhy.core.processes import ProcessGroup
+from tellwhy.direct.calling import dispatcher_for, resumable
 from tellwhy.direct.fitted_model import FittedModel
 from tellwhy.direct.overviews.group_rates import GroupRates
 from tellwhy.direct.overviews.page import Overview, overview_page
@@ -35,8 +38,12 @@ def make_overview(
     fitted: FittedModel | None,
     device: str | None,
     options: dict[str, Any],
+    answers: Path | None = None,
 ) -> Overview:
-    """Every process takes the same steps, and asks the model about its own share of each step's batches."""
+    """Every process takes the same steps, and asks the model about its own share of each step's batches.
+
+    A command keeps the ``answers`` of the user's own model in a folder.
+    """
     own, asking, arrays = _sorted(options)
     if fitted is not None and (wrong := next(iter(asking.chosen([*TeacherOptions.model_fields, "task"])), None)):
         raise InputError(f"{Option(wrong)} applies only to {Option('teacher')}. Leave it out.")
@@ -52,17 +59,24 @@ def make_overview(
             f"{Option('calls')} is {calls:,}, and so many rows need {least:,}. Raise it, or lower {Option('rows')}."
         )
     asked = adapter_for(teacher, asking, device) if fitted is None else fitted.adapter()
-    subject = Subject(reader, asked, own, arrays, min(rows, calls // finder.least_calls_a_row))
-    subject.caller.processes = processes
-    notice(
-        f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of {subject.data.total:,} "
-        f"rows, and tested on {len(subject.testing):,} others. The model is asked about at most {calls:,} inputs (see "
-        f"{Option('rows')} and {Option('calls')})."
-    )
-    with progress("overview", calls, subject.calls) as subject.advance:
-        tested, units, effects = _examined(subject, finder, own.suspect, calls - subject.calls)
-    content = _content(subject, tested, effects, reader) | {"suspected": bool(own.suspect), "units": units}
-    return Overview(content, partial(overview_page, content, subject, tested))
+    dispatcher = dispatcher_for(teacher, asked, asking, answers if fitted is None else None)
+
+    @no_repeats()
+    def run() -> Overview:
+        with resumable(run), Meter("overview") as meter, dispatcher.run(meter):
+            notice(f"The model is asked about at most {calls:,} inputs, set-up included (see {Option('calls')}).")
+            meter.start(calls)
+            subject = Subject(reader, dispatcher, own, arrays, min(rows, calls // finder.least_calls_a_row))
+            subject.caller.processes = processes
+            notice(
+                f"Patterns are {'defined' if own.suspect else 'sought'} in {len(subject.finding):,} of "
+                f"{subject.data.total:,} rows, and tested on {len(subject.testing):,} others (see {Option('rows')})."
+            )
+            tested, units, effects = _examined(subject, finder, own.suspect, calls - subject.calls)
+        content = _content(subject, tested, effects, reader) | {"suspected": bool(own.suspect), "units": units}
+        return Overview(content, partial(overview_page, content, subject, tested))
+
+    return run()
 
 
 def _sorted(given: dict[str, Any]) -> tuple[OverviewOptions, DirectOptions, dict[str, Any]]:

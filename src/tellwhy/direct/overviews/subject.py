@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.dispatch import Dispatcher
 from tellwhy.adapters.matching import ClassMatch, ModelPredictions
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import InputError, Option, decide, notice
@@ -21,8 +21,9 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables import keys
 from tellwhy.data.tables.cells import counted, display_names, listed, spelling
 from tellwhy.data.targets import Target
+from tellwhy.direct.calling import set_up_caller
 from tellwhy.direct.exact import Unsupported
-from tellwhy.direct.reader import DataReader, set_up_caller
+from tellwhy.direct.reader import DataReader
 from tellwhy.direct.scores import SURE
 from tellwhy.direct.tables.attributions import Attributor, Estimated, Exact
 from tellwhy.modalities.patterns.base import Judged, Sample
@@ -43,7 +44,7 @@ class Subject:
     """``arrays`` are columns that the caller gave apart from the data, and that the model never sees."""
 
     def __init__(
-        self, reader: DataReader, teacher: Adapter, options: OverviewOptions, arrays: dict[str, Any], rows: int
+        self, reader: DataReader, dispatcher: Dispatcher, options: OverviewOptions, arrays: dict[str, Any], rows: int
     ) -> None:
         asking, kind = reader.options, reader.kind
         self.data = data = reader.sample(reader.data, rows, "the data")
@@ -59,9 +60,9 @@ class Subject:
             update={"unit": "words"} | ({} if "group" in arrays else {"group": group})
         )
         like = None if reader.model is None else reader.model.modality
-        background = kind.background(teacher, data, settings, asking, like)
+        background = kind.background(dispatcher.adapter, data, settings, asking, like)
         masker, threshold = background.own_masker(), asking.threshold or (like.settings.threshold if like else None)
-        self.caller, _ = set_up_caller(teacher, background, asking, None)
+        self.caller, _ = set_up_caller(dispatcher, background, asking, None, is_the_data=True)
         self.format = form = self.caller.format
         if options.positive is not None and len(form.classes) == 2 and form.position_of(options.positive) is not None:
             form.choose_positive(options.positive)
@@ -73,7 +74,6 @@ class Subject:
         form.positive_is_known |= like is not None
         if threshold is not None:
             form.set_threshold(threshold)
-        self.advance: Callable[[int], None] = lambda count: None
         self.seed = asking.seed
         self.predictions = own = self.caller.own(masker, np.arange(len(data)))
         self.line = (
@@ -136,6 +136,10 @@ class Subject:
         assert isinstance(masker, TableMasker)
         if attributor is None:
             in_a_pair, spare = max(1, 2 * (masker.groups.count - 1)), max(0, calls - masker.size)
+            if calls < 2 * in_a_pair * _PAIRS[0]:
+                raise InputError(
+                    f"There are too few calls for {masker.groups.count:,} columns. Raise {Option('calls')}."
+                )
             usual, most = (spare // (in_a_pair * count) for count in (_ATTRIBUTED_ROWS, LEAST_ROWS))
             pairs = int(np.clip(max(usual, min(most, _FAIR_PAIRS)), *_PAIRS))
             attributor = Estimated(
@@ -174,9 +178,7 @@ class Subject:
         return Judged(logit(reply.values.clip(SURE, 1 - SURE)), reply.decided)
 
     def _ask(self, batches: Callable[[], Iterable[Any]]) -> Judged:
-        judged = self._judged(self.caller.made(batches))
-        self.advance(len(judged.decided))
-        return judged
+        return self._judged(self.caller.made(batches))
 
     def _truth(
         self, reader: DataReader, source: Source, own: Predictions, options: OverviewOptions, given: bool
