@@ -17,12 +17,15 @@ from tellwhy.adapters.caller import ModelCaller
 from tellwhy.adapters.outputs import Predictions
 from tellwhy.core import InputError, Option, cut, notice
 from tellwhy.core.shapley import Permutations
+from tellwhy.direct.background import sample_rows
 from tellwhy.direct.exact import Unsupported, exact_explainer
 from tellwhy.modalities.table.masker import TableMasker
 
 _SHARE_OF_CALLS = 0.35
 _CALLS_FOR_A_PAIR = 40
 """A narrow table gains little from more orders than a table of about ten columns gets."""
+_LEAST_CALLS = 100
+"""With fewer, what the attributions leave is too little to find a rule and check it."""
 _MIXED_ROWS = 400
 _AGREEMENT = 1e-4
 _CELLS_AT_ONCE = 1 << 22
@@ -123,29 +126,33 @@ class Estimated(Attributor):
     @classmethod
     def within(cls, caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> Self:
         """With its share of the ``calls`` that one row's whole record may take."""
-        count = masker.groups.count
+        return cls(caller, masker, cls.pairs_within(masker.groups.count, calls), seed)
+
+    @staticmethod
+    def pairs_within(count: int, calls: int) -> int:
         pairs = min(int(_SHARE_OF_CALLS * calls) // max(1, 2 * (count - 1)), calls // _CALLS_FOR_A_PAIR)
-        if pairs < 2:
-            least = math.ceil(4 * (count - 1) / _SHARE_OF_CALLS)
+        if pairs < 2 or calls < _LEAST_CALLS:
+            least = max(math.ceil(4 * (count - 1) / _SHARE_OF_CALLS) + _CALLS_FOR_A_PAIR, _LEAST_CALLS)
             raise InputError(f"{Option('calls', calls)} is too few for {count:,} columns. Give at least {least:,}.")
-        return cls(caller, masker, pairs, seed)
+        return pairs
 
     def __init__(
         self, caller: ModelCaller, masker: TableMasker, pairs: int, seed: int, scale: str | None = None
     ) -> None:
         count, rng, form = masker.groups.count, np.random.default_rng(seed), caller.format
-        self.caller, whole = caller, caller.own(masker, np.arange(masker.size))
+        seen = sample_rows(masker.size, caller.set_up_rows or masker.size, np.random.default_rng(0))
+        self.caller, whole = caller, caller.own(masker, seen)
         certain = np.isin(whole.values, (0, 1)).any(1).mean() > 0.01
         self.scale = scale or (
             "value" if form.regression else "decision" if form.labels_only else "probability" if certain else "log-odds"
         )
         outputs = self._outputs(whole)
-        if pairs >= masker.size:
-            self.background_rows = np.tile(np.arange(masker.size), pairs // masker.size)
+        if pairs >= len(seen):
+            chosen = np.tile(np.arange(len(seen)), pairs // len(seen))
         else:
-            self.background_rows = _representative_rows(masker.frame[: masker.size], outputs, pairs)
-        self.orders = Permutations.draw(count, len(self.background_rows), rng)
-        self.starts = outputs[self.background_rows]
+            chosen = _representative_rows(masker.frame.take(seen), outputs, pairs)
+        self.background_rows, self.starts = seen[chosen], outputs[chosen]
+        self.orders = Permutations.draw(count, len(chosen), rng)
         self.base = self.starts.mean(0)
 
     def calls(self, groups: int) -> int:
@@ -224,6 +231,12 @@ def _representative_rows(frame: pd.DataFrame, outputs: np.ndarray, count: int) -
 
 def _standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean(0)) / np.where(values.std(0) > 0, values.std(0), 1)
+
+
+def most_set_up_calls(caller: ModelCaller, background_rows: int) -> int:
+    """That an attributor takes. A plain function is never compared with an exact engine."""
+    compared = 0 if type(caller.adapter) is Adapter else _MIXED_ROWS
+    return compared + min(background_rows, caller.set_up_rows or background_rows)
 
 
 def attributor_for(caller: ModelCaller, masker: TableMasker, calls: int, seed: int) -> Attributor:
