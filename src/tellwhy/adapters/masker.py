@@ -94,6 +94,8 @@ class Background(ABC):
     """How many of its rows show what the model's outputs are like."""
     checked_rows: ClassVar[int] = 2
     """How many of them the set-up checks use, for a model that gives numbers."""
+    with_index = False
+    """Whether each perturbed input has its row's label as its index, for a model that reads that."""
 
     @abstractmethod
     def masker(self, data: Dataset, settings: Settings) -> Masker:

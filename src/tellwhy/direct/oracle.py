@@ -33,7 +33,7 @@ class Oracle:
     @classmethod
     def of(cls, caller: ModelCaller, masker: Masker, tolerance: str | None) -> Self:
         rows = np.arange(len(masker.inputs))
-        runs = np.split(rows, rows[1:]) if masker.effort.together == 1 else [rows]
+        runs = np.split(rows, rows[1:]) if masker.effort.together == caller.dispatcher.workers == 1 else [rows]
         own = Predictions(*map(np.concatenate, zip(*(caller.own(masker, run) for run in runs), strict=True)))
         return cls(caller, masker, own, score_of(caller.format, own, tolerance))
 
@@ -61,6 +61,8 @@ class Oracle:
                     some if some.ndim > 1 else np.broadcast_to(some[:, None], mask.shape)
                     for mask, some in zip(masks, others, strict=True)
                 )
+            if len(widths := {mask.shape[1] for mask in masks}) > 1:  # Texts and signals differ in length.
+                masks = tuple(np.pad(mask, ((0, 0), (0, max(widths) - mask.shape[1]))) for mask in masks)
             margin, output = self.ask(np.repeat(list(questions), sizes), np.concatenate(masks), np.concatenate(others))
             ends = np.cumsum(sizes).tolist()
             outcomes = {

@@ -45,7 +45,7 @@ class Job:
     def in_runs(self, work: Callable[[np.ndarray], T], size: int) -> list[T]:
         """The result for each run of rows. Several processes take the runs in turn."""
         form, processes = self.oracle.caller.format, self.processes
-        classes = len(form.classes)
+        classes, size = len(form.classes), self.oracle.caller.dispatcher.rows_together(size, processes)
 
         def counted(run: np.ndarray) -> tuple[T, list[Any]]:
             result = work(run)
@@ -63,7 +63,7 @@ class Job:
         ]
         if form.open_ended:  # A function of bare labels shows new ones as it goes, and to each process other ones.
             form.classes, form.own_classes = form.classes[:classes], form.own_classes[:classes]
-            form.add_classes(list(dict.fromkeys(label for _, labels in results for label in labels)))
+            form.add_classes(sorted({label for _, labels in results for label in labels}, key=str))
         return [result for result, _ in results]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tellwhy.adapters.base import Adapter
+from tellwhy.adapters.dispatch import Dispatcher
 from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import Explanation, InputError, Option, check_fits, notice, warn
@@ -16,9 +16,10 @@ from tellwhy.core.processes import ProcessGroup
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, keys, objects, spelling
+from tellwhy.direct.calling import set_up_caller
 from tellwhy.direct.fitted_model import FittedModel
 from tellwhy.direct.oracle import Oracle
-from tellwhy.direct.reader import DataReader, set_up_caller
+from tellwhy.direct.reader import DataReader
 from tellwhy.direct.reasoner import Job, Reasoner, UnitReasoner
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.background import TableBackground
@@ -32,7 +33,7 @@ class Setup:
     """With no ``background``, the ``reader``'s own data serves as one."""
 
     def __init__(
-        self, reader: DataReader, background: Any, adapter: Adapter, options: DirectOptions, example: bool
+        self, reader: DataReader, background: Any, dispatcher: Dispatcher, options: DirectOptions, example: bool
     ) -> None:
         """``example`` says that the reader's data is what will be explained, and not the background itself."""
         kind, name = reader.kind, "The data" if background is None else "The background"
@@ -47,15 +48,16 @@ class Setup:
         like = None if reader.model is None else reader.model.modality
         first = reader.first if example and background is not None else None
         self.kind, self.options, self.stacked_images = kind.kind, options, getattr(background, "ndim", 0) == 4
-        self.background = kind.background(adapter, sample, reader.settings, options, like, first)
-        self.caller, seen = set_up_caller(adapter, self.background, options, options.threshold)
+        self.background = kind.background(dispatcher.adapter, sample, reader.settings, options, like, first)
+        self.caller, seen = set_up_caller(
+            dispatcher, self.background, options, options.threshold, is_the_data=background is None
+        )
         self.reasoner: Reasoner = UnitReasoner(kind.kind)
         if isinstance(self.background, TableBackground):
             if background is None:
                 _refuse_one_sided(self.caller.format, seen)
             self.reasoner = TableReasoner(self.caller, self.background, options)
-        self.total, masker = sample.total if background is None else None, self.background.own_masker()
-        self._announce(masker)
+        self._announce(masker := self.background.own_masker())
         form = self.caller.format
         digest = hashlib.sha256(masker.inputs.fingerprints().tobytes()).hexdigest()[:16]
         self.settings: dict[str, Any] = {
@@ -70,12 +72,9 @@ class Setup:
         """What a record says about how it was made."""
 
     def _announce(self, masker: Masker) -> None:
-        size, calls = masker.background_size, self.options.calls or masker.effort.calls
+        size = masker.background_size
         how = f"{masker.hiding} ({size:,} of them)" if size else masker.fallback or masker.hiding
-        notice(
-            f"Hidden {masker.units.plural} are {how}. The model is asked about at most {calls:,} inputs for each row "
-            f"(see {Option('calls')})."
-        )
+        notice(f"Hidden {masker.units.plural} are {how}.")
         if masker.fallback and not size:
             warn(
                 f"The background is too small to take {masker.units.plural} from, so each check is one trial. Give a "
