@@ -31,12 +31,14 @@ def failing(frame):
 """
 SMALL = """
 from tellwhy import routes
+from tellwhy.adapters.dispatch import Dispatcher
 from tellwhy.modalities.table import masker
 
 def shrink(change):
     change(masker, "_ROWS_TOGETHER", 10)
     change(masker, "_CELLS_AT_ONCE", 1000)
     change(routes, "CHUNK", 50)
+    change(Dispatcher, "is_costly", True)
 """
 COMMON = ["data.csv", "--ignore", "churn", "--teacher"]
 COMMANDS = {
