@@ -149,7 +149,7 @@ def table():
 
 def text():
     """TEACHER names another Hugging Face classifier than DistilBERT."""
-    from reasons import DISTILBERT
+    from harness import DISTILBERT
 
     frame = pd.read_csv(DATA / "text/sst2.csv")
     held, options = frame[frame["split"] == "test"], {"text": "text", "target": "sentiment", "split": "split"}
@@ -158,7 +158,7 @@ def text():
 
 
 def xrays():
-    from reasons import cnn, preprocess
+    from image_reasons import cnn, preprocess
 
     frame = pd.read_csv(MANIFEST).assign(image=lambda frame: [str(MANIFEST.parent / name) for name in frame["image"]])
     train, held = (frame[frame["split"] == part] for part in ("train", "test"))

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 DATA = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "shared" / "data")
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 WORK = Path(__file__).parent / "work"
 FIRST_SEED = 100 if os.environ.get("VALIDATE") else 0
 """Of the audits whose verdicts are counted. Tolerances are tried on other seeds than are reported."""

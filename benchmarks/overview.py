@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from harness import DATA, FIRST_SEED, WORK, show, timed
-from image_reasons import DISTILBERT, cnn, preprocess
+from harness import DATA, DISTILBERT, FIRST_SEED, WORK, show, timed
+from image_reasons import cnn, preprocess
 from PIL import Image, ImageDraw
 from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfVectorizer

@@ -97,7 +97,7 @@ def nih(folder):
 
 def divided(folder):
     """On the clock, so both cores must be idle."""
-    from reasons import DISTILBERT
+    from harness import DISTILBERT
 
     frame = pd.read_csv(DATA / "text/sst2.csv").query("split == 'test'")
     frame[:24].to_csv(folder / "few.csv", index=False)

@@ -206,7 +206,7 @@ def sst2():
 
 def teacher():
     """Texts that DistilBERT reads, on 1,500 rows of SST-2. An audit's trials, with words deleted, are new texts."""
-    from reasons import DISTILBERT
+    from harness import DISTILBERT
 
     frame, read = pd.read_csv(DATA / "text/sst2.csv").sample(1500, random_state=0), []
     options = {"text": "text", "target": "sentiment", "split": "split", "keep_mean": "20%", "epochs": 2}

@@ -139,7 +139,7 @@ def planted(predicted, labels, gradients):
 def xrays():
     """The codes and the planted masks are made from the small CNN of reasons.py."""
     from captum.attr import IntegratedGradients
-    from reasons import cnn, preprocess
+    from image_reasons import cnn, preprocess
     from xrays import MANIFEST, OPTIONS
 
     frame, pictures = chest()

@@ -6,7 +6,8 @@ from itertools import cycle, product
 import numpy as np
 from scipy import ndimage
 
-from tellwhy.direct.oracle import TRACE_CALLS, OutOfCalls, Queries, Row
+from tellwhy.adapters.caller import TRACE_CALLS
+from tellwhy.direct.oracle import OutOfCalls, Queries, Row
 from tellwhy.direct.scores import is_saturated
 from tellwhy.direct.search import FLIPS_WEIGHT, scaled
 from tellwhy.modalities.image.masker import ImageMasker
