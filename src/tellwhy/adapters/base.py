@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,17 @@ from tellwhy.core import InputError, Option
 from tellwhy.data.tables.cells import listed, spelling
 from tellwhy.data.tensors import as_numpy
 from tellwhy.options import TeacherOptions
+
+
+class Continuation(NamedTuple):
+    """What a language model that tellwhy runs itself is asked: to go on from the ``begun`` part of its answer."""
+
+    prompt: str
+    begun: str = ""
+    expected: str | None = None
+    """The sentence that came next in the answer. The model writes about twice as much."""
+    is_scored: bool = False
+    """Whether it gives that sentence's log-probability, and writes nothing."""
 
 
 class Tracer(ABC):
@@ -53,6 +64,8 @@ class Adapter:
     """False where tellwhy itself runs the model, which is then known to be deterministic."""
     is_large = False
     """Whether it is a network whose passes take so long that an image gets few."""
+    scores_answers = False
+    """Whether it is a language model that takes a ``Continuation``, where a function takes only a prompt."""
     uses_device = False
 
     def __init__(self, model: Any, options: TeacherOptions, device: str | None = None) -> None:
@@ -106,6 +119,13 @@ class Adapter:
 
     def tracer(self, kind: str) -> Tracer | None:
         """A new one for inputs of this kind, where the model has gradients."""
+        return None
+
+    def check_prompt(self, prompt: str, answer: str | None, place: str) -> None:
+        """Refuse one that is too long for it. ``place`` names the row."""
+
+    def attention(self, prompt: str, claims: list[str], spans: np.ndarray) -> np.ndarray | None:
+        """[claims, spans] how much each part of an answer attends to each span of the prompt, where that is known."""
         return None
 
     def mask_token(self) -> str | None:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import reduce
 from pathlib import Path
@@ -14,10 +15,11 @@ from tellwhy.adapters.boosters import Booster, first_to_read
 from tellwhy.adapters.estimators import Estimator
 from tellwhy.adapters.resuming import noting_files_read
 from tellwhy.core import InputError, Option, blaming
+from tellwhy.data.huggingface import loading, read_config
 from tellwhy.data.readers import is_path
 from tellwhy.data.request import is_model, is_reference
 from tellwhy.data.tables.cells import listed
-from tellwhy.options import Settings, TeacherOptions
+from tellwhy.options import Options, Settings, TeacherOptions
 
 _FAMILIES = {
     "xgboost.Booster": "boosters.XGBoost",
@@ -28,6 +30,10 @@ _FAMILIES = {
     "statsmodels.ResultsWrapper": "runtimes.Statsmodels",
     "keras.Model": "runtimes.Keras",
     "onnxruntime.InferenceSession": "runtimes.OnnxSession",
+    "transformers.Text*GenerationPipeline": "generation.LanguageModel",
+    "transformers.*ForCausalLM": "generation.LanguageModel",
+    "transformers.*LMHeadModel": "generation.LanguageModel",
+    "transformers.*ForConditionalGeneration": "generation.LanguageModel",
     "transformers.Pipeline": "huggingface.Pipeline",
     "transformers.*ForSequenceClassification": "huggingface.Classifier",
     "transformers.*ForImageClassification*": "huggingface.Classifier",
@@ -42,10 +48,13 @@ def _adapter_named(path: str) -> type[Adapter]:
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
+def _family_named(bases: Iterable[str]) -> str | None:
+    return next((path for base in bases for pattern, path in _FAMILIES.items() if fnmatchcase(base, pattern)), None)
+
+
 def _family_of(model: Any) -> type[Adapter] | None:
-    bases = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__)
-    matches = (path for base in bases for pattern, path in _FAMILIES.items() if fnmatchcase(base, pattern))
-    return next(map(_adapter_named, matches), None)
+    path = _family_named(f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__)
+    return None if path is None else _adapter_named(path)
 
 
 def _adapter_for(model: Any) -> type[Adapter]:
@@ -82,13 +91,19 @@ def adapted(given: Any, options: TeacherOptions, device: str | None = None) -> A
 
 
 def from_hub(name: str, options: TeacherOptions, device: str | None = None) -> Adapter:
-    """A Hugging Face classifier, by name or folder. Whatever the name, nothing is imported from it."""
+    """A Hugging Face classifier or language model, by name or folder. Whatever the name, nothing is imported from
+    it."""
     if name.endswith(_MODEL_FILES) or Path(name).is_file():
         raise InputError(
             f"{Option('teacher')} is the file {name}. Give FILE.py:NAME, where NAME is the model or a function in a "
             "Python file that loads it."
         )
-    return _adapter_named("huggingface.Classifier")(name, _with_functions(options), device)
+    with loading(name):
+        kinds = [f"transformers.{kind}" for kind in read_config(name).architectures or ()]
+    generates = _family_named(kinds) == "generation.LanguageModel"
+    return _adapter_named("generation.LanguageModel" if generates else "huggingface.Classifier")(
+        name, _with_functions(options), device
+    )
 
 
 def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: str | None) -> Any:
@@ -99,13 +114,18 @@ def teacher_of(given: Any, settings: Settings, options: TeacherOptions, device: 
 
 
 def _with_functions(options: TeacherOptions) -> TeacherOptions:
-    """With each function that is given by name imported."""
-    for name in "preprocess", "loader":
-        if isinstance(given := getattr(options, name), str):
-            if not is_reference(given) or not callable(function := imported(given, Option(name))):
-                raise InputError(f"{Option(name)} is {given!r}. Name a function, as FILE.py:NAME or module:NAME.")
-            options = options.model_copy(update={name: function})
-    return options
+    return options.model_copy(
+        update={name: function_of(options, name) for name in ("preprocess", "loader") if getattr(options, name)}
+    )
+
+
+def function_of(options: Options, name: str) -> Callable[..., Any] | None:
+    """An option's function, which is imported if it is given by name."""
+    if not isinstance(given := getattr(options, name), str):
+        return given
+    if not is_reference(given) or not callable(function := imported(given, Option(name))):
+        raise InputError(f"{Option(name)} is {given!r}. Name a function, as FILE.py:NAME or module:NAME.")
+    return function
 
 
 def imported(reference: str, option: str) -> Any:

@@ -74,6 +74,10 @@ class Masker(ABC):
         width = max(map(self.count, rows.tolist()), default=0)
         return self.batches(rows, np.ones((len(rows), width), bool), np.zeros(len(rows), np.intp))
 
+    def is_whole(self, mask: np.ndarray, background_row: int) -> bool:
+        """Whether that input is the row as it is, whose prediction is known."""
+        return bool(mask.all())
+
     def describe_input(self, mask: np.ndarray) -> str:
         """Completes "an input that tellwhy made from the row, with ..."."""
         return f"{'some' if mask.any() else 'all'} of its {self.units.plural} {self.hiding}"

@@ -342,3 +342,13 @@ def _neither(values: np.ndarray) -> InputError:
         f"nor likely to be logits. Divide percentages by 100, or give {Option('task', 'regression')} for a value, or "
         f"{Option('logits', True)}."
     )
+
+
+class GeneratedText(OutputFormat):
+    """Its predictions' values are [n, 1] texts; or log-probabilities, where the model was asked to score a text."""
+
+    def __init__(self) -> None:
+        super().__init__("labels", ["answer"], ["answer"])
+
+    def decode(self, raw: RawOutput) -> Predictions:
+        return Predictions(raw.values.astype(object), np.zeros(len(raw.values), np.intp))

@@ -14,7 +14,7 @@ Claim = Literal["subset", "additive", "attention", "alignment", "decision"]
 Prototypes = dict[str, list[dict[str, Any]]]
 """For each concept, strongest first: ``activation``, and ``text`` or ``png`` (base 64). It is plain JSON."""
 
-_OPTIONAL = {"range", "values", "group", "effect"}
+_OPTIONAL = {"range", "values", "group", "effect", "passage"}
 """An entry has these only where they apply. Elsewhere their columns hold None or NaN."""
 
 

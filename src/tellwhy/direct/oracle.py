@@ -21,6 +21,8 @@ from tellwhy.options import DirectOptions
 class Question(NamedTuple):
     masks: np.ndarray
     background_rows: np.ndarray
+    row: int | None = None
+    """Which of the oracle's rows it is about, where one generator works on several."""
 
 
 T = TypeVar("T")
@@ -58,7 +60,8 @@ class Oracle:
             if not questions:
                 return [results[row] for row in rows]
             sizes = [len(question.masks) for question in questions.values()]
-            masks, others = zip(*questions.values(), strict=True)
+            masks, others, _ = zip(*questions.values(), strict=True)
+            asking = [row if question.row is None else question.row for row, question in questions.items()]
             if len({some.ndim for some in others}) > 1:  # Some name a background row for each unit, so all must.
                 others = tuple(
                     some if some.ndim > 1 else np.broadcast_to(some[:, None], mask.shape)
@@ -66,7 +69,7 @@ class Oracle:
                 )
             if len(widths := {mask.shape[1] for mask in masks}) > 1:  # Texts and signals differ in length.
                 masks = tuple(np.pad(mask, ((0, 0), (0, max(widths) - mask.shape[1]))) for mask in masks)
-            margin, output = self.ask(np.repeat(list(questions), sizes), np.concatenate(masks), np.concatenate(others))
+            margin, output = self.ask(np.repeat(asking, sizes), np.concatenate(masks), np.concatenate(others))
             ends = np.cumsum(sizes).tolist()
             outcomes = {
                 row: Outcome(margin[end - size : end], output[end - size : end])
@@ -87,6 +90,8 @@ class Row:
         self.count = masker.count(number) if masker.ties is None else int(masker.ties.max()) + 1
         self.spent, self.limit = 1, calls
         self._known: dict[tuple[bytes, int], tuple[float, float]] = {}
+        self.paid: set[tuple[bytes, int]] = set()
+        """The inputs that cost nothing more. Searches that share their inputs share this."""
 
     @property
     def left(self) -> int:
@@ -103,8 +108,14 @@ class Row:
         if self.masker.units.scalar:
             return (yield from self._ask(masks, background_rows))
         keys = [(mask.tobytes(), fill) for mask, fill in zip(masks, background_rows.tolist(), strict=True)]
-        new = {key: at for at, key in enumerate(keys) if key not in self._known and not masks[at].all()}
-        outcome = yield from self._ask(masks[list(new.values())], background_rows[list(new.values())])
+        new = {
+            key: at
+            for at, key in enumerate(keys)
+            if key not in self._known and not self.masker.is_whole(masks[at], key[1])
+        }
+        free = len(self.paid & new.keys())
+        outcome = yield from self._ask(masks[list(new.values())], background_rows[list(new.values())], free)
+        self.paid |= new.keys()
         self._known |= zip(new, zip(*outcome, strict=True), strict=True)
         return Outcome(*np.array([self._known.get(key, self.own) for key in keys]).reshape(-1, 2).T)
 
@@ -151,14 +162,11 @@ class Row:
             margin.reshape(len(masks), len(background_rows)), output.reshape(len(masks), len(background_rows))
         )
 
-    def _ask(self, masks: np.ndarray, background_rows: np.ndarray) -> Queries[Outcome]:
+    def _ask(self, masks: np.ndarray, background_rows: np.ndarray, free: int = 0) -> Queries[Outcome]:
         if not len(masks):
             return Outcome(np.zeros(0), np.zeros(0))
-        if len(masks) > self.left:
+        if len(masks) - free > max(0, self.left):
             raise OutOfCalls
-        self.spent += len(masks)
-        return (
-            yield Question(
-                self.units(masks), self.units(background_rows) if background_rows.ndim > 1 else background_rows
-            )
-        )
+        self.spent += len(masks) - free
+        others = self.units(background_rows) if background_rows.ndim > 1 else background_rows
+        return (yield Question(self.units(masks), others, self.number))

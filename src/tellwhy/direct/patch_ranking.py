@@ -38,7 +38,7 @@ class Ranking:
         neutral: The fills under which the decision must hold.
         guides: Background rows that get another decision.
         fill: The one of those by which calls weigh blocks.
-        safety: The margin from which a decision holds safely.
+        safety: The margin from which a decision holds safely on the smallest evidence.
     """
 
     def __init__(self, row: Row, neutral: np.ndarray, guides: np.ndarray, fill: int, safety: float) -> None:
@@ -52,6 +52,10 @@ class Ranking:
 
     def heat(self) -> np.ndarray:
         return scaled(self._smoothed(self.scores).clip(0) * self.visible).astype(np.float32)
+
+    def needed_margin(self, mask: np.ndarray) -> float:
+        """The less is hidden, the less another fill can change."""
+        return self.safety * (1 - (mask & self.visible).sum() / self.visible.sum()) ** 3
 
     def _smoothed(self, values: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(values.reshape(self.grid), _SMOOTHING * max(self.grid) / 16).ravel()
@@ -105,7 +109,7 @@ class Ranking:
                     return True
                 self.scores = self.scores + scaled(self._smoothed(np.nan_to_num(values)))
             margin, _ = yield from row.outcome(mask, fill)
-            size = int(self.size * _SHRINK) if margin > self.safety else int(np.ceil(self.size * _GROW))
+            size = int(self.size * _SHRINK) if margin > self.needed_margin(mask) else int(np.ceil(self.size * _GROW))
             self.size = int(np.clip(size, min(least, self.size), max(1, self.visible.sum() // 2)))
         return True
 

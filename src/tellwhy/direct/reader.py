@@ -29,10 +29,14 @@ from tellwhy.data.source import Source
 from tellwhy.direct.background import sample_of, sample_rows
 from tellwhy.direct.fitted_model import FittedModel
 from tellwhy.modalities import recognise, refuse_options_of_others
-from tellwhy.options import DirectOptions, Settings, TeacherOptions
+from tellwhy.options import DirectOptions, FileOptions, Settings, TeacherOptions
+from tellwhy.options.calling import CallingOptions
 from tellwhy.options.commands import ExplainOptions, RowOptions
+from tellwhy.options.generation import GenerationOptions
 
 CHUNK = 2000
+_WITH_GENERATION = {*FileOptions.model_fields, *CallingOptions.model_fields, "prompt", "answer", "same_answer"}
+_WITH_GENERATION |= {"task", "text", "column", "id", "ignore", "seed", "keep"}
 _SAMPLED_CELLS = 8_000_000
 """A very wide table has a smaller background."""
 
@@ -48,10 +52,25 @@ def adapter_for(given: Any, options: DirectOptions, device: str | None) -> Adapt
         )
     if device is not None and not adapter.uses_device:
         raise InputError(f"{Option('device')} applies only to a torch module or a Hugging Face model. Leave it out.")
+    if options.generates or adapter.task == "generation":
+        return _generating(copy.copy(adapter), options)
     new = options.output in options.classes and options.output not in (adapter.classes or ())
     if options.output is not None and (len(options.classes) > 2 or new):  # They name all the outputs.
         adapter = copy.copy(adapter)
         adapter.classes = list(options.classes)
+    return adapter
+
+
+def _generating(adapter: Adapter, options: DirectOptions) -> Adapter:
+    if not adapter.scores_answers and type(adapter) is not Adapter:
+        raise InputError(
+            "That model generates no text. Give a Hugging Face language model or a function from prompts to answers; "
+            f"or leave out {Option(next(iter(options.given(GenerationOptions.model_fields)), 'task'))}."
+        )
+    others = options.given().keys() - _WITH_GENERATION - ({"max_tokens"} if adapter.scores_answers else set())
+    if wrong := min(others, default=options.task not in (None, "generation") and "task"):
+        raise InputError(f"{Option(wrong)} does not apply to this model's generated text. Leave it out.")
+    vars(adapter).update(task="generation", max_tokens=options.max_tokens)
     return adapter
 
 

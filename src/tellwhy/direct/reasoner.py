@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tellwhy.adapters.caller import ModelCaller
+from tellwhy.adapters.masker import Masker
 from tellwhy.core import Amount, Explanation, cut
 from tellwhy.core.processes import ProcessGroup
 from tellwhy.data.tables.cells import objects
@@ -44,7 +46,7 @@ class Job:
         mask, ties = self.proposals[row.number], row.masker.ties
         return mask[: row.count] if ties is None else np.bincount(ties, mask) > 0
 
-    def in_runs(self, work: Callable[[np.ndarray], T], size: int) -> list[T]:
+    def in_runs(self, work: Callable[[np.ndarray], T], size: int, rows: int | None = None) -> list[T]:
         """The result for each run of rows. Several processes take the runs in turn."""
         form, processes = self.oracle.caller.format, self.processes
         classes, size = len(form.classes), self.oracle.caller.dispatcher.rows_together(size, processes)
@@ -55,7 +57,7 @@ class Job:
             return result, form.own_classes[classes:]
 
         runs, together = (
-            cut(np.arange(len(self.oracle.own.decided)), size, None),
+            cut(np.arange(len(self.oracle.own.decided) if rows is None else rows), size, None),
             _RUNS_BETWEEN_EXCHANGES * processes.size,
         )
         results = [
@@ -71,6 +73,9 @@ class Job:
 
 class Reasoner(ABC):
     """It is made once for a model and a background, and pickles."""
+
+    def oracle(self, caller: ModelCaller, masker: Masker, options: DirectOptions) -> Oracle:
+        return Oracle.of(caller, masker, options)
 
     @abstractmethod
     def explain(self, job: Job) -> Explanation: ...

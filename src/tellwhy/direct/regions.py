@@ -24,8 +24,9 @@ _THOROUGH = 120
 """Calls, from which a search can afford other images, flipping and trimming."""
 _COMPARED = 4
 """Other images under which whole sets are compared."""
-_SAFETY = 0.1
-"""The margin that evidence must have in the search, as a share of what the whole image has over an empty one."""
+_SAFETY, _MOST_SAFETY = 0.25, 2.5
+"""The margin that the smallest evidence must have in the search: a share of what the whole image has over an empty
+one, and at most so many log-odds."""
 _AGAINST_CALLS = 6
 
 
@@ -64,13 +65,13 @@ class RegionSearch:
         self.fill = int(self.guides[0] if self.holds_empty and len(self.guides) else self.neutral[0])
         """The one under which the image makes the most difference."""
         self.scale = max(abs(own - np.append(empty, theirs).min()) / 2, abs(own) / 4, 1e-9)
-        ceiling = own / 2 if row.oracle.caller.format.regression else 1
+        ceiling = own / 2 if row.oracle.caller.format.regression else _MOST_SAFETY
         self.safety = 0.0 if self.holds_empty else float(np.clip(_SAFETY * (own - empty.min()), 0, max(0, ceiling)))
 
     def _lead(self, mask: np.ndarray, fill: int) -> Queries[float]:
-        """Above zero where the decision holds safely. The less is hidden, the less another fill can change."""
+        """Above zero where the decision holds safely."""
         margin, _ = yield from self.row.outcome(mask, fill)
-        return margin - self.safety * (1 - mask.sum() / self.ranking.visible.sum())
+        return margin - self.ranking.needed_margin(mask)
 
     def _holds(self, mask: np.ndarray) -> Queries[bool]:
         """A fill under which it fails is tried first from then on."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tellwhy.adapters.dispatch import Dispatcher
-from tellwhy.adapters.masker import Masker
+from tellwhy.adapters.masker import Background, Masker
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import Explanation, InputError, Option, check_fits, notice, warn
 from tellwhy.core.processes import ProcessGroup
@@ -18,13 +18,14 @@ from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import counted, keys, objects, spelling
 from tellwhy.direct.calling import set_up_caller
 from tellwhy.direct.fitted_model import FittedModel
-from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.reader import DataReader
 from tellwhy.direct.reasoner import Job, Reasoner, UnitReasoner
 from tellwhy.direct.regions import ImageReasoner
+from tellwhy.direct.sources import SourceReasoner, set_up_generation
 from tellwhy.direct.spans import TextReasoner
 from tellwhy.direct.tables.reasoner import TableReasoner
 from tellwhy.modalities.table.background import TableBackground
+from tellwhy.modalities.text.prompts import Prompts
 from tellwhy.options import DirectOptions, Settings
 from tellwhy.results.about import places_of
 
@@ -51,11 +52,22 @@ class Setup:
         like = None if reader.model is None else reader.model.modality
         first = reader.first if example and background is not None else None
         self.kind, self.options, self.stacked_images = kind.kind, options, getattr(background, "ndim", 0) == 4
-        self.background = kind.background(dispatcher.adapter, sample, reader.settings, options, like, first)
-        self.caller, seen = set_up_caller(
-            dispatcher, self.background, options, options.threshold, is_the_data=background is None
-        )
-        self.reasoner: Reasoner = _REASONERS.get(kind.kind, UnitReasoner)(kind.kind)
+        self.background: Background
+        self.reasoner: Reasoner
+        if dispatcher.adapter.task == "generation":
+            self.background, self.reasoner = (
+                Prompts(dispatcher.adapter, sample, reader.settings, options),
+                SourceReasoner(options),
+            )
+            self.caller = set_up_generation(
+                dispatcher, self.background, options, sample.total if background is None else None
+            )
+        else:
+            self.background = kind.background(dispatcher.adapter, sample, reader.settings, options, like, first)
+            self.caller, seen = set_up_caller(
+                dispatcher, self.background, options, options.threshold, is_the_data=background is None
+            )
+            self.reasoner = _REASONERS.get(kind.kind, UnitReasoner)(kind.kind)
         if isinstance(self.background, TableBackground):
             if background is None:
                 _refuse_one_sided(self.caller.format, seen)
@@ -107,7 +119,7 @@ class Setup:
                 f"out, or give {Option('task', 'regression')}."
             )
         proposals = None if proposer is None else masker.places(proposer.evidence_masks(data.source))
-        job = Job(Oracle.of(self.caller, masker, options), options, proposals, advance, processes)
+        job = Job(self.reasoner.oracle(self.caller, masker, options), options, proposals, advance, processes)
         check_fits(job.keep, Option("keep"), masker.units)
         found = self.reasoner.explain(job)
         if (values := found.columns.get("attributions")) is not None:

@@ -160,14 +160,14 @@ class SpanSearch:
         self.sets = []
         order = ranked()
         self.sets = [order[:1]]
-        self.sets = list(filter(None, [(yield from self._sufficient(order))]))
+        self.sets = list(filter(None, [(yield from self.sufficient(order))]))
         if is_last and _size(self.kept) > self.most:
             self.sets = [self.kept[: self.most]]
             return
         room = self.within if self.is_limited else max(self.within, LONGEST_BLOCK * (not is_last))
         room = room if is_last else max(room, _size(order[:1]))
         with suppress(OutOfCalls):
-            while not self.kept or (yield from self._rest_holds(can_grow=_size(self.kept) < room)):
+            while not self.kept or (yield from self.rest_holds(can_grow=_size(self.kept) < room)):
                 if not (more := (yield from self.next_set(ranked()))):
                     break
                 is_crowded = len(self.kept + more) > MOST_PIECES and not self.is_limited
@@ -177,7 +177,7 @@ class SpanSearch:
         while len(self.sets) > 1 and not (yield from self.holds(self.kept)):
             self.sets.pop()
 
-    def _rest_holds(self, *, can_grow: bool) -> Queries[bool]:
+    def rest_holds(self, *, can_grow: bool) -> Queries[bool]:
         if can_grow:
             self._follow_gradient(self.kept)
         return (yield from self.row.outcome(~self.mask(self.kept), DELETED))[0] > 0
@@ -186,14 +186,16 @@ class SpanSearch:
         """What to add, where the rest still gets the decision."""
         if order and self.support[order[0]] > 0:
             return order[:1]
-        return [] if self._tracer else (yield from self._sufficient(order, must_hold=True))
+        return [] if self._tracer else (yield from self.sufficient(order, must_hold=True))
 
-    def _sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
+    def sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
         """Ever more of the first pieces, until the decision holds; and then less those that it does not need."""
         if self.empty[0] > 0:
             return []
         margins = {}
-        for count in sorted({min(2**power, len(order)) for power in range(len(order).bit_length() + 1)}):
+        for count in sorted(
+            {min(count, len(order)) for count in (1, 2, *(3 * 2 ** np.arange(len(order).bit_length())).tolist())}
+        ):
             margins[count], _ = yield from self.outcome(order[:count])
             if margins[count] > self.need:
                 return (yield from self.pruned(order[:count], self.holds))

@@ -38,7 +38,7 @@ class OtherColumns:
             for name in wanted
         }
         self.names = adapter.columns or [name for name in source.names if name == main or name in wanted]
-        known = {*self.names, *settings.roles(), *options.prompt_columns}
+        known = {*self.names, *settings.roles()}
         if main is not None and source.reported and (left := [name for name in source.names if name not in known]):
             notice(
                 f"Your model does not get {listed(left, 8)}. If it needs any of them, name those with "

@@ -10,6 +10,7 @@ from tellwhy.core import Amount, InputError, Option
 from tellwhy.options.calling import CallingOptions
 from tellwhy.options.commands import HoldingOptions, RowOptions
 from tellwhy.options.data import FileOptions, SignalOptions, TeacherOptions
+from tellwhy.options.generation import GenerationOptions
 from tellwhy.options.group import Options
 from tellwhy.options.settings import Settings
 from tellwhy.options.values import Accepts, ColumnOrArray, CommaNames, Grid, Label, Names, NumberOrText, Pairs
@@ -37,7 +38,7 @@ class ChangeOptions(RowOptions):
     COLUMN=down."""
 
 
-class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
+class DirectOptions(CallingOptions, GenerationOptions, SignalOptions, ChangeOptions, HoldingOptions, TeacherOptions):
     for_each_call: ClassVar = frozenset(
         {
             *ChangeOptions.limits,
@@ -73,8 +74,8 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
     """Names for your model's classes, or for all its outputs, in its own order, separated by commas."""
     group: str | None = None
     """A column, such as the patient, by which a page of several outputs groups the rows."""
-    task: Literal["classification", "regression"] | None = None
-    """Whether your model's single output is a class or a value, if the model does not say."""
+    task: Literal["classification", "regression", "generation"] | None = None
+    """Whether your model's single output is a class, a value or generated text, if the model does not say."""
     target: Names = []
     """A column of labels, which is not passed to your model."""
     ignore: Names = []
@@ -98,8 +99,8 @@ class DirectOptions(CallingOptions, SignalOptions, ChangeOptions, HoldingOptions
         return None if value is None else str(Amount(amount.value, True))
 
     @property
-    def prompt_columns(self) -> list[str]:
-        return []
+    def generates(self) -> bool:
+        return self.task == "generation" or bool(self.given(GenerationOptions.model_fields))
 
     @property
     def goal(self) -> float:

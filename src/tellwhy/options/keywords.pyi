@@ -31,9 +31,13 @@ class _Part5(TypedDict, total=False):
 class _Part6(TypedDict, total=False):
     calls: int | None
     workers: int
-    classes: str | int | Iterable[str | int]
     other_columns: str | int | Iterable[str | int]
-    task: Literal["classification", "regression"] | None
+    classes: str | int | Iterable[str | int]
+    task: Literal["classification", "regression", "generation"] | None
+    prompt: str | None
+    answer: str | int | None
+    max_tokens: int
+    same_answer: str | Callable[..., Any] | None
 class _Part7(TypedDict, total=False):
     tolerance: float | str | None
 class _Part8(TypedDict, total=False):

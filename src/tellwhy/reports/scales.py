@@ -58,6 +58,9 @@ _SCALES = {
     "decision": Scale(
         "shares of checks", "Your model gives only classes, so an effect is a change in how often it gives one."
     ),
+    "log-probability": Scale(
+        "log-probability", "An effect is how much a sentence raises the log-probability of the answer."
+    ),
     "own": Scale("their own scale", "", ".3g"),
 }
 
@@ -69,6 +72,8 @@ def scale_of(explanation: Explanation) -> Scale:
         # Estimates are made from probabilities, and so are log-odds against the rest. Exact values are on the margin.
         if name == "log-odds" and len(explanation.labels) > 2 and "standard_errors" not in columns:
             name = "margin"
+    elif "claims" in columns:
+        name = "log-probability"
     elif "base" not in columns:
         name = "own"
     else:

@@ -18,7 +18,14 @@ Kind = Literal["text", "whole", "number", "flag", "wholes"]
 _LISTED = 20
 _ROW_GROUP = 20_000
 _BY_DTYPE: dict[str, Kind] = {"b": "flag", "i": "whole", "u": "whole", "f": "number"}
-_OF_ENTRIES: dict[str, Kind] = {"step": "whole", "channel": "whole", "box": "wholes", "span": "wholes"}
+_OF_ENTRIES: dict[str, Kind] = {
+    "step": "whole",
+    "channel": "whole",
+    "region": "whole",
+    "passage": "whole",
+    "box": "wholes",
+    "span": "wholes",
+}
 _OF_ENTRIES |= dict.fromkeys(("effect", "weight", "contribution", "activation", "relevance"), "number")
 _ONLY_IN_JSON = ("range", "values")
 _NESTED: dict[str, dict[str, Kind]] = {

@@ -76,6 +76,8 @@ class TextModality(Modality):
         like: Self | None = None,
         example: Source | None = None,
     ) -> Background:
+        if adapter.task == "generation":
+            raise InputError("Generated text has no classes or values to work on. Only explain takes such a model.")
         return TextBackground(
             adapter, rows, settings, OtherColumns(settings.text, rows.source, settings, options, adapter)
         )
