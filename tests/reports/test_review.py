@@ -94,7 +94,7 @@ def test_reasons_that_do_not_hold_and_a_teachers_errors_are_filters(visit, tmp_p
     assert_readable(page)
 
 
-def test_a_full_size_picture_is_unmarked_beside_its_outline_and_a_skipped_one_has_a_card(visit, tmp_path):
+def test_a_full_size_picture_is_unmarked_beside_its_evidence_and_a_skipped_one_has_a_card(visit, tmp_path):
     table = manifest(tmp_path, 24, side=64)
     model = tellwhy.fit(table, image="image", target="finding", grid=4, keep=2, size=16, epochs=1)
     Image.new("L", (2500, 2048), 180).save(tmp_path / "0.png")
@@ -108,14 +108,13 @@ def test_a_full_size_picture_is_unmarked_beside_its_outline_and_a_skipped_one_ha
     assert "1.png" in skipped.inner_text() and "not a PNG" in skipped.inner_text()
 
     large.locator("summary").first.click()
-    original, marked = large.locator(".picture").first, large.locator(".picture").nth(1)
-    plain, outlined = (
+    original, marked = large.locator(".card .picture").first, large.locator(".card .picture").nth(1)
+    plain, veiled = (
         np.asarray(Image.open(io.BytesIO(one.screenshot())).convert("RGB"), int)[4:-4, 4:-4]
         for one in (original, marked)
     )
-    assert np.abs(plain - 180).max() <= 2 and 0.9 < (np.abs(outlined - 180).max(2) <= 2).mean() < 1
-    large.get_by_label("Enlarge").check()
-    assert original.bounding_box()["width"] >= 1000
+    kept = model.explain(table, skip_unreadable=True).masks()[0].mean()
+    assert np.abs(plain - 180).max() <= 2 and 0.7 * kept < (np.abs(veiled - 180).max(2) <= 2).mean() <= kept
     stored = page.locator(large.locator("use").first.get_attribute("href")).get_attribute("href")
     assert Image.open(io.BytesIO(base64.b64decode(stored.partition(",")[2]))).size == (1024, 839)
     assert_readable(page)

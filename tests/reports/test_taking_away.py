@@ -87,7 +87,7 @@ def test_masks_of_pictures_on_the_grid_and_at_their_own_sizes(pictures, files):
     assert [record["id"] for record in explanations] == list(map(str, files))
     assert np.array_equal(original[0, :64, :64], grid[0].repeat(32, 0).repeat(16, 1)) and not original[0, 64:].any()
     assert np.array_equal(original[2], grid[2].repeat(250, 0).repeat(225, 1)) and grid[2].any()
-    assert len(explanations.plot([0, 2]).axes) == 4
+    assert len(explanations.plot([0, 2]).axes) == 6
     with pytest.raises(tellwhy.InputError, match="Row 1 could not be read"):
         explanations.plot(1)
 
@@ -98,11 +98,12 @@ def test_a_folder_of_overlays_is_full_size_whole_and_replaces_nothing(pictures, 
     command = ["explain", str(tmp_path / "rows.csv"), "--model", str(model), "--out", str(out := tmp_path / "out")]
     assert main(command) == 2 and not list(tmp_path.glob("*out*"))
     assert main([*command, "--skip-unreadable"]) == 0
-    names = ["000000-a.png", "000002-c_d.png", "000003-e.png", "explanations.csv"]
-    assert sorted(path.name for path in out.iterdir()) == names and len(pd.read_csv(out / names[-1])) == 4
+    names = ["000000-a.png", "000002-c_d.png", "000003-e.png", "explanations.csv", "side-by-side"]
+    assert sorted(path.name for path in out.iterdir()) == names and len(pd.read_csv(out / names[3])) == 4
+    assert sorted(path.name for path in (out / names[4]).iterdir()) == names[:3]
     drawn, original = (np.asarray(Image.open(path)) for path in (out / names[1], files[2]))
-    changed = (drawn != original).any(2)
-    assert 0 < changed.mean() < 0.05 and (drawn[changed] == (255, 210, 63)).all()
+    same, kept = (drawn == original).all(2), pictures.explain(files[2:3]).masks("original")[0]
+    assert same[kept].all() and same[~kept].mean() < 0.01
     assert main(command) == 2 and "already holds files" in capsys.readouterr().err
 
 

@@ -37,7 +37,7 @@ def figure_of(panels: Sequence[tuple[str | None, Case]], view: View, across: int
     figure = Drawing((across * max(width for width, _ in inches), sum(heights) + 0.2), layout="constrained")
     places = figure.subfigures(len(heights), across, squeeze=False, height_ratios=heights).flat
     for panel, size, (target, case) in zip(places, sizes, panels, strict=False):
-        panel.suptitle(_heading(target, case), x=0.01, ha="left", size=10, color=INK)
+        panel.suptitle(heading_of(target, case), x=0.01, ha="left", size=10, color=INK)
         if case.attributed:
             waterfall_figure.draw(panel, case)
         elif size:
@@ -58,12 +58,13 @@ def _size(case: Case, view: View) -> tuple[float, float] | None:
     return None if case.explanation.of_concepts else view.panel_size(case)
 
 
-def _heading(target: str | None, case: Case) -> str:
+def heading_of(target: str | None, case: Case) -> str:
     parts = [f"{target}: " * bool(target) + case.prediction() + f" ({case.confidence()})" * bool(case.confidence())]
     parts += [] if case.truth is None else [f"label {case.truth}"]
     lines = [clipped(case.title, 60), clipped(", ".join(parts), 70)]
     if "holds" in case.record and not case.attributed:
-        lines.append(f"{checks.verdict_on(case)}: holds in {share(case.record['holds'])} of checks")
+        holds, trials = share(case.record["holds"]), case.record["trials"]
+        lines.append(f"{checks.verdict_on(case)}: holds in {holds} of {trials:,} check{'s' * (trials != 1)}")
     return "\n".join(lines)
 
 

@@ -16,7 +16,7 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     entries = pd.DataFrame(
         {"owner": explanation.owners} | {key: evidence[key] for key in ("unit", "value") if key in evidence}
     )
-    if explanation.order_free or "contribution" in evidence:
+    if "effect" in evidence and (explanation.order_free or "contribution" in evidence):
         entries["effect"] = evidence["effect"]
     elif explanation.shapley is not None:
         rows = sample_of(explanation, _MOST_ROWS)

@@ -70,23 +70,22 @@ class ExplainedRows:
         before = np.searchsorted(self._first.columns["row"], [record["row"] for record in self.skipped])
         return np.insert(values, before, blank, axis=0) if self.skipped else values  # type: ignore[call-overload]
 
+    def _place_of(self, row: int, verb: str) -> int:
+        """Among the explained rows, which leave out the skipped ones."""
+        if not -len(self) <= row < len(self):
+            raise InputError(f"There is no row {row} to {verb}. Give rows from 0 to {len(self) - 1:,}.")
+        if (place := self.with_skipped(np.arange(len(self._first)), -1)[row]) < 0:
+            raise InputError(f"Row {row} could not be read, so it has nothing to {verb}. Choose another.")
+        return int(place)
+
     def plot(self, row: int | Iterable[int] = 0) -> "Figure":
         """A matplotlib figure of one row, or of several, with a panel for each target."""
         from tellwhy.reports.figures import figure_of
 
-        places = self.with_skipped(np.arange(len(self._first)), -1)
         rows = list(row) if isinstance(row, Iterable) else [row]
-        for one in rows or [len(self)]:
-            if not -len(self) <= one < len(self):
-                raise InputError(f"There is no row {one} to plot. Give rows from 0 to {len(self) - 1:,}.")
-            if places[one] < 0:
-                raise InputError(f"Row {one} could not be read, so it has nothing to plot. Choose another.")
+        places = [self._place_of(one, "plot") for one in rows or [len(self)]]
         view, count = view_of(self.kind), len(self.targets)
-        panels = [
-            (name if count > 1 else None, Case(part, int(places[one])))
-            for one in rows
-            for name, part in self.targets.items()
-        ]
+        panels = [(name if count > 1 else None, Case(part, at)) for at in places for name, part in self.targets.items()]
         return figure_of(panels, view, count if 1 < count <= view.panels_across else view.panels_across, self.caveat)
 
 

@@ -133,6 +133,29 @@ class Explanations(ExplainedRows):
             masks = padded([np.asarray(view.original_mask(Case(part, row)))[None] for row in range(len(part))])
         return self.with_skipped(masks)
 
+    def heatmap(self, row: int, target: str | None = None) -> np.ndarray:
+        """One image's graded map: how strongly each part supports the prediction.
+
+        A fitted model has no map of its own. Its map is of the kept patches' effects towards the predicted class, as
+        shares of the largest (for a value, their sizes). Where its method gives no effects, it is the mask.
+
+        Args:
+            row: Which image, counted from 0.
+            target: Which, where there are several.
+
+        Returns:
+            float32 [height, width] from 0 to 1, at the upright image's own size. There is one value for each patch,
+            and the rest is interpolated, so it shows no finer detail. Two images' scales cannot be compared.
+        """
+        from tellwhy.modalities.image.marks import heatmap, size_of
+
+        if self.kind != "image":
+            raise InputError(f"Only images have a heatmap, and this is {self.kind} data. Use masks() or to_frame().")
+        if (part := self._of_target(target)).of_concepts:
+            raise InputError("Concepts are no part of the input, so they have no heatmap. Use to_frame().")
+        case = Case(part, self._place_of(row, "map"))
+        return heatmap(case, size_of(case))
+
     def summary(self) -> pd.DataFrame:
         """Which units are used, their importance, and which values push which way.
 

@@ -100,10 +100,13 @@ def _figure(piece: ExplainedRows, path: PathLike) -> None:
 
 
 def _overlays(pieces: Iterator[ExplainedRows], path: PathLike) -> None:
-    """A PNG for each row and target, and the table of all their records."""
+    """PNGs for each row and target, and the table of all their records."""
+    from tellwhy.modalities.image.files import save_images
 
     def drawn(folder: Path) -> Iterator[ExplainedRows]:
         for piece in pieces:
+            if piece.kind != "image":
+                raise InputError("Only images can be written to a folder. End the name in .html, .csv or .pdf.")
             with progress("drawing", len(piece._first)) as advance:
                 for row in range(len(piece._first)):
                     for target, part in piece.targets.items():
@@ -115,7 +118,7 @@ def _overlays(pieces: Iterator[ExplainedRows], path: PathLike) -> None:
                         ]
                         names = [re.sub(r"[^\w.]+", "_", name)[-40:] for name in names]
                         stem = "-".join(filter(None, [f"{case.record['row']:06}", *names]))
-                        (folder / f"{stem}.png").write_bytes(view_of(piece.kind).overlay_file(case))
+                        save_images(case, folder, f"{stem}.png")
                     advance(1)
             yield piece
 
@@ -162,10 +165,13 @@ def _arrays_of(piece: ExplainedRows, reasons: int) -> Iterator[tuple[str, np.nda
             "masks": True,
             "effects": part.evidence.get("effect"),
             "weights": part.evidence.get("weight"),
+            "regions": part.evidence.get("region"),
         }.items():
             if values is not None:
                 spread = part.by_unit(values)
                 yield prefix + key, piece.with_skipped(spread if part.of_concepts else view.on_grid(spread, part.units))
+        if part.heat is not None:
+            yield prefix + "heat", piece.with_skipped(view.on_grid(part.heat.astype(np.float32), part.units))
 
 
 def _of_your_model(part: Explanation, reasons: int) -> Iterator[tuple[str, np.ndarray]]:

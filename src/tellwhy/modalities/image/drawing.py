@@ -1,9 +1,8 @@
-"""Images as SVG. Evidence is outlined and no pixel is changed, since any tint could pass for a finding."""
+"""Images as SVG, with the same marks as in ``raster.py``. A page holds an image once, however often it is marked."""
 
 import base64
 import io
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from markupsafe import Markup
@@ -11,42 +10,24 @@ from PIL import Image
 
 from tellwhy.modalities.image.grid import boxes as grid_boxes
 from tellwhy.modalities.image.inputs import ImageInputs
+from tellwhy.modalities.image.marks import Box, Size, outline
+from tellwhy.modalities.image.raster import BLUE, HATCH, HATCHES, TINY, VEIL, VEIL_OPACITY, coloured, fitted_to
 from tellwhy.reports.cases import YELLOW
 from tellwhy.reports.wording import number
 
-ORANGE, BLUE = "#ff7a1a", "#2aa7ff"
-TINY = 48
-DIMMING, WASH = 0.38, 0.3
-"""Only for tiny images, where an outline would hide a kept pixel: the rest is dimmed, and that one is tinted."""
-_SMALL_SIDE, FULL_SIDE = 384, 1024
+ORANGE = "#ff7a1a"
+SMALL_SIDE, FULL_SIDE = 384, 1024
 _AVERAGED = 50
 _TINT = 0.75
 
-Box = Sequence[int]
-Edge = tuple[int, int, int, int]
 
-
-def outline(boxes: Iterable[Box]) -> list[Edge]:
-    """The border of some cells of one grid, as x, y, x, y: every side that two of them do not share."""
-    sides = Counter(
-        side
-        for x, y, w, h in boxes
-        for side in ((x, y, x + w, y), (x, y + h, x + w, y + h), (x, y, x, y + h), (x + w, y, x + w, y + h))
-    )
-    return [side for side, count in sides.items() if count % 2]
-
-
-def scaled_down(picture: Image.Image, side: int = FULL_SIDE) -> Image.Image:
-    small = picture.copy()
-    small.thumbnail((side, side), Image.Resampling.LANCZOS)
-    return small
-
-
-def embedded(picture: Image.Image, size: tuple[int, int], side: int = _SMALL_SIDE, named: str = "") -> str:
+def embedded(picture: Image.Image, size: Size, side: int = SMALL_SIDE, named: str = "") -> str:
     tiny, data = max(picture.size) <= TINY, io.BytesIO()
-    scaled_down(picture, side).save(data, kind := "png" if tiny else "jpeg", quality=90)
+    (fitted_to(picture, side) if max(picture.size) > side else picture).save(
+        data, kind := "png" if tiny else "jpeg", quality=90
+    )
     address = f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
-    attributes = f' id="{named}"' * bool(named) + ' class="tiny"' * tiny
+    attributes = f' id="{named}"' * bool(named) + ' style="image-rendering: pixelated"' * tiny
     return f'<image{attributes} width="{size[0]}" height="{size[1]}" preserveAspectRatio="none" href="{address}"/>'
 
 
@@ -56,10 +37,43 @@ def border(boxes: Sequence[Box], colour: str = YELLOW, dashed: bool = False) -> 
     return f'<path class="casing" d="{sides}"/><path class="border" d="{sides}" stroke="{colour}"{dashes}/>'
 
 
-def drawn(size: tuple[int, int], content: str, label: str) -> Markup:
-    return Markup(
-        f'<svg class="picture" viewBox="0 0 {size[0]} {size[1]}" role="img" aria-label="{label}">{content}</svg>'
+def hatching(size: Size, named: str) -> str:
+    """The paint of a veil over an image of that size."""
+    reach = f"{max(size) / HATCHES / 2:.4g}"
+    stops = "".join(
+        f'<stop offset="{at}" stop-color="{colour}"/>' for at, colour in ((0.72, VEIL), (0.86, HATCH), (1, VEIL))
     )
+    span = f'gradientUnits="userSpaceOnUse" x2="{reach}" y2="{reach}" spreadMethod="repeat"'
+    return f'<linearGradient id="{named}" {span}>{stops}</linearGradient>'
+
+
+def veil(size: Size, boxes: Sequence[Box], paint: str) -> str:
+    """Over all but the boxes."""
+    holes = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
+    shape = f'd="M0 0h{size[0]}v{size[1]}H0z{holes}" fill-rule="evenodd" shape-rendering="crispEdges"'
+    return f'<path class="veil" {shape} fill="url(#{paint})" opacity="{VEIL_OPACITY}"/>'
+
+
+def drawn(size: Size, content: str, label: str) -> Markup:
+    start = '<svg class="picture" viewBox="0 0 {} {}" role="img" aria-label="{}">'
+    return Markup(start).format(*size, label) + Markup(content + "</svg>")
+
+
+def legend(background: str, *words: str) -> Markup:
+    """A strip of a CSS background, with words spread out beneath it."""
+    spans = Markup().join(map(Markup("<span>{}</span>").format, words))
+    return Markup('<div class="legend" style="--scale: {}">{}</div>').format(background, spans)
+
+
+def map_legend() -> Markup:
+    stops = ("#{:02x}{:02x}{:02x}".format(*colour) for colour in coloured(np.linspace(0, 1, 5)))
+    return legend(f"linear-gradient(90deg, {', '.join(stops)})", "none", "strongest")
+
+
+def veil_legend() -> Markup:
+    colours = f"--edge: {YELLOW}; --veil: {VEIL}; --hatch: {HATCH}"
+    keys = '<span class="inside">evidence</span><span class="outside">the rest</span>'
+    return Markup(f'<div class="keys" style="{colours}">{keys}</div>')
 
 
 def plain(picture: Image.Image) -> Markup:
@@ -95,7 +109,4 @@ def heated(
     tint = f"{round(255 * _TINT):x}"
     colours = f"{BLUE}{tint}, #0000, {ORANGE}{tint}" if signed else f"#0000, {YELLOW}{tint}"
     ends = [number(-top, "+.2g"), "0", number(top, "+.2g")] if signed else ["0%", number(top, ".0%")]
-    legend = Markup('<div class="legend" style="--scale: linear-gradient(90deg, {})">{}</div>')
-    return Markup('<div class="map">{}{}</div>').format(
-        picture, legend.format(colours, Markup().join(map(Markup("<span>{}</span>").format, ends)))
-    )
+    return Markup('<div class="map">{}{}</div>').format(picture, legend(f"linear-gradient(90deg, {colours})", *ends))

@@ -1,22 +1,22 @@
-"""Image explanations outside a page: figures like the first two of Jethani et al. (2021), and full-size overlays."""
+"""Image explanations as matplotlib figures: one row's panels, and a grid like those of Jethani et al. (2021)."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Literal
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
-from PIL import Image, ImageDraw
-from PIL.ImageColor import getrgb
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+from PIL import Image
 
 from tellwhy.core import Explanation, PathLike, atomic
-from tellwhy.modalities.image.drawing import BLUE, DIMMING, TINY, WASH, Box, outline, scaled_down
-from tellwhy.reports.cases import YELLOW, Case
+from tellwhy.modalities.image.marks import regions_of
+from tellwhy.modalities.image.raster import fitted_to, marked, panels_of
+from tellwhy.reports.cases import Case
 from tellwhy.reports.charts import INK, QUIET, plain_text
-from tellwhy.reports.wording import clipped
+from tellwhy.reports.wording import clipped, number
 
+_PANEL_PIXELS, _GRID_PIXELS = 768, 252
 _SIDE, _GAP, _WORDS, _LINE, _MARGIN = 1.0, 0.07, 2.35, 0.3, 0.18
 """Inches: an image's side, the gap between two, the names' width, a line of small text, and the border."""
 
@@ -46,61 +46,35 @@ def evidence_grid(
         write(_MARGIN, y + 0.32, "\n".join(caption), 9.5, QUIET, "left")
         for row, left in enumerate(lefts):
             case = Case(explanation, row)
-            _draw(figure.add_axes((left / width, 1 - (y + _SIDE) / height, _SIDE / width, _SIDE / height)), case)
+            axes = figure.add_axes((left / width, 1 - (y + _SIDE) / height, _SIDE / width, _SIDE / height))
+            _show(axes, marked(case, fitted_to(case.original, _GRID_PIXELS)))
             write(left + _SIDE / 2, y + _SIDE + 0.07, clipped(f"→ {case.prediction()}", 15), 9, QUIET, "center")
     with plain_text(figure), atomic(path) as temporary:
         figure.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
 
 
-def _shaded(picture: Image.Image, boxes: Sequence[Box]) -> Image.Image:
-    """A tiny image, with its evidence tinted and the rest dimmed."""
-    pixels = np.asarray(picture.convert("RGB"), np.float64)
-    shown = (1 - DIMMING) * pixels
-    for x, y, w, h in boxes:
-        shown[y : y + h, x : x + w] = (1 - WASH) * pixels[y : y + h, x : x + w] + WASH * np.array(getrgb(YELLOW))
-    return Image.fromarray(np.rint(shown).astype(np.uint8))
-
-
-def _marks(case: Case) -> list[tuple[list[Box], str]]:
-    sides = (case.record.get("against", ()), BLUE), (case.entries, YELLOW)
-    return [([entry["box"] for entry in entries], colour) for entries, colour in sides]
-
-
-def outlined(case: Case) -> Image.Image:
-    """At its own size."""
-    if max(case.original.size) <= TINY:
-        return _shaded(case.original, _marks(case)[-1][0])
-    picture = case.original.convert("RGB")
-    pen, reach = ImageDraw.Draw(picture), max(picture.size) // 800
-    for boxes, colour in _marks(case):
-        for side in outline(boxes):
-            left, top, right, bottom = np.minimum(side, np.subtract(picture.size * 2, 1)).tolist()
-            pen.rectangle((left - reach, top - reach, right + reach, bottom + reach), colour)
-    return picture
-
-
-def _show(axes: Axes, picture: Image.Image, size: tuple[int, int]) -> None:
-    smoothing = "nearest" if max(picture.size) <= TINY else "antialiased"
-    axes.imshow(scaled_down(picture).convert("RGB"), extent=(0, *size, 0), interpolation=smoothing)
+def _show(axes: Axes, picture: Image.Image, aspect: Literal["equal", "auto"] = "equal") -> None:
+    axes.imshow(picture, aspect=aspect)
     axes.set_axis_off()
 
 
-def _draw(axes: Axes, case: Case) -> None:
-    size = case.original.size
-    _show(axes, outlined(case) if max(size) <= TINY else case.original, size)
-    for boxes, colour in _marks(case):
-        sides = np.reshape(outline(boxes), (-1, 2, 2)).tolist()
-        look: dict[str, Any] = {"linewidths": 1.4 if size[0] <= 16 else 0.8, "capstyle": "projecting", "clip_on": False}
-        axes.add_collection(LineCollection(sides, colors=colour, **look))
+def regions_in_words(case: Case) -> str:
+    parts = [f"{one.number}: {one.area:.1%}, {number(one.effect, case.effect_style)}" for one in regions_of(case)]
+    measures = f"Area, and effect {clipped(case.direction(1), 30)} in {case.effect_unit}. Region "
+    return measures + "; region ".join(parts) if parts else ""
 
 
-def draw_pair(panel: SubFigure, case: Case, glance: Image.Image | None) -> None:
-    """The original beside the outline, and any glance."""
-    row = panel.subplots(1, 2 if glance is None else 3)
-    _show(row[0], case.original, case.original.size)
-    _draw(row[1], case)
-    if glance is not None:
-        _show(row[2], glance, case.original.size)
-    titles = "Original", "Evidence" + "; blue is against" * bool(case.record.get("against")), "Glance: evidence too"
-    for axes, title in zip(row, titles, strict=False):
-        axes.set_title(title, size=9, color=QUIET, pad=3)
+def draw_panels(figure: SubFigure, case: Case) -> None:
+    panels = panels_of(case, _PANEL_PIXELS)
+    for axes, (title, picture, legend) in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        _show(axes, picture)
+        axes.set_title(clipped(title, 38), size=9, color=QUIET, pad=3)
+        if legend:
+            # In inches from the image's bottom left, and as wide as the image.
+            below = figure.dpi_scale_trans + ScaledTranslation(0, 0, axes.transAxes)
+            strip = axes.inset_axes((0, -0.13, 1, 0.09), transform=blended_transform_factory(axes.transAxes, below))
+            _show(strip, legend.strip, "auto")
+            for x, words, align in (0, legend.left, "left"), (1, legend.right, "right"):
+                strip.text(x, -0.3, words, transform=strip.transAxes, ha=align, va="top", size=8, color=QUIET)
+    if regions := regions_in_words(case):
+        figure.supxlabel(regions, x=0.01, ha="left", size=8, color=QUIET)

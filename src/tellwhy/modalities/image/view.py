@@ -11,38 +11,29 @@ from PIL import Image
 
 from tellwhy.core import Inputs, Units
 from tellwhy.modalities.image.drawing import (
-    BLUE,
-    DIMMING,
     FULL_SIDE,
-    TINY,
-    WASH,
-    Box,
+    SMALL_SIDE,
     border,
     drawn,
     embedded,
+    hatching,
     heated,
+    map_legend,
     plain,
+    veil,
+    veil_legend,
 )
 from tellwhy.modalities.image.inputs import ImageInputs
-from tellwhy.reports.cases import YELLOW, Case, View
+from tellwhy.modalities.image.marks import Box, boxes_of, inputs_of, map_title, mask_of, regions_of, size_of
+from tellwhy.modalities.image.raster import BLUE, WHITE, fitted_to, glance_of, graded
+from tellwhy.reports.cases import Case, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
 
 
-def _inputs(case: Case) -> tuple[ImageInputs, int]:
-    inputs = case.explanation.inputs
-    assert isinstance(inputs, ImageInputs)
-    return inputs, int(case.explanation.rows[case.row])
-
-
-def size_of(case: Case) -> tuple[int, int]:
-    inputs, row = _inputs(case)
-    return int(inputs.sizes[row][0]), int(inputs.sizes[row][1])
-
-
 def _asset_name(case: Case) -> str:
-    inputs, row = _inputs(case)
+    inputs, row = inputs_of(case)
     return "picture-{:x}-{}-{}".format(int(inputs.facts["fingerprint"][row]), *size_of(case))
 
 
@@ -62,73 +53,58 @@ def _boxes(inputs: Inputs, row: int, units: np.ndarray) -> list[Box]:
 
 class ImageView(View):
     template, abreast = "modalities/image/evidence.html", 1
-    key, panels_across = "The evidence is outlined in yellow. Left and right are the viewer's.", 3
-    plain = staticmethod(plain)
+    key = (
+        "The evidence is left as it is, inside a yellow outline, and the rest is under a hatched blue veil. "
+        "Left and right are the viewer's."
+    )
+    plain, size_of = staticmethod(plain), staticmethod(size_of)
+    regions_of, map_title = staticmethod(regions_of), staticmethod(map_title)
+    veil_legend, map_legend = veil_legend(), map_legend()
 
     def page_rows(self, units: Units) -> int:
         return 200
 
     def asset(self, case: Case) -> Markup:
-        image = embedded(case.original, size_of(case), FULL_SIDE, _asset_name(case))
-        return Markup(f'<svg class="asset" aria-hidden="true"><defs>{image}</defs></svg>')
+        size, name = size_of(case), _asset_name(case)
+        content = embedded(case.original, size, FULL_SIDE, name) + hatching(size, f"{name}-veil")
+        return Markup(f'<svg class="asset" aria-hidden="true"><defs>{content}</defs></svg>')
 
     def overlay(
         self, case: Case, entries: Sequence[dict[str, Any]] | None = None, against: Sequence[dict[str, Any]] = ()
     ) -> Markup:
-        """The row's ``asset``: as it is, or with some entries outlined."""
-        (width, height), content = size_of(case), f'<use href="#{_asset_name(case)}"/>'
+        """The row's ``asset``: as it is, or with all but some entries veiled."""
+        size, name = size_of(case), _asset_name(case)
+        content = f'<use href="#{name}"/>'
         if entries is None:
-            return drawn((width, height), content, "The image")
-        boxes = [entry["box"] for entry in entries]
-        if max(width, height) <= TINY:
-            kept = "".join(f"M{x} {y}h{w}v{h}h{-w}z" for x, y, w, h in boxes)
-            content += f'<path d="M0 0h{width}v{height}H0z{kept}" fill-rule="evenodd" opacity="{DIMMING}"/>'
-            content += f'<path d="{kept}" fill="{YELLOW}" opacity="{WASH}"/>'
-        content += border([entry["box"] for entry in against], BLUE, dashed=True) * bool(against) + border(boxes)
-        return drawn((width, height), content, f"The image, with the evidence outlined: {len(boxes)} kept")
+            return drawn(size, content, "The image")
+        content += veil(size, kept := boxes_of(entries), f"{name}-veil")
+        content += border(boxes_of(against), BLUE, dashed=True) * bool(against) + border(kept)
+        return drawn(size, content, f"The image, with all but the evidence veiled: {len(kept)} kept")
+
+    def graded_map(self, case: Case) -> Markup:
+        size = size_of(case)
+        content = embedded(graded(case, fitted_to(case.original, SMALL_SIDE)), size)
+        return drawn(size, content + border(boxes_of(case.entries), WHITE), "The graded map over the image")
 
     def panel_size(self, case: Case) -> tuple[float, float]:
         width, height = size_of(case)
-        count = 3 if case.explanation.units.glance else 2
-        return 2.4 * count, 0.25 + 2.3 * min(2, height / width)
+        count = 2 + bool(case.explanation.units.glance) + bool(map_title(case))
+        return 2.4 * count, 0.6 + 0.2 * bool(regions_of(case)) + 2.3 * min(2, height / width)
 
     def draw(self, panel: "SubFigure", case: Case) -> None:
-        from tellwhy.modalities.image.picture import draw_pair
+        from tellwhy.modalities.image.picture import draw_panels
 
-        draw_pair(panel, case, self.thumbnail(case) if case.explanation.units.glance else None)
-
-    def overlay_file(self, case: Case) -> bytes:
-        from tellwhy.modalities.image.picture import outlined
-
-        picture = outlined(case)
-        if case.explanation.units.glance:  # In the same file, so that neither is passed on without the other.
-            glance = self.thumbnail(case).resize(picture.size, Image.Resampling.NEAREST).convert("RGB")
-            picture = Image.fromarray(np.hstack([np.asarray(picture), np.asarray(glance)]))
-        return _bare_png(picture)
+        draw_panels(panel, case)
 
     def original_mask(self, case: Case) -> np.ndarray:
-        mask = np.zeros(size_of(case)[::-1], bool)
-        for x, y, w, h in (entry["box"] for entry in case.entries):
-            mask[y : y + h, x : x + w] = True
-        return mask
+        return mask_of(boxes_of(case.entries), size_of(case))
 
     def entry_in_words(self, case: Case, entry: dict[str, Any]) -> tuple[str, str]:
         return f"{case.explanation.units.noun} {entry['unit']}", "x {}, y {}, {} by {}".format(*entry["box"])
 
-    def thumbnail(self, case: Case) -> Image.Image:
-        """The glance, as the model saw it."""
-        inputs, units = case.explanation.inputs, case.explanation.units
-        assert units.glance is not None
-        small = inputs.read(case.explanation.rows[[case.row]])[0]
-        for axis in 1, 2:
-            blocks = np.arange(small.shape[axis]) * units.glance // small.shape[axis]
-            small = np.stack([small.compress(blocks == at, axis).mean(axis) for at in range(units.glance)], axis)
-        pixels = small.transpose(1, 2, 0) if len(small) == 3 else small.mean(0)
-        return Image.fromarray(np.rint(pixels.clip(0, 1) * 255).astype(np.uint8))
-
     def glance(self, case: Case) -> Markup:
         size = size_of(case)
-        return drawn(size, embedded(self.thumbnail(case), size), "The glance: a thumbnail of the image")
+        return drawn(size, embedded(glance_of(case), size), "The glance: a thumbnail of the image")
 
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
         assert units.grid is not None
@@ -138,8 +114,12 @@ class ImageView(View):
         if 2 * count <= len(entries) and (3 * np.ptp(cells, axis=0) < units.grid).all():  # One clump, on a border.
             (down, across), count = ((cells.mean(0) + 0.5) * 3 // units.grid).astype(int).tolist(), len(entries)
         where = third_in_words(down, across)
-        where = f"{'mostly ' * (count < len(entries))}in the {where} of" if 2 * count > len(entries) else "across"
-        return f"{super().in_words(entries, units)} {where} the image"
+        where = f"{'mostly ' * (count < len(entries))}in the {where}" if 2 * count > len(entries) else ""
+        if "region" not in entries[0]:
+            return f"{super().in_words(entries, units)} {f'{where} of' if where else 'across'} the image"
+        regions, area = len({entry["region"] for entry in entries}), len(entries) / np.prod(units.grid)
+        amount = "under 1%" if area < 0.01 else f"{area:.0%}"
+        return f"{regions} region{'s' * (regions > 1)} ({amount} of the image) {where}".rstrip()
 
     def crop(self, inputs: Inputs, row: int, box: Box) -> Markup:
         """A box, with a margin."""

@@ -124,6 +124,7 @@
   list.addEventListener("toggle", folded, true);
   list.addEventListener("change", ({ target }) => {
     target.closest(".zoomable")?.querySelector(".kept")?.scrollIntoView({ block: "nearest", inline: "center" });
+    target.closest(".enlargeable")?.scrollIntoView({ block: target.checked ? "start" : "nearest" });
   });
   form.addEventListener("input", ({ target }) => {
     opened = null;
