@@ -1,7 +1,7 @@
-"""Fixtures for tests in headless Chromium. A test module takes both: ``from browser import chromium, visit``.
+"""Fixtures for tests in headless browsers. A test module takes both: ``from browser import browser, visit``.
 
-The browser is ``TELLWHY_CHROMIUM``, or else the first one on PATH. Without one the tests are skipped, but where
-``CI=true`` they fail.
+Each test runs in Chromium, and again in Firefox, where it is marked as slow. They are ``TELLWHY_CHROMIUM`` and
+``TELLWHY_FIREFOX``, or else the first on PATH. A missing one's tests are skipped; Chromium's fail if ``CI=true``.
 
     def test_report(visit, tmp_path):
         page = visit(tmp_path / "report.html")       # a Path or an address; gives a Playwright page
@@ -20,36 +20,47 @@ from urllib.parse import urldefrag, urlsplit
 import pytest
 
 LAPTOP, TABLET, PHONE = (1366, 768), (820, 1180), (375, 740)
-_NAMES = "chromium", "chromium-browser", "google-chrome"
+_PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "firefox": ("firefox", "firefox-esr")}
 _FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"
+_SCREENSHOTS_STYLE = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
+"""The hash of ``body {}``, which Playwright adds for a screenshot, and which the reader study's policy refuses."""
 
 
 def _unavailable(reason):
     (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
 
 
-@pytest.fixture(scope="module")
-def chromium():
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def browser(request, tmp_path_factory):
     """One for each module: Playwright cannot be started twice at once, and each importing module has its own copy."""
-    names = [os.environ["TELLWHY_CHROMIUM"]] if os.environ.get("TELLWHY_CHROMIUM") else _NAMES
-    program = next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        _unavailable("Chromium was not found. Install it (apt-get install chromium), or set TELLWHY_CHROMIUM.")
+    name, setting = request.param, f"TELLWHY_{request.param.upper()}"
+    programs = [os.environ[setting]] if os.environ.get(setting) else _PROGRAMS[name]
+    if (program := next(filter(None, map(shutil.which, programs)), None)) is None:
+        (_unavailable if name == "chromium" else pytest.skip)(f"{name} was not found. Install it, or set {setting}.")
     try:
-        from playwright.sync_api import sync_playwright
+        from playwright.sync_api import Error, sync_playwright
     except ImportError:
         _unavailable('Playwright is not installed. Run: pip install ".[dev]"')
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=list(_FLAGS))
-        yield browser
-        browser.close()
+        # That channel drives an ordinary Firefox over WebDriver BiDi, in place of Playwright's own build.
+        options = {"args": list(_FLAGS)} if name == "chromium" else {"channel": "moz-firefox"}
+        downloads = tmp_path_factory.getbasetemp() / "downloads"
+        with getattr(playwright, name).launch(executable_path=program, downloads_path=downloads, **options) as launched:
+            try:
+                launched.new_context().close()
+            except Error as error:
+                if "unknown command" not in error.message:
+                    raise
+                _unavailable(f"This Playwright is too new for {name} {launched.version}. Use that of constraints.txt.")
+            yield launched
 
 
 class Visitor:
     """Opens pages as tabs of one fresh profile, and watches them."""
 
-    def __init__(self, context):
+    def __init__(self, context, downloads):
         self.context = context
+        self.downloads = downloads
         self.errors = []
         self.outside = []
 
@@ -63,13 +74,32 @@ class Visitor:
 
         page = self.context.new_page()
         page.set_viewport_size({"width": size[0], "height": size[1]})
-        page.on("console", lambda message: self.errors.append(message.text) if message.type == "error" else None)
+        page.on("console", self._console)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("dialog", self._dialog)
         page.on("request", lambda request: self.outside.append(request.url) if is_outside(request.url) else None)
         page.route(is_outside, lambda route: route.abort())
         page.goto(address)
         return page
+
+    def download(self, button):
+        """The file that a click saves. Firefox's driver announces none, so its folder is watched."""
+        if not in_firefox(button.page):
+            with button.page.expect_download() as download:
+                button.click()
+            return download.value.path()
+        before = set(self.downloads.glob("*"))
+        button.click()
+        for _ in range(300):
+            button.page.wait_for_timeout(100)
+            new = set(self.downloads.glob("*")) - before
+            if len(new) == 1 and (file := new.pop()).suffix != ".part" and file.stat().st_size:
+                return file
+        pytest.fail("Nothing was downloaded.")
+
+    def _console(self, message):
+        if message.type == "error" and _SCREENSHOTS_STYLE not in message.text:
+            self.errors.append(message.text)
 
     def _dialog(self, dialog):
         if dialog.type != "beforeunload":
@@ -78,10 +108,10 @@ class Visitor:
 
 
 @pytest.fixture
-def visit(chromium):
-    context = chromium.new_context()
+def visit(browser, tmp_path_factory):
+    context = browser.new_context()
     context.set_default_timeout(30_000)
-    visitor = Visitor(context)
+    visitor = Visitor(context, tmp_path_factory.getbasetemp() / "downloads")
     yield visitor
     context.close()
     assert not visitor.outside, f"requests to the outside: {visitor.outside}"
@@ -115,8 +145,16 @@ _FAULTS = """() => {
     const [name, frame] = [box.querySelector("tbody tr > *"), box].map((node) => node.getBoundingClientRect().left);
     if (name < frame - 1) faults.push(`a table loses its rows' names: ${box.textContent.slice(0, 40)}`);
   }
+  for (const box of [...document.querySelectorAll(".statistics .scroll:has(table)")].filter(shown)) {
+    if (box.scrollWidth > box.clientWidth) faults.push(`a table runs off the edge: ${box.textContent.slice(0, 60)}`);
+  }
   return faults;
 }"""
+
+
+def in_firefox(page):
+    """Its driver cannot ask for a dark theme, make a double click, or see a request for a local file."""
+    return page.context.browser.browser_type.name == "firefox"
 
 
 def assert_readable(page):
@@ -125,6 +163,8 @@ def assert_readable(page):
     for width, height in LAPTOP, PHONE:
         page.set_viewport_size({"width": width, "height": height})
         assert page.evaluate(_FAULTS) == [], f"at {width} px"
+    if in_firefox(page):
+        return
     page.emulate_media(color_scheme="dark")
     colours = page.locator("main").evaluate(
         "one => [getComputedStyle(one).backgroundColor, getComputedStyle(one).color]"

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from browser import PHONE, assert_readable, chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, browser, visit  # noqa: F401
 from scipy.special import logit
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
@@ -58,6 +58,13 @@ def test_the_proxy_is_named_and_accounts_for_the_whole_gap(found):
     assert proxy["unit"] == "part_time" and proxy["gap"] == pytest.approx(own["score_gap"])
     assert proxy["gap"]["value"] == pytest.approx(0.6 * 2 * logit(0.9), abs=0.5)
     assert found["differences"][1].endswith("So part_time may act as a proxy for gender.")
+
+
+def test_the_gap_says_how_many_rows_it_was_measured_on(found):
+    ours, theirs = (group["decisions"]["1"]["score_gap_rows"] for group in found["subgroups"]["gender"].values())
+    assert ours == {"group": theirs["others"], "others": theirs["group"]} and 2 <= ours["group"] <= WOMAN.sum()
+    assert found["differences"][1].startswith("In {group} rows of that group and {others} others".format(**ours))
+    assert "measured on {group} of them and {others} others".format(**ours) in found._repr_html_()
 
 
 def test_equal_rates_are_not_called_fair(found):

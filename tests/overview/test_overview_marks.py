@@ -4,7 +4,7 @@
 import numpy as np
 import pytest
 import torch
-from browser import LAPTOP, PHONE, chromium, visit  # noqa: F401
+from browser import LAPTOP, PHONE, browser, visit  # noqa: F401
 from PIL import Image
 from samples import FILLER, reviews, squares
 from scipy.ndimage import gaussian_filter

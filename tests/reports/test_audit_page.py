@@ -4,7 +4,7 @@
 import numpy as np
 import pytest
 import torch
-from browser import assert_readable, chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, browser, visit  # noqa: F401
 from scipy.special import expit
 
 import tellwhy
@@ -75,3 +75,11 @@ def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visi
     assert "SHAP: + pushes towards yes" in directions and "reversed: + pushes towards no" in directions
     assert "sizes: the scores are sizes, with no direction" in directions
     assert_readable(page)
+    page.set_viewport_size({"width": PHONE[0], "height": PHONE[1]})
+    drawn = "all => all.map(one => getComputedStyle(one, '::before').content !== 'none' && one.dataset.label)"
+    for table in page.locator("table[data-stacks]").all():
+        headings = table.locator("thead th").evaluate_all("all => all.map(one => one.textContent)")
+        for row in table.locator("tbody tr").all():
+            labels = row.locator("th, td").evaluate_all(drawn)
+            assert [label.replace(" ", "") for label in labels] == [one.replace(" ", "") for one in headings]
+    assert page.locator("table.scores [data-label='Evaluated AUROC']").last.inner_text().startswith("0.")

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from browser import PHONE, assert_readable, chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, browser, visit  # noqa: F401
 from lending import BACKGROUND, NEW, explained, risk
 from playwright.sync_api import expect
 from samples import beats
@@ -49,16 +49,31 @@ def test_a_search_matches_whole_values_columns_and_pasted_ids(visit, saved):
         "year": NEW.contract != "=Monthly",
         "91 93,97; 99": [51, 53, 57, 59],
         "row 7": [7],
+        "BAD": risk(NEW) > 0.5,
+        "prediction: good female": (risk(NEW) <= 0.5) & ~male,
+        "late: 2.0": NEW.late == 2,
         "45 47 12": [5, 7],
     }.items():
         search.fill(query)
         listed(page, rows)
     expect(page.locator(".found")).to_contain_text("Not found: 12.")
+    search.fill("45 AB-7x")
+    expect(page.locator(".found")).to_contain_text("Not found: AB-7x.")
     copied = page.locator(".row .why bdi").first.inner_text()
     search.fill(copied)
     expect(page.locator(".row .who", has_text="Row 5 ·")).to_be_visible()
     search.fill("ale")
     expect(page.locator(".found")).to_have_text("Nothing matches.")
+
+
+def test_a_search_for_a_class_still_finds_the_texts_with_that_word(visit, tmp_path):
+    texts = ["send my money back", "no refund is needed", "thanks"]
+    result = tellwhy.explain(texts, lambda some: ["refund" if "money" in one else "other" for one in some])
+    result.save(tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    for query, rows in {"refund": ["Row 0", "Row 1"], "prediction: refund": ["Row 0"]}.items():
+        page.get_by_label("Search").fill(query)
+        expect(page.locator(".row .who")).to_have_text(rows)
 
 
 def test_the_address_holds_the_search_the_filters_and_the_open_row(visit, saved):
@@ -73,11 +88,11 @@ def test_the_address_holds_the_search_the_filters_and_the_open_row(visit, saved)
     for tab in page, visit(page.url):
         listed(tab, both)
         expect(tab.locator(".row[open] .who")).to_have_text(f"Row {both[1]} · {both[1] + 40}")
-    page.go_back()
+    page.evaluate("history.back()")
     expect(page.locator(".row[open]")).to_have_count(0)
-    page.go_back()
+    page.evaluate("history.back()")
     listed(page, female)
-    page.go_back()
+    page.evaluate("history.back()")
     listed(page, range(60))
     page.get_by_role("button", name="Later").click()
     page.reload()
@@ -88,9 +103,7 @@ def test_the_address_holds_the_search_the_filters_and_the_open_row(visit, saved)
 def test_the_filtered_list_downloads_with_text_as_text(visit, saved):
     page, female = visit(saved), np.flatnonzero(NEW.sex == "Female")
     page.get_by_label("Search").fill("Female")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    table = pd.read_csv(download.value.path(), encoding="utf-8-sig")
+    table = pd.read_csv(visit.download(page.get_by_role("button", name="Download CSV")), encoding="utf-8-sig")
     assert table["row"].tolist() == female.tolist() and len(table) > 25
     assert table["probability_bad"].tolist() == pytest.approx(risk(NEW)[female])
     assert table["sentence"].tolist() == [explained()[int(row)]["sentence"] for row in female]
@@ -182,7 +195,7 @@ def test_a_signals_times_are_rounded_and_its_axis_ends_and_zooms(visit, tmp_path
     options = {"kind": "signal", "window": 10, "rate": 36, "background": x[::2]}
     tellwhy.explain(x[1:2], lambda some: some.max((1, 2)) > 5, **options).save(tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
-    words = page.locator(".row").inner_text()
+    words = " ".join(page.locator(".row :not(:has(*)), .row p").all_text_contents())
     assert re.search(r"\d to [\d.]+ s", words) and not re.search(r"\.\d{3,} (to [\d.]+ )?s\b", words)
     assert page.locator(".trace > text").last.text_content() == f"{x.shape[2] / 36:.2f}".rstrip("0") + " s"
     whole = page.locator(".trace").bounding_box()["width"]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from browser import LAPTOP, PHONE, assert_readable, chromium, visit  # noqa: F401
+from browser import LAPTOP, PHONE, assert_readable, browser, visit  # noqa: F401
 from PIL import Image
 from playwright.sync_api import expect
 from samples import squares

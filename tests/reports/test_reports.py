@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from browser import assert_readable, chromium, visit  # noqa: F401
+from browser import assert_readable, browser, visit  # noqa: F401
 from samples import beats, customers, reviews, squares
 
 import tellwhy

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from browser import assert_readable, chromium, visit  # noqa: F401
+from browser import assert_readable, browser, visit  # noqa: F401
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image

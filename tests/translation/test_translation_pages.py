@@ -2,7 +2,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from browser import PHONE, assert_readable, chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, browser, visit  # noqa: F401
 from toy_language import STORED, pairs
 
 import tellwhy

@@ -1,12 +1,17 @@
 """The shell that every page shares, and the templates that fill it. Whatever is not ``Markup`` is escaped."""
 
+import re
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tellwhy.reports import checks, wording
+
+_TABLE = re.compile(r"<table(.*?)(<tbody>.*?</table>)", re.DOTALL)
+_HEADING, _CELL = re.compile(r"<th\b[^>]*>(.*?)</th>", re.DOTALL), re.compile(r"<t[hd]\b")
 
 
 def interval(figure: Mapping[str, Any] | None, style: str = ".3f", line: float | None = None) -> Markup:
@@ -24,6 +29,19 @@ def verdict(word: str, label: str | None = None) -> Markup:
     )
 
 
+def stackable(section: Markup) -> Markup:
+    """Its tables with each cell labelled by its column's heading, so that a phone can show a row as a block."""
+
+    def labelled(table: re.Match[str]) -> str:
+        if len(headings := _HEADING.findall(table[1])) < 3:
+            return table[0]
+        labels = cycle(Markup(heading.replace("<br>", " ")).striptags() for heading in headings)
+        body = _CELL.sub(lambda cell: cell[0] + str(Markup(' data-label="{}"').format(next(labels))), table[2])
+        return f"<table data-stacks{table[1]}{body}"
+
+    return Markup(_TABLE.sub(labelled, str(section)))
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("tellwhy", ""),
     autoescape=True,
@@ -32,6 +50,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
+_TEMPLATES.filters["stackable"] = stackable
 _TEMPLATES.globals |= {"checks": checks, "wording": wording}
 
 

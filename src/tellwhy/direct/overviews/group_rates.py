@@ -124,7 +124,8 @@ class GroupRates:
         columns = [
             {"unit": effects.units[at], "name": effects.names[at], "gap": difference(values[:, at])} for at in largest
         ]
-        return {"score_gap": difference(values.sum(1)), "columns": columns}
+        rows = {"group": int(sides[0].sum()), "others": int(sides[1].sum())}
+        return {"score_gap": difference(values.sum(1)), "score_gap_rows": rows, "columns": columns}
 
     def _comparisons(self) -> Iterator[Comparison]:
         of_classes = ["rate", "false_negative_rate", *["false_positive_rate"] * (len(self.told) == 1)]
@@ -172,11 +173,12 @@ class GroupRates:
         ][:_NAMED_COLUMNS]
         if not named:
             return None
-        style = "+auto" if self.subject.scale == "value" else "+.2f"
+        style, rows = "+auto" if self.subject.scale == "value" else "+.2f", figures["score_gap_rows"]
         parts = [f"{column['name']} accounts for {estimate(column['gap'], style)}" for column in named]
         sentence = (
-            f"That group's mean score for {self.subject.class_names[one.label]} differs by {estimate(total, style)} "
-            f"{SCALES[self.subject.scale]}, of which {joined(parts)}."
+            f"In {rows['group']:,} rows of that group and {rows['others']:,} others, the mean score for "
+            f"{self.subject.class_names[one.label]} differs by {estimate(total, style)} {SCALES[self.subject.scale]}, "
+            f"of which {joined(parts)}."
         )
         if any(column["unit"] == one.column for column in named):
             sentence += f" The model reads {one.column} itself."

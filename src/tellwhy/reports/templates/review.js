@@ -28,7 +28,7 @@
     let found = { first: new Set(), missing: [] };
     if (given.search.trim()) {
       const texts = await unpack(find("#texts"));
-      search ??= searcher({ ...texts, names: index.name, groups: index.group });
+      search ??= searcher({ ...texts, names: index.name, groups: index.group, answers: index.answer });
       found = search(given.search);
       tests.push(found.matches);
     }

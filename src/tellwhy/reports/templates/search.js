@@ -1,10 +1,13 @@
-// What a search matches. `names` has each line's row number, id and file; `cells` its values, under `columns`.
+// What a search matches. `names` has each line's row number, id and file; `cells` its values, under `columns`;
+// and `answers` its predicted class.
 const plain = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
 const ungrouped = (text) => /^-?\d{1,3}(,\d{3})+(\.\d+)?$/.test(text) ? text.replaceAll(",", "") : text;
+// Numbers are compared without separators of thousands, or zeros that end a fraction.
+const canonical = (text) => ungrouped(text).replace(/^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$/, "$1$2");
 const LONGEST_TERM = 12; // In words.
 
-function searcher({ names, groups, columns, cells, briefs }) {
-  const ids = new Map(), numbers = new Map(), listed = new Map(), valued = new Map();
+function searcher({ names, groups, answers, columns, cells, briefs }) {
+  const ids = new Map(), numbers = new Map(), listed = new Map(), valued = new Map(), predicted = new Map();
   const places = new Map(columns.map((name, at) => [plain(name), at]));
   const note = (map, term, line) => map.has(term) ? map.get(term).push(line) : map.set(term, [line]);
   cells = cells.map((row) => row.map(plain));
@@ -13,19 +16,22 @@ function searcher({ names, groups, columns, cells, briefs }) {
     for (const one of [row, ...others, plain(name)]) note(ids, one, line);
     note(numbers, row.slice("row ".length), line);
     for (const part of plain(briefs[line]).split(" · ")) note(listed, part, line);
-    for (const cell of [...cells[line], plain(groups?.[line] ?? "")]) note(valued, cell, line);
+    for (const cell of [...cells[line], plain(groups?.[line] ?? "")]) note(valued, canonical(cell), line);
+    if (answers?.[line]) note(predicted, plain(answers[line]), line);
   });
   const hasIds = names.some((name) => name.includes(" · "));
   const where = (test) => names.flatMap((_, line) => test(line) ? [line] : []);
 
   // The lines that have a term as a whole value, or as `column: value`. It is undefined where the term is neither.
   function withValue(term) {
-    const found = valued.get(term) ?? valued.get(ungrouped(term));
+    const found = valued.get(canonical(term));
     if (found) return found;
     for (const { index, 0: colon } of term.matchAll(/ ?[:=] ?/g)) {
-      const at = places.get(term.slice(0, index)), value = term.slice(index + colon.length);
+      const name = term.slice(0, index), at = places.get(name), value = term.slice(index + colon.length);
+      if (at === undefined && name === "prediction" && predicted.has(value)) return predicted.get(value);
       if (at === undefined || !value) continue;
-      const lines = [...where((line) => [value, ungrouped(value)].includes(cells[line][at])), ...listed.get(term) ?? []];
+      const wanted = canonical(value);
+      const lines = [...where((line) => canonical(cells[line][at] ?? "") === wanted), ...listed.get(term) ?? []];
       if (lines.length) return lines;
     }
     return listed.get(term);
@@ -44,7 +50,7 @@ function searcher({ names, groups, columns, cells, briefs }) {
 
   // A phrase is cut only as far as it must be: at separators, then at commas, and then into the longest known runs.
   function terms(phrase, cuts = [/[;·]/, /,/]) {
-    const isKnown = (term) => ids.has(term) || withValue(term);
+    const isKnown = (term) => ids.has(term) || predicted.has(term) || withValue(term);
     if (isKnown(phrase)) return [phrase];
     if (cuts.length) return phrase.split(cuts[0]).map(plain).filter(Boolean).flatMap((part) => terms(part, cuts.slice(1)));
     const words = phrase.split(" "), found = [];
@@ -65,9 +71,9 @@ function searcher({ names, groups, columns, cells, briefs }) {
     const byName = known.length > 1 || known.some((term) => !withValue(term));
     const sets = byName ? [first] : [];
     for (const term of all.filter((term) => !(byName && named(term)))) {
-      const lines = !byName ? withValue(term) ?? withWord(term) : isNaN(term) && withValue(term);
-      if (lines) sets.push(new Set(all.length === 1 ? [...lines, ...first] : lines));
-      else missing.push(term);
+      const lines = !byName ? withValue(term) ?? withWord(term) : isNaN(term) && (withValue(term) ?? predicted.get(term));
+      if (lines) sets.push(new Set([...lines, ...predicted.get(term) ?? [], ...all.length === 1 ? first : []]));
+      else missing.push(query.split(/[\s;·,]+/).find((typed) => plain(typed) === term) ?? term);
     }
     return { matches: (line) => sets.every((set) => set.has(line)), first, missing };
   };
