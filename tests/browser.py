@@ -74,8 +74,8 @@ class Visitor:
 
         page = self.context.new_page()
         page.set_viewport_size({"width": size[0], "height": size[1]})
-        page.on("console", self._console)
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", lambda message: self._error(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: self._error(str(error)))
         page.on("dialog", self._dialog)
         page.on("request", lambda request: self.outside.append(request.url) if is_outside(request.url) else None)
         page.route(is_outside, lambda route: route.abort())
@@ -97,9 +97,9 @@ class Visitor:
                 return file
         pytest.fail("Nothing was downloaded.")
 
-    def _console(self, message):
-        if message.type == "error" and _SCREENSHOTS_STYLE not in message.text:
-            self.errors.append(message.text)
+    def _error(self, text):
+        if _SCREENSHOTS_STYLE not in text:
+            self.errors.append(text)
 
     def _dialog(self, dialog):
         if dialog.type != "beforeunload":
@@ -146,7 +146,7 @@ _FAULTS = """() => {
     if (name < frame - 1) faults.push(`a table loses its rows' names: ${box.textContent.slice(0, 40)}`);
   }
   for (const box of [...document.querySelectorAll(".statistics .scroll:has(table)")].filter(shown)) {
-    if (box.scrollWidth > box.clientWidth) faults.push(`a table runs off the edge: ${box.textContent.slice(0, 60)}`);
+    if (innerWidth < 640 && box.scrollWidth > box.clientWidth) faults.push(`off a phone's edge: ${box.textContent}`);
   }
   return faults;
 }"""

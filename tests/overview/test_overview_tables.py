@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import tellwhy
 from tellwhy import InputError
+from tellwhy.direct.overviews import testing
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -81,6 +82,31 @@ def test_the_page_and_the_json(found, tmp_path):
     assert written == dict(found) and written["format"] == stored["format"] and stored.keys() <= written.keys()
     for part in "patterns", "units":
         assert stored[part][0].keys() <= written[part][0].keys()
+
+
+def test_spare_calls_go_to_the_pattern_that_is_not_settled(monkeypatch):
+    def barely(rows):
+        """Being in the north turns about a tenth of the decisions, which is the line for reliance."""
+        return (rows["age"] >= 60) | ((rows["site"] == "north") & (rows["noise"] > 1.28))
+
+    tried_again, add = [], testing.Tested.add
+    monkeypatch.setattr(testing.Tested, "add", lambda one, more: (tried_again.append(one.pattern.name), add(one, more)))
+    found = overview(barely, suspect=["age=60:", "site=north"])
+    assert found["patterns"][0]["certainty"] == "clear" and tried_again == ["site is north"]
+    assert found["calls"] <= 40_000
+
+
+def test_a_pattern_that_no_tested_decision_shows_is_dropped(found, monkeypatch):
+    def only_where_it_was_found(tried, rows, most):
+        first, *others = testing.distinct(tried, rows, most)
+        first.shown[np.setdiff1d(np.arange(len(first.shown)), rows)] = False
+        dropped.append(first.name)
+        return [first, *others]
+
+    dropped = []
+    monkeypatch.setattr("tellwhy.direct.overviews.run.distinct", only_where_it_was_found)
+    names = [[pattern["name"] for pattern in one["patterns"]] for one in (found, overview(additive))]
+    assert dropped[0] in names[0] and names[1] and dropped[0] not in names[1]
 
 
 def test_columns_that_matter_only_together():

@@ -68,6 +68,12 @@ def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visi
     audit.save(tmp_path)
     page = visit(tmp_path / "report.html")
     assert "Keep more columns: with --keep 2, the same ranking gives" in page.locator(".verdict").last.inner_text()
+    tests = page.locator(".verdict").first.locator("dd p")
+    (leak_test,), (sufficiency,) = (
+        tests.filter(has_text=name).all_inner_texts() for name in ("Leak test.", "Sufficiency.")
+    )
+    assert "of what the whole input tells" in sufficiency and "of the gain" not in sufficiency
+    assert "of the gain" in leak_test and "whole input tells" not in leak_test
     card = page.locator(".cards .card").first
     row = int(card.locator("h4").inner_text().split()[1].rstrip("."))
     assert f"Explained model: no ({max(chances[row], 0.01):.0%} chance of yes)" in card.inner_text().replace("<", "")
