@@ -51,7 +51,7 @@ def browser(request, tmp_path_factory):
             except Error as error:
                 if "unknown command" not in error.message:
                     raise
-                _unavailable(f"This Playwright is too new for {name} {launched.version}. Use that of constraints.txt.")
+                pytest.skip(f"This Playwright is too new for {name} {launched.version}. Use that of constraints.txt.")
             yield launched
 
 

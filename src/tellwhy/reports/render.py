@@ -35,7 +35,7 @@ def stackable(section: Markup) -> Markup:
     def labelled(table: re.Match[str]) -> str:
         if len(headings := _HEADING.findall(table[1])) < 3:
             return table[0]
-        labels = cycle(Markup(heading.replace("<br>", " ")).striptags() for heading in headings)
+        labels = cycle(Markup(re.sub("<br>|<small>", " ", heading)).striptags() for heading in headings)
         body = _CELL.sub(lambda cell: cell[0] + str(Markup(' data-label="{}"').format(next(labels))), table[2])
         return f"<table data-stacks{table[1]}{body}"
 
