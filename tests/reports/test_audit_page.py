@@ -4,7 +4,7 @@
 import numpy as np
 import pytest
 import torch
-from browser import assert_readable, chromium, visit  # noqa: F401
+from browser import PHONE, assert_readable, browser, visit  # noqa: F401
 from scipy.special import expit
 
 import tellwhy
@@ -68,6 +68,12 @@ def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visi
     audit.save(tmp_path)
     page = visit(tmp_path / "report.html")
     assert "Keep more columns: with --keep 2, the same ranking gives" in page.locator(".verdict").last.inner_text()
+    tests = page.locator(".verdict").first.locator("dd p")
+    (leak_test,), (sufficiency,) = (
+        tests.filter(has_text=name).all_inner_texts() for name in ("Leak test.", "Sufficiency.")
+    )
+    assert "of what the whole input tells" in sufficiency and "of the gain" not in sufficiency
+    assert "of the gain" in leak_test and "whole input tells" not in leak_test
     card = page.locator(".cards .card").first
     row = int(card.locator("h4").inner_text().split()[1].rstrip("."))
     assert f"Explained model: no ({max(chances[row], 0.01):.0%} chance of yes)" in card.inner_text().replace("<", "")
@@ -75,3 +81,11 @@ def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visi
     assert "SHAP: + pushes towards yes" in directions and "reversed: + pushes towards no" in directions
     assert "sizes: the scores are sizes, with no direction" in directions
     assert_readable(page)
+    page.set_viewport_size({"width": PHONE[0], "height": PHONE[1]})
+    drawn = "all => all.map(one => getComputedStyle(one, '::before').content !== 'none' && one.dataset.label)"
+    for table in page.locator("table[data-stacks]").all():
+        headings = table.locator("thead th").evaluate_all("all => all.map(one => one.textContent)")
+        for row in table.locator("tbody tr").all():
+            labels = row.locator("th, td").evaluate_all(drawn)
+            assert [label.replace(" ", "") for label in labels] == [one.replace(" ", "") for one in headings]
+    assert page.locator("table.scores [data-label='Evaluated AUROC']").last.inner_text().startswith("0.")

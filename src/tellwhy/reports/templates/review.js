@@ -28,7 +28,7 @@
     let found = { first: new Set(), missing: [] };
     if (given.search.trim()) {
       const texts = await unpack(find("#texts"));
-      search ??= searcher({ ...texts, names: index.name, groups: index.group });
+      search ??= searcher({ ...texts, names: index.name, groups: index.group, answers: index.answer });
       found = search(given.search);
       tests.push(found.matches);
     }
@@ -124,6 +124,7 @@
   list.addEventListener("toggle", folded, true);
   list.addEventListener("change", ({ target }) => {
     target.closest(".zoomable")?.querySelector(".kept")?.scrollIntoView({ block: "nearest", inline: "center" });
+    target.closest(".enlargeable")?.scrollIntoView({ block: target.checked ? "start" : "nearest" });
   });
   form.addEventListener("input", ({ target }) => {
     opened = null;
