@@ -28,6 +28,11 @@ from tellwhy.options import DataOptions
         ("d,total,x,4\ne,part,x,5\nf,Total,x,6", 6, "and rows above it are labelled 'total'"),
         ("Total,part,x,4\ne,part,x,5", 5, None),
         ("Totally,part,total,4", 4, None),
+        (",,,6", 3, "line 5 is a row of totals, and is left out"),
+        ("d,part,x,0.1\ne,part,x,0.2\n,,,6.3\n\nSource: us", 5, "line 7 is a row of totals"),
+        (",,,7", 4, None),
+        (",part,,6", 4, None),
+        (",,,6\nd,part,x,1", 5, None),
     ],
 )
 def test_a_last_row_of_totals_is_left_out_and_a_category_of_that_name_is_not(ending, rows, told, tmp_path, caplog):

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import accumulate
+from inspect import signature
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class LanguageModel(Module):
         space = " " * (self.is_causal and is_plain and bool(text[-1:].strip()))
         beginnings = (space + some if some else "" for some in accumulate(parts))
         ids = [self.tokenizer(some, add_special_tokens=False, verbose=False)["input_ids"] for some in beginnings]
-        return [ids[-1][len(before) : len(after)] for before, after in zip([[], *ids], ids, strict=False)]
+        return [ids[-1][start:end] for start, end in pairwise([0, *map(len, ids)])]
 
     @cached_property
     def _longest(self) -> int:
@@ -165,12 +166,9 @@ class LanguageModel(Module):
         The prompt is read as usual, and only the answer's rows of attention are ever in memory.
         """
         network = self.network
+        cache = "cache" if "cache" in signature(network.forward).parameters else "past_key_values"
         if self.is_causal:
-            known = {
-                "past_key_values": self.forward(
-                    self._ids(prompt[:-1]), logits_to_keep=1, use_cache=True
-                ).past_key_values
-            }
+            known = {cache: self.forward(self._ids(prompt[:-1]), logits_to_keep=1, use_cache=True)[cache]}
             fed, name, kind = [prompt[-1], *answer[:-1]], "input_ids", "attentions"
         else:
             with in_eval_mode(network):
@@ -181,7 +179,7 @@ class LanguageModel(Module):
             some = {name: self._ids(fed[first : first + _ATTENDING_TOGETHER])}
             with self._showing_attention():
                 output = self.forward(**some, **known, output_attentions=True, use_cache=True)
-            known["past_key_values"], layers = output.past_key_values, output[kind]
+            known[cache], layers = output[cache], output[kind]
             yield torch.cat([layer[0] for layer in layers[len(layers) // 2 :]])
 
     @contextmanager

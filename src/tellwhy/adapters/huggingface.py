@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 import torch
 from PIL import Image, ImageOps
@@ -24,12 +25,16 @@ _AT_ONCE = 32
 Window = dict[str, list[int]]
 
 
-def _check_input(batch: Any) -> None:
+def _columns_of(batch: Any) -> list[list[Any]]:
+    """Texts or images; or the first and the second texts of pairs."""
+    if isinstance(batch, pd.DataFrame) and batch.shape[1] == 2 and batch.map(type).eq(str).all(axis=None):
+        return batch.to_numpy().T.tolist()
     if not isinstance(batch, list) or not isinstance(batch[0], str | Image.Image):
         raise InputError(
-            f"A Hugging Face classifier reads one text or image for each row. Name its column with {Option('text')} "
-            f"or {Option('image')}."
+            f"A Hugging Face classifier reads one text or image for each row, or a pair of texts. Name its column with "
+            f"{Option('text')} or {Option('image')}, and a pair's other text with {Option('other_columns')}."
         )
+    return [batch]
 
 
 def _as_loaded(image: Image.Image) -> Image.Image:
@@ -106,12 +111,13 @@ class Classifier(Module):
 
     @torch.no_grad()
     def call(self, batch: Any) -> np.ndarray:
-        if isinstance(batch, torch.Tensor) or not (isinstance(self.model, str) or isinstance(batch, list)):
+        if isinstance(batch, torch.Tensor) or not (
+            isinstance(self.model, str) or isinstance(batch, list | pd.DataFrame)
+        ):
             return self.reply_to(super().call(batch).logits)
         if self._reads_images:
             raise InputError(f"{self.name} reads images. Name their column with {Option('image')}.")
-        _check_input(batch)
-        return self.reply_to(self._of_texts(batch))
+        return self.reply_to(self._of_texts(*_columns_of(batch)))
 
     def tracer(self, kind: str) -> Tracer | None:
         return TextTracer(self) if kind == "text" else super().tracer(kind)
@@ -142,11 +148,11 @@ class Classifier(Module):
             raise InputError(f"{self.name} reads text. Check {Option('teacher')}.")
         return self.reader(list(map(_as_loaded, images)), return_tensors="pt")["pixel_values"]
 
-    def _of_texts(self, texts: list[str]) -> np.ndarray:
+    def _of_texts(self, texts: list[str], *seconds: list[str]) -> np.ndarray:
         """A text that is too long is read in windows, whose logits are averaged in proportion to their length."""
         most, tokenizer = min(longest_input(self.network), self.reader.model_max_length), self.reader
-        plain = [text.encode(errors="replace").decode() for text in texts]
-        encoded = dict(tokenizer(plain, return_special_tokens_mask=True, verbose=False))
+        plain = [[text.encode(errors="replace").decode() for text in some] for some in (texts, *seconds)]
+        encoded = dict(tokenizer(*plain, return_special_tokens_mask=True, verbose=False))
         windows = [
             (row, window)
             for row in range(len(texts))
@@ -176,12 +182,15 @@ class Classifier(Module):
 
 
 def _windows(tokens: Window, most: int) -> list[Window]:
-    """Each has the marks with which the tokenizer opens and closes a text."""
+    """Each has the marks with which the tokenizer opens and closes a text. Of a pair, each has the shorter text
+    whole."""
     words = np.flatnonzero(np.array(tokens.pop("special_tokens_mask")) == 0)
     if len(tokens["input_ids"]) <= most:
         return [tokens]
-    first, end = int(words[0]), int(words[-1]) + 1
-    room = most - (len(tokens["input_ids"]) - (end - first))
+    longer = max(np.split(words, np.flatnonzero(np.diff(words) > 1) + 1), key=len)
+    first, end = int(longer[0]), int(longer[-1]) + 1
+    if (room := most - (len(tokens["input_ids"]) - (end - first))) < 1:
+        raise InputError(f"Both texts of a pair are longer than the model's {most} tokens. Shorten one of them.")
     return [
         {key: line[:first] + line[start : min(start + room, end)] + line[end:] for key, line in tokens.items()}
         for start in range(first, end, room)
@@ -218,7 +227,12 @@ class Pipeline(Adapter):
         return pipeline
 
     def call(self, batch: Any) -> np.ndarray:
-        _check_input(batch)
+        firsts, *seconds = _columns_of(batch)
+        batch = (
+            [{"text": one, "text_pair": other} for one, other in zip(firsts, *seconds, strict=True)]
+            if seconds
+            else firsts
+        )
         count, tokenizer = len(self.classes or ()), getattr(self.model, "tokenizer", None)
         pad_tokens = [getattr(one, "pad_token_id", None) for one in (tokenizer, self.model.model.config)]
         pads = tokenizer is None or (None not in pad_tokens and tokenizer.padding_side == "right")

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from tellwhy.adapters.base import Adapter, Tracer
-from tellwhy.core import Option, blaming
+from tellwhy.core import InputError, Option, blaming
 from tellwhy.core.devices import choose_device
-from tellwhy.data.tensors import as_numpy
+from tellwhy.data.tensors import as_numpy, is_array, stack
 
 _LARGE = 4_000_000
 """Parameters."""
@@ -67,7 +68,7 @@ class Module(Adapter):
     def _takes_codes(self) -> bool:
         return any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self.network.modules())
 
-    def tensor(self, batch: Any) -> torch.Tensor:
+    def _tensor(self, batch: Any) -> torch.Tensor:
         if not isinstance(batch, torch.Tensor):
             array = as_numpy(batch)
             batch = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else np.float64))
@@ -76,9 +77,22 @@ class Module(Adapter):
             like.device
         )
 
+    def tensors(self, batch: Any) -> list[torch.Tensor]:
+        """Its arguments. Where images or signals come with other columns, those are a second one."""
+        if not isinstance(batch, pd.DataFrame) or not (
+            main := [name for name in batch if is_array(batch[name].iloc[0])]
+        ):
+            return [self._tensor(batch)]
+        if wrong := [name for name in batch if name not in main and batch[name].dtype.kind not in "biuf"]:
+            raise InputError(
+                f"A network gets {Option('other_columns')} as a tensor, and {wrong[0]!r} is not numbers. Code it as "
+                "numbers, or wrap the network in a function, which gets a DataFrame."
+            )
+        return [self._tensor(stack(batch[main[0]].tolist())), self._tensor(batch.drop(columns=main).to_numpy(float))]
+
     @torch.no_grad()
     def call(self, batch: Any) -> Any:
-        return self.forward(batch if isinstance(batch, list) and isinstance(batch[0], str) else self.tensor(batch))
+        return self.forward(*[batch] if isinstance(batch, list) and isinstance(batch[0], str) else self.tensors(batch))
 
     def reply_to(self, outputs: Any) -> Any:
         """What ``call`` returns for these outputs of the network."""

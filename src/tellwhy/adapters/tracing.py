@@ -49,8 +49,9 @@ class InputTracer(Tracer):
     @torch.enable_grad()
     def forward(self, batch: Any) -> Any:
         try:
-            self._input = self.adapter.tensor(batch).detach().requires_grad_()
-            outputs = self.adapter.forward(self._input.clone())
+            main, *others = self.adapter.tensors(batch)
+            self._input = main.detach().requires_grad_()
+            outputs = self.adapter.forward(self._input.clone(), *others)
             self._outputs = getattr(outputs, "logits", outputs)
             return self.adapter.reply_to(self._outputs.detach())
         except _UNTRACEABLE:
@@ -63,7 +64,7 @@ class InputTracer(Tracer):
             (gradient,) = torch.autograd.grad(_objective(self.adapter, self._outputs, weights), self._input)
         except _UNTRACEABLE:
             return None
-        return as_numpy((gradient * (self._first - self.adapter.tensor(empty()))).float()).ravel()
+        return as_numpy((gradient * (self._first - self.adapter.tensors(empty())[0])).float()).ravel()
 
 
 class LayerTracer(InputTracer):
@@ -150,10 +151,14 @@ class LayerTracer(InputTracer):
     def _in_the_input(self, heat: Tensor) -> np.ndarray:
         """A network may crop, flip or resize its input itself, so the map goes back the same way. What is dropped on
         that way gets NaN."""
-        assert self._image is not None
-        back: Callable[[Tensor], Tensor] = lambda values: torch.autograd.grad(  # noqa: E731
-            self._image, self._input, values.to(self._image).expand_as(self._image), retain_graph=True
-        )[0].float()
+        image = self._image
+        assert image is not None
+
+        def back(values: Tensor) -> Tensor:
+            return torch.autograd.grad(image, self._input, values.to(image).expand_as(image), retain_graph=True)[
+                0
+            ].float()
+
         return as_numpy(back(heat) / back(torch.ones_like(heat))).ravel()
 
 

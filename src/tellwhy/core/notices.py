@@ -131,13 +131,15 @@ def progress(
 
             yield advance_bar
     else:
-        began, worked = time.monotonic(), 0
+        began, worked = time.monotonic(), -1
         due = began + first_line_after
 
         def advance(steps: int, /, *, timed: bool = True) -> None:
-            nonlocal done, worked, due
-            done, worked = done + steps, worked + steps * timed
-            if (now := time.monotonic()) > due and worked:
+            nonlocal done, worked, due, began
+            done, now = done + steps, time.monotonic()
+            if worked < 0:  # The first step includes loading, so the speed is measured from its end.
+                began, worked = now, 0
+            elif (worked := worked + steps * timed) and now > due:
                 due = now + _SECONDS_BETWEEN_LINES
                 notice(f"{label}: {done / total:.0%}, about {_duration((now - began) / worked * (total - done))} left")
 

@@ -1,6 +1,7 @@
 """Signals: arrays, .npy files and WFDB records. A signal is [channels, samples], and is never changed by reading."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,14 +22,17 @@ _MOST_VALUES = 1 << 28
 
 class Record(NamedTuple):
     given: np.ndarray
-    """[channels, samples] or [samples], in its own type."""
+    """[channels, samples], [samples], or with ``channels_last`` [samples, channels], in its own type."""
     rate: float | None = None
     channels: tuple[str, ...] | None = None
     """Each one's name and unit, where a header gives them."""
 
+    channels_last: bool = False
+
     @property
     def values(self) -> np.ndarray:
-        return np.atleast_2d(self.given)
+        """[channels, samples]."""
+        return np.atleast_2d(self.given.T if self.channels_last else self.given)
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -55,35 +59,39 @@ def signal_column(source: Source, column: str) -> str:
     return SIGNAL_COLUMN if source.has(SIGNAL_COLUMN) and not source.has(column) else column
 
 
-def read_signals(source: Source, column: str) -> tuple[list[Record], dict[int, str]]:
+def read_signals(source: Source, column: str, channels_last: bool) -> tuple[list[Record], dict[int, str]]:
     """The rows' records, and for each row that has none, the reason. A cell holds an array, or names a file."""
     cells = source.column(column := signal_column(source, column)).tolist()
     named = [row for row, cell in enumerate(cells) if isinstance(cell, os.PathLike) or pd.api.types.is_scalar(cell)]
     from_files = {}
     if named:
         files = locate(source.take(np.array(named)), column, SIGNAL_SUFFIXES)
-        from_files = dict(zip(named, each_file(_from_file, files, "Reading signals"), strict=True))
-    read = [from_files[row] if row in from_files else _from_cell(cell) for row, cell in enumerate(cells)]
+        from_files = dict(
+            zip(named, each_file(partial(_from_file, channels_last), files, "Reading signals"), strict=True)
+        )
+    read = [from_files[row] if row in from_files else _from_cell(channels_last, cell) for row, cell in enumerate(cells)]
     faults = {row: str(one) for row, one in enumerate(read) if isinstance(one, Unreadable)}
     return [one for one in read if isinstance(one, Record)], faults
 
 
-def _from_cell(cell: Any) -> Record | Unreadable:
+def _from_cell(channels_last: bool, cell: Any) -> Record | Unreadable:
     try:
-        return _checked(Record(_as_array(cell)))
+        return _checked(Record(_as_array(cell), channels_last=channels_last))
     except ValueError:
         return Unreadable("its channels differ in length")
     except Unreadable as reason:
         return reason.with_traceback(None)
 
 
-def _from_file(path: Path) -> Record:
+def _from_file(channels_last: bool, path: Path) -> Record:
     refuse_volume(path)
     try:
         if path.suffix.lower() == ".npy":
-            return _checked(Record(mapped := np.load(path, mmap_mode="r")))._replace(given=np.array(mapped))
+            mapped = np.load(path, mmap_mode="r")
+            return _checked(Record(mapped, channels_last=channels_last))._replace(given=np.array(mapped))
         if path.with_suffix(".hea").is_file():
-            return _checked(_from_wfdb(os.path.abspath(path.with_suffix(""))))
+            record = _checked(_from_wfdb(os.path.abspath(path.with_suffix(""))))
+            return record._replace(given=record.given.T, channels_last=True) if channels_last else record
     except (Unreadable, InputError, MemoryError):
         raise
     except FileNotFoundError:
@@ -119,7 +127,8 @@ def _checked(record: Record) -> Record:
         raise Unreadable(f"it is {shape}, not [channels, samples] or [samples]")
     values = record.values
     if len(values) > min(values.shape[1], MAX_CHANNELS):
-        raise Unreadable(f"it is {shape}, which would be {len(values):,} channels: put the samples last")
+        remedy = "leave out channels_last" if record.channels_last else "put the samples last, or give channels_last"
+        raise Unreadable(f"it is {shape}, which would be {len(values):,} channels: {remedy}")
     if values.size > _MOST_VALUES:
         raise Unreadable(f"it is over the limit of {_MOST_VALUES:,} values")
     if values.dtype.kind == "f" and not (usable := np.abs(values) <= np.float32(1e30)).all():

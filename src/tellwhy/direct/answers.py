@@ -56,7 +56,7 @@ def gives(claim: str, answer: str, question: str = "") -> bool:
 
 def sentences_of(answer: str) -> list[str]:
     """They add up to the answer. One without a letter, such as a list's "1.", belongs to the next."""
-    spans, start, parts = segment.words(answer), 0, []
+    spans, start, parts = segment.words(answer), 0, list[str]()
     for _, words in groupby(zip(segment.sentences(answer, spans), spans, strict=True), lambda pair: pair[0]):
         *_, (_, (_, end)) = words
         if any(map(str.isalpha, answer[start:end])):

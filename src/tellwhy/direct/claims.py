@@ -30,7 +30,11 @@ class Sources(NamedTuple):
 
 def _entry(masker: PromptMasker, row: int, unit: int, effect: float) -> Entry:
     start, end = masker.inputs.spans(row)[unit].tolist()
-    entry = {"unit": masker.texts[row][start:end], "span": [start, end], "passage": masker.passage_at(row, start)}
+    entry: Entry = {
+        "unit": masker.texts[row][start:end],
+        "span": [start, end],
+        "passage": masker.passage_at(row, start),
+    }
     entry["effect"] = None if np.isnan(effect) else float(rounded(np.array(effect), 4))
     return {key: value for key, value in entry.items() if value is not None}
 
@@ -59,6 +63,8 @@ def explanation_of(masker: PromptMasker, by_row: list[np.ndarray], found: list[l
             largest.setdefault(unit, effect)
         effects.append(largest)
         parts = [_claim(masker, first, *pair) for pair in zip(claims, some, strict=True)]
+        for number, part in enumerate(parts, 1):
+            part["sentence"] = _in_words(part, "it" if len(parts) == 1 else f"sentence {number}")
         records.append(_record(claims[-1].begun + claims[-1].text, "{context}".join(masker.around(first)), parts))
     units = np.array(list(chain(*effects)), np.intp)
     listed = Explanation.of(masker.inputs, firsts, masker.units, np.array(list(map(len, effects))), units)
@@ -90,18 +96,17 @@ def _record(answer: str, prompt: str, claims: list[dict[str, Any]]) -> dict[str,
 
 
 def _quoted(entries: list[Entry]) -> str:
-    quotes = [f"“{clipped(entry['unit'], _LONGEST_QUOTE)}”" for entry in entries[:_MOST_QUOTED]]
+    quotes = [f"“{clipped(entry['unit'].removesuffix('.'), _LONGEST_QUOTE)}”" for entry in entries[:_MOST_QUOTED]]
     return joined([*quotes, *[f"{len(entries) - _MOST_QUOTED} more"] * (len(entries) > _MOST_QUOTED)])
 
 
 def _sentences(answer: str, claims: list[dict[str, Any]]) -> Iterator[str]:
     opening = "The model answers" if all(claim["given_by_model"] for claim in claims) else "The answer is"
-    yield f"{opening} “{clipped(answer, 2 * _LONGEST_QUOTE)}”."
-    for number, claim in enumerate(claims, 1):
-        yield in_words(claim, "it" if len(claims) == 1 else f"its sentence {number}")
+    yield f"{opening} “{clipped(answer.removesuffix('.'), 2 * _LONGEST_QUOTE)}”."
+    yield from (claim["sentence"] for claim in claims)
 
 
-def in_words(claim: dict[str, Any], it: str) -> str:
+def _in_words(claim: dict[str, Any], it: str) -> str:
     """What was found for one claim, which goes by the name ``it``."""
     evidence, subject = claim["evidence"], it.capitalize()
     if claim["rests_on_context"] is False:
@@ -115,6 +120,5 @@ def in_words(claim: dict[str, Any], it: str) -> str:
         return f"The likeliest source of {it} is {_quoted(evidence)}, but that alone is not enough."
     sets = [[entry for entry in evidence if entry["source"] == at + 1] for at in range(evidence[-1]["source"])]
     found = ", and also, by itself, on ".join(_quoted(some) + " together" * (len(some) > 1) for some in sets)
-    return f"{subject} rests on {found}." + " The model also gives it from the rest of the context." * (
-        not claim["flips"]
-    )
+    without = "and not without it" if claim["flips"] else "but also from the rest of the context"
+    return f"{subject} rests on {found}: the model gives it from that alone, {without}."

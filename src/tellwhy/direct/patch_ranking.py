@@ -48,6 +48,8 @@ class Ranking:
         self.grid, self.visible, self.scores = masker.units.grid, masker.visible(row.number), np.zeros(row.count)
         self.size = max(1, int(_FIRST_SHARE * self.visible.sum()))
         """About how many patches the decision needs."""
+        self.leads: dict[int, float] = {}
+        """By how much the last step under each fill held."""
         self._places = np.indices(self.grid).reshape(2, -1)
 
     def heat(self) -> np.ndarray:
@@ -108,8 +110,8 @@ class Ranking:
                 if (values := row.trace(tracer, shown, hidden_by)) is None:
                     return True
                 self.scores = self.scores + scaled(self._smoothed(np.nan_to_num(values)))
-            margin, _ = yield from row.outcome(mask, fill)
-            size = int(self.size * _SHRINK) if margin > self.needed_margin(mask) else int(np.ceil(self.size * _GROW))
+            self.leads[fill] = lead = (yield from row.outcome(mask, fill))[0] - self.needed_margin(mask)
+            size = int(self.size * _SHRINK) if lead > 0 else int(np.ceil(self.size * _GROW))
             self.size = int(np.clip(size, min(least, self.size), max(1, self.visible.sum() // 2)))
         return True
 
@@ -138,7 +140,7 @@ class Ranking:
 
     def _weigh(self, blocks: np.ndarray, context: np.ndarray, weight: float = 1) -> Queries[np.ndarray]:
         """Add to the blocks' scores. With few calls, the first weighing alone is done. Gives the outputs seen."""
-        row, sign, outputs = self.row, -1 if context.any() else 1, []
+        row, sign, outputs = self.row, -1 if context.any() else 1, list[float]()
         masks, gains = np.vstack([context, context ^ blocks]), np.zeros(len(blocks))
         for shown, share in (masks, sign), (~masks, -sign * FLIPS_WEIGHT):
             if row.left < len(masks) and gains.any():

@@ -122,7 +122,9 @@ class DataReader:
         if self.model is None:
             implied = implied_options(self.data, self.first, signals=asked.of_signals)
             return Settings.of(implied | asked.given() | named)
-        if settled := next(iter(asked.chosen(["grid", "patch", "unit", "type", "window", "by_channel", "rate"])), None):
+        if settled := next(
+            iter(asked.chosen(["grid", "patch", "unit", "type", "window", "by_channel", "channels_last", "rate"])), None
+        ):
             raise InputError(f"{Option(settled)} was settled when the model was fitted. Leave it out.")
         return self.model.modality.settings.present_in(self.first.names).model_copy(update=named)
 

@@ -68,45 +68,32 @@ class RegionSearch:
         ceiling = own / 2 if row.oracle.caller.format.regression else _MOST_SAFETY
         self.safety = 0.0 if self.holds_empty else float(np.clip(_SAFETY * (own - empty.min()), 0, max(0, ceiling)))
 
-    def _lead(self, mask: np.ndarray, fill: int) -> Queries[float]:
-        """Above zero where the decision holds safely."""
-        margin, _ = yield from self.row.outcome(mask, fill)
-        return margin - self.ranking.needed_margin(mask)
-
     def _holds(self, mask: np.ndarray) -> Queries[bool]:
-        """A fill under which it fails is tried first from then on."""
+        """Safely, under every neutral fill. One under which it fails is tried first from then on."""
         for at, fill in enumerate(self.neutral.tolist()):
-            if (yield from self._lead(mask, fill)) <= 0:
+            if (yield from self.row.outcome(mask, fill))[0] <= self.ranking.needed_margin(mask):
                 self.neutral = np.roll(self.neutral, -at)
                 return False
         return True
 
     def _smallest(self) -> Queries[None]:
-        """It steps ever further from the ranking's own size, and then bisects, under one fill at a time."""
+        """It steps ever further from the ranking's own size, and then bisects."""
         ranking, largest = self.ranking, min(self.most, int(self.ranking.visible.sum()))
         if self.row.own[0] <= 0:  # For a class that the whole image does not get, more is not surer.
             largest = min(largest, max(self.within, largest // 3))
         least = self.within // 2 if self.holds_empty and not self.thorough and ranking.scores.max() > 0 else 0
         sizes = [size for size in [0] * self.holds_empty + ladder(largest) if size >= min(least, largest)]
-        failed, at = -1, min(int(np.searchsorted(sizes, ranking.size)), len(sizes) - 1)
-        leads: dict[int, float] = {}
-        for _ in sizes:
-            passed, step, fill = len(sizes), 1, int(self.neutral[0])
-            while failed + 1 < passed:
-                leads[at] = yield from self._lead(ranking.best(sizes[at]), fill)
-                failed, passed = (failed, at) if leads[at] > 0 else (at, passed)
-                at = failed + step if passed == len(sizes) else max(passed - step, (failed + passed) // 2)
-                at, step = int(np.clip(at, 0, len(sizes) - 1)), step + 1
-                self.kept = ranking.best(
-                    sizes[min(passed, failed + step, len(sizes) - 1) if passed == len(sizes) else passed]
-                )
-            if passed == len(sizes):
-                self.kept = ranking.best(sizes[max(leads, key=leads.__getitem__)])
-                return
-            if (yield from self._holds(self.kept)) or passed + 1 == len(sizes):
-                return
-            leads[passed], failed, at = -np.inf, passed, passed + 1
-            self.kept = ranking.best(sizes[at])
+        self.neutral = np.array(sorted(self.neutral, key=lambda fill: ranking.leads.get(fill, 0)))
+        failed, passed, step = -1, len(sizes), 2
+        at = min(int(np.searchsorted(sizes, ranking.size)), passed - 1)
+        while failed + 1 < passed:
+            if passed == len(sizes):  # Until one passes, the best guess is the next.
+                self.kept = ranking.best(sizes[at])
+            if (yield from self._holds(mask := ranking.best(sizes[at]))):
+                self.kept, passed, at = mask, at, max(at - step, (failed + at) // 2)
+            else:
+                failed, at = at, min(at + step, passed - 1) if passed == len(sizes) else (at + passed) // 2
+            step += 1
 
     def _objective(self, mask: np.ndarray, fills: np.ndarray) -> Queries[float]:
         margins = (yield from self.row.ask(np.stack([mask, ~mask]), fills)).margin

@@ -136,7 +136,7 @@ class SourceReasoner(UnitReasoner):
                 raise InputError(
                     f"{masker.data.where(row)} has no {self.column!r}. Give an answer, or leave the row out."
                 )
-            adapter.check_prompt(masker.prompt(row), given and given[row], masker.data.where(row))
+            adapter.check_prompt(masker.prompt(row), None if given is None else given[row], masker.data.where(row))
         own = _texts(caller.own(masker, rows).values) if given is None or not adapter.scores_answers else None
         claims = [
             Claim(row, "".join(parts[:at]), part)

@@ -83,6 +83,8 @@ class SignalOptions(Options):
     """What an array holds. Signals are [N, channels, samples] or [N, samples]."""
     window: int | None = Field(None, ge=1)
     """The number of samples in a piece of evidence. The default is a twentieth of a typical record."""
+    channels_last: bool = False
+    """Each signal is [samples, channels], as Keras takes it, and so an array is [N, samples, channels]."""
     by_channel: bool = False
     """Make each piece of evidence a window of one channel, instead of a window of all channels."""
     rate: float | None = Field(None, gt=0)

@@ -123,6 +123,7 @@ class OverviewOptions(Options):
         "change",
         *ChangeOptions.limits,
         "unit",
+        *GenerationOptions.model_fields,
     )
 
     suspect: Annotated[list[Any], Accepts(Any)] = []

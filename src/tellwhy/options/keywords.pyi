@@ -34,10 +34,6 @@ class _Part6(TypedDict, total=False):
     other_columns: str | int | Iterable[str | int]
     classes: str | int | Iterable[str | int]
     task: Literal["classification", "regression", "generation"] | None
-    prompt: str | None
-    answer: str | int | None
-    max_tokens: int
-    same_answer: str | Callable[..., Any] | None
 class _Part7(TypedDict, total=False):
     tolerance: float | str | None
 class _Part8(TypedDict, total=False):
@@ -58,6 +54,7 @@ class _Part12(TypedDict, total=False):
     patch: int | None
     kind: Literal["signal", "image"] | None
     window: int | None
+    channels_last: bool
     by_channel: bool
     rate: float | None
     seed: int
@@ -78,20 +75,25 @@ class _Part15(TypedDict, total=False):
 class _Part16(TypedDict, total=False):
     unit: Literal["words", "sentences"]
 class _Part17(TypedDict, total=False):
-    beam: int
+    prompt: str | None
+    answer: str | int | None
+    max_tokens: int
+    same_answer: str | Callable[..., Any] | None
 class _Part18(TypedDict, total=False):
+    beam: int
+class _Part19(TypedDict, total=False):
     attention: bool
     longest: int | None
-class _Part19(TypedDict, total=False):
-    signal: str | int | None
 class _Part20(TypedDict, total=False):
+    signal: str | int | None
+class _Part21(TypedDict, total=False):
     suspect: Any
     subgroup: str | int | Collection[Any]
     rows: int | None
-class _Part21(TypedDict, total=False):
+class _Part22(TypedDict, total=False):
     group: str | int | Collection[Any] | None
     negative: Hashable | None
-class _Part22(TypedDict, total=False):
+class _Part23(TypedDict, total=False):
     image: str | int | None
     weight: str | int | Collection[Any] | None
     task: Literal["classification", "regression", "retrieval"] | None
@@ -107,10 +109,10 @@ class _Part22(TypedDict, total=False):
     holdout: float
     size: int | None
     query: str | None
-class _Part23(TypedDict, total=False):
+class _Part24(TypedDict, total=False):
     text: str | int | None
     id: str | int | Collection[Any] | None
-class _Part24(TypedDict, total=False):
+class _Part25(TypedDict, total=False):
     keep_mean: int | float | str | None
     tolerance: int | float | str | None
     penalty: float | None
@@ -126,7 +128,7 @@ class _Part24(TypedDict, total=False):
     encoder: Literal["bilstm", "conv", "tokenwise"]
     scoring: Literal["additive", "dot"]
     state_size: int
-class _Part25(TypedDict, total=False):
+class _Part26(TypedDict, total=False):
     network: str | None
     pretrained: str | PathLike[str] | None
     glance: int | None
@@ -137,17 +139,17 @@ class _Part25(TypedDict, total=False):
     learning_rate: float | None
     device: str | None
     vectors: str | PathLike[str] | None
-class _Part26(TypedDict, total=False):
+class _Part27(TypedDict, total=False):
     test_target: str | PathLike[str] | None
     alignments: str | PathLike[str] | None
-class _Part27(TypedDict, total=False):
+class _Part28(TypedDict, total=False):
     plain_text: bool
     pieces: int
     longest: int
-class _Part28(TypedDict, total=False):
+class _Part29(TypedDict, total=False):
     rank: Literal["magnitude", "positive"]
     column_map: str | PathLike[str] | Mapping[Any, Any] | None
-class _Part29(TypedDict, total=False):
+class _Part30(TypedDict, total=False):
     subgroup: str | int | Iterable[str | int]
     boxes: str | PathLike[str] | None
     regions: str | PathLike[str] | None
@@ -155,7 +157,7 @@ class _Part29(TypedDict, total=False):
     finding: Hashable | None
     seeds: int
     replay: bool
-class _Part30(TypedDict, total=False):
+class _Part31(TypedDict, total=False):
     stability_radius: float
     attention_rows: int | None
     epsilon: float
@@ -163,17 +165,17 @@ class _Part30(TypedDict, total=False):
     retrain_seeds: int
     adversary_lambda: Sequence[float]
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"]
-class _Part31(TypedDict, total=False):
+class _Part32(TypedDict, total=False):
     methods: str | Sequence[str]
     keeps: int | str | Sequence[int]
     penalties: float | str | Sequence[float]
-class ExplainKeywords(_Part1, _Part2, _Part3, _Part4, _Part5, _Part6, _Part7, _Part8, _Part9, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part16, _Part17, _Part18): ...
-class ExplainerKeywords(_Part1, _Part2, _Part3, _Part4, _Part5, _Part6, _Part7, _Part8, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part16, _Part19): ...
+class ExplainKeywords(_Part1, _Part2, _Part3, _Part4, _Part5, _Part6, _Part7, _Part8, _Part9, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part16, _Part17, _Part18, _Part19): ...
+class ExplainerKeywords(_Part1, _Part2, _Part3, _Part4, _Part5, _Part6, _Part7, _Part8, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part16, _Part17, _Part20): ...
 class ExplainerCallKeywords(_Part1, _Part3, _Part4, _Part7, _Part10, _Part11, _Part14, _Part15): ...
-class OverviewKeywords(_Part1, _Part2, _Part5, _Part6, _Part8, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part19, _Part20, _Part21): ...
-class FitKeywords(_Part1, _Part3, _Part5, _Part12, _Part13, _Part14, _Part15, _Part16, _Part19, _Part21, _Part22, _Part23, _Part24, _Part25, _Part26, _Part27): ...
+class OverviewKeywords(_Part1, _Part2, _Part5, _Part6, _Part8, _Part10, _Part11, _Part12, _Part13, _Part14, _Part15, _Part20, _Part21, _Part22): ...
+class FitKeywords(_Part1, _Part3, _Part5, _Part12, _Part13, _Part14, _Part15, _Part16, _Part20, _Part22, _Part23, _Part24, _Part25, _Part26, _Part27, _Part28): ...
 class ModelKeywords(_Part2, _Part3, _Part5, _Part9, _Part10, _Part13, _Part14, _Part15): ...
-class TranslatorKeywords(_Part14, _Part17, _Part18, _Part23): ...
-class AuditKeywords(_Part1, _Part3, _Part5, _Part7, _Part8, _Part12, _Part13, _Part14, _Part15, _Part16, _Part17, _Part19, _Part21, _Part22, _Part23, _Part25, _Part26, _Part28, _Part29, _Part30): ...
-class CompareKeywords(_Part1, _Part3, _Part5, _Part12, _Part13, _Part14, _Part15, _Part16, _Part19, _Part21, _Part22, _Part23, _Part24, _Part25, _Part29, _Part31): ...
-class StudyKeywords(_Part1, _Part3, _Part12, _Part13, _Part14, _Part15, _Part16, _Part19, _Part21, _Part22, _Part23, _Part28): ...
+class TranslatorKeywords(_Part14, _Part18, _Part19, _Part24): ...
+class AuditKeywords(_Part1, _Part3, _Part5, _Part7, _Part8, _Part12, _Part13, _Part14, _Part15, _Part16, _Part18, _Part20, _Part22, _Part23, _Part24, _Part26, _Part27, _Part29, _Part30, _Part31): ...
+class CompareKeywords(_Part1, _Part3, _Part5, _Part12, _Part13, _Part14, _Part15, _Part16, _Part20, _Part22, _Part23, _Part24, _Part25, _Part26, _Part30, _Part32): ...
+class StudyKeywords(_Part1, _Part3, _Part12, _Part13, _Part14, _Part15, _Part16, _Part20, _Part22, _Part23, _Part24, _Part29): ...

@@ -1,5 +1,6 @@
 """One explained row, arranged for a reader, and the contract of how a kind of data shows it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,7 +12,7 @@ import scipy
 from markupsafe import Markup
 from rich.console import RenderableType
 
-from tellwhy.core import Explanation, InputError, Inputs, Units
+from tellwhy.core import Explanation, Inputs, Units
 from tellwhy.core.explanation import Factor
 from tellwhy.data.tables.cells import spelling
 from tellwhy.reports.scales import opposite, scale_of
@@ -110,6 +111,8 @@ class Case:
         return chances[self.explanation.labels[1]] if len(chances) == 2 else own
 
     def direction(self, effect: float) -> str:
+        if math.isnan(effect):
+            return "not measured"
         if self.regression or not effect:
             return "up" if effect > 0 else "down" if effect < 0 else "neither way"
         return f"{'towards' if effect > 0 else 'away from'} {self.outcome or self.prediction()}"
@@ -210,10 +213,6 @@ class View(ABC):
 
     def draw(self, panel: "SubFigure", case: Case) -> None:
         raise NotImplementedError
-
-    def overlay_file(self, case: Case) -> bytes:
-        """A PNG of the row at its own size, with the evidence marked."""
-        raise InputError("Only images can be written to a folder. End the name in .html, .csv or .pdf.")
 
     def on_grid(self, values: np.ndarray, units: Units) -> np.ndarray:
         """[N, units] in the shape in which the units lie."""

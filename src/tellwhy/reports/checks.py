@@ -33,7 +33,7 @@ def _is_few(case: Case) -> bool:
 def check_of(case: Case) -> str:
     record, checks = case.record, case.record["trials"]
     kept = "only the evidence" if case.entries else "nothing"
-    ways = f" (the rest: {', '.join(record['checked_with'])})" if "checked_with" in record else ""
+    ways = f" (fills: {', '.join(record['checked_with'])})" if "checked_with" in record else ""
     counted = f"{checks:,} check{'s' * (checks != 1)}{ways}{', which is too few to be sure' * _is_few(case)}"
     needless = " So it does with nothing kept." * bool(case.entries and record.get("holds_empty"))
     return f"With {kept} kept, the prediction {staying(record)} in {share(record['holds'])} of {counted}.{needless}"

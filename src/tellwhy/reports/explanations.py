@@ -94,7 +94,7 @@ class _Part:
         error = piece.about.get("error", np.zeros(0)) if piece.labels else np.zeros(0)
         self.counts.update(
             rows=len(piece),
-            kept=int(Attributions(piece).kept.sum()) if self.attributions else len(piece.positions),
+            kept=int(Attributions(piece).kept.sum()) if self.attributions else piece.units_kept,
             unheld=int(np.sum(np.logical_not(piece.columns.get("held", True)))),
             disagrees=int(np.sum(piece.columns.get("disagrees", 0))),
             labelled=int(np.isfinite(error).sum()),

@@ -118,7 +118,7 @@ class Review:
             "name": case.title,
             "key": f"{record['row']}.{self.names.index(target)}" if self.several else record["row"],
             "target": target if self.several else None,
-            "answer": None if case.regression else case.prediction(),
+            "answer": None if case.regression or "claims" in record else case.prediction(),
             "value": _figure(record["prediction"] if case.regression else case.likelihood),
             "doubt": _figure(doubt) if "probabilities" in record else None,
             "error": _figure(case.about.get("error")) if case.regression else None,

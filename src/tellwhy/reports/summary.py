@@ -26,7 +26,7 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     if against := [
         entry | {"owner": row} for row, some in enumerate(explanation.columns.get("against", ())) for entry in some
     ]:
-        entries = pd.concat([entries, pd.DataFrame(against)[entries.columns]], ignore_index=True)
+        entries = pd.concat([entries, pd.DataFrame(against).reindex(columns=entries.columns)], ignore_index=True)
     return entries.assign(effect=entries["effect"] * explanation.signs[entries["owner"]]), len(rows)
 
 

@@ -44,8 +44,10 @@ def print_explanations(
             drawn = None if explanation.of_concepts else view.in_terminal(case, coloured)
             parts = [_waterfall(case) if case.attributed else _listed(case, view) if drawn is None else drawn]
             if "sentence" in case.record:
+                parts.append(as_text(case.record["sentence"]))
+            if "holds" in case.record and "claims" not in case.record:  # An answer's sentence has its checks.
                 checked = f"{checks.verdict_on(case)}. {checks.check_of(case)}"
-                parts += [as_text(case.record["sentence"]), Text(checked, "green" if case.record["held"] else "red")]
+                parts.append(as_text(checked, {"pass": "green", "fail": "red"}.get(checks.tone_of(case), "yellow")))
             show(console, _heading(name, case), *(Padding(part, (0, 0, 0, 2)) for part in parts), "")
 
 
@@ -88,7 +90,7 @@ def _listed(case: Case, view: View) -> Table | Text:
     table = _grid()
     for entry in case.entries[:_MOST_ENTRIES]:
         name, detail = (entry["unit"], "") if case.explanation.of_concepts else view.entry_in_words(case, entry)
-        effect = number(entry["effect"], case.effect_style) if case.signed else ""
+        effect = number(entry.get("effect"), case.effect_style) if case.signed else ""
         table.add_row(as_text(clipped(str(name), 32)), as_text(clipped(detail, 32)), effect)
     if (more := len(case.entries) - _MOST_ENTRIES) > 0:
         table.add_row(Text(f"and {more:,} more", "dim"))

@@ -23,6 +23,7 @@ Reader = Callable[[], Iterator[Record]]
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 200_000
 _TITLE_ROWS, _FOOTER_ROWS, _VOTING_COLUMNS = 50, 5, 100
+_LEAST_TERMS = 3
 _TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计):?\s*", re.IGNORECASE)
 
 
@@ -221,7 +222,7 @@ def table_rows(
     below = chain((record for record in seen if record[0] >= layout.start), records)
     if len(layout.names) == 1:
         return layout.names, _single_column(name, _with_gaps(below, layout.start))
-    return layout.names, _without_totals(name, _columns(name, below, layout))
+    return layout.names, _without_sums(name, _without_totals(name, _columns(name, below, layout)), read, layout.start)
 
 
 def _with_gaps(records: Iterator[Record], line: int) -> Iterator[Record]:
@@ -288,6 +289,37 @@ def _total_label(cells: list[Any]) -> str | None:
         if at and (not _empty(cell) or not _empty(cells[0])):
             break
     return None
+
+
+def _holds_sums(last: Record, read: Reader, start: int) -> bool:
+    """Whether a row has an empty cell, and every other is the sum of its column. Only then is the file read again."""
+    line, cells = last
+    totals = {at: read_number(spelling(cell))[:2] for at, cell in enumerate(cells) if not _empty(cell)}
+    if len(totals) == len(cells) or not all(any(map(math.isfinite, total)) for total in totals.values()):
+        return False
+    sums, terms = {at: [0.0, 0.0] for at in totals}, Counter[int]()
+    for row in (row for number, row in read() if start <= number < line and len(row) >= len(cells)):
+        for at, so_far in sums.items():  # Each is read with a decimal point, and with a decimal comma.
+            values = [value if math.isfinite(value) else 0.0 for value in read_number(spelling(row[at]))[:2]]
+            so_far[:] = map(sum, zip(so_far, values, strict=True))
+            terms[at] += any(values)
+    # Zeros, or a few numbers, add up to a row of data by chance.
+    return any(terms[at] >= _LEAST_TERMS and any(sums[at]) for at in totals) and all(
+        any(map(math.isclose, sums[at], total)) for at, total in totals.items()
+    )
+
+
+def _without_sums(name: str, records: Iterator[Record], read: Reader, start: int) -> Iterator[Record]:
+    """Leave out a last row of totals that has no label."""
+    if (last := next(records, None)) is None:
+        return
+    for record in records:
+        yield last
+        last = record
+    if _holds_sums(last, read, start):
+        notice(f"{name}, line {last[0]} is a row of totals, and is left out. If it is data, move it higher up.")
+    else:
+        yield last
 
 
 def _without_totals(name: str, records: Iterator[Record]) -> Iterator[Record]:

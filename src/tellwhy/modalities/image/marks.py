@@ -66,7 +66,7 @@ def regions_of(case: Case) -> list[Region]:
     for region in case.record.get("regions", ()):
         patches = (entry for entry in case.entries if entry["region"] == region["region"])
         x, y, _, _ = min(patches, key=lambda entry: entry["unit"])["box"]
-        regions.append(Region(region["region"], (x, y), region["area"], case.sign * region["effect"]))
+        regions.append(Region(region["region"], (x, y), region["area"], case.sign * region.get("effect", np.nan)))
     return regions
 
 

@@ -52,6 +52,7 @@ def _boxes(inputs: Inputs, row: int, units: np.ndarray) -> list[Box]:
 
 
 class ImageView(View):
+    nothing = "a blank image"
     template, abreast = "modalities/image/evidence.html", 1
     key = (
         "The evidence is left as it is, inside a yellow outline, and the rest is under a hatched blue veil. "

@@ -21,8 +21,8 @@ _MOST_UNITS = 20_000
 _VALUES_PER_BATCH = 1 << 19
 
 
-def records_of(source: Source, column: str) -> list[Record]:
-    records, faults = read_signals(source, column)
+def records_of(source: Source, column: str, channels_last: bool) -> list[Record]:
+    records, faults = read_signals(source, column, channels_last)
     if faults:
         raise refusal(source, signal_column(source, column), faults, "signals")
     return records
@@ -100,6 +100,7 @@ class SignalEncoder(Encoder):
     """The channels' names and units, where headers gave them."""
     window: int = Field(ge=1)
     by_channel: bool = False
+    channels_last: bool = False
     longest: int = Field(ge=1)
     """In samples, of any record that ``fit`` was given."""
     rate: float | None = Field(None, gt=0)
@@ -108,7 +109,7 @@ class SignalEncoder(Encoder):
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
         if not len(rows):
             raise InputError(f"{source.name} has no training signals. Check the split.")
-        records = records_of(source, column := str(settings.signal))
+        records = records_of(source, column := str(settings.signal), settings.channels_last)
         lengths = np.array([record.values.shape[1] for record in records])
         shapes = Counter((len(records[row].values), records[row].channels) for row in rows)
         (channels, names), typical = shapes.most_common(1)[0][0], int(np.median(lengths[rows]))
@@ -118,6 +119,7 @@ class SignalEncoder(Encoder):
             names=names,
             window=settings.window or -(-typical // _USUAL_WINDOWS),
             by_channel=settings.by_channel,
+            channels_last=settings.channels_last,
             longest=int(lengths.max()),
             rate=settings.rate or next((record.rate for record in records if record.rate), None),
         )
@@ -146,7 +148,7 @@ class SignalEncoder(Encoder):
         return Windows(self.window, self.longest, names, self.by_channel, self.rate)
 
     def encode(self, source: Source) -> SignalInputs:
-        records = records_of(source, self.column)
+        records = records_of(source, self.column, self.channels_last)
         rate = self.rate or next((record.rate for record in records if record.rate), None)
         for row, record in enumerate(records):
             if len(record.values) != self.channels:

@@ -76,9 +76,8 @@ class SignalMasker(Masker):
         fill = _without_steps(own, np.broadcast_to(fill, own.shape), kept, self.units.window)
         if own.dtype.kind in "iu":
             fill = np.rint(fill).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max)
-        return np.where(kept, own, (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype)).reshape(
-            record.given.shape
-        )
+        mixed = np.where(kept, own, (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype))
+        return (mixed.T if record.channels_last else mixed).reshape(record.given.shape)
 
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
         for run in cut(np.arange(len(rows)), min(256, self.inputs.read_rows), None):

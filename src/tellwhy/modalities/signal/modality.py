@@ -29,7 +29,17 @@ from tellwhy.options.commands import ExplainOptions
 
 class SignalModality(Modality):
     kind, plural, encoder_type = "signal", "signals", SignalEncoder
-    options = "window", "by_channel", "rate", "glance", "skip_unreadable", "augment", "spans", "preprocess"
+    options = (
+        "window",
+        "by_channel",
+        "channels_last",
+        "rate",
+        "glance",
+        "skip_unreadable",
+        "augment",
+        "spans",
+        "preprocess",
+    )
     background_limits = 1, 256
     finder = SignalFinder
 
@@ -47,17 +57,19 @@ class SignalModality(Modality):
 
     @classmethod
     def faults(cls, source: Source, settings: Settings) -> dict[int, str]:
-        return read_signals(source, str(settings.signal))[1]
+        return read_signals(source, str(settings.signal), settings.channels_last)[1]
 
     @classmethod
     def copies_in(cls, source: Source, settings: Settings) -> np.ndarray:
-        return prints_of(records_of(source, str(settings.signal)))
+        return prints_of(records_of(source, str(settings.signal), settings.channels_last))
 
     def sources(self, data: object, options: ExplainOptions, rows: int | None) -> Iterator[Source]:
         """One signal may be given by itself."""
         shape = tuple(getattr(data, "shape", ())) if not hasattr(data, "iloc") else ()
         numbers = getattr(data, "dtype", None) != np.dtype(object)
-        if numbers and (len(shape) == 1 or (len(shape) == 2 and shape[0] == self.encoder.channels > 1)):
+        if numbers and (
+            len(shape) == 1 or (len(shape) == 2 and shape[-self.encoder.channels_last] == self.encoder.channels > 1)
+        ):
             data = [data]
         column, dialects = self.encoder.column, self.settings.for_another_file(options.layout())
         for source in stream_source(data, dialects, [options.column or column], rows, signals=True):

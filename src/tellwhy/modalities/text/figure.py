@@ -66,10 +66,13 @@ def draw(panel: SubFigure, passages: Passages, case: Case) -> None:
     if len(lines) > _MOST_LINES:
         write(_MOST_LINES, 0, "… The text runs on. A page shows all of it.", QUIET)
     if case.signed and "base" in case.record:
-        write(len(lines), 0, f"Orange pushes {case.direction(1)}, and blue {case.direction(-1)}.", QUIET)
+        dashed = " Dashed: against the prediction." * bool(case.against)
+        write(len(lines), 0, f"Orange pushes {case.direction(1)}, and blue {case.direction(-1)}.{dashed}", QUIET)
 
 
 def _mark(entry: Mapping[str, Any], heaviest: float) -> dict[str, Any]:
+    if "against" in entry:
+        return {"facecolor": "none", "edgecolor": COLOURS[int(entry["effect"] > 0)], "linewidth": 1, "linestyle": "--"}
     if "effect" in entry:
         return {"facecolor": COLOURS[int(entry["effect"] > 0)], "alpha": 0.3}
     return {"facecolor": YELLOW, "alpha": 0.7 * entry.get("weight", heaviest) / heaviest}

@@ -20,12 +20,13 @@ _LONGEST_GAP = 600
 """Characters of unkept text that are shown in one run."""
 
 
-def _pieces(text: str, entries: list[dict[str, Any]]) -> list[Piece]:
-    """Kept words with only spaces between them form one run, unless each has a figure of its own."""
+def _pieces(text: str, entries: list[dict[str, Any]], apart: bool) -> list[Piece]:
+    """Kept words with only spaces between them form one run, unless each has a figure of its own, or they stay
+    ``apart``."""
     runs: list[tuple[int, int, dict[str, Any]]] = []
     for entry in entries:
         start, end = entry["span"]
-        if runs and not entry.keys() & {"weight", "effect"} and not text[runs[-1][1] : start].strip():
+        if runs and not entry.keys() & {"weight", "effect"} and not apart and not text[runs[-1][1] : start].strip():
             start = runs.pop()[0]
         runs.append((start, end, entry))
     pieces, done = [], 0
@@ -51,7 +52,8 @@ class TextView(View):
         return 10_000
 
     def searchable(self, case: Case) -> dict[str, str]:
-        return case.original if isinstance(case.original, dict) else {"text": case.original}
+        asked = {"prompt": case.record["prompt"], "answer": case.prediction()} if "claims" in case.record else {}
+        return (case.original if isinstance(case.original, dict) else {"text": case.original}) | asked
 
     def panel_size(self, case: Case) -> tuple[float, float]:
         from tellwhy.modalities.text.figure import size_of
@@ -75,9 +77,12 @@ class TextView(View):
     def passages(self, case: Case) -> dict[str | None, list[Piece]]:
         """The text in runs that are evidence and runs that are not: under None, or by column if there is a query."""
         texts = case.original if isinstance(case.original, dict) else {None: case.original}
-        spans = [] if case.explanation.of_concepts else sorted(case.entries, key=lambda entry: entry["span"])
+        marked = [*case.entries, *(entry | {"against": True} for entry in case.against)]
+        spans = [] if case.explanation.of_concepts else sorted(marked, key=lambda entry: entry["span"])
         return {
-            column: _pieces(text, [entry for entry in spans if entry.get("column") == column])
+            column: _pieces(
+                text, [entry for entry in spans if entry.get("column") == column], case.explanation.claim == "decision"
+            )
             for column, text in texts.items()
         }
 
@@ -89,7 +94,7 @@ class TextView(View):
             line = Text() if column is None else Text.assemble(as_text(f"{column}: ", "dim"))
             for place, piece in enumerate(pieces):
                 words = whole_words(piece.shown, max(1, _MOST_CHARACTERS - len(line))).replace("\n", " ")
-                if piece.entry is not None and piece.entry.get("weight", 0) >= least:
+                if piece.entry is not None and "against" not in piece.entry and piece.entry.get("weight", 0) >= least:
                     line.append(as_text(words, "black on yellow") if coloured else as_text(f"[{words}]"))
                 else:
                     line.append(as_text(words, "dim" if piece.omitted else ""))
@@ -100,8 +105,13 @@ class TextView(View):
             lines.append(line)
         return Text("\n").join(lines)
 
+    def claims_on(self, case: Case, entry: dict[str, Any]) -> list[int]:
+        """The numbers of the sentences of an answer that rest on this one."""
+        sources = ([one["span"] for one in claim["evidence"]] for claim in case.record["claims"])
+        return [number for number, spans in enumerate(sources, 1) if entry["span"] in spans]
+
     def in_words(self, entries: list[dict[str, Any]], units: Units) -> str:
-        quoted = [f"“{clipped(entry['unit'], 80)}”" for entry in entries[:_MOST_QUOTED]]
+        quoted = [f"“{clipped(entry['unit'].rstrip(' .') or entry['unit'], 80)}”" for entry in entries[:_MOST_QUOTED]]
         more = len(entries) - len(quoted)
         return joined([*quoted, *([f"{more} more"] if more else [])])
 
