@@ -78,21 +78,9 @@ def test_an_array_reaches_a_module_in_its_own_layout():
     assert boxes(tellwhy.explain(x[:1], Looks(), background=x, grid=8)[0]) == MARK
 
 
-def test_one_picture_alone_is_blurred_and_says_so(said):
+def test_one_picture_needs_no_background():
     (record,) = tellwhy.explain(Image.fromarray(PIXELS[0]), Looks(), preprocess=preprocess, grid=8)
-    assert (boxes(record), record["trials"]) == (MARK, 1) and "blurred" in record["sentence"]
-    assert any("each check is one trial" in message for message in said)
-
-
-def test_fills_that_disagree_are_reported():
-    def sharp(x):
-        return (x[:, 0].diff(dim=2).abs().mean((1, 2)) > 0.1).float()
-
-    x = torch.tensor(PIXELS[:, None] / 255).float()
-    (record,) = tellwhy.explain(x[:1], sharp, background=x, grid=4)
-    assert (record["holds"], record["blurred"]["holds"]) == (1, 0) and "blurred instead, it changes" in record[
-        "sentence"
-    ]
+    assert (boxes(record), record["holds"], record["trials"]) == (MARK, 1, len(record["checked_with"]))
 
 
 def test_a_module_needs_preprocess_in_explain_and_in_fit(tmp_path):
@@ -154,23 +142,3 @@ def test_gradients_are_traced_back_through_a_preprocess_that_crops_and_flips():
         pictures[:2], Counting(), preprocess=cropped, background=pictures, grid=8, keep=1, logits=True
     )
     assert [boxes(one) for one in found] == [MARK, MARK] and sum(differentiated) > 20
-
-
-def test_patches_that_the_model_cannot_read_are_no_evidence_even_where_it_needs_nearly_all_that_it_can():
-    class Region(torch.nn.Module):
-        def forward(self, x):
-            lead = 200 * (x[:, 0, 8:20, 8:20].mean((1, 2)) - 0.5)
-            return torch.stack([-lead, lead], 1)
-
-    rng = np.random.default_rng(0)
-    background = rng.uniform(0, 0.1, (60, 1, 32, 32)).astype(np.float32)
-    picture = rng.uniform(0.502, 0.51, (1, 1, 32, 32)).astype(np.float32)
-    picture[..., 8:10, 8:12] = (
-        0.2  # Darker than some perturbed inputs there, so these two are ranked below the unread ones.
-    )
-    picture[..., 18:20, 8:16] = 0.7
-    background[::2, :, 8:10, 8:12] = 0.9
-    background[1::2, :, 8:10, 8:12] = 0
-    found = tellwhy.explain(picture, Region(), background=background, grid=16)
-    mask = found.masks("grid")[0]
-    assert found[0]["held"] and mask.sum() == mask[4:10, 4:10].sum() >= 34

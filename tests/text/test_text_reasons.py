@@ -15,7 +15,7 @@ from scipy.special import expit
 import tellwhy
 from tellwhy import InputError
 from tellwhy.modalities.text import segment
-from tellwhy.modalities.text.masker import keeping
+from tellwhy.modalities.text.hiding import keeping
 
 
 def mood(texts):
@@ -143,7 +143,7 @@ def test_a_gated_model_comes_with_the_advice_to_log_in(monkeypatch):
 def test_evidence_for_an_answer_that_the_model_gives_anyway_says_so():
     (record,) = tellwhy.explain(["a good film"], lambda texts: [0.6 + 0.39 * ("good" in text) for text in texts])
     assert [entry["unit"] for entry in record["evidence"]] == ["good"]
-    assert "even with every word deleted" in record["sentence"] and "rests on" not in record["sentence"]
+    assert "even for no text at all" in record["sentence"] and "rests on" not in record["sentence"]
 
 
 def test_a_function_that_returns_records_is_refused():
@@ -156,7 +156,12 @@ def test_the_terminals_preview_of_a_long_text_stops_early_and_counts_the_rest(mo
 
     words = [f"w{n:04}" for n in range(9000)]
     entries = [{"span": [6 * n, 6 * n + 5], "effect": 1.0} for n in range(0, 9000, 2)]
-    case = SimpleNamespace(original=" ".join(words), entries=entries, explanation=SimpleNamespace(of_concepts=False))
+    case = SimpleNamespace(
+        original=" ".join(words),
+        entries=entries,
+        against=[],
+        explanation=SimpleNamespace(of_concepts=False, claim="decision"),
+    )
     drawn, as_text = [], view.as_text
     monkeypatch.setattr(view, "as_text", lambda *given: drawn.append(given) or as_text(*given))
     shown, rest = view.VIEW.in_terminal(case, coloured=True).plain.split(" … ")

@@ -1,5 +1,6 @@
 """Whether a new answer still gives a sentence of the one that is explained."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,6 +22,7 @@ _FILLERS = frozenset(
     this that these those there they their he she his her which who also 's according based context passage text
     provided given answer question mentioned states stated""".split()  # noqa: SIM905
 )
+_YES_OR_NO = re.compile(r"[\s*]*(yes|no)\b(?!\s*\w)", re.IGNORECASE)
 _DENIALS = frozenset({"no", "not", "never", "none", "cannot", "neither", "n't"})
 _NUMBERS = dict(zip("zero one two three four five six seven eight nine ten".split(), map(str, range(11)), strict=True))  # noqa: SIM905
 
@@ -37,12 +39,15 @@ def words_of(text: str) -> set[str]:
 
 
 def gives(claim: str, answer: str, question: str = "") -> bool:
-    """The new answer must have all the claim's numbers and denials, and four in five of its words.
+    """The new answer must have all the claim's numbers and denials, and four in five of its words, and begin with its
+    yes or no.
 
     Words that the question has do not count, since a wrong answer repeats them too. Where the claim has no others, as
     when it picks one of the question's choices, the answer must begin with those words and no others of the question.
     """
     asked, own, new = words_of(question), words_of(claim), words_of(answer)
+    if (verdict := _YES_OR_NO.match(claim)) and not re.match(rf"[\s*]*{verdict[1]}\b", answer, re.IGNORECASE):
+        return False
     if not own:
         return normal(claim).split() == normal(answer).split()
     if not (key := own - asked):

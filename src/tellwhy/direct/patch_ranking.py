@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tellwhy.adapters.caller import TRACE_CALLS
 from tellwhy.direct.oracle import OutOfCalls, Queries, Row
-from tellwhy.direct.scores import is_saturated
+from tellwhy.direct.scores import is_graded, is_saturated
 from tellwhy.direct.search import FLIPS_WEIGHT, scaled
 from tellwhy.modalities.image.masker import ImageMasker
 
@@ -21,8 +21,6 @@ _SIZING_CALLS = 10
 _SHARE_OF_CALLS = 0.55
 _BLOCKS_A_SIDE, _SPLIT = 4, (6, 4)
 """The first blocks that calls weigh; and how many of the best are split in four, at each finer scale."""
-_FEW_OUTPUTS = 4
-"""A model that gave no more distinct outputs than this may ignore a change that it sees."""
 
 
 def regions_of(mask: np.ndarray, grid: tuple[int, int]) -> list[np.ndarray]:
@@ -123,7 +121,7 @@ class Ranking:
         blocks = self._blocks(sides, self.visible)
         outputs = yield from self._weigh(blocks, context)
         with suppress(OutOfCalls):
-            if len(np.unique(outputs.round(9))) > _FEW_OUTPUTS:
+            if is_graded(outputs):
                 yield from self._find_crop()
             if max(self.grid) >= 2 * _BLOCKS_A_SIDE:
                 yield from self._weigh(np.array(halves) & self.visible, context, weight=0.25)

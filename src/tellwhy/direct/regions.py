@@ -27,6 +27,8 @@ _COMPARED = 4
 _SAFETY, _MOST_SAFETY = 0.25, 2.5
 """The margin that the smallest evidence must have in the search: a share of what the whole image has over an empty
 one, and at most so many log-odds."""
+_LARGE = 1 / 3
+"""Of the image."""
 _AGAINST_CALLS = 6
 
 
@@ -69,12 +71,17 @@ class RegionSearch:
         self.safety = 0.0 if self.holds_empty else float(np.clip(_SAFETY * (own - empty.min()), 0, max(0, ceiling)))
 
     def _holds(self, mask: np.ndarray) -> Queries[bool]:
-        """Safely, under every neutral fill. One under which it fails is tried first from then on."""
-        for at, fill in enumerate(self.neutral.tolist()):
-            if (yield from self.row.outcome(mask, fill))[0] <= self.ranking.needed_margin(mask):
-                self.neutral = np.roll(self.neutral, -at)
-                return False
-        return True
+        """Safely, under every neutral fill. One under which it fails is tried first from then on.
+
+        Large evidence may fail under one that the others outweigh. A near tie would otherwise need the whole image.
+        """
+        leads, allowed = [], mask.sum() > _LARGE * self.ranking.visible.sum()
+        for fill in self.neutral.tolist():
+            leads.append((yield from self.row.outcome(mask, fill))[0] - self.ranking.needed_margin(mask))
+            if sum(lead <= 0 for lead in leads) > allowed:
+                break
+        self.neutral = np.append(self.neutral[np.argsort(leads, kind="stable")], self.neutral[len(leads) :])
+        return sum(lead <= 0 for lead in leads) <= allowed and sum(leads) > 0
 
     def _smallest(self) -> Queries[None]:
         """It steps ever further from the ranking's own size, and then bisects."""

@@ -17,6 +17,7 @@ from tellwhy.options import DirectOptions
 
 SURE = 1e-5
 """Probabilities are kept this far from 0 and 1, so that log-odds are finite."""
+_FEW_OUTPUTS = 4
 _TINY, _LEAST = 1e-9, 1e-12
 
 
@@ -30,6 +31,11 @@ class Outcome(NamedTuple):
 def is_saturated(output: float) -> bool:
     """Whether log-odds are at their limit, where a change of the input need not show."""
     return bool(np.isclose(abs(output), np.log(1 / SURE - 1)))
+
+
+def is_graded(outputs: np.ndarray) -> bool:
+    """Whether a model's outputs take many values, so that a change in what it reads would show in them."""
+    return len(np.unique(outputs.round(9))) > _FEW_OUTPUTS
 
 
 class Score(ABC):

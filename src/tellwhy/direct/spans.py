@@ -18,7 +18,7 @@ from tellwhy.direct.effects import mask_of
 from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
 from tellwhy.direct.reasoner import UnitReasoner
 from tellwhy.direct.reasons import Against, Reasons, calls_for_checks, reasons_by_fills
-from tellwhy.direct.scores import is_saturated
+from tellwhy.direct.scores import is_graded, is_saturated
 from tellwhy.direct.search import limits_of, scaled
 from tellwhy.modalities.text.masker import LONGEST_BLOCK, TextMasker
 
@@ -28,6 +28,8 @@ MOST_PIECES = 5
 _AGAINST, _CLEARLY_AGAINST = 3, 0.3
 _SAFETY = 0.25
 """The share of the whole text's margin that evidence must keep in the search."""
+_FOUND_SINGLY = 3
+"""Where more pieces than this are needed together, it is quicker to drop the others."""
 _SAME = 1e-4
 """Outputs that differ by less, as a share of their size, are the same but for rounding."""
 
@@ -137,10 +139,10 @@ class SpanSearch:
         if _size(pieces) == row.count:
             self.first_support = self.support
             if not is_short or row.masker.units.noun != "word":
-                return (yield from self._read(pieces, is_graded=len(np.unique(outputs)) > len(pieces) / 2))
+                return (yield from self._read(pieces, graded=is_graded(outputs)))
         return pieces
 
-    def _read(self, pieces: list[Piece], *, is_graded: bool) -> Queries[list[Piece]]:
+    def _read(self, pieces: list[Piece], *, graded: bool) -> Queries[list[Piece]]:
         """Many models cut a long text short, and what they never read is no evidence, however strong it is alone."""
         own, needed, enough = self.row.own[1], 0, len(pieces)
         if is_saturated(own):
@@ -150,8 +152,8 @@ class SpanSearch:
             _, output = yield from self.outcome(pieces[:count])
             needed, enough = (needed, count) if abs(output - own) <= 1e-6 * max(1, abs(own)) else (count, enough)
         for piece in pieces[enough:]:  # A model with few outputs may just have had no more use for them.
-            self.support[piece] = 0.0 if is_graded else float(np.sign(self.support[piece])) * 1e-9
-        return pieces[:enough] if is_graded else pieces
+            self.support[piece] = 0.0 if graded else float(np.sign(self.support[piece])) * 1e-9
+        return pieces[:enough] if graded else pieces
 
     def _choose(self, pieces: list[Piece], *, is_last: bool) -> Queries[None]:
         def ranked() -> list[Piece]:
@@ -189,17 +191,40 @@ class SpanSearch:
         return [] if self._tracer else (yield from self.sufficient(order, must_hold=True))
 
     def sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
-        """Ever more of the first pieces, until the decision holds; and then less those that it does not need."""
+        """Few pieces with which the decision holds, or failing that the first ones with which it comes nearest.
+
+        The fewest first pieces that hold end in one that is needed. That is kept, and the same is done with those
+        before.
+        """
         if self.empty[0] > 0:
             return []
-        margins = {}
-        for count in sorted(
-            {min(count, len(order)) for count in (1, 2, *(3 * 2 ** np.arange(len(order).bit_length())).tolist())}
-        ):
-            margins[count], _ = yield from self.outcome(order[:count])
-            if margins[count] > self.need:
-                return (yield from self.pruned(order[:count], self.holds))
-        return [] if must_hold else order[: max(margins, key=margins.__getitem__)]
+        needed: list[Piece] = []
+        margins: dict[int, float] = {}
+        if (count := (yield from self._fewest(order, needed, margins))) is None:
+            return [] if must_hold else order[: max(margins, key=margins.__getitem__)]
+        with suppress(OutOfCalls):
+            while count and len(needed) < _FOUND_SINGLY:
+                order, needed, count = order[: count - 1], [order[count - 1], *needed], count - 1
+                if count:
+                    fewest = 0 if (yield from self.holds(needed)) else (yield from self._fewest(order, needed, {}))
+                    count = count if fewest is None else fewest
+        return (yield from self.pruned(order[:count] + needed, self.holds)) if count else needed
+
+    def _fewest(self, order: list[Piece], beside: list[Piece], margins: dict[int, float]) -> Queries[int | None]:
+        """How many of the first pieces must be added for the decision to hold. It doubles them, and then bisects."""
+        failed, enough = 0, None
+        while failed < len(order) and failed + 1 != enough:
+            count = (
+                min(len(order), failed + 1 if failed < 3 else 2 * failed) if enough is None else (failed + enough) // 2
+            )
+            try:
+                margins[count], _ = yield from self.outcome(order[:count] + beside)
+            except OutOfCalls:
+                if enough is None:
+                    raise
+                break
+            failed, enough = (failed, count) if margins[count] > self.need else (count, enough)
+        return enough
 
     def pruned(self, pieces: list[Piece], passes: Test, *, patient: bool = True) -> Queries[list[Piece]]:
         """Drop halves, then quarters and so on, the last first, as long as what is left ``passes``.
@@ -260,7 +285,7 @@ class SpanSearch:
     def against(self) -> Queries[Against]:
         """A word's effect is what the text gains without it. A longer piece's is what it adds to an empty text."""
         kept, found = self.mask(self.kept), Against()
-        support, least = self.first_support, _CLEARLY_AGAINST * (self._tracer is not None)
+        support, least = self.first_support, _CLEARLY_AGAINST if self._tracer else _SAME
         pieces = [
             one for one in sorted(support, key=support.__getitem__) if support[one] < -least and not kept[one].any()
         ]

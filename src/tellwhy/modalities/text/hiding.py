@@ -10,7 +10,7 @@ from tellwhy.modalities.text import segment
 
 _MOST_REPLACED = 8
 """A longer run of hidden words gets only this many in its place, so that they do not outweigh what is kept."""
-_PLAIN_WORDS = "on the table near a window there are some cups and two chairs in that room".split()  # noqa: SIM905
+_PLAIN_WORDS = "on a mat by the cup of tea near one box and two pens".split()  # noqa: SIM905
 _PLAIN_SIGN = "○"
 _LINE_BREAKS = re.compile(r"\r?\n(?:\s*\n)?")
 
@@ -36,6 +36,7 @@ def keeping(text: str, spans: np.ndarray, kept: np.ndarray, replacements: Sequen
             if not replacements:
                 continue
             count, space = min(len(segment.words(run)), _MOST_REPLACED), " " * (not segment.is_unspaced(text))
+            count = -(-count // 2) if len(replacements) > 1 else count  # Words may be several tokens each.
             run = space.join(islice(cycle(replacements), count))
         elif first and made:  # The gap stands for all that was hidden before it.
             before = edges[edges.index(first) - 1] - 1
