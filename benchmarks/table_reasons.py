@@ -1,11 +1,12 @@
 """Reasons for tree models on tables: their speed beside TreeSHAP, and their quality as checked on the model itself.
 
 python benchmarks/table_reasons.py [attributions] [records] [one_row] [quality] [anchors] [stability] [wide] [million]
+                                   [backgrounds] [cores]
 
 Names of tables or models among the arguments, such as `adult` or `lightgbm`, limit the run to those. VALIDATE=1 uses
-validation rows in place of test rows. Everything runs on one thread, and times are CPU seconds. `anchors` needs
-anchor-exp, and `attributions` also times woodelf_explainer where that is installed. Fitted models are kept in
-benchmarks/work.
+validation rows in place of test rows. Everything but `cores` runs on one thread, and is timed in CPU seconds. `cores`
+needs an idle machine. `anchors` needs anchor-exp, and `attributions` also times woodelf_explainer where that is
+installed. Fitted models are kept in benchmarks/work.
 """
 
 import os
@@ -20,6 +21,7 @@ import sys
 import warnings
 from functools import cache, cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -298,6 +300,30 @@ def stability():
         show(case.name, same_first_reason=np.mean([one == other for one, other in zip(first, second, strict=True)]))
 
 
+def backgrounds():
+    """A deep forest's attributions take time in proportion to the background. What does a smaller one give up?"""
+    for case in cases(kinds=["forest"]):
+        rows, found = case.everyone[:100], {}
+        theirs = case.treeshap_speed(rows)
+        for size in 4000, 1000, 250:
+            explainer = tellwhy.Explainer(case.model, case.background[:size])
+            with timed() as clock:
+                found[size] = explainer.attributions(rows).abs().idxmax(axis=1)
+            ratio = len(rows) / clock.cpu / theirs
+            show(f"{case.name}, {size} rows", ratio=ratio, same_strongest=(found[size] == found[4000]).mean())
+
+
+def cores():
+    for case in cases(kinds=["xgboost"]):
+        rows, speeds = case.everyone[:2000], []
+        case.explainer.explain(rows)
+        for threads in 1, os.cpu_count():
+            with mock.patch("numba.config.NUMBA_NUM_THREADS", threads), timed() as clock:
+                case.explainer.explain(rows)
+            speeds.append(len(rows) / clock.wall)
+        show(f"{case.name}: one core, and {os.cpu_count()}", rows_a_second=speeds, ratio=speeds[1] / speeds[0])
+
+
 def alone(*arguments):
     """In a process of its own, so that the peak memory is that of this work only."""
     subprocess.run([sys.executable, __file__, "alone", *map(str, arguments)], check=True)
@@ -333,7 +359,7 @@ def wide_table(columns):
 
 
 def million():
-    """ROWS=1000000 gives the whole million, which takes about twenty minutes more."""
+    """ROWS=1000000 gives the whole million, which takes about half an hour."""
     rows = table("adult")[2]
     for count in 5000, int(os.environ.get("ROWS", 50_000)):
         rows.sample(count, replace=True, random_state=0).to_csv(path := WORK / "tables/long.csv", index=False)
@@ -352,6 +378,7 @@ if __name__ == "__main__":
     logging.getLogger("tellwhy").setLevel("ERROR")
     warnings.simplefilter("ignore")
     sections = "attributions", "records", "one_row", "quality", "anchors", "stability", "wide", "million"
+    sections += "backgrounds", "cores"
     if sys.argv[1:2] == ["alone"]:
         globals()[sys.argv[2]](*sys.argv[3:])
     else:

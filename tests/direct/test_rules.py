@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 import tellwhy
 from tellwhy.direct.tables.compiled import finder
 from tellwhy.direct.tables.conditions import ColumnValues, roundest
-from tellwhy.modalities.table.cells import as_written
+from tellwhy.modalities.table.cells import TableCells, as_written
 
 
 def table(rows=1900, missing=True):
@@ -227,3 +227,20 @@ def test_round_ends_take_in_no_other_background_value():
     for start, stop in np.sort(np.random.default_rng(1).choice(1001, (200, 2), replace=False)).tolist():
         assert values.places_of(*values.range_of(start, stop)[:2]) == (start, stop)
     assert [roundest(13_550, 14_084, 14_084), roundest(0.31, 0.49, 0.31), roundest(-3, 8, 8)] == [14_000, 0.4, 0]
+
+
+def test_a_row_is_shown_alike_alone_and_in_a_frame():
+    frame = pd.DataFrame(
+        {
+            "whole": [2**60 + 1, 2],
+            "number": [3.0, np.nan],
+            "flag": [True, False],
+            "maybe": pd.array([None, 4], "Int64"),
+            "kind": pd.Categorical([7, None]),
+            "text": ["a", None],
+            "day": pd.to_datetime(["2024-01-02", None], utc=True),
+        }
+    )
+    for some in frame, frame[["whole", "number"]], frame.assign(narrow=np.float32([0.1, 0.2])):
+        alone = [TableCells(list(some), some[at : at + 1]).cells[0].tolist() for at in range(2)]
+        assert repr(alone) == repr(TableCells(list(some), some).cells.tolist())

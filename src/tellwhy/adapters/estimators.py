@@ -1,5 +1,6 @@
 """scikit-learn's estimators and pipelines, and whatever follows their conventions."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ _BY_LIKELIEST: tuple[str, ...] = (
 )
 _BY_LIKELIEST += tuple(f"sklearn.ensemble.{kind}" for kind in ("_forest", "_gb", "_hist_gradient_boosting"))
 """Modules whose classifiers predict the likeliest class, so that one call gives both answers."""
+_PASSING_ON = ("sklearn.pipeline", "sklearn.model_selection.", "imblearn.pipeline")
+_NEAR_TIE = 1e-5
 
 
 def steps_of(model: Any) -> list[Any]:
@@ -70,8 +73,7 @@ class Estimator(Adapter):
             self.task, self.form = "regression", "values"
         elif kind in ("clusterer", "outlier_detector") and not self.has_probabilities:
             self.task, self.form = "classification", "labels"
-        first, *_, last = steps_of(model) * 2
-        self._by_likeliest = type(last).__module__.startswith(_BY_LIKELIEST)
+        first = steps_of(model)[0]
         if self.columns and hasattr(first, "transformers_"):
             self.unused_columns = frozenset(self.columns) - {name for _, names in _parts(first) for name in names}
 
@@ -104,12 +106,27 @@ class Estimator(Adapter):
     def decider(self, *, own_rows: bool) -> Callable[[Any], Any] | None:
         if self.form is None and self.has_probabilities and self.options.output is None:
             return None if self._predicts_labels is False else getattr(self.model, "predict", None)
-        if self.form != "probabilities" or (self._by_likeliest and not own_rows and self.options.output is None):
+        if self.form != "probabilities" or self._by_likeliest:
             return None
         return getattr(self.model, "predict", None)
 
+    @property
+    def _by_likeliest(self) -> bool:
+        return self.form == "probabilities" and self.options.output is None and _predicts_likeliest(self.model)
+
+    def _ask_once(self, batch: Any) -> tuple[Any, Any]:
+        """``predict`` is called as well only for a tie, or where the probabilities are not those of one choice."""
+        reply, classes = self.call(copy.deepcopy(batch)), np.asarray(self.model.classes_)
+        chances = np.sort(as_numpy(reply))
+        one_choice = chances.shape[1:] == (max(2, len(classes)),) and abs(chances.sum(1) - 1).max() < _NEAR_TIE
+        if one_choice and len(classes) > 1 and (chances[:, -1] - chances[:, -2]).min() > _NEAR_TIE:
+            return reply, classes[as_numpy(reply).argmax(1)]
+        return reply, self.model.predict(batch)
+
     def ask(self, batch: Any, *, own_rows: bool = False, recalling: bool = False) -> tuple[Any, Any]:
         """Where a model has no ``classes_``, its labels must be the positions of its probabilities."""
+        if own_rows and self._by_likeliest:
+            return self._ask_once(batch)
         reply, decisions = super().ask(batch, own_rows=own_rows, recalling=recalling)
         if self.form is not None or decisions is None:
             return reply, decisions
@@ -131,6 +148,16 @@ class Estimator(Adapter):
             return [str(name) for name in self.model[:-1].get_feature_names_out()]
         except (AttributeError, TypeError, ValueError, IndexError):
             return None
+
+
+def _predicts_likeliest(model: Any) -> bool:
+    """A subclass, or a ``predict`` that was replaced, may have a threshold of its own."""
+    if "predict" in getattr(model, "__dict__", ()):
+        return False
+    if not type(model).__module__.startswith(_PASSING_ON):
+        return type(model).__module__.startswith(_BY_LIKELIEST)
+    inner = model.steps[-1][1] if hasattr(model, "steps") else getattr(model, "best_estimator_", None)
+    return _predicts_likeliest(inner)
 
 
 def _parts(transformer: Any) -> Iterator[tuple[Any, list[str]]]:

@@ -16,10 +16,14 @@ from tellwhy.direct.exact.errors import Unsupported
 from tellwhy.direct.exact.tables import column_names, mix_columns, take_rows
 
 RANDOM_MIXTURES = 4
+_WRAPPERS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV", "FrozenEstimator")
+"""Their probabilities are those of the model inside."""
 
 
 def unwrap(model: Any) -> tuple[list[Any], Any]:
-    """Return the transformers and the final estimator, looking inside pipelines and fitted searches."""
+    """Return the transformers and the final estimator, looking inside pipelines, searches and tuned thresholds."""
+    if type(model).__name__ in _WRAPPERS:
+        return unwrap(vars(model).get("estimator_", model.estimator))
     if hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     if not hasattr(model, "named_steps"):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tellwhy.core import cut
 from tellwhy.direct.oracle import OutOfCalls, Queries, Question, Row
 
 _VALUES = 10
@@ -97,10 +98,9 @@ class Changes:
     def _from_neighbours(self) -> Queries[None]:
         if self.best is not None and (self.best != _KEPT).sum() <= 2:
             return
-        edits = np.where(np.abs(self.shifts) > 0, np.arange(len(self.shifts), dtype=np.int16)[:, None], np.int16(_KEPT))
-        edits = edits[np.argsort(self._distance(edits), kind="stable")]
-        for start in range(0, len(edits), _NEIGHBOURS):
-            some = edits[start : start + _NEIGHBOURS]
+        nearest = np.argsort(np.abs(self.shifts).sum(1, where=~np.isnan(self.shifts)), kind="stable").astype(np.int16)
+        for rows in cut(nearest, _NEIGHBOURS, None):
+            some = np.where(np.abs(self.shifts[rows]) > 0, rows[:, None], np.int16(_KEPT))
             changing = some[(yield from self._margins(some)) <= 0][:2]
             for one in changing:
                 yield from self._prune(one)

@@ -19,6 +19,8 @@ _CUTS = 14
 _ROUNDING = 0.1
 """To be round, an end may move by this share of itself into a gap between the background's values."""
 _REMEMBERED = 20_000
+_SLIVER = 0.02
+"""A closed range with a smaller share of the background tells a reader nothing that the value does not."""
 
 
 class Condition(NamedTuple):
@@ -38,6 +40,8 @@ class Described(NamedTuple):
     ends: tuple[Any, Any] | None
     words: str | None
     """Such as "2 or more". None where the condition says no more than the value does."""
+    sets_apart: bool = False
+    """Whether it is a range that most rows do not meet. A wider one only rules out worse values, and is no reason."""
 
 
 class ColumnValues:
@@ -136,7 +140,8 @@ class ColumnValues:
             beyond = float(self.keys[stop])  # "Less than 5000" is easier to read than "4995 or less".
             if _digits(beyond) + 2 <= _digits(condition.high) and beyond - condition.high <= 0.02 * abs(beyond):
                 words = f"less than {readable(self._shown(beyond), 8)}"
-        return Described(members, ends, words)
+        fewest = 0 if None in ends else _SLIVER * len(self.keys)
+        return Described(members, ends, words, words is not None and fewest <= stop - start <= len(self.keys) / 2)
 
     def _shown(self, end: float) -> Any:
         if math.isinf(end):

@@ -134,9 +134,9 @@ class _Changing:
         found = [edits for run in cut(wanted, size, None) for edits in self.oracle.run(run.tolist(), search)]
         return list(map(dict(zip(wanted.tolist(), found, strict=True)).get, rows.tolist()))
 
-    def confirmed(self, changes: list[Edits | None]) -> list[dict[str, Any] | None]:
+    def confirmed(self, changes: list[Edits | None]) -> dict[int, dict[str, Any] | None]:
         """Each edited row is put to the model once more, for its own answer. One that falls short then is dropped."""
-        confirmed: list[dict[str, Any] | None] = [None] * len(changes)
+        confirmed: dict[int, dict[str, Any] | None] = dict.fromkeys(self.wanted.tolist())
         if not (found := {row: edits for row, edits in enumerate(changes) if edits is not None}):
             return confirmed
         rows, form = np.array(list(found)), self.oracle.caller.format
@@ -152,5 +152,5 @@ class _Changing:
             if "probabilities" in change:
                 change["probabilities"] = dict(zip(form.labels, change["probabilities"], strict=True))
             if edits := [edit for edit in edits if edit["from"] != edit["to"]]:
-                confirmed[rows[at]] = {"edits": edits} | change
+                confirmed[int(rows[at])] = {"edits": edits} | change
         return confirmed

@@ -14,7 +14,7 @@ from tellwhy.direct.records import checked_columns
 from tellwhy.direct.tables.changes import Edits
 from tellwhy.direct.tables.conditions import BackgroundValues, Condition, Described
 from tellwhy.direct.tables.search import Rule
-from tellwhy.direct.tables.sentences import Fact, sentence
+from tellwhy.direct.tables.sentences import Fact, edit_in_words, sentence
 from tellwhy.modalities.table.groups import OneHot
 from tellwhy.modalities.table.masker import TableMasker
 from tellwhy.reports.wording import readable
@@ -54,8 +54,9 @@ def table_explanation(
     found: TableFindings,
     scale: str,
     values: BackgroundValues,
-    changes: list[dict[str, Any] | None] | None,
+    changes: dict[int, dict[str, Any] | None] | None,
 ) -> Explanation:
+    """``changes`` has each row for which one was looked for."""
     groups, cells, rules = masker.groups, masker.inputs.cells, found.rules
     renamed = display_names(job.options.display_names, masker.data.source)
     wording = _Wording(masker, [renamed.get(name, name) for name in masker.names])
@@ -70,7 +71,7 @@ def table_explanation(
     for rule, (kept, supporting, opposed), row in zip(rules, _ranked(found), cells, strict=True):
         met, stated = -1, []
         for group, support in kept:
-            for column in wording.members[group]:
+            for column in wording.set_first(row, group):
                 condition = rule.conditions[group] or Condition(categories=(row[column],))
                 one = values.described(column, condition)
                 met &= one.members
@@ -80,16 +81,15 @@ def table_explanation(
             stated.append(wording.fact(row, group, support, one))
         checks.append({"holds": rule.rule_holds, "coverage": met.bit_count() / values.size if kept else 1.0})
         against.append([column for group, _ in opposed for column in wording.telling(row, group)])
-        others = opposed[::-1] if kept and kept[0][1] > 0 else supporting + opposed[::-1]
-        facts.append((stated, [wording.fact(row, group, support, None) for group, support in others]))
+        facts.append((stated, [wording.fact(row, group, support, None) for group, support in supporting + opposed]))
     columns["rule"] = objects(checks)
     columns["against"] = objects(
         [[wording.entry(row, at, attributions, bool(renamed)) for at in some] for row, some in enumerate(against)]
     )
     if changes is not None:
-        for edit in (edit for change in changes if change and renamed for edit in change["edits"]):
+        for edit in (edit for change in changes.values() if change and renamed for edit in change["edits"]):
             edit["name"] = renamed.get(edit["unit"], edit["unit"])
-        columns["change"] = objects(changes)
+        columns["change"] = objects(list(map(changes.get, range(len(rules)))))
 
     flat, sizes = np.array(positions, np.intp), groups.sizes.tolist()
     counts = np.array([sum(map(sizes.__getitem__, rule.conditions)) for rule in rules], np.intp)
@@ -113,10 +113,8 @@ def table_explanation(
         columns={key: columns[key] for key in shown_keys},
         labels=labels,
     )
-    sentences = [
-        sentence(record, *facts[row], wording.edits(row, record.get("change"))) for row, record in enumerate(brief)
-    ]
-    columns["sentence"] = objects(sentences)
+    edits = {row: wording.edits(row, change) for row, change in (changes or {}).items()}
+    columns["sentence"] = objects([sentence(record, *facts[row], edits.get(row)) for row, record in enumerate(brief)])
     return replace(
         listed,
         evidence=evidence,
@@ -167,6 +165,11 @@ class _Wording:
         members = self.members[group]
         return (group in self.groups.one_hots and [at for at in members if cells[at] == 1]) or members
 
+    def set_first(self, cells: np.ndarray, group: int) -> list[int]:
+        """A group's columns, of which the one that has a one-hot group's attribution is first."""
+        members = self.members[group]
+        return sorted(members, key=lambda at: cells[at] != 1) if group in self.groups.one_hots else members
+
     def entry(self, row: int, column: int, attributions: np.ndarray, with_name: bool) -> dict[str, Any]:
         entry = {
             "unit": self.masker.names[column],
@@ -177,7 +180,7 @@ class _Wording:
 
     def fact(self, cells: np.ndarray, group: int, support: float, condition: Described | None) -> Fact:
         if len(members := self.members[group]) == 1:
-            words = (condition.words, condition.ends is not None) if condition else (None, False)
+            words = (condition.words, condition.sets_apart) if condition else (None, False)
             return Fact(self.names[members[0]], cells[members[0]], support, *words)
         if one := self.groups.one_hots.get(group):
             return Fact(one.name, _category(one, cells[members]), support)
@@ -198,7 +201,7 @@ class _Wording:
                     _category(one, [new.get(at, cell) for at, cell in zip(one.columns, before, strict=True)]),
                 )
             else:
-                edits[self.names[column]] = readable(self.cells[row, column], 6), readable(value, 6)
+                edits[self.names[column]] = edit_in_words(self.cells[row, column], value)
         return [(name, *pair) for name, pair in edits.items()]
 
 

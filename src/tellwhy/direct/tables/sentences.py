@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
 
 from tellwhy.direct.sentences import opening, outcome_of
@@ -11,6 +12,7 @@ from tellwhy.reports.wording import joined, readable
 _MAIN = 4
 _LISTED = 3
 _MANY_DIGITS = re.compile(r"[1-9](?=\d*\.)[\d.]{5}|\.0*[1-9]\d{4}")
+_EDIT_DIGITS = 6
 _MINOR = 0.15
 """What counts for less than this share of the strongest reason is not a main reason, nor worth a mention against."""
 
@@ -24,11 +26,12 @@ class Fact(NamedTuple):
     """Positive where it supports the prediction."""
     condition: str | None = None
     """Such as "2 or more". None where only the value itself is known to do."""
-    is_range: bool = False
+    sets_apart: bool = False
+    """Whether the condition can stand as the reason, beside the value."""
 
     def stated(self) -> str:
-        """As a cause. Other categories that would do as well are left out, since they are not why."""
-        if self.condition is None or not self.is_range:
+        """As a cause. A wide range, and other categories that would do as well, are left out: they are not why."""
+        if self.condition is None or not self.sets_apart:
             return f"{self.name} is {readable(self.value)}"
         # With fewer digits than the range has, a value could seem to lie outside it.
         digits = 8 if isinstance(self.value, float) and _MANY_DIGITS.search(self.condition) else 4
@@ -43,9 +46,27 @@ def categories_in_words(categories: tuple[Any, ...], others: list[Any]) -> str |
     if len(categories) == 1:
         return None
     if 0 < len(others) < min(len(categories), _LISTED):
-        return "not " + " or ".join(map(readable, others))
-    named = list(map(readable, categories[:_LISTED]))
-    return f"{', '.join(named[:-1])} or {named[-1]}" if len(categories) <= _LISTED else f"{named[0]} or the like"
+        return ("not " if len(others) == 1 else "neither ") + " nor ".join(map(readable, others))
+    if len(categories) > _LISTED:
+        return f"{readable(categories[0])} or one of {len(categories) - 1} others"
+    return joined(list(map(readable, categories)), "or")
+
+
+def edit_in_words(before: Any, after: Any) -> tuple[str, str]:
+    """The new value is rounded away from the old one, since it is often the very first to pass a tree's threshold."""
+    if not isinstance(before, int | float) or not isinstance(after, float):
+        return _in_full(before), repr(after) if isinstance(after, float) else readable(after)
+    return _in_full(before), _in_full(after, ROUND_CEILING if after > before else ROUND_FLOOR)
+
+
+def _in_full(cell: Any, rounding: str | None = None) -> str:
+    """An amount keeps its cents."""
+    if not isinstance(cell, float):
+        return readable(cell)
+    number = Decimal(repr(cell))
+    if abs(cell) < 1e15:
+        number = number.quantize(Decimal(10) ** min(-2, number.adjusted() + 1 - _EDIT_DIGITS), rounding)
+    return f"{float(number):,}".removesuffix(".0") if abs(cell) >= 10_000 else str(float(number)).removesuffix(".0")
 
 
 def _within_bounds(record: Mapping[str, Any]) -> str | None:
@@ -60,26 +81,31 @@ def _within_bounds(record: Mapping[str, Any]) -> str | None:
 
 
 def sentence(
-    record: Mapping[str, Any], evidence: list[Fact], others: list[Fact], edits: list[tuple[str, str, str]]
+    record: Mapping[str, Any], evidence: list[Fact], others: list[Fact], edits: list[tuple[str, str, str]] | None
 ) -> str:
-    """``evidence`` and ``others`` are strongest first. Only what supports the prediction is given as a reason."""
+    """Only what supports the prediction is given as a reason, and no stronger support is passed over.
+
+    ``evidence`` is strongest first, and ``others`` are outside it. ``edits`` is None where no change was looked for.
+    """
     parts = [opening(record)]
+    ranked = sorted(evidence + others, key=lambda fact: -fact.effect)
     causes, provisos = [fact for fact in evidence if fact.effect > 0], [fact for fact in evidence if fact.effect <= 0]
-    minor = _MINOR * causes[0].effect if causes else 0.0
+    minor = _MINOR * ranked[0].effect if causes else 0.0
+    against = [fact for fact in reversed(ranked) if fact.effect < -minor][:_LISTED]
     if causes:
-        main = [fact.stated() for fact in causes[:_MAIN] if fact.effect >= minor]
+        main = [fact for fact in ranked[: min(len(causes), _MAIN)] if fact.effect >= minor]
         reasons = f"The main {'reason is' if len(main) == 1 else 'reasons are'} that"
-        parts.append(f"{_within_bounds(record) or reasons} {joined(main)}.")
-        if len(smaller := causes[len(main) :]) > _LISTED:
+        parts.append(f"{_within_bounds(record) or reasons} {joined([fact.stated() for fact in main])}.")
+        if len(smaller := [fact for fact in causes if fact not in main]) > _LISTED:
             parts.append(f"{len(smaller)} smaller factors also count.")
         elif smaller:
             factors = "A smaller factor is" if len(smaller) == 1 else "Smaller factors are"
             parts.append(f"{factors} {joined([fact.named() for fact in smaller])}.")
     elif record["held"] and not evidence:
         parts.append("No particular column is needed for that: the model gives most rows such an answer.")
-    if not causes and (supporting := [fact.named() for fact in others if fact.effect > 0][:_LISTED]):
+    if not causes and (supporting := [fact.named() for fact in ranked if fact.effect > 0][:_LISTED]):
         parts.append(f"What counts most for it is {joined(supporting)}.")
-    if provisos:
+    if provisos := [fact for fact in provisos if fact.condition or fact not in against]:
         limits = [f"{fact.name} is {fact.condition or readable(fact.value)}" for fact in provisos]
         parts.append(
             f"This assumes that {joined(limits)}."
@@ -88,11 +114,11 @@ def sentence(
         )
     if not record["held"]:
         parts.append("That alone does not settle it: other columns matter too.")
-    if against := [fact.named() for fact in reversed(others) if fact.effect < -minor][:_LISTED]:
-        parts.append(f"Against it: {joined(against)}.")
+    if against:
+        parts.append(f"Against it: {joined([fact.named() for fact in against])}.")
     if edits:
         changed = joined([f"{name} changed from {before} to {after}" for name, before, after in edits])
         parts.append(f"With {changed}, the model would predict {outcome_of(record['change'])}.")
-    elif "change" in record:
+    elif edits is not None:
         parts.append("No allowed change was found that alters the answer.")
     return " ".join(parts)

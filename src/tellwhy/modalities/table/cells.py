@@ -13,6 +13,7 @@ from tellwhy.data.tables.cells import objects, spelling
 from tellwhy.modalities.table.containers import Cells2D, as_frame
 
 _MANY = 200
+_CELLS_AT_ONCE = 1 << 20
 _POWERS = np.array([float(10**power) for power in range(22)])
 
 
@@ -83,13 +84,19 @@ class TableCells(Inputs):
         """[rows, columns] JSON values."""
         if isinstance(self.table, np.ndarray) and self.table.dtype != object:
             return shown_column(pd.Series(self.table.ravel())).reshape(self.table.shape)
-        return np.stack([shown_column(column) for _, column in as_frame(self.table).items()], 1)
+        frame = as_frame(self.table)
+        # Taking a frame apart is slow beside the work on one row. But as objects, narrow floats would gain digits.
+        if len(frame) == 1 and all(dtype.kind != "f" or dtype == np.float64 for dtype in frame.dtypes.tolist()):
+            return objects(list(map(shown, frame.to_numpy(object)[0].tolist())))[None]
+        return np.stack([shown_column(column) for _, column in frame.items()], 1)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.cells[rows]
 
     def fingerprints(self) -> np.ndarray:
-        return digests(repr(row).encode() for row in self.cells.tolist())
+        step = max(1, _CELLS_AT_ONCE // len(self.names))
+        parts = (TableCells(list(self.names), self.table[at : at + step]) for at in range(0, len(self), step))
+        return digests(repr(row.tolist()).encode() for part in parts for row in part.cells)
 
     def describe(self, rows: np.ndarray, units: np.ndarray) -> dict[str, Any]:
         return {"unit": self.names[units], "value": self.cells[rows, units]}

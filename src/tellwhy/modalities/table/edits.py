@@ -45,7 +45,7 @@ class AllowedEdits:
     @cached_property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:
         """For each cell, the share of the background below it, or its code; and which columns have an order."""
-        positions = np.full(self.frame.shape, np.nan)
+        positions = np.full(self.frame.shape, np.nan, np.float32)
         ordered = np.array([dtype.kind in "iufM" for dtype in self.frame.dtypes])
         for at, (_, column) in enumerate(self.frame.items()):
             known = column.notna().to_numpy()
@@ -65,9 +65,11 @@ class AllowedEdits:
         own, theirs, allowed = positions[row], positions[self.size :], self.allowed.copy()
         for at, numbers in self.directions:
             allowed[:, at] &= numbers[self.size :] >= numbers[row]
-        shifts = np.where(ordered & ~np.isnan(own), theirs - own, _CATEGORY_SHIFT + 1e-4 * theirs / len(theirs) ** 0.5)
-        same = (theirs == own) | (np.isnan(theirs) & np.isnan(own))
-        return np.where(same, 0, np.where(allowed, shifts, np.nan)).astype(np.float32)
+        shifts, unordered = theirs - own, ~ordered | np.isnan(own)
+        shifts[:, unordered] = _CATEGORY_SHIFT + 1e-4 * theirs[:, unordered].astype(float) / len(theirs) ** 0.5
+        shifts[~allowed] = np.nan
+        shifts[(theirs == own) | (np.isnan(theirs) & np.isnan(own))] = 0
+        return shifts
 
     def edit(self, row: int, column: int, background_row: int) -> dict[str, Any]:
         before, after = shown_column(self.frame.iloc[[row, self.size + background_row], column])

@@ -23,7 +23,7 @@ STORED_PATTERNS = 6_000_000  # 16 bytes each.
 
 
 class Terms(NamedTuple):
-    """The terms of a forest, ordered by output and then by leaf."""
+    """The terms of a forest, ordered by leaf and then by output."""
 
     leaf: np.ndarray
     output: np.ndarray
@@ -39,7 +39,7 @@ def prepare_terms(leaves: Leaves, background: np.ndarray) -> Terms:
     widths = np.diff(leaves.start)
     if widths.max() > MAX_WIDTH:
         raise Unsupported(f"a path in one of the trees tests more than {MAX_WIDTH} different columns")
-    output, leaf = np.nonzero((leaves.value.T != 0) & (widths > 0))
+    leaf, output = np.nonzero((leaves.value != 0) & (widths[:, None] > 0))
     narrow = np.flatnonzero(widths[leaf] <= MAX_TABLE_WIDTH)
     table_of, first = _share_tables(leaves, leaf[narrow], output[narrow])
 

@@ -12,15 +12,19 @@ import numpy as np
 from llvmlite import ir
 from numba import extending
 
-from tellwhy.direct.exact.trees.compiled import intrinsic, step
+from tellwhy.direct.exact.trees.compiled import inner, intrinsic, step
 
 LANES = 16
 TRIALS = LANES * LANES
 WORDS = 8
 """The int32 numbers in a line."""
 LINES_OF_SUMS = TRIALS // WORDS
-TALLY = TRIALS + LANES
-"""The int16 numbers in a tally, which ``add_where`` describes."""
+_TOGETHER = 4
+_WAITING = LANES + 1
+_VALUES = (_WAITING + _TOGETHER) * LANES
+_COUNT = _VALUES + _TOGETHER
+TALLY = _VALUES + LANES
+"""The int16 numbers in a *tally*: 16 lines of sums, a line of zeros, the sets that wait, their values and count."""
 _LANE, _INDEX = ir.IntType(LANES), ir.IntType(32)
 _VECTOR = ir.VectorType(_LANE, LANES)
 
@@ -93,8 +97,8 @@ without = _operation(lambda builder, first, second: builder.and_(first, builder.
 
 
 @intrinsic
-def add_where(typing_context: Any, tallies: Any, at: Any, bits: Any, value: Any) -> Any:
-    """Add ``value`` to each trial of a set, in the tally that starts at line ``at``.
+def _add_waiting(typing_context: Any, tallies: Any, at: Any) -> Any:
+    """Add each waiting value to the trials of its set, in the tally that starts at line ``at``.
 
     Line ``j`` of a tally gains ``value * (bits >> j)`` in each lane, which takes fewer instructions than picking out
     bit ``j`` does. That bit is ``(bits >> j) - 2 * (bits >> j + 1)``, so ``read_tally`` gets the sums back. Overflow on
@@ -102,18 +106,40 @@ def add_where(typing_context: Any, tallies: Any, at: Any, bits: Any, value: Any)
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start, added = _address(context, builder, signature, arguments), _repeated(builder, arguments[3])
+        start = _address(context, builder, signature, arguments)
+        numbers = builder.bitcast(start, _LANE.as_pointer())
+        sets = [builder.load(builder.gep(start, [_INDEX(_WAITING + at)]), align=2) for at in range(_TOGETHER)]
+        values = [
+            _repeated(builder, builder.load(builder.gep(numbers, [_INDEX(_VALUES + at)]))) for at in range(_TOGETHER)
+        ]
         for bit in range(LANES):
-            gain = builder.mul(builder.lshr(arguments[2], _VECTOR([bit] * LANES)), added)
             address = builder.gep(start, [_INDEX(bit)])
-            builder.store(builder.add(builder.load(address, align=2), gain), address, align=2)
+            line = builder.load(address, align=2)
+            for bits, value in zip(sets, values, strict=True):
+                line = builder.add(line, builder.mul(builder.lshr(bits, _VECTOR([bit] * LANES)), value))
+            builder.store(line, address, align=2)
 
-    return numba.void(tallies, numba.intp, _BITS, numba.int16), generate
+    return numba.void(tallies, numba.intp), generate
+
+
+@inner
+def add_where(tallies: np.ndarray, tally: int, bits: Any, value: int) -> None:
+    """Add ``value`` to each trial of a set. Sets wait until there are several, which then share each write."""
+    at, first = np.uint64(tally), tally * (TALLY // LANES)
+    count = tallies[at, _COUNT]
+    store(tallies, first + _WAITING + count, bits)
+    tallies[at, np.uint64(_VALUES + count)], tallies[at, _COUNT] = value, (count + 1) & (_TOGETHER - 1)
+    if count == _TOGETHER - 1:
+        _add_waiting(tallies, first)
 
 
 @step
 def read_tally(tally: np.ndarray, weight: int, sums: np.ndarray) -> None:
     """Add ``weight`` times each trial's sum to ``sums``, and clear the tally."""
+    for unused in range(tally[_COUNT], _TOGETHER):
+        tally[_VALUES + unused] = 0
+    _add_waiting(tally, 0)
+    tally[_COUNT] = 0
     for trial in range(TRIALS):
         sums[trial] += np.int16(tally[trial] - 2 * tally[trial + LANES]) * weight
     for line in range(LANES):

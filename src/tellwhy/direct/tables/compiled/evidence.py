@@ -172,6 +172,14 @@ def _first_in_priority(search: Search) -> int:
 
 
 @step
+def _strongest(search: Search) -> int:
+    best = 0
+    for player in range(len(search.priority)):
+        best = player if search.priority[player] > search.priority[best] else best
+    return best
+
+
+@step
 def _switch(search: Search, decision: Decision, player: int, block: int) -> int:
     """Keep a compared player, or stop keeping it. Return the count of trials that hold if its change is as measured."""
     trials = search.trials
@@ -189,6 +197,10 @@ def _grow(search: Search, decision: Decision, block: int, needed: int, most: int
     """Add players until the decision holds in ``needed`` trials, or ``most`` are kept."""
     trials, size, count = search.trials, search.blocks.sizes[block], total(search.kept)
     held, candidates = 0 if count else held_now(search, decision, block, False), _CANDIDATES
+    if held < needed and not count:  # Comparing players costs most with none kept, and the strongest stays anyway.
+        player = _strongest(search)
+        search.kept[player], count = True, 1
+        copy_player(search.layout.start, player, trials.tables[OWN], trials.tables[CURRENT])
     while held < needed and count < most:
         trials.compared[:] = False
         for _ in range(candidates):
@@ -216,10 +228,16 @@ def _grow(search: Search, decision: Decision, block: int, needed: int, most: int
 
 @step
 def _prune(search: Search, decision: Decision, blocks: int, aim: float, most: int) -> None:
-    """Drop players while the decision holds as often in the first ``blocks``, or often enough, and down to ``most``."""
+    """Drop players while the decision holds as often in the first ``blocks``, or often enough, and down to ``most``.
+
+    Only that ceiling drops the player of most support. So the evidence begins as the attributions do, and the first
+    reason does not depend on which of several sufficient sets the background happened to favour.
+    """
     trials, count, held_without = search.trials, total(search.kept), search.held_without
     for player in range(len(search.kept)):
         trials.compared[player] = search.kept[player]
+    strongest = _strongest(search)
+    trials.compared[strongest] &= count > most or search.priority[strongest] <= 0
     while total(trials.compared):
         held, best = 0, -1
         for block in range(blocks):

@@ -50,7 +50,7 @@ class Trials(NamedTuple):
 
     tables: np.ndarray  # [3, lines, WORDS]
     sums: np.ndarray  # [players + 1, outputs, TRIALS], which ``evaluate`` fills.
-    tallies: np.ndarray  # [2, players + 1, outputs, TALLY], coarse and fine, which are all zero between uses.
+    tallies: np.ndarray  # [2, (players + 1) * outputs, TALLY], coarse and fine, which are empty between uses.
     compared: np.ndarray  # [players]
     queue: Queue
     by_bin: np.ndarray  # [bins, LANES], which is all zero between uses.
@@ -59,7 +59,7 @@ class Trials(NamedTuple):
 def new_trials(model: ArrayModel) -> Trials:
     layout, players = model.layout, len(model.players)
     bins = 2 + max(np.diff(layout.features.split_start).max(initial=0), layout.features.bins.shape[1])
-    tallies = _aligned(2, players + 1, model.outputs, TALLY // 2).view(np.int16)
+    tallies = _aligned(2, (players + 1) * model.outputs, TALLY // 2).view(np.int16)
     tallies.fill(0)
     return Trials(
         _aligned(3, layout.start[-1], WORDS),
@@ -163,11 +163,12 @@ def evaluate(layout: Layout, trials: Trials, compare: bool, exact: bool) -> None
         reached, first_tagged = _walk(trees.nodes, trials.tables, queue, front, back)
         back = _walk_differences(trees.nodes, trials, reached, first_tagged) if compare else first_tagged
         for part in range(1 + exact):
-            _add_leaves(trees, queue, back + 1, first_tagged + 1, part, trials.tallies[part])
+            _add_leaves(trees, queue, back + 1, first_tagged + 1, part, trials.tallies[part], sums.shape[1])
             for player in range(0 if compare else players, (players + 1) * trees.ends_tally[batch]):
                 if player == players or trials.compared[player]:
                     for output in range(sums.shape[1]):
-                        read_tally(trials.tallies[part, player, output], 1 if part else COARSE, sums[player, output])
+                        tally = trials.tallies[part, player * sums.shape[1] + output]
+                        read_tally(tally, 1 if part else COARSE, sums[player, output])
 
 
 @inner
@@ -239,16 +240,17 @@ def _walk_differences(nodes: np.ndarray, trials: Trials, reached: int, back: int
 
 
 @step
-def _add_leaves(trees: Trees, queue: Queue, first: int, untagged: int, part: int, tallies: np.ndarray) -> None:
+def _add_leaves(
+    trees: Trees, queue: Queue, first: int, untagged: int, part: int, tallies: np.ndarray, outputs: int
+) -> None:
     """Add one part of the values of the queued leaves. Those from ``untagged`` on go to the last row."""
+    last = len(tallies) // outputs - 1
     for at in range(first, len(queue.nodes)):
         leaf, bits = ~queue.nodes[np.uint64(at)], load(queue.trials, at)
-        tag = queue.tags[np.uint64(at)] if at < untagged else 2 * (len(tallies) - 1)
+        tag = queue.tags[np.uint64(at)] if at < untagged else 2 * last
         for term in range(trees.term_start[np.uint64(leaf)], trees.term_start[np.uint64(leaf + 1)]):
             output, value = trees.terms[np.uint64(3 * term)], trees.terms[np.uint64(3 * term + 1 + part)]
-            add_where(
-                tallies, ((tag >> 1) * tallies.shape[1] + output) * (TALLY // LANES), bits, value * (1 - 2 * (tag & 1))
-            )
+            add_where(tallies, (tag >> 1) * outputs + output, bits, value * (1 - 2 * (tag & 1)))
 
 
 @inner
