@@ -359,19 +359,22 @@ def wide_table(columns):
 
 
 def million():
-    """ROWS=1000000 gives the whole million, which takes about half an hour."""
+    """Attributions for a million rows, and records for fewer. ROWS=1000000 takes about half an hour."""
     rows = table("adult")[2]
-    for count in 5000, int(os.environ.get("ROWS", 50_000)):
+    runs = (5000, "records"), (int(os.environ.get("ROWS", 50_000)), "records"), (1_000_000, "attributions")
+    for count, work in runs:
         rows.sample(count, replace=True, random_state=0).to_csv(path := WORK / "tables/long.csv", index=False)
-        alone("long_file", path)
+        alone("long_file", path, work)
         path.unlink()
 
 
-def long_file(path):
+def long_file(path, work):
     explainer = Case("adult", "xgboost").explainer
     with timed() as clock:
-        count = sum(map(len, explainer.explain_in_pieces(path)))
-    show(f"{count:,} rows from a file", rows_a_second=count / clock.cpu, peak_mb=peak_mb())
+        count = sum(
+            map(len, explainer.explain_in_pieces(path) if work == "records" else [explainer.attributions(path)])
+        )
+    show(f"{work} for {count:,} rows from a file", rows_a_second=count / clock.cpu, peak_mb=peak_mb())
 
 
 if __name__ == "__main__":

@@ -112,7 +112,8 @@ class Estimator(Adapter):
 
     @property
     def _by_likeliest(self) -> bool:
-        return self.form == "probabilities" and self.options.output is None and _predicts_likeliest(self.model)
+        is_classifier = self.form == "probabilities" and self.has_probabilities and hasattr(self.model, "classes_")
+        return is_classifier and self.options.output is None and _predicts_likeliest(self.model)
 
     def _ask_once(self, batch: Any) -> tuple[Any, Any]:
         """``predict`` is called as well only for a tie, or where the probabilities are not those of one choice."""

@@ -54,9 +54,8 @@ def categories_in_words(categories: tuple[Any, ...], others: list[Any]) -> str |
 
 def edit_in_words(before: Any, after: Any) -> tuple[str, str]:
     """The new value is rounded away from the old one, since it is often the very first to pass a tree's threshold."""
-    if not isinstance(before, int | float) or not isinstance(after, float):
-        return _in_full(before), repr(after) if isinstance(after, float) else readable(after)
-    return _in_full(before), _in_full(after, ROUND_CEILING if after > before else ROUND_FLOOR)
+    falls = isinstance(before, int | float) and isinstance(after, float) and after < before
+    return _in_full(before), _in_full(after, ROUND_FLOOR if falls else ROUND_CEILING)
 
 
 def _in_full(cell: Any, rounding: str | None = None) -> str:
