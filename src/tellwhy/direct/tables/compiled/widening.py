@@ -127,7 +127,7 @@ def find_rules(
     most: int,
     found: Found,
 ) -> None:
-    """Fill in ``found``. ``drawn`` is working space, with a background row for each trial."""
+    """Fill in ``found`` for each row. ``drawn`` is working space, with a background row for each trial."""
     sizes, together = search.blocks.sizes, search.blocks.for_a_check
     for row in range(len(rows.inputs)):
         decision = Decision(rows.winner[row], rows.limits[row], rows.is_close[row])
