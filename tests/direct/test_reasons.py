@@ -344,3 +344,30 @@ def test_a_low_limit_still_finds_the_evidence(calls):
 def test_a_threshold_is_named_where_it_overrules_the_likeliest_class():
     (record,) = tellwhy.explain(TABLE[:1].assign(a=1.0), lambda rows: expit(rows["a"]), background=TABLE, threshold=0.9)
     assert record["prediction"] == 0 and "(27%, which its threshold takes as enough)" in record["sentence"]
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_why_this_class_and_not_that_one(exact, tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    rows, model = TABLE[list("abc")], LogisticRegression()
+    model.fit(rows, rows.to_numpy().argmax(1)).coef_, model.intercept_ = 3 * np.eye(3), np.zeros(3)
+    row, explainer = (
+        rows[:1].assign(a=3.0, b=2.5, c=-1.0),
+        tellwhy.Explainer(model if exact else model.predict_proba, rows),
+    )
+    (record,) = explainer.explain(row, target_class=1)
+    assert (record["prediction"], record["effects_on"], record["evidence"][0]["unit"], record["held"]) == (
+        0,
+        "1",
+        "b",
+        True,
+    )
+    found = explainer.explain(row, target_class=1, versus=2)
+    assert found[0]["versus"] == "2" and "evidence for 1 (18%) rather than 2 (<1%)" in found[0]["sentence"]
+    assert units(found[0]) == {"b"} and "18% probability of 1, and" in found._repr_html_()
+    if exact:
+        assert found[0]["attributions"] == pytest.approx(((row - rows.mean()) * [0, 3, -3]).iloc[0].to_dict())
+        assert found[0]["base"] + sum(found[0]["attributions"].values()) == pytest.approx(10.5)
+    with pytest.raises(InputError, match="own decision"):
+        found.reason_codes(adverse=1)

@@ -250,8 +250,8 @@ class Explainer:
         if not_held:
             larger = f"{Option('keep')} or {Option('calls')}" if options.keep else Option("calls")
             warn(
-                f"In {not_held:,} of {explained:,} rows, the evidence does not hold the decision in "
-                f"{options.goal:.0%} of trials. Each record says so. A larger {larger} may help."
+                f"In {not_held:,} of {explained:,} rows, the evidence alone did not keep the prediction in "
+                f"{options.goal:.0%} of its checks. Each record says so. A larger {larger} may help."
             )
 
     def _chunk(

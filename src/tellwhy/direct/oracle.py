@@ -115,7 +115,7 @@ class Row:
         }
         free = len(self.paid & new.keys())
         outcome = yield from self._ask(masks[list(new.values())], background_rows[list(new.values())], free)
-        self.paid |= new.keys()
+        self.paid.update(new)
         self._known |= zip(new, zip(*outcome, strict=True), strict=True)
         return Outcome(*np.array([self._known.get(key, self.own) for key in keys]).reshape(-1, 2).T)
 

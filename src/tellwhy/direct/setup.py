@@ -94,12 +94,12 @@ class Setup:
         notice(f"Hidden {masker.units.plural} are {how}.")
         if not size:
             warn(
-                f"The background is too small to take {masker.units.plural} from, so each check is one trial. Give a "
-                f"larger {Option('background')}."
+                f"The background is too small to take {masker.units.plural} from, so each reason gets one check. Give "
+                f"a larger {Option('background')}."
             )
         elif 0 < size < masker.effort.check:
             warn(
-                f"Each check has only {size - size // 2} trials, so its figures are rough. Give a larger "
+                f"Each reason gets only {size - size // 2} checks, so its figures are rough. Give a larger "
                 f"{Option('background')}."
             )
 

@@ -46,6 +46,10 @@ _SCALES = {
         "Effects are on your model's raw margin for the predicted class. That is not the class's log-odds: its "
         "probability also depends on the other classes' margins.",
     ),
+    "difference": Scale(
+        "log-odds",
+        "Effects are on the log-odds of the class asked about, less those of the class that it is set against.",
+    ),
     "probability": Scale("probability", "Effects are changes of probability: +0.1 is ten points.", ".3f", placed=float),
     "value": Scale("the prediction's units", "", "auto", placed=float),
     "log-value": Scale(
@@ -78,7 +82,7 @@ def scale_of(explanation: Explanation) -> Scale:
         name = "own"
     else:
         name = "log-odds" if "effects_on" in columns else "decision" if explanation.labels else "value"
-    return _SCALES[name]
+    return _SCALES["difference" if "versus" in columns and name in ("log-odds", "margin") else name]
 
 
 def opposite(output: Any, scale: str) -> Any:

@@ -82,7 +82,9 @@ def end_in_words(case: Case) -> str:
         return case.prediction() if case.scale.predicted else ""
     if case.likelihood is None:
         return case.prediction()
-    return f"{case.reading(case.likelihood)} probability of {case.outcome}"
+    chances, record = case.record["probabilities"], case.record
+    classes = [case.outcome] if len(chances) == 2 else filter(None, [record["effects_on"], record.get("versus")])
+    return ", and ".join(f"{case.reading(chances[label])} probability of {label}" for label in classes)
 
 
 def threshold_in_words(case: Case) -> str:

@@ -83,6 +83,8 @@ def readable(cell: Any, digits: int = 4) -> str:
     """Whole numbers keep every digit, and others are rounded."""
     if cell is None or isinstance(cell, str):
         return "blank" if cell is None else cell
+    if isinstance(cell, bool):
+        return str(cell).lower()
     if isinstance(cell, float) and abs(cell) < 10**digits:
         return f"{cell:.{digits}g}"
     return f"{cell:,.0f}" if abs(cell) >= 10_000 else f"{cell:.0f}"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tellwhy.core import Explanation, InputError, Option
-from tellwhy.data.tables.cells import listed, objects
+from tellwhy.data.tables.cells import listed, objects, spelling
 from tellwhy.options.outputs import ReasonCodeOptions
 from tellwhy.reports.attributions import Attributions
 from tellwhy.results.about import places_of
@@ -93,7 +93,13 @@ class ReasonCodes:
             )
         if (place := places_of(objects([named]), labels)[0]) < 0:
             raise InputError(f"{Option('adverse')} is {named!r}, but the model's classes are {listed(labels)}.")
-        adverse = explanation.columns["effects_on"] == labels[place]
+        columns = explanation.columns
+        if "versus" in columns or (columns["effects_on"] != list(map(spelling, columns["prediction"].tolist()))).any():
+            raise InputError(
+                f"Reason codes are for each row's own decision. Leave out {Option('target_class')} and "
+                f"{Option('versus')}."
+            )
+        adverse = columns["effects_on"] == labels[place]
         # With more than two classes, a row has attributions only for the class that is predicted.
         return (1 if place else -1) if len(labels) == 2 else 1 * adverse, adverse
 

@@ -12,7 +12,7 @@ from tellwhy.direct.exact import Unsupported
 from tellwhy.direct.oracle import Oracle, Queries, Row
 from tellwhy.direct.reasoner import Job, Reasoner
 from tellwhy.direct.records import answer_columns
-from tellwhy.direct.scores import Score, WithinBounds
+from tellwhy.direct.scores import SameClass, Score, WithinBounds
 from tellwhy.direct.tables.attributions import Attributions, Attributor, Estimated, Exact, attributor_for
 from tellwhy.direct.tables.changes import Changes, Edits
 from tellwhy.direct.tables.conditions import BackgroundValues
@@ -44,7 +44,9 @@ class TableReasoner(Reasoner):
 
     def _finder(self, job: Job, attributor: Attributor) -> RuleFinder:
         by_calls = ByCalls(self.values, self.calls - attributor.calls(self.background.groups.count), self.seed)
-        if not isinstance(attributor, Exact) or attributor.has_own_rule or job.proposals is not None:
+        classes, rival = _asked(job.oracle)
+        is_usual = rival is None and (classes == job.oracle.own.decided).all() and job.proposals is None
+        if not (isinstance(attributor, Exact) and is_usual) or attributor.has_own_rule:
             return by_calls
         if self._compiled is None or self._compiled.traced is not attributor.engine.players:
             from tellwhy.direct.tables.compiled.finder import Compiled  # It loads numba.
@@ -73,17 +75,15 @@ class TableReasoner(Reasoner):
         attributor, whole = (
             self.attributions(masker, own, every) if isinstance(self.attributor, Exact) else (self.attributor, None)
         )
-        finder = self._finder(job, attributor)
+        (classes, rival), finder = _asked(oracle), self._finder(job, attributor)
         changing = _Changing(job, masker, self.calls) if job.options.change else None
 
         def work(run: np.ndarray) -> TableFindings:
             found = attributor(masker, run, own) if whole is None else whole[run]
-            values, bases = attributor.for_classes(found.values, own.decided[run], len(form.classes) == 2)
-            errors = (
-                None
-                if found.errors is None
-                else np.abs(attributor.for_classes(found.errors, own.decided[run], len(form.classes) == 2)[0])
-            )
+            values, errors, bases = _of_classes(attributor, found, classes[run], len(form.classes) == 2)
+            if rival is not None:
+                theirs, more, lower = _of_classes(attributor, found, np.full(len(run), rival), False)
+                values, errors, bases = values - theirs, None if errors is None else errors + more, bases - lower
             support = values * _directions(oracle.score, run, values)[:, None]
             return TableFindings(
                 values,
@@ -104,6 +104,27 @@ class TableReasoner(Reasoner):
             self.values,
             changing.confirmed(findings.edits) if changing else None,
         )
+
+
+def _asked(oracle: Oracle) -> tuple[np.ndarray, int | None]:
+    """Each row's class that is explained, and any class that it is set against."""
+    return (
+        (oracle.score.classes, oracle.score.rival)
+        if isinstance(oracle.score, SameClass)
+        else (oracle.own.decided, None)
+    )
+
+
+def _of_classes(
+    attributor: Attributor, found: Attributions, classes: np.ndarray, of_two: bool
+) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The values, any standard errors, and the bases. The error of a difference is at most the sum of two."""
+    values, bases = attributor.for_classes(found.values, classes, of_two)
+    return (
+        values,
+        None if found.errors is None else np.abs(attributor.for_classes(found.errors, classes, of_two)[0]),
+        bases,
+    )
 
 
 def _directions(score: Score, rows: np.ndarray, attributions: np.ndarray) -> np.ndarray:

@@ -103,7 +103,17 @@ def table_explanation(
     labels = job.oracle.caller.format.labels
     shown_keys = [
         key
-        for key in ("prediction", "decision", "probabilities", "effects_on", "held", "bounds", "tolerance", "change")
+        for key in (
+            "prediction",
+            "decision",
+            "probabilities",
+            "effects_on",
+            "versus",
+            "held",
+            "bounds",
+            "tolerance",
+            "change",
+        )
         if key in columns
     ]
     brief = replace(

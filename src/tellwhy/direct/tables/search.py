@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tellwhy.core import cut
+from tellwhy.core import Amount, cut
 from tellwhy.direct.oracle import Queries, Row
 from tellwhy.direct.reasoner import Job
 from tellwhy.direct.reasons import find_evidence
@@ -41,15 +41,22 @@ class ByCalls(RuleFinder):
         self.values, self.calls, self.seed = values, calls, seed
 
     def rules(self, job: Job, rows: np.ndarray, support: np.ndarray, found: Attributions) -> list[Rule]:
+        supporting = dict(zip(rows.tolist(), (support > 0).sum(1).tolist(), strict=True))
         runs = cut(rows, job.oracle.masker.effort.together, None)
-        return [rule for run in runs for rule in job.oracle.run(run.tolist(), lambda at: self._rule(job, at))]
+        return [
+            rule
+            for run in runs
+            for rule in job.oracle.run(run.tolist(), lambda at: self._rule(job, at, supporting[at]))
+        ]
 
-    def _rule(self, job: Job, at: int) -> Queries[Rule]:
+    def _rule(self, job: Job, at: int, supporting: int) -> Queries[Rule]:
         from tellwhy.direct.tables.rules import RuleSearch  # It loads numba.
 
         masker, goal, row = job.oracle.masker, job.options.goal, Row(job.oracle, at, (self.seed,), self.calls)
         assert isinstance(masker, TableMasker)
-        evidence = yield from find_evidence(row, goal, job.keep, job.proposal(row), int(_SHARE_FOR_RULE * self.calls))
+        # For a class that the row does not get, no evidence may hold, and it would grow to every column.
+        keep = job.keep or (Amount(max(1, supporting), False) if row.own[0] <= 0 else None)
+        evidence = yield from find_evidence(row, goal, keep, job.proposal(row), int(_SHARE_FOR_RULE * self.calls))
         groups, members = np.flatnonzero(evidence.kept).tolist(), masker.groups.members
         columns = {group: int(members[group][0]) for group in groups if len(members[group]) == 1}
         keys = dict(
