@@ -137,7 +137,7 @@ def test_workers_and_passing_failures_change_no_record(kind):
 
 
 def test_workers_overlap_though_each_row_asks_about_one_input(monkeypatch):
-    def one_question(row, *arguments, **options):
+    def one_question(self, row, *arguments, **options):
         yield from row.ask(np.arange(row.count) <= 1, np.array([-1]))
         raise StopAsyncIteration
 
@@ -150,7 +150,7 @@ def test_workers_overlap_though_each_row_asks_about_one_input(monkeypatch):
 
     started = False
     explainer, started = tellwhy.Explainer(model, TEXTS, workers=4), True
-    monkeypatch.setattr("tellwhy.direct.reasoner.find_reasons", one_question)
+    monkeypatch.setattr("tellwhy.direct.spans.TextReasoner.reasons", one_question)
     with suppress(StopAsyncIteration):
         explainer.explain(TEXTS[:4])
     assert sorted(met) == [0, 1, 2, 3]

@@ -172,7 +172,7 @@ def test_a_figure_has_the_original_the_evidence_the_map_and_their_legends(result
     assert [axes.get_title() for axes in figure.axes] == ["Original", "Evidence", "Support for light"]
     assert (original.images[0].get_array() == 180).all()
     assert_only_the_rest_is_veiled(evidence.images[0].get_array(), 180, REGIONS)
-    assert figure.subfigs[0].get_suptitle().endswith("holds in 100% of 1 check")
+    assert figure.subfigs[0].get_suptitle().endswith("holds in 100% of 3 checks")
     legends = [[text.get_text() for text in axes.child_axes[0].texts] for axes in (evidence, graded)]
     assert legends == [["evidence", "the rest"], ["none", "strongest"]]
     assert (
@@ -190,7 +190,7 @@ def test_a_card_shows_what_is_evidence_beside_the_original_with_the_map_and_the_
         lightness = patch_centres(graded.convert("L"))
         assert lightness[regions == 0].max() < lightness[regions == 1].min() < lightness[regions == 2].min() - 30
     words = " ".join(grey.locator(".card").inner_text().split())
-    assert "evidence the rest Support for light none strongest" in words and "fills: <b>blur</b> and noise" in words
+    assert "evidence the rest Support for light none strongest" in words and "fills: <b>blur</b>, noise" in words
     assert "1 15.6% towards light +1.50 2 1.6% towards light +0.75" in words
     expect(black.locator(".graded")).to_contain_text("Support for dark")
     expect(black.locator(".regions tbody tr").first).to_contain_text("away from light−1.50")

@@ -28,16 +28,16 @@ def _mean_colour(values: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     return values.mean((0, 1), keepdims=True)
 
 
-def _noise(side: int, strength: float) -> Fill:
+def _noise(side: int) -> Fill:
     """Around the mean colour, and the same in every channel, so that a grey image stays grey."""
 
     def fill(values: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
         noise = np.random.default_rng(side).standard_normal((*np.minimum(values.shape[:2], side), 1))
-        made = _mean_colour(values, grid) + noise * values.std((0, 1)) * strength
+        made = _mean_colour(values, grid) + noise * values.std((0, 1)) / 2
         return made.clip(values.min((0, 1)), values.max((0, 1)))
 
     return fill
 
 
-FOR_CHECKS: dict[str, Fill] = {"blurred": _blur(5), "the mean colour": _mean_colour, "smooth noise": _noise(6, 0.5)}
-FOR_SEARCH: dict[str, Fill] = {"grey": _grey, "a light blur": _blur(3), "noise": _noise(FILL_SIDE, 0.3)}
+FOR_CHECKS: dict[str, Fill] = {"blurred": _blur(5), "the mean colour": _mean_colour, "smooth noise": _noise(6)}
+FOR_SEARCH: dict[str, Fill] = {"grey": _grey, "a light blur": _blur(3), "noise": _noise(FILL_SIDE)}
