@@ -230,3 +230,14 @@ def test_a_words_gradient_is_that_of_the_attention_that_it_gets(berts):
         tokens["input_ids"].expand(2, -1), attention_mask=bias[:, None, None].expand(2, 1, count, count)
     ).logits
     assert values[4:8].sum() == pytest.approx((logits[1, 0] - logits[0, 0]).item() / 1e-5, rel=0.02) != 0
+
+
+def test_an_audit_reads_phrases_back_as_their_words():
+    from types import SimpleNamespace
+
+    from tellwhy.audits.reasons import masks_from
+
+    found = tellwhy.explain([story(s5="The acting is superb and superb.")], additive)
+    held = SimpleNamespace(inputs=found.targets["prediction"].inputs, positions=[0], rows=lambda label, count: [0])
+    masks = masks_from(list(found), "ours", held, np.ones(found.masks().shape))
+    assert (masks == found.masks()).all() and masks.sum() > len(found[0]["evidence"])

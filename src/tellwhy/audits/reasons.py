@@ -38,7 +38,12 @@ def masks_from(records: Sequence[dict[str, Any]], label: str, held: HeldOut, pre
         place = [next(key for key in _PLACES if key in described), *(described.keys() & {"channel"})]
         units = list(zip(*(described[key].tolist() for key in place), strict=True))
         try:
-            mask[[units.index(tuple(entry[key] for key in place)) for entry in records[at]["evidence"]]] = 1
+            for entry in records[at]["evidence"]:
+                if place == ["span"] and isinstance(entry["unit"], str):  # A phrase, from its first word to its last.
+                    first, last = map(list.index, described["span"].T.tolist(), entry["span"])
+                    mask[first : last + 1] = 1
+                else:
+                    mask[units.index(tuple(entry[key] for key in place))] = 1
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{label}, row {at}: its evidence is not among this row's units. Explain the same rows, in the same "
