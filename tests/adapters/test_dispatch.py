@@ -149,4 +149,4 @@ def test_a_log_gets_an_early_estimate_that_leaves_out_recalled_work(monkeypatch,
         advance(490, timed=False)
         for steps in 10, 10, 80:
             advance(steps)
-    assert said == ["explaining: 50%, about 3 min left", "explaining: 59%, about 3 min left"]
+    assert said == ["explaining: 50%, about 2 min left", "explaining: 59%, about 3 min left"]

@@ -246,7 +246,7 @@ def test_a_log_shows_progress_within_the_first_row(monkeypatch, said):
     monkeypatch.setattr(meter, "_SECONDS_TO_FIRST_LINE", -1)
     heard = []
     tellwhy.explain(TEXTS[:1], Paid(anger, lambda number: heard.extend(said)))
-    assert any(re.fullmatch(r"explaining: \d+%, about \d+ (s|min) left", message) for message in heard)
+    assert any(re.fullmatch(r"explaining: \d+%, up to \d+ (s|min) left", message) for message in heard)
 
 
 CLIENT = """

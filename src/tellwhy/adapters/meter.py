@@ -47,7 +47,9 @@ class Meter(ExitStack):
 
     def start(self, total: int) -> None:
         self._total = total
-        self._advance = self.enter_context(progress(self._label, total, first_line_after=_SECONDS_TO_FIRST_LINE))
+        self._advance = self.enter_context(
+            progress(self._label, total, first_line_after=_SECONDS_TO_FIRST_LINE, about="up to")
+        )
 
     def answered(self, count: int, *, recalled: bool = False) -> None:
         """Answers that were ``recalled`` say nothing about the time that is left."""

@@ -108,7 +108,7 @@ def _duration(seconds: float) -> str:
 
 @contextmanager
 def progress(
-    label: str, total: int, done: int = 0, first_line_after: float = _SECONDS_BETWEEN_LINES
+    label: str, total: int, done: int = 0, first_line_after: float = _SECONDS_BETWEEN_LINES, about: str = "about"
 ) -> Iterator[Advance]:
     """Yield a function that advances a bar with the time left. A log file gets a line now and then instead."""
     if not (is_main_process() and _verbose.get() and log.isEnabledFor(logging.INFO)):
@@ -141,6 +141,8 @@ def progress(
                 began, worked = now, 0
             elif (worked := worked + steps * timed) and now > due:
                 due = now + _SECONDS_BETWEEN_LINES
-                notice(f"{label}: {done / total:.0%}, about {_duration((now - began) / worked * (total - done))} left")
+                notice(
+                    f"{label}: {done / total:.0%}, {about} {_duration((now - began) / worked * (total - done))} left"
+                )
 
         yield advance

@@ -45,10 +45,8 @@ class Permutations:
         return cls(np.concatenate([places, places.max(initial=0) - places]))
 
     @classmethod
-    def draw(cls, count: int, pairs: int, rng: np.random.Generator, most_steps: int | None = None) -> Self:
-        """With ``most_steps``, neighbours in an order are added together, so that an order needs fewer subsets."""
-        places = rng.permuted(np.tile(np.arange(count), (pairs, 1)), axis=1)
-        return cls.paired(places * min(count, most_steps or count) // count)
+    def draw(cls, count: int, pairs: int, rng: np.random.Generator) -> Self:
+        return cls.paired(rng.permuted(np.tile(np.arange(count), (pairs, 1)), axis=1))
 
     @property
     def length(self) -> int:

@@ -23,8 +23,8 @@ from tellwhy.data.tables.cells import objects
 from tellwhy.direct.answers import SameAnswer, gives, sentences_of, words_of
 from tellwhy.direct.claims import Sources, explanation_of
 from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
+from tellwhy.direct.pieces import PieceSearch
 from tellwhy.direct.reasoner import Job, UnitReasoner
-from tellwhy.direct.spans import SpanSearch
 from tellwhy.modalities.text.encoder import strings
 from tellwhy.modalities.text.prompts import GENERATED, SCORED, Claim, PromptMasker, Prompts
 from tellwhy.options import DirectOptions
@@ -36,11 +36,11 @@ _FOR_A_LATER_SOURCE = 4
 """The best remaining sentences, among which a model's attention is trusted to have any other source."""
 
 
-class SourceSearch(SpanSearch):
+class SourceSearch(PieceSearch):
     def __init__(self, row: Row, keep: Amount | None, hints: np.ndarray) -> None:
-        super().__init__(row, keep)
+        super().__init__(row, keep, 0)
         self.order = [range(at, at + 1) for at in np.argsort(-hints, kind="stable").tolist()]
-        self.is_scored, self.need = row.oracle.caller.adapter.scores_answers, 0
+        self.is_scored = row.oracle.caller.adapter.scores_answers
 
     def sources(self) -> Queries[Sources]:
         """What the calls did not suffice to check stays None, and gets no evidence."""
@@ -67,9 +67,9 @@ class SourceSearch(SpanSearch):
         if not is_given:  # No prompt is known to give it, so the evidence is what makes it likelier.
             self.sets = [[one] for one in self.order[:1] if self.support.get(one, 0) > 1]
             return
-        self.sets = [self.order[:1]]
+        self.sets = [self.order[:1]]  # In case the calls run out.
         self.sets = [(yield from self.sufficient(self.order))]
-        while len(self.sets) < _MOST_SOURCES and (yield from self.rest_holds(can_grow=False)):
+        while len(self.sets) < _MOST_SOURCES and (yield from self.rest_holds()):
             rest = [one for one in self.order if one not in self.kept][
                 : _FOR_A_LATER_SOURCE if self.is_scored else None
             ]

@@ -4,7 +4,6 @@ The search finds pieces that are enough for the decision. While the rest still g
 more, up to a few. It only ever deletes, so that the check can hide words in other ways.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -16,26 +15,20 @@ from tellwhy.core import Amount, Explanation
 from tellwhy.data.tables.cells import objects
 from tellwhy.direct.effects import mask_of
 from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
+from tellwhy.direct.pieces import DELETED, Piece, PieceSearch
 from tellwhy.direct.reasoner import UnitReasoner
 from tellwhy.direct.reasons import Against, Reasons, calls_for_checks, reasons_by_fills
 from tellwhy.direct.scores import is_graded, is_saturated
-from tellwhy.direct.search import limits_of, scaled
+from tellwhy.direct.search import scaled
 from tellwhy.modalities.text.masker import LONGEST_BLOCK, TextMasker
 
-DELETED = -1
-MOST_PIECES = 5
+_MOST_PIECES = 5
 """Evidence has more only where the decision needs them, or ``keep`` allows them."""
 _AGAINST, _CLEARLY_AGAINST = 3, 0.3
 _SAFETY = 0.25
 """The share of the whole text's margin that evidence must keep in the search."""
-_FOUND_SINGLY = 3
-"""Where more pieces than this are needed together, it is quicker to drop the others."""
 _SAME = 1e-4
 """Outputs that differ by less, as a share of their size, are the same but for rounding."""
-
-Piece = range
-"""Neighbouring units."""
-Test = Callable[[list[Piece]], Queries[bool]]
 
 
 def _units(pieces: list[Piece]) -> list[Piece]:
@@ -46,32 +39,13 @@ def _size(pieces: list[Piece]) -> int:
     return sum(map(len, pieces))
 
 
-class SpanSearch:
-    """``sets`` are the evidence, by the round that added it. They are always usable, so any step may stop early."""
-
+class SpanSearch(PieceSearch):
     def __init__(self, row: Row, keep: Amount | None) -> None:
-        self.row, self.is_limited = row, keep is not None
-        self.most, self.within = limits_of(row, keep)
-        self.sets: list[list[Piece]] = []
-        self.support: dict[Piece, float] = {}
-        """How much each piece was seen to favour the decision."""
+        super().__init__(row, keep, _SAFETY * max(0, row.own[0]))
+        self.is_limited = keep is not None
         self.first_support = self.support
         """The same, of the first pieces that covered the whole text."""
-        self.need = _SAFETY * max(0, row.own[0])
         self._tracer: Tracer | None = None
-
-    @property
-    def kept(self) -> list[Piece]:
-        return list(chain(*self.sets))
-
-    def mask(self, pieces: list[Piece]) -> np.ndarray:
-        return mask_of(self.row, (np.asarray(piece, np.intp) for piece in pieces))
-
-    def outcome(self, pieces: list[Piece]) -> Queries[tuple[float, float]]:
-        return self.row.outcome(self.mask(pieces), DELETED)
-
-    def holds(self, pieces: list[Piece]) -> Queries[bool]:
-        return (yield from self.outcome(pieces))[0] > self.need
 
     def _same(self, one: float, other: float) -> bool:
         return abs(one - other) <= _SAME * max(abs(other), abs(self.row.own[1] - self.empty[1]))
@@ -103,29 +77,25 @@ class SpanSearch:
         while len(pieces) > (affordable := max(2, self.row.left // 3)):
             some, step = sorted(pieces, key=min), -(-len(pieces) // affordable)
             groups = [range(some[at].start, some[at : at + step][-1].stop) for at in range(0, len(some), step)]
-            yield from self._choose((yield from self.weighed(groups)), is_last=False)
+            yield from self._choose((yield from self._weighed(groups)), is_last=False)
             if (pieces := [one for one in some if any(one.start in group for group in self.kept)]) == some:
                 self.sets = [(yield from self.pruned(pieces, self.holds))]
                 return
         if pieces:
-            yield from self._choose((yield from self.weighed(pieces)), is_last=is_last)
+            yield from self._choose((yield from self._weighed(pieces)), is_last=is_last)
 
     def _follow_gradient(self, hidden: list[Piece]) -> bool:
         """Whether the words now have their support from the gradient of the text without these."""
-        if hidden and self._tracer is None:
-            return False
         tracer = self._tracer or (self.row.masker.tracer() if self.row.masker.units.noun == "word" else None)
         values = None if tracer is None else self.row.trace(tracer, ~self.mask(hidden), DELETED)
         if values is None or not np.isfinite(values).all() or not values.any():
             return False
-        self._tracer, self.support = (
-            tracer,
-            dict(zip(_units([range(len(values))]), scaled(values).tolist(), strict=True)),
-        )
+        self._tracer = tracer
+        self.support = dict(zip(_units([range(len(values))]), scaled(values).tolist(), strict=True))
         self.first_support = self.first_support if hidden else self.support
         return True
 
-    def weighed(self, pieces: list[Piece]) -> Queries[list[Piece]]:
+    def _weighed(self, pieces: list[Piece]) -> Queries[list[Piece]]:
         """Find their support, and give those that may be evidence.
 
         Each is weighed alone. In a short text, whose every input is cheap, it is also taken out of the whole.
@@ -159,9 +129,8 @@ class SpanSearch:
         def ranked() -> list[Piece]:
             return sorted((one for one in pieces if one not in self.kept), key=lambda one: -self.support[one])
 
-        self.sets = []
-        order = ranked()
-        self.sets = [order[:1]]
+        order = sorted(pieces, key=lambda one: -self.support[one])
+        self.sets = [order[:1]]  # In case the calls run out.
         self.sets = list(filter(None, [(yield from self.sufficient(order))]))
         if is_last and _size(self.kept) > self.most:
             self.sets = [self.kept[: self.most]]
@@ -169,78 +138,25 @@ class SpanSearch:
         room = self.within if self.is_limited else max(self.within, LONGEST_BLOCK * (not is_last))
         room = room if is_last else max(room, _size(order[:1]))
         with suppress(OutOfCalls):
-            while not self.kept or (yield from self.rest_holds(can_grow=_size(self.kept) < room)):
-                if not (more := (yield from self.next_set(ranked()))):
+            while True:
+                if self._tracer and 0 < _size(self.kept) < room:
+                    self._follow_gradient(self.kept)
+                if (self.kept and not (yield from self.rest_holds())) or not (
+                    more := (yield from self._next(ranked()))
+                ):
                     break
-                is_crowded = len(self.kept + more) > MOST_PIECES and not self.is_limited
+                is_crowded = len(self.kept + more) > _MOST_PIECES and not self.is_limited
                 if self.kept and (is_crowded or _size(self.kept + more) > room):
                     break
                 self.sets.append(more)
         while len(self.sets) > 1 and not (yield from self.holds(self.kept)):
             self.sets.pop()
 
-    def rest_holds(self, *, can_grow: bool) -> Queries[bool]:
-        if can_grow:
-            self._follow_gradient(self.kept)
-        return (yield from self.row.outcome(~self.mask(self.kept), DELETED))[0] > 0
-
-    def next_set(self, order: list[Piece]) -> Queries[list[Piece]]:
+    def _next(self, order: list[Piece]) -> Queries[list[Piece]]:
         """What to add, where the rest still gets the decision."""
         if order and self.support[order[0]] > 0:
             return order[:1]
         return [] if self._tracer else (yield from self.sufficient(order, must_hold=True))
-
-    def sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
-        """Few pieces with which the decision holds, or failing that the first ones with which it comes nearest.
-
-        The fewest first pieces that hold end in one that is needed. That is kept, and the same is done with those
-        before.
-        """
-        if self.empty[0] > 0:
-            return []
-        needed: list[Piece] = []
-        margins: dict[int, float] = {}
-        if (count := (yield from self._fewest(order, needed, margins))) is None:
-            return [] if must_hold else order[: max(margins, key=margins.__getitem__)]
-        with suppress(OutOfCalls):
-            while count and len(needed) < _FOUND_SINGLY:
-                order, needed, count = order[: count - 1], [order[count - 1], *needed], count - 1
-                if count:
-                    fewest = 0 if (yield from self.holds(needed)) else (yield from self._fewest(order, needed, {}))
-                    count = count if fewest is None else fewest
-        return (yield from self.pruned(order[:count] + needed, self.holds)) if count else needed
-
-    def _fewest(self, order: list[Piece], beside: list[Piece], margins: dict[int, float]) -> Queries[int | None]:
-        """How many of the first pieces must be added for the decision to hold. It doubles them, and then bisects."""
-        failed, enough = 0, None
-        while failed < len(order) and failed + 1 != enough:
-            count = (
-                min(len(order), failed + 1 if failed < 3 else 2 * failed) if enough is None else (failed + enough) // 2
-            )
-            try:
-                margins[count], _ = yield from self.outcome(order[:count] + beside)
-            except OutOfCalls:
-                if enough is None:
-                    raise
-                break
-            failed, enough = (failed, count) if margins[count] > self.need else (count, enough)
-        return enough
-
-    def pruned(self, pieces: list[Piece], passes: Test, *, patient: bool = True) -> Queries[list[Piece]]:
-        """Drop halves, then quarters and so on, the last first, as long as what is left ``passes``.
-
-        Where many parts were tried and none could go, a ``patient`` search tries single pieces, and any other stops.
-        """
-        step = len(pieces)
-        with suppress(OutOfCalls):
-            while step > 1 and len(pieces) > 1:
-                step, before = -(-min(step, len(pieces)) // 2), pieces
-                for start in reversed(range(0, len(before), step)):
-                    rest = pieces[:start] + pieces[start + step :]
-                    pieces = rest if rest and (yield from passes(rest)) else pieces
-                if pieces is before and len(before) >= (8 if patient else 4) * (step - 1) + 1:
-                    step = min(step, 2) if patient else 1
-        return pieces
 
     def _cut_down(self) -> Queries[None]:
         """Drop the words that make no difference. From large evidence, drop all that the decision can do without."""
@@ -249,18 +165,16 @@ class SpanSearch:
             return
         shorter = []
         for pieces in self.sets:
-            shorter.append((yield from self.without_idle_words(pieces)))
-        if len(list(chain(*shorter))) > max(MOST_PIECES, len(self.kept)):
+            shorter.append((yield from self._without_idle_words(pieces)))
+        if len(list(chain(*shorter))) > max(_MOST_PIECES, len(self.kept)):
             shorter = [self._joined(pieces, across_gaps=True) for pieces in shorter]
-        if (kept := list(chain(*shorter))) != self.kept and (yield from self.holds(kept)) >= (
-            yield from self.holds(self.kept)
-        ):
-            before, after = (
-                yield from self.row.ask(~np.stack([self.mask(self.kept), self.mask(kept)]), np.array([DELETED]))
-            ).margin[:, 0]
-            self.sets = shorter if after <= 0 or before > 0 else self.sets
+        if (kept := list(chain(*shorter))) == self.kept or not (yield from self.holds(kept)):
+            return
+        still_flips = (yield from self.row.outcome(~self.mask(kept), DELETED))[0] <= 0
+        if still_flips or (yield from self.rest_holds()):
+            self.sets = shorter
 
-    def without_idle_words(self, pieces: list[Piece]) -> Queries[list[Piece]]:
+    def _without_idle_words(self, pieces: list[Piece]) -> Queries[list[Piece]]:
         _, output = yield from self.outcome(pieces)
 
         def is_same(words: list[Piece]) -> Queries[bool]:
@@ -295,7 +209,7 @@ class SpanSearch:
                     without = yield from self.row.outcome(~self.mask([piece]), DELETED)
                     gain, effect = np.subtract(self.row.own, without)
                 else:
-                    (piece,) = self._joined((yield from self.without_idle_words([piece])), across_gaps=True)[:1]
+                    (piece,) = self._joined((yield from self._without_idle_words([piece])), across_gaps=True)[:1]
                     gain, effect = np.subtract((yield from self.outcome([piece])), self.empty)
                 if gain < 0 and not self._same(self.empty[1] + effect, self.empty[1]):
                     found.append((np.asarray(piece), float(effect)))
