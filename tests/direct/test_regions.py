@@ -168,9 +168,24 @@ def test_why_this_class_and_not_that_one(kind):
     assert (record["effects_on"], record["versus"]) == ("red, crimson", "green") and not cells(contrast) & square(
         44, 44
     )
-    for wrong, message in ({"versus": "crimson"}, "the predicted class"), ({"target_class": "gren"}, "no one class"):
+    assert explainer.explain(image[None], versus="crimson")[0]["versus"] == "green"
+    for wrong, message in (
+        ({"versus": "green", "target_class": "green"}, "Name two"),
+        ({"target_class": "gren"}, "no one class"),
+    ):
         with pytest.raises(InputError, match=message):
             explainer.explain(image[None], **wrong)
+
+
+def test_arrays_of_different_sizes_and_a_low_limit():
+    def model(x):
+        return expit(40 * (x[:, 0].max((1, 2)) - 0.9))
+
+    found = tellwhy.explain([scene((0, 8, 8)), scene((0, 16, 16))[:, :48, :32]], model, calls=30)
+    for row, (top, mask) in enumerate(zip((8, 16), found.masks("original"), strict=True)):
+        assert (
+            mask[top : top + 8, top : top + 8].any() and found.masks()[row].mean() < 0.15 and found.heatmap(row).any()
+        )
 
 
 def test_an_answer_that_a_blank_image_gets_too_says_so(tmp_path):

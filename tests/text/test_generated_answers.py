@@ -82,7 +82,7 @@ def test_an_answer_that_needs_no_context_gets_no_source():
         frame("What is the capital of France?", p2="Paris is the capital of France."), lambda _: "Paris."
     )
     assert (record["evidence"], record["rests_on_context"], record["held"]) == ([], False, True)
-    assert "does not rest on the context" in record["sentence"]
+    assert "does not rest on the context: with no context at all, the model says “Paris”" in record["sentence"]
 
 
 def report(prompt):
@@ -174,6 +174,8 @@ def test_the_command_reads_lists_of_passages_and_writes_every_format(tmp_path, m
         assert main([*command, "--out", f"why.{suffix}"]) == 0
     records = [json.loads(line) for line in (tmp_path / "why.jsonl").read_text().splitlines()]
     assert records == list(tellwhy.explain(rows, "own.py:ask", text="context", prompt="{context}\n{question}"))
+    rows.to_csv("rows.csv", index=False)
+    assert records == list(tellwhy.explain("rows.csv", "own.py:ask", text="context", prompt="{context}\n{question}"))
     assert pd.read_parquet("why.parquet")["passage_1"][0] == 6
 
 
@@ -214,6 +216,18 @@ def test_a_model_that_is_random_or_gives_no_text_is_refused():
         ("It is not safe.", "It isn't safe.", "", True),
         ("Oslo", "Oslo is older than Bergen.", "Which is older, Oslo or Bergen?", True),
         ("Oslo", "Bergen is older than Oslo.", "Which is older, Oslo or Bergen?", False),
+        ("Australia", "Austria", "", False),
+        ("-5 degrees", "5 degrees", "", False),
+        ("$5", "£5", "", False),
+        ("Shares rose 5% and costs fell 3%.", "Costs rose 5% and shares fell 3%.", "", False),
+        (
+            "The old bridge was designed by the young engineer Reed.",
+            "The old bridge was designed by the young engineer Brunel.",
+            "",
+            False,
+        ),
+        ("这座桥于一九三一年正式建成通车。", "这座桥于一九三二年正式建成通车。", "", False),
+        ("4. Bridges cross water [2].", "1. A bridge crosses water.", "", True),
         ("Yes.", "No.", "", False),
         ("No.", "I do not know.", "", False),
         ("北京", "是北京。", "", True),
@@ -221,6 +235,15 @@ def test_a_model_that_is_random_or_gives_no_text_is_refused():
 )
 def test_the_rule_by_which_answers_are_compared(claim, answer, question, same):
     assert gives(claim, answer, question) == same
+
+
+def test_a_lists_items_are_claims():
+    assert sentences_of("The facts:\n1. It is old\n2. It is 5 m. Go") == [
+        "The facts:",
+        "\n1. It is old",
+        "\n2. It is 5 m.",
+        " Go",
+    ]
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

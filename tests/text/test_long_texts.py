@@ -109,7 +109,7 @@ def test_an_answer_that_no_text_gets_too_says_what_would_flip_it():
     assert mixed["holds_empty"] and mixed["flipped_by"] == "deleting the evidence"
     assert "even for no text at all. Deleting the evidence flips it." in mixed["sentence"]
     assert plain["flipped_by"] is None and "No part of this text was found to flip it" in plain["sentence"]
-    assert "So it does with nothing kept." in found._repr_html_()
+    assert "It stays the same with nothing kept, too." in found._repr_html_()
 
 
 @pytest.mark.parametrize("calls", [12, 20, 60])
@@ -122,6 +122,32 @@ def test_the_limit_on_calls_is_kept(calls):
         assert len(asked) <= calls and record["held"] == (record["holds"] == 1)
 
 
+@pytest.mark.parametrize("text", ["not bad", "the film is not bad at all"])
+def test_a_negation_is_kept_with_its_word_where_no_text_gets_the_answer_too(text):
+    def model(texts):
+        return expit(
+            [1 + (5 if "not" in one and "bad" in one else -6 * ("not" in one or "bad" in one)) for one in texts]
+        )
+
+    (record,) = tellwhy.explain([text], model)
+    assert (sorted(units(record)), record["holds"], record["holds_empty"]) == (["bad", "not"], 1, True)
+
+
+def test_a_code_with_a_leading_zero_beside_a_text_must_be_declared(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("zip,text\n01067,a refund\n20095,a parcel\n")
+
+    def model(frame):
+        return 0.1 + 0.8 * (frame["zip"].eq("01067") & frame["text"].str.contains("refund"))
+
+    with pytest.raises(tellwhy.InputError, match="zip=category"):
+        tellwhy.explain(path, model, text="text", other_columns="zip")
+    found = tellwhy.explain(path, model, text="text", other_columns="zip", type={"zip": "category"})
+    assert (found[0]["prediction"], found[0]["other_columns"]) == (
+        1,
+        {"zip": "01067"},
+    ) and "01067" in found._repr_html_()
+
+
 def test_the_evidence_for_another_class():
     def topics(texts):
         return np.array([[2.0 * text.count("goal"), 2.0 * text.count("vote"), 1.0] for text in texts])
@@ -129,6 +155,7 @@ def test_the_evidence_for_another_class():
     options = {"logits": True, "classes": ["sport", "politics", "other"], "target_class": "politics"}
     (record,) = tellwhy.explain(["a goal and a goal before the vote"], topics, **options)
     assert (record["prediction"], units(record), record["held"]) == ("sport", ["vote"], True)
+    assert (record["flips"], record["deleted"]["flips"], record["flipped_by"]) == (0, 0, None)
     (record,) = tellwhy.explain(["a goal and a goal before the vote"], topics, **options, versus="sport")
     assert [(one["unit"], one["effect"]) for one in record["evidence"]] == [("vote", 2)]
     assert [(one["unit"], one["effect"]) for one in record["against"]] == [("goal", -2)] * 2

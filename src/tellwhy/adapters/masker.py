@@ -98,6 +98,10 @@ class Masker(ABC):
         """[units] sums of what a ``tracer`` gave for the input with this mask."""
         raise NotImplementedError
 
+    def other_columns(self) -> dict[str, np.ndarray]:
+        """For the records: what reaches the model beside the units, and is never hidden."""
+        return {}
+
     def places(self, masks: np.ndarray) -> np.ndarray:
         """Masks over the units of the modality that this was made to match, as masks over its own."""
         return masks

@@ -1,11 +1,13 @@
 """Whether a new answer still gives a sentence of the one that is explained."""
 
+from typing import Any
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
+import regex
 
 from tellwhy.adapters.outputs import Predictions
 from tellwhy.core import Option, blaming
@@ -15,72 +17,93 @@ from tellwhy.modalities.text.encoder import normal
 from tellwhy.modalities.text.prompts import Claim
 
 _SHARE_OF_WORDS = 0.8
-_STEM = 5
-"""Words that begin with the same letters, so many, count as one."""
 _FILLERS = frozenset(
     """a an the of in on at to by for from with as and or is are was were be been being has have had do does did it its
     this that these those there they their he she his her which who also 's according based context passage text
-    provided given answer question mentioned states stated""".split()  # noqa: SIM905
+    provided given answer question mentioned states stated however additionally therefore here""".split()  # noqa:
+    SIM905
 )
 _YES_OR_NO = re.compile(r"[\s*]*(yes|no)\b(?!\s*\w)", re.IGNORECASE)
+_ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
+_MARKERS = re.compile(r"^[ \t]*(\d{1,2}[.)]|[-*•])[ \t]+(?=\S)|\[\d+([,–-] ?\d+)*\]", re.MULTILINE)
+"""A list's numbers and bullets, and citations such as [4]."""
+_BEFORE_A_NUMBER = regex.compile(r"((?<!\w)[-−]|\p{Sc})+$")
 _DENIALS = frozenset({"no", "not", "never", "none", "cannot", "neither", "n't"})
 _NUMBERS = dict(zip("zero one two three four five six seven eight nine ten".split(), map(str, range(11)), strict=True))  # noqa: SIM905
 
 
+def _words(text: str) -> dict[str, bool]:
+    """Those that carry meaning, in order, and whether each must be repeated exactly: a number, a name or a denial.
+
+    They lose their case, their endings and the commas in numbers. A number keeps its sign and its currency.
+    """
+    text, words = _MARKERS.sub(" ", text), {}
+    for start, end in segment.words(text):
+        word = normal(text[start:end]).removesuffix("'s")
+        word = "not" if word in _DENIALS or word.endswith("n't") else _NUMBERS.get(word, word)
+        if any(map(str.isnumeric, word)):
+            signs = _BEFORE_A_NUMBER.search(text[max(0, start - 3) : start])
+            words[(signs[0].replace("−", "-") if signs else "") + word.replace(",", "")] = True
+        elif word not in _FILLERS and any(map(str.isalnum, word)):
+            words[_ENDING.sub("", word)] = word == "not" or text[start].isupper()
+    return words
+
+
 def words_of(text: str) -> set[str]:
-    """Those that carry meaning, without case, endings or the commas in numbers. Any denial is "not"."""
-    words = {normal(text[start:end]).removesuffix("'s") for start, end in segment.words(text)}
-    words = {"not" if word in _DENIALS or word.endswith("n't") else _NUMBERS.get(word, word) for word in words}
-    return {
-        word.replace(",", "") if any(map(str.isdigit, word)) else word.removesuffix("s")[:_STEM]
-        for word in words - _FILLERS
-        if any(map(str.isalnum, word))
-    }
+    return set(_words(text))
 
 
 def gives(claim: str, answer: str, question: str = "") -> bool:
-    """The new answer must have all the claim's numbers and denials, and four in five of its words, and begin with its
-    yes or no.
+    """The new answer must have the claim's opening yes or no, all its numbers, names and denials, and four in five of
+    its words. With several numbers, the words must come in the same order too.
 
     Words that the question has do not count, since a wrong answer repeats them too. Where the claim has no others, as
     when it picks one of the question's choices, the answer must begin with those words and no others of the question.
     """
-    asked, own, new = words_of(question), words_of(claim), words_of(answer)
+    asked, own, new = words_of(question), _words(claim), list(_words(answer))
     if (verdict := _YES_OR_NO.match(claim)) and not re.match(rf"[\s*]*{verdict[1]}\b", answer, re.IGNORECASE):
         return False
     if not own:
         return normal(claim).split() == normal(answer).split()
-    if not (key := own - asked):
-        return any(words_of(answer[:end]) & (asked | {"not"}) == own for _, end in segment.words(answer))
-    exact = {word for word in key if word == "not" or any(map(str.isdigit, word))}
-    if not exact <= new or len(key & new) < _SHARE_OF_WORDS * len(key):
+    if not (key := [word for word in own if word not in asked]):
+        return set([word for word in new if word in asked | {"not"}][: len(own)]) == set(own)
+    shared = [word for word in key if word in new]
+    if any(own[word] and word not in new for word in key) or len(shared) < _SHARE_OF_WORDS * len(key):
         return False
-    closest = max(map(words_of, sentences_of(answer)), key=lambda words: len(words & key))
-    return "not" in own | asked or "not" not in closest
+    closest = max(map(_words, sentences_of(answer)), key=lambda words: len(words.keys() & key))
+    in_order = [word for word in closest if word in key] == [word for word in key if word in closest]
+    numbers = sum(any(map(str.isnumeric, word)) for word in key)
+    return (in_order or numbers < 2) and ("not" in own or "not" in asked or "not" not in closest)
 
 
 def sentences_of(answer: str) -> list[str]:
-    """They add up to the answer. One without a letter, such as a list's "1.", belongs to the next."""
+    """They add up to the answer. A line's end ends one too. One without a letter, such as "1.", joins the next."""
     spans, start, parts = segment.words(answer), 0, list[str]()
-    for _, words in groupby(zip(segment.sentences(answer, spans), spans, strict=True), lambda pair: pair[0]):
-        *_, (_, (_, end)) = words
-        if any(map(str.isalpha, answer[start:end])):
+    numbers = segment.sentences(answer, spans)
+    for at, ((_, end), (following, _)) in enumerate(pairwise(spans)):
+        ends = numbers[at] != numbers[at + 1] or "\n" in answer[end:following]
+        if ends and any(map(str.isalpha, answer[start:end])):
             parts, start = [*parts, answer[start:end]], end
-    return [*parts[:-1], "".join(parts[-1:]) + answer[start:]]
+    if parts and not any(map(str.isalpha, answer[start:])):
+        return [*parts[:-1], parts[-1] + answer[start:]]
+    return [*parts, answer[start:]]
 
 
 @dataclass(frozen=True)
 class SameAnswer(Score):
-    """A generated answer holds or does not. A log-probability is passed on as it is."""
+    """A generated answer holds or does not, and its output is its place in ``replies``. A log-probability is both."""
 
     claims: list[Claim]
     questions: list[str]
     """For each claim, the prompt without its context."""
     rule: Callable[[str, str], object] | None
+    replies: list[Any] = field(default_factory=list)
 
     def __call__(self, rows: np.ndarray, predictions: Predictions) -> Outcome:
         values = np.array(list(map(self._value, rows.tolist(), predictions.values[:, 0])), float)
-        return Outcome(values, values)
+        places = len(self.replies) + np.arange(len(rows))
+        self.replies.extend(replies := predictions.values[:, 0])
+        return Outcome(values, np.where([isinstance(one, str) for one in replies], places, values))
 
     def _value(self, row: int, reply: str | float) -> float:
         if not isinstance(reply, str):

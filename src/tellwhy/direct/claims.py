@@ -110,7 +110,8 @@ def _in_words(claim: dict[str, Any], it: str) -> str:
     """What was found for one claim, which goes by the name ``it``."""
     evidence, subject = claim["evidence"], it.capitalize()
     if claim["rests_on_context"] is False:
-        return f"{subject} does not rest on the context: the model gives it with no context at all."
+        alone = clipped(claim["without_context"].removesuffix("."), _LONGEST_QUOTE)
+        return f"{subject} does not rest on the context: with no context at all, the model says “{alone}”."
     if not claim["given_by_model"]:
         likelier = f" What makes it likeliest is {_quoted(evidence)}." * bool(evidence)
         return f"The model does not give {it}, even with the whole context.{likelier}"
@@ -120,5 +121,6 @@ def _in_words(claim: dict[str, Any], it: str) -> str:
         return f"The likeliest source of {it} is {_quoted(evidence)}, but that alone is not enough."
     sets = [[entry for entry in evidence if entry["source"] == at + 1] for at in range(evidence[-1]["source"])]
     found = ", and also, by itself, on ".join(_quoted(some) + " together" * (len(some) > 1) for some in sets)
+    unsure = " The calls ran out, so some of those sentences may be needless." * (not claim["pruned"])
     without = "and not without it" if claim["flips"] else "but also from the rest of the context"
-    return f"{subject} rests on {found}: the model gives it from that alone, {without}."
+    return f"{subject} rests on {found}: the model gives it from that alone, {without}.{unsure}"

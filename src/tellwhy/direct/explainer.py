@@ -248,10 +248,13 @@ class Explainer:
                 held = np.all([part.columns["held"] for part in chunk.targets.values()], 0)
                 first, explained, not_held = first + len(source), explained + len(held), not_held + int((~held).sum())
         if not_held:
-            larger = f"{Option('keep')} or {Option('calls')}" if options.keep else Option("calls")
+            limits = [Option("keep")] * bool(options.keep) + [Option("calls")] * (
+                reader.kind.kind != "text" or bool(options.calls)
+            )
+            advice = f" A larger {' or '.join(limits)} may help." * bool(limits)
             warn(
                 f"In {not_held:,} of {explained:,} rows, the evidence alone did not keep the prediction in "
-                f"{options.goal:.0%} of its checks. Each record says so. A larger {larger} may help."
+                f"{options.goal:.0%} of its checks. Each record says so.{advice}"
             )
 
     def _chunk(

@@ -48,6 +48,7 @@ class Ranking:
         """About how many patches the decision needs."""
         self.leads: dict[int, float] = {}
         """By how much the last step under each fill held."""
+        self.is_traced = False
         self._places = np.indices(self.grid).reshape(2, -1)
 
     def heat(self) -> np.ndarray:
@@ -91,7 +92,7 @@ class Ranking:
         whole = None if tracer is None else row.trace(tracer, np.ones(row.count, bool), self.fill)
         if tracer is None or whole is None or not np.nan_to_num(whole[self.visible]).any():
             return False
-        self.visible = self.visible & np.isfinite(whole)
+        self.is_traced, self.visible = True, self.visible & np.isfinite(whole)
         self.scores = scaled(self._smoothed(np.nan_to_num(whole)))
         if thorough and not whole[self.visible].all():
             yield from self._find_crop()
@@ -115,19 +116,21 @@ class Ranking:
 
     def _weigh_blocks(self) -> Queries[None]:
         """Each block is weighed twice: by what it adds to the best so far, and by what the rest loses without it."""
-        sides, context = -(-np.array(self.grid) // _BLOCKS_A_SIDE)[:, None], np.zeros(self.row.count, bool)
+        is_short = self.row.left < 2 * _BLOCKS_A_SIDE**2  # Then it follows only the best of four blocks.
+        across, splits = (2, (1, 1)) if is_short else (_BLOCKS_A_SIDE, _SPLIT)
+        sides, context = -(-np.array(self.grid) // across)[:, None], np.zeros(self.row.count, bool)
         cells = self._places // sides
         halves = [np.isin(cells - [[down], [across]], (0, 1)).all(0) for down, across in product(range(3), repeat=2)]
         blocks = self._blocks(sides, self.visible)
         outputs = yield from self._weigh(blocks, context)
         with suppress(OutOfCalls):
-            if is_graded(outputs):
+            if is_graded(outputs) and not is_short:
                 yield from self._find_crop()
-            if max(self.grid) >= 2 * _BLOCKS_A_SIDE:
+            if max(self.grid) >= 2 * _BLOCKS_A_SIDE and not is_short:
                 yield from self._weigh(np.array(halves) & self.visible, context, weight=0.25)
         for level in range(int(sides.max() - 1).bit_length()):
             means = blocks @ self.scores / blocks.sum(1)
-            context = blocks[np.argsort(-means, kind="stable")[: _SPLIT[min(level, 1)]]].any(0) & self.visible
+            context = blocks[np.argsort(-means, kind="stable")[: splits[min(level, 1)]]].any(0) & self.visible
             if not len(blocks := self._blocks(sides := -(-sides // 2), context)):
                 return
             yield from self._weigh(blocks, context)

@@ -1,6 +1,6 @@
 """Finding few pieces of a text that are enough, given an order. Spans and the sources of answers both build on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -52,15 +52,17 @@ class PieceSearch:
     def holds(self, pieces: list[Piece]) -> Queries[bool]:
         return (yield from self.outcome(pieces))[0] > self.need
 
-    def sufficient(self, order: list[Piece], *, must_hold: bool = False) -> Queries[list[Piece]]:
+    def sufficient(
+        self, order: list[Piece], needed: Sequence[Piece] = (), *, must_hold: bool = False
+    ) -> Queries[list[Piece]]:
         """Few pieces with which the decision holds, or failing that the first ones with which it comes nearest.
 
-        The fewest first pieces that hold end in one that is needed. That is kept, and the same is done with those
-        before.
+        The fewest first pieces that hold end in one that is needed. That joins the ``needed``, and the same is done
+        with those before.
         """
-        if self.empty[0] > 0:
+        if self.empty[0] > 0 and not needed:
             return []
-        needed: list[Piece] = []
+        needed = list(needed)
         margins: dict[int, float] = {}
         if (count := (yield from self._fewest(order, needed, margins))) is None:
             return [] if must_hold else order[: max(margins, key=margins.__getitem__)]

@@ -113,6 +113,7 @@ class UnitReasoner(Reasoner):
         holds, flips = (facts.pop(key).astype(float) for key in ("holds", "flips"))
         columns = checked_columns(oracle, holds, flips, facts.pop("trials").astype(int), job.options.goal)
         columns |= facts | {"holds_empty": facts["holds_empty"].astype(bool)}
+        columns |= oracle.masker.other_columns()
         columns["base"] = rounded(np.array([one.base for one in found]), 6)
         others = self.listed(
             oracle,

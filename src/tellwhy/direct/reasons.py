@@ -153,7 +153,7 @@ def _under_first_fill(row: Row, kept: np.ndarray) -> Queries[dict[str, dict[str,
     """The record has these under that fill's name."""
     with suppress(OutOfCalls):
         held, rest = (yield from row.ask(np.stack([kept, ~kept]), _NO_BACKGROUND)).margin[:, 0]
-        return {row.masker.fills[0]: {"holds": float(held > 0), "flips": float(rest <= 0)}}
+        return {row.masker.fills[0]: {"holds": float(held > 0), "flips": float(rest <= 0 < row.own[0])}}
     return {row.masker.fills[0]: None}
 
 

@@ -32,6 +32,8 @@ def checked_columns(
     oracle: Oracle, holds: np.ndarray, flips: np.ndarray, trials: np.ndarray, goal: float
 ) -> dict[str, np.ndarray]:
     form, score = oracle.caller.format, oracle.score
+    if isinstance(score, SameClass):  # A class that the whole row does not get cannot be lost.
+        flips = flips * (score(np.arange(len(flips)), oracle.own).margin > 0)
     columns = answer_columns(form, oracle.own) | {
         "holds": holds,
         "flips": flips,
@@ -45,6 +47,6 @@ def checked_columns(
     elif isinstance(score, SameClass):
         if not form.labels_only or oracle.masker.units.scalar or (score.classes != oracle.own.decided).any():
             columns["effects_on"] = objects(form.labels)[score.classes]
-        if score.rival is not None:
-            columns["versus"] = objects([form.labels[score.rival]] * len(holds))
+        if score.rivals is not None:
+            columns["versus"] = objects(form.labels)[score.rivals]
     return columns

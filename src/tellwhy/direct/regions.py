@@ -27,7 +27,7 @@ _COMPARED = 4
 _SAFETY, _MOST_SAFETY = 0.25, 2.5
 """The margin that the smallest evidence must have in the search: a share of what the whole image has over an empty
 one, and at most so many log-odds."""
-_LARGE = 1 / 3
+_LARGE = 1 / 2
 """Of the image."""
 _AGAINST_CALLS = 6
 
@@ -44,7 +44,7 @@ class RegionSearch:
         yield from self._survey()
         self.ranking = ranking = Ranking(self.row, self.neutral, self.guides, self.fill, self.safety)
         with suppress(OutOfCalls):
-            yield from ranking.rank(self.within if self.thorough else 1, self.thorough)
+            yield from ranking.rank(max(1, self.within // (2 - self.thorough)), self.thorough)
         self.kept = ranking.best(min(ranking.size, self.most))
         with suppress(OutOfCalls):
             if proposal is not None and proposal.sum() <= self.most and (yield from self._holds(proposal)):
@@ -88,7 +88,8 @@ class RegionSearch:
         ranking, largest = self.ranking, min(self.most, int(self.ranking.visible.sum()))
         if self.row.own[0] <= 0:  # For a class that the whole image does not get, more is not surer.
             largest = min(largest, max(self.within, largest // 3))
-        least = self.within // 2 if self.holds_empty and not self.thorough and ranking.scores.max() > 0 else 0
+        # A deep network's evidence of a patch or two hangs on the fill around it, and no trimming would notice.
+        least = min(self.within, largest // 10) // 2 if not self.thorough and ranking.is_traced else 0
         sizes = [size for size in [0] * self.holds_empty + ladder(largest) if size >= min(least, largest)]
         self.neutral = np.array(sorted(self.neutral, key=lambda fill: ranking.leads.get(fill, 0)))
         failed, passed, step = -1, len(sizes), 2

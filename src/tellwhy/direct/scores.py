@@ -53,12 +53,12 @@ class SameClass(Score):
     format: OutputFormat
     classes: np.ndarray
     """[rows] the class that must be decided."""
-    rival: int | None = None
-    """Where there is one, that class need only be likelier than this."""
+    rivals: np.ndarray | None = None
+    """[rows] where there are any, that class need only be likelier than this one."""
 
     def direction(self, row: int, values: np.ndarray) -> np.ndarray:
         places, own = np.arange(len(values)), self.classes[row]
-        rivals = (places != own) * values.clip(1e-30) if self.rival is None else 1.0 * (places == self.rival)
+        rivals = (places != own) * values.clip(1e-30) if self.rivals is None else 1.0 * (places == self.rivals[row])
         weights = ((places == own) - rivals / rivals.sum())[:: -1 if self.format.swapped else 1]
         return weights[1:].copy() if self.format.single else weights.copy()
 
@@ -67,8 +67,11 @@ class SameClass(Score):
         sign = np.where(predictions.decided == own, 1.0, -1.0)
         if self.format.labels_only:
             return Outcome(sign, (sign + 1) / 2)
-        if self.rival is not None:
-            lead = np.log(values[np.arange(len(rows)), own].clip(_LEAST) / values[:, self.rival].clip(_LEAST))
+        if self.rivals is not None:
+            lead = np.log(
+                values[np.arange(len(rows)), own].clip(_LEAST)
+                / values[np.arange(len(rows)), self.rivals[rows]].clip(_LEAST)
+            )
             return Outcome(lead, lead)
         probability = values[np.arange(len(rows)), own].clip(SURE, 1 - SURE)
         log_odds = np.log(probability / (1 - probability))
@@ -123,13 +126,14 @@ def _same_class(form: OutputFormat, own: Predictions, options: DirectOptions) ->
     classes = own.decided if target is None else np.full_like(own.decided, target)
     if rival is not None and form.labels_only:
         raise InputError(f"{Option('versus')} needs probabilities, and this model gives only labels. Leave it out.")
-    if rival is not None and (classes == rival).any():
-        cause = Option("target_class") if target is not None else "the predicted class of some rows"
+    if rival is not None and rival == target:
         raise InputError(
-            f"{Option('versus')} is {form.labels[rival]!r}, and so is {cause}. Name another class with "
-            f"{Option('target_class')}."
+            f"{Option('versus')} and {Option('target_class')} both name {form.labels[rival]!r}. Name two classes."
         )
-    return SameClass(form, classes, rival if len(form.classes) > 2 else None)
+    if rival is None or len(form.classes) == 2:
+        return SameClass(form, classes)
+    runners_up = np.where(np.arange(len(form.classes)) == rival, -1, own.values).argmax(1)
+    return SameClass(form, classes, np.where(classes == rival, runners_up, rival))
 
 
 def score_of(form: OutputFormat, own: Predictions, options: DirectOptions) -> Score:

@@ -46,13 +46,17 @@ class SourceSearch(PieceSearch):
         """What the calls did not suffice to check stays None, and gets no evidence."""
         row, is_given = self.row, self.row.own[0] > 0
         facts: dict[str, Any] = {"holds": None, "flips": None, "rests_on_context": None, "given_by_model": is_given}
+        facts |= {"without_context": None, "pruned": True}
         with suppress(OutOfCalls):
             self.empty = yield from self.outcome([])
             facts["rests_on_context"], limit = self.empty[0] <= 0 if is_given or self.empty[0] > 0 else None, row.limit
+            assert isinstance(row.oracle.score, SameAnswer)
+            facts["without_context"] = row.oracle.score.replies[int(self.empty[1])].strip()
             row.limit -= _CHECKS
             with suppress(OutOfCalls):
                 if self.empty[0] <= 0 and row.count and (is_given or self.is_scored):
                     yield from self._find(is_given)
+            facts["pruned"] = row.left > 0 or all(len(some) == 1 for some in self.sets)
             row.limit, self.sets = limit, [self.kept[: self.most]] if len(self.kept) > self.most else self.sets
             kept = self.mask(self.kept)
             held, rest = (yield from row.ask(np.stack([kept, ~kept]), np.array([GENERATED]))).margin[:, 0]

@@ -25,8 +25,8 @@ from tellwhy.modalities.text.masker import LONGEST_BLOCK, TextMasker
 _MOST_PIECES = 5
 """Evidence has more only where the decision needs them, or ``keep`` allows them."""
 _AGAINST, _CLEARLY_AGAINST = 3, 0.3
-_SAFETY = 0.25
-"""The share of the whole text's margin that evidence must keep in the search."""
+_SAFETY = 0.25, 0.6
+"""The share of the whole text's margin that evidence must keep in the search: for a class, and for a value."""
 _SAME = 1e-4
 """Outputs that differ by less, as a share of their size, are the same but for rounding."""
 
@@ -41,7 +41,7 @@ def _size(pieces: list[Piece]) -> int:
 
 class SpanSearch(PieceSearch):
     def __init__(self, row: Row, keep: Amount | None) -> None:
-        super().__init__(row, keep, _SAFETY * max(0, row.own[0]))
+        super().__init__(row, keep, _SAFETY[row.oracle.caller.format.regression] * max(0, row.own[0]))
         self.is_limited = keep is not None
         self.first_support = self.support
         """The same, of the first pieces that covered the whole text."""
@@ -104,7 +104,7 @@ class SpanSearch(PieceSearch):
         margins, outputs = (part[:, 0] for part in (yield from row.ask(masks, np.array([DELETED]))))
         support = scaled(margins - self.empty[0])
         if (is_short := len(self.blocks) == row.count <= 2 * LONGEST_BLOCK) and row.left > 2 * len(pieces):
-            support += scaled(row.own[0] - (yield from row.ask(~masks, np.array([DELETED]))).margin[:, 0])
+            support = support / 2 + scaled(row.own[0] - (yield from row.ask(~masks, np.array([DELETED]))).margin[:, 0])
         self.support = dict(zip(pieces, support.tolist(), strict=True))
         if _size(pieces) == row.count:
             self.first_support = self.support
@@ -151,6 +151,11 @@ class SpanSearch(PieceSearch):
                 self.sets.append(more)
         while len(self.sets) > 1 and not (yield from self.holds(self.kept)):
             self.sets.pop()
+        if (
+            self.empty[0] > 0 and self.kept and ranked() and not (yield from self.holds(self.kept))
+        ):  # As "not" without "bad".
+            whole = yield from self.sufficient(ranked(), self.kept, must_hold=True)
+            self.sets = [whole] if whole and (_size(whole) <= self.most or not is_last) else self.sets
 
     def _next(self, order: list[Piece]) -> Queries[list[Piece]]:
         """What to add, where the rest still gets the decision."""

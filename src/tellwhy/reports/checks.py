@@ -4,7 +4,7 @@ from typing import Any
 
 from tellwhy.reports.attributions import value_of
 from tellwhy.reports.cases import Case
-from tellwhy.reports.wording import joined, range_in_words, readable, share, staying
+from tellwhy.reports.wording import asks_about_another_class, joined, range_in_words, readable, share, staying
 
 _FEW_CHECKS = 20
 _MOST_VALUES = 6
@@ -35,14 +35,16 @@ def check_of(case: Case) -> str:
     kept = "only the evidence" if case.entries else "nothing"
     ways = f" (fills: {', '.join(record['checked_with'])})" if "checked_with" in record else ""
     counted = f"{checks:,} check{'s' * (checks != 1)}{ways}{', which is too few to be sure' * _is_few(case)}"
-    needless = " So it does with nothing kept." * bool(case.entries and record.get("holds_empty"))
+    needless = f" It {staying(record)} with nothing kept, too." * bool(case.entries and record.get("holds_empty"))
     return f"With {kept} kept, the prediction {staying(record)} in {share(record['holds'])} of {counted}.{needless}"
 
 
 def flips_of(case: Case) -> str:
-    if not case.entries:
+    if not case.entries or asks_about_another_class(case.record):
         return ""
-    outcome = "changes" if staying(case.record) == "stays the same" else "does not"
+    outcome = (
+        "leaves that range" if "bounds" in case.record else "loses that lead" if "versus" in case.record else "changes"
+    )
     return f"With only the evidence hidden, it {outcome} in {share(case.record['flips'])} of them."
 
 

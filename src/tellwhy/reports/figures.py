@@ -14,7 +14,7 @@ from tellwhy.core import PathLike, atomic, warn
 from tellwhy.reports import checks, waterfall_figure
 from tellwhy.reports.cases import YELLOW, Case, View
 from tellwhy.reports.charts import COLOURS, INK, QUIET, drawable, plain_text, printed, styled
-from tellwhy.reports.wording import clipped, number, share
+from tellwhy.reports.wording import asks_about_another_class, clipped, number, share
 
 _MOST_BARS = 15
 _HEADING = 0.6
@@ -62,9 +62,21 @@ def heading_of(target: str | None, case: Case) -> str:
     parts = [f"{target}: " * bool(target) + case.prediction() + f" ({case.confidence()})" * bool(case.confidence())]
     parts += [] if case.truth is None else [f"label {case.truth}"]
     lines = [clipped(case.title, 60), clipped(", ".join(parts), 70)]
-    if "holds" in case.record and not case.attributed:
-        holds, trials = share(case.record["holds"]), case.record["trials"]
+    record = case.record
+    if "versus" in record or asks_about_another_class(record):
+        lines.append(
+            clipped(
+                f"The evidence for {record['effects_on']}" + f" over {record.get('versus')}" * ("versus" in record), 70
+            )
+        )
+    if "claims" in record:
+        lines.insert(1, clipped(" ".join(record["prompt"].replace("{context}", "…").split()), 70))
+        sourced = sum(bool(claim["holds"] and claim["evidence"]) for claim in record["claims"])
+        lines.append(f"Sentences of the answer with a confirmed source: {sourced} of {record['trials']}")
+    elif "holds" in record and not case.attributed:
+        holds, trials = share(record["holds"]), record["trials"]
         lines.append(f"{checks.verdict_on(case)}: holds in {holds} of {trials:,} check{'s' * (trials != 1)}")
+        lines += ["But it holds with nothing kept, too"] * bool(case.entries and record.get("holds_empty"))
     return "\n".join(lines)
 
 

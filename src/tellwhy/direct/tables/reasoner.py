@@ -44,8 +44,8 @@ class TableReasoner(Reasoner):
 
     def _finder(self, job: Job, attributor: Attributor) -> RuleFinder:
         by_calls = ByCalls(self.values, self.calls - attributor.calls(self.background.groups.count), self.seed)
-        classes, rival = _asked(job.oracle)
-        is_usual = rival is None and (classes == job.oracle.own.decided).all() and job.proposals is None
+        classes, rivals = _asked(job.oracle)
+        is_usual = rivals is None and (classes == job.oracle.own.decided).all() and job.proposals is None
         if not (isinstance(attributor, Exact) and is_usual) or attributor.has_own_rule:
             return by_calls
         if self._compiled is None or self._compiled.traced is not attributor.engine.players:
@@ -75,14 +75,14 @@ class TableReasoner(Reasoner):
         attributor, whole = (
             self.attributions(masker, own, every) if isinstance(self.attributor, Exact) else (self.attributor, None)
         )
-        (classes, rival), finder = _asked(oracle), self._finder(job, attributor)
+        (classes, rivals), finder = _asked(oracle), self._finder(job, attributor)
         changing = _Changing(job, masker, self.calls) if job.options.change else None
 
         def work(run: np.ndarray) -> TableFindings:
             found = attributor(masker, run, own) if whole is None else whole[run]
             values, errors, bases = _of_classes(attributor, found, classes[run], len(form.classes) == 2)
-            if rival is not None:
-                theirs, more, lower = _of_classes(attributor, found, np.full(len(run), rival), False)
+            if rivals is not None:
+                theirs, more, lower = _of_classes(attributor, found, rivals[run], False)
                 values, errors, bases = values - theirs, None if errors is None else errors + more, bases - lower
             support = values * _directions(oracle.score, run, values)[:, None]
             return TableFindings(
@@ -106,10 +106,10 @@ class TableReasoner(Reasoner):
         )
 
 
-def _asked(oracle: Oracle) -> tuple[np.ndarray, int | None]:
+def _asked(oracle: Oracle) -> tuple[np.ndarray, np.ndarray | None]:
     """Each row's class that is explained, and any class that it is set against."""
     return (
-        (oracle.score.classes, oracle.score.rival)
+        (oracle.score.classes, oracle.score.rivals)
         if isinstance(oracle.score, SameClass)
         else (oracle.own.decided, None)
     )

@@ -4,6 +4,7 @@ image."""
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class ImageMasker(Masker):
         self.own, self.data, self.inputs, self.units = own, own.data, own.inputs, units
         self.background, self.background_size = background, 0 if background is None else len(background.inputs)
         self.for_checks = (*fills.FOR_CHECKS, *[fills.MEAN_IMAGE] * (background is not None))
-        self.fills, self._beside = (*self.for_checks, *fills.FOR_SEARCH), others.of(own.data)
+        self.fills, self.beside = (*self.for_checks, *fills.FOR_SEARCH), others.of(own.data)
         remember = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))
         self._image, self._fill = remember(own.load), remember(self._made)
         self._background_row = None if background is None else remember(background.load)
@@ -65,6 +66,9 @@ class ImageMasker(Masker):
             values = (fills.FOR_CHECKS | fills.FOR_SEARCH)[name](_numbers(small), self.units.grid)
         return form.from_numbers(values, own)
 
+    def other_columns(self) -> dict[str, np.ndarray]:
+        return self.beside.columns()
+
     def count(self, row: int) -> int:
         return self.units.count
 
@@ -80,7 +84,10 @@ class ImageMasker(Masker):
 
         for run in cut(np.arange(len(rows)), self.own.at_once(), None):
             images = list(map(image, rows[run].tolist(), masks[run], background_rows[run].tolist()))
-            yield self._beside(self.own.batch(images), rows[run])
+            # Arrays of different sizes cannot be stacked.
+            for _, alike in groupby(zip(images, rows[run], strict=True), lambda pair: getattr(pair[0], "shape", None)):
+                some, owners = zip(*alike, strict=True)
+                yield self.beside(self.own.batch(list(some)), np.array(owners))
 
     def tracer(self) -> Tracer | None:
         return self.own.adapter.tracer("image")

@@ -53,7 +53,10 @@ class SignalMasker(Masker):
         others: OtherColumns,
     ) -> None:
         self.inputs, self.units, self.background, self.adapter = inputs, inputs.units, background, adapter
-        self.data, self.background_size, self._beside = data, len(background or ()), others.of(data)
+        self.data, self.background_size, self.beside = data, len(background or ()), others.of(data)
+
+    def other_columns(self) -> dict[str, np.ndarray]:
+        return self.beside.columns()
 
     def count(self, row: int) -> int:
         return int(self.inputs.counts[row])
@@ -84,7 +87,7 @@ class SignalMasker(Masker):
             signals = map(self._mixed, rows[run].tolist(), masks[run], background_rows[run].tolist())
             for _, alike in groupby(zip(signals, rows[run], strict=True), lambda pair: pair[0].shape):
                 some, owners = zip(*alike, strict=True)
-                yield self._beside(self._batch(np.stack(some)), np.array(owners))
+                yield self.beside(self._batch(np.stack(some)), np.array(owners))
 
     def _batch(self, signals: np.ndarray) -> Any:
         given = as_type_of(signals, self.data.source.given)

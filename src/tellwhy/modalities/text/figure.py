@@ -66,7 +66,7 @@ def draw(panel: SubFigure, passages: Passages, case: Case) -> None:
     if len(lines) > _MOST_LINES:
         write(_MOST_LINES, 0, "… The text runs on. A page shows all of it.", QUIET)
     if case.signed and "base" in case.record:
-        dashed = " Dashed: against the prediction." * bool(case.against)
+        dashed = " Dashed: what counts against." * bool(case.against)
         write(len(lines), 0, f"Orange pushes {case.direction(1)}, and blue {case.direction(-1)}.{dashed}", QUIET)
 
 

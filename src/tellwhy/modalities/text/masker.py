@@ -41,20 +41,23 @@ class TextMasker(Masker):
                 f"{Option('other_columns')}."
             )
         self.data, self.units = data, Sentences() if settings.unit == "sentences" else Words()
-        self.adapter, self.blank, self._beside = background.adapter, background.blank, background.others.of(data)
+        self.adapter, self.blank, self.beside = background.adapter, background.blank, background.others.of(data)
         self.inputs = TextEncoder(column=str(settings.text), unit=settings.unit).encode(data.source)
         (self.texts,) = self.inputs.texts.values()
 
     def made_of(self, texts: list[str], rows: np.ndarray) -> Iterator[Any]:
         """The model's inputs, with each text in the place of its row's own."""
         for run in cut(np.arange(len(rows)), _AT_ONCE, None):
-            yield self._beside([texts[at] for at in run.tolist()], rows[run])
+            yield self.beside([texts[at] for at in run.tolist()], rows[run])
 
     def whole(self, rows: np.ndarray) -> Iterator[Any]:
         return self.made_of([self.texts[row] for row in rows.tolist()], rows)
 
     def describe_input(self, mask: np.ndarray) -> str:
         return super().describe_input(mask) + ", which leaves an empty text" * (not mask.any())
+
+    def other_columns(self) -> dict[str, np.ndarray]:
+        return self.beside.columns()
 
     def count(self, row: int) -> int:
         return len(self.inputs.spans(row))

@@ -1,5 +1,6 @@
 """Prompts for a language model, with some sentences of their context deleted. The rest of a prompt never changes."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
@@ -42,10 +43,11 @@ class Claim(NamedTuple):
 
 
 def _passages(cell: Any) -> list[str] | None:
-    """A file holds a list as JSON text."""
-    if isinstance(cell, str) and cell.startswith("["):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
+    """A file holds a list as JSON, or as pandas writes it."""
+    for parse in json.loads, ast.literal_eval:
+        if isinstance(cell, str) and cell.startswith("["):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                cell = parse(cell)
     is_list = isinstance(cell, list | tuple | np.ndarray) and all(isinstance(one, str) for one in cell)
     return list(cell) if is_list else None
 
@@ -67,6 +69,10 @@ class PromptMasker(Masker):
             cell if some is None else _BETWEEN_PASSAGES.join(some)
             for cell, some in zip(cells, self.passages, strict=True)
         ]
+        if wrong := [row for row, cell in enumerate(joined) if isinstance(cell, list | tuple | np.ndarray)]:
+            raise InputError(
+                f"{data.where(wrong[0])}: {column!r} is a list, and not of texts. Give each passage as a string."
+            )
         source = replace(source, frame=source.frame.assign(**{column: objects(joined)}))
         self.inputs = TextEncoder(column=column, unit="sentences").encode(source)
         (self.texts,) = self.inputs.texts.values()
