@@ -3,7 +3,7 @@
 python benchmarks/image_reasons.py [resnet] [vit] [function] [xrays] [ultrasound]
 
 ROWS limits the images, and SLOW_PEERS those that also get integrated gradients and occlusion. VALIDATE=1 uses
-validation rows, or every third photograph. Each section also draws our evidence beside Grad-CAM's, under
+validation rows of the scans. Each section also draws our evidence beside Grad-CAM's, under
 benchmarks/work.
 """
 

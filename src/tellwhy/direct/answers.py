@@ -1,10 +1,10 @@
 """Whether a new answer still gives a sentence of the one that is explained."""
 
-from typing import Any
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import regex
@@ -20,11 +20,11 @@ _SHARE_OF_WORDS = 0.8
 _FILLERS = frozenset(
     """a an the of in on at to by for from with as and or is are was were be been being has have had do does did it its
     this that these those there they their he she his her which who also 's according based context passage text
-    provided given answer question mentioned states stated however additionally therefore here""".split()  # noqa:
-    SIM905
+    provided given answer question mentioned states stated however additionally therefore
+    here""".split()  # noqa: SIM905
 )
 _YES_OR_NO = re.compile(r"[\s*]*(yes|no)\b(?!\s*\w)", re.IGNORECASE)
-_ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
+_ENDING = re.compile(r"(?<=\w{3})s*(ing|ed|es?)?$")
 _MARKERS = re.compile(r"^[ \t]*(\d{1,2}[.)]|[-*•])[ \t]+(?=\S)|\[\d+([,–-] ?\d+)*\]", re.MULTILINE)
 """A list's numbers and bullets, and citations such as [4]."""
 _BEFORE_A_NUMBER = regex.compile(r"((?<!\w)[-−]|\p{Sc})+$")
