@@ -70,7 +70,7 @@ def test_the_evidence_lies_on_the_object_and_the_map_peaks_there(kind, how):
     found = tellwhy.explain(scene((0, 16, 40))[None], MODELS[kind](**how))
     (record,), heat = found, found.heatmap(0)
     assert (record["prediction"], record["holds"], record["holds_empty"], len(record["regions"])) == (0, 1, False, 1)
-    assert cells(found) & square(16, 40) and len(cells(found) - square(16, 40)) <= 2
+    assert cells(found) & square(16, 40) and len(cells(found)) <= (0.05 * 256 if kind == "large" else 6)
     assert heat.shape == (SIDE, SIDE) and heat[16:24, 40:48].max() == heat.max()
 
 

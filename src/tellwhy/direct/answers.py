@@ -37,11 +37,14 @@ def _words(text: str) -> dict[str, bool]:
 
     They lose their case, their endings and the commas in numbers. A number keeps its sign and its currency.
     """
-    text, words = _MARKERS.sub(" ", text), {}
+    text, words, begun = _MARKERS.sub(" ", text), {}, ""
     for start, end in segment.words(text):
         word = normal(text[start:end]).removesuffix("'s")
         word = "not" if word in _DENIALS or word.endswith("n't") else _NUMBERS.get(word, word)
-        if any(map(str.isnumeric, word)):
+        if word.isnumeric() and text[end : end + 1].isnumeric():  # A script without spaces has a word for each numeral.
+            begun += word
+        elif any(map(str.isnumeric, word)):
+            word, begun = begun + word, ""
             signs = _BEFORE_A_NUMBER.search(text[max(0, start - 3) : start])
             words[(signs[0].replace("−", "-") if signs else "") + word.replace(",", "")] = True
         elif word not in _FILLERS and any(map(str.isalnum, word)):
