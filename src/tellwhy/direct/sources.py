@@ -82,12 +82,16 @@ class SourceSearch(PieceSearch):
             self.sets.append(more)
 
     def _weigh(self) -> Queries[None]:
-        """An effect is the mean of what a sentence adds to no context, and to the other proposed sentences."""
-        best = self.order[:_WEIGHED]
-        alone, together = np.array([self.mask([one]) for one in best]), self.mask(best)
-        masks = np.vstack([self.mask([]), alone, together, together & ~alone])
-        first, last = np.split((yield from self.row.pairs(masks, np.full(len(masks), SCORED))).output, 2)
-        self.support = dict(zip(best, ((first[1:] - first[0] + last[0] - last[1:]) / 2).tolist(), strict=True))
+        """An effect is what a sentence adds to no context. Where the best is not enough alone, some count only
+        together, so that is averaged with what each adds to the other proposed sentences."""
+        best, scored = self.order[:_WEIGHED], np.array([SCORED])
+        masks = np.array([self.mask([]), *(self.mask([one]) for one in best)])
+        nothing, *alone = (yield from self.row.ask(masks, scored)).output[:, 0]
+        effects = np.array(alone) - nothing
+        if not (yield from self.holds([best[effects.argmax()]])):
+            together, *without = (yield from self.row.ask(self.mask(best) & ~masks, scored)).output[:, 0]
+            effects = (effects + together - np.array(without)) / 2
+        self.support = dict(zip(best, effects.tolist(), strict=True))
         self.order[:_WEIGHED] = sorted(best, key=lambda one: -self.support[one])
 
 
