@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ from tellwhy.core.errors import InputError
 from tellwhy.data.images import dicom
 from tellwhy.data.images.files import patient_ids
 from tellwhy.data.images.sources import from_folder
+from tellwhy.data.request import Request
+from tellwhy.fitted.fitting import prepare
 from tellwhy.modalities.image.encoder import ImageEncoder
+from tellwhy.options import Settings
 
 pydicom = pytest.importorskip("pydicom")
 uid = pydicom.uid
@@ -165,6 +169,27 @@ def test_refusals(shown, monkeypatch):
     monkeypatch.setattr(dicom, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="inflates"):
         shown(np.zeros((200, 200), np.uint16), syntax=uid.DeflatedExplicitVRLittleEndian)
+
+
+def prepared_from(folder, patients, **options):
+    for row, patient in enumerate(patients):
+        (folder / "ab"[row % 2]).mkdir(exist_ok=True)
+        write(folder / "ab"[row % 2] / f"{row}.dcm", np.roll(STORED, row), PatientID=patient)
+    return prepare(Request.parse(Settings, folder, None, None, options))
+
+
+def test_by_default_no_patient_is_in_two_splits(tmp_path, said):
+    prepared = prepared_from(tmp_path, [str(row // 4) for row in range(60)])
+    patients = [int(Path(name).stem) // 4 for name in prepared.data.source.column("image")]
+    assert set(prepared.parts) == {0, 1, 2} and len(set(zip(patients, prepared.parts, strict=True))) == 15
+    assert prepared.factory.settings.group == "PatientID"
+    assert any("grouped by the PatientID" in message for message in said)
+
+
+def test_one_id_for_every_file_is_no_group(tmp_path, said):
+    prepared = prepared_from(tmp_path, ["ANONYMOUS"] * 20)
+    assert set(prepared.parts) == {0, 1, 2} and prepared.factory.settings.group is None
+    assert any("all have the same PatientID" in message for message in said)
 
 
 def test_only_the_patient_id_leaves_the_header(tmp_path, said, recwarn):

@@ -59,7 +59,23 @@ def test_a_column_of_ones_and_blanks(said):
         labels(frame, target="Crack")
     assert labels(frame, target="Crack", blank="negative") == {"Crack": [1, 0] * 3}
     labels(frame, target="Rust")
-    assert "3 classes" in said[-1] and "--uncertain" in said[-1]
+    assert "3 classes" in said[-1] and "--uncertain" in said[-2]
+
+
+@pytest.mark.parametrize("cells", [[1, 0, -1], [1, None, -1], [1.0, 0.0, -1.0, None]])
+@pytest.mark.parametrize("options", [{}, {"positive": 1}, {"blank": "negative"}])
+def test_minus_one_beside_images_needs_a_meaning(cells, options):
+    frame = pd.DataFrame({"Edema": cells * 2}).assign(Path="view.jpg")
+    with pytest.raises(InputError, match="has -1 in 2 rows.*--uncertain unknown"):
+        labels(frame, image="Path", target="Edema", **options)
+
+
+def test_minus_one_is_a_class_if_the_user_says_so_or_it_is_one_of_two(said):
+    frame = pd.DataFrame({"grade": [1, 0, -1] * 2, "side": [1, -1] * 3}).assign(Path="view.jpg")
+    assert labels(frame, image="Path", target="grade", uncertain="class") == {"grade": [1, 0, 0] * 2}
+    assert "3 classes" in said[-1]
+    assert labels(frame, image="Path", target="side") == {"side": [1, 0] * 3}
+    assert not any("--uncertain" in message for message in said)
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)

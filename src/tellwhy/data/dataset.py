@@ -9,7 +9,7 @@ import pandas as pd
 
 from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data import splits
-from tellwhy.data.labels import findings_in, meanings_of, recoded
+from tellwhy.data.labels import check_uncertain, findings_in, meanings_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import keys, ordinals
 from tellwhy.data.tables.dialect import in_force
@@ -31,6 +31,7 @@ def fit_targets(source: Source, settings: Settings) -> list[Target]:
     """One for each column, or for each finding that a column lists."""
 
     def fitted(column: str, options: Settings) -> Target:
+        check_uncertain(source, column, options)
         meanings, dialect = meanings_of(source, column, options), options.dialect()
         task = "classification" if options.task == "retrieval" or (meanings and not options.task) else options.task
         rows = recoded(source, column, meanings, in_force(source, dialect).missing)

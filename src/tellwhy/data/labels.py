@@ -9,7 +9,7 @@ import pandas as pd
 from tellwhy.core import InputError, Option, notice, warn
 from tellwhy.data.readers import with_column
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import Cells, column_named, fold, keys, listed, objects, quoted
+from tellwhy.data.tables.cells import Cells, column_named, counted, fold, keys, listed, objects, quoted
 from tellwhy.options import DataOptions
 
 POSITIVE = {"yes", "y", "true", "t", "positive", "pos", "+", "present", "abnormal", "ja", "oui", "sí", "si"}
@@ -78,9 +78,27 @@ def findings_in(source: Source, column: str, options: DataOptions) -> list[str]:
     return common
 
 
+def check_uncertain(source: Source, column: str, options: DataOptions) -> None:
+    """CheXpert writes -1 for "uncertain", among 1, 0 and blanks. With image files, the user must say what it means."""
+    if options.uncertain or options.negative is not None or options.task == "regression":
+        return
+    labels = _counted(source, column, options)
+    has_blanks = labels.total() < len(source)
+    if not {UNCERTAIN, "1"} <= labels.keys() <= {UNCERTAIN, "0", "1"} or not ("0" in labels or has_blanks):
+        return
+    message = (
+        f"{quoted(column)} has -1 in {counted(labels[UNCERTAIN], 'row')}. If that means uncertain, as in CheXpert, "
+        f"say how to count it: {Option('uncertain', 'unknown')}, negative or positive. If it is a class like the "
+        f"others, give {Option('uncertain', 'class')}."
+    )
+    if options.image:
+        raise InputError(message)
+    source.warn(message)
+
+
 def meanings_of(source: Source, column: str, options: DataOptions) -> dict[str, str]:
     """The label that a blank, and -1, stand for, where the user has said. An empty one is unknown."""
-    said = {"": options.blank, UNCERTAIN: options.uncertain}
+    said = {"": options.blank, UNCERTAIN: None if options.uncertain == "class" else options.uncertain}
     if not (said := {cell: meaning for cell, meaning in said.items() if meaning}) or set(said.values()) == {"unknown"}:
         return dict.fromkeys(said, "")
     labels = [label for label in _counted(source, column, options) if label not in said]

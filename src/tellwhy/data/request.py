@@ -9,6 +9,7 @@ from typing import Any, Generic, Self, TypeGuard, TypeVar
 import numpy as np
 
 from tellwhy.core import InputError, Option, warn
+from tellwhy.data.images.files import has_patients
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.labels import gathered
 from tellwhy.data.readers import (
@@ -148,6 +149,8 @@ class Request(Generic[Schema]):
             if not name == asked.group == PATIENT_ID:
                 source.column(name)
         settings = asked if remembered is None else _amended(remembered.present_in(source.names), asked)
+        if remembered is None and settings.image and not settings.group and has_patients(source, settings.image):
+            settings = settings.model_copy(update={"group": PATIENT_ID})
         return gathered(source, settings), settings
 
     def open_test(self, settings: Settings) -> Source | None:

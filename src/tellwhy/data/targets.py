@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tellwhy.core import InputError, Option, decide
-from tellwhy.data.labels import NEGATIVE, POSITIVE, UNCERTAIN, key_of, parts_of, recoded
+from tellwhy.data.labels import NEGATIVE, POSITIVE, key_of, parts_of, recoded
 from tellwhy.data.source import Source
 from tellwhy.data.tables import limits
 from tellwhy.data.tables.cells import Cells, column_named, counted, listed, quoted, spelling
@@ -308,6 +308,4 @@ def _announce(source: Source, target: Target, classes: dict[str, Counter[str]], 
         message += f" Neither label is on {counted(neither, 'row')}."
     if len(classes) <= 3 and (blank := len(source) - sum(sizes) - neither):
         message += f" It is blank, and so unknown, in {counted(blank, 'row')} (see {Option('blank')})."
-    if classes.keys() == {UNCERTAIN, "0", "1"}:
-        message += f" If -1 means uncertain, say how to count it with {Option('uncertain')}."
     source.notice(message)

@@ -15,7 +15,6 @@ PATIENT_ID = "PatientID"
 """A group that needs no column."""
 COLUMN_OPTIONS = ("group", "split", "time", "weight", "id")
 """The optional columns. From Python, each may be given as an array."""
-Meaning = Literal["negative", "positive", "unknown"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
@@ -112,10 +111,10 @@ class DataOptions(SignalOptions, FileOptions):
     """The class of interest. With more than two classes, it is compared with all the others."""
     negative: Label = None
     """The class to compare with --positive. Rows of any other class are left out."""
-    blank: Meaning | None = None
+    blank: Literal["negative", "positive", "unknown"] | None = None
     """What a blank label means. The default is unknown, which leaves the row out for that target."""
-    uncertain: Meaning | None = None
-    """What a label of -1 means, as in CheXpert. The default is a class of its own."""
+    uncertain: Literal["negative", "positive", "unknown", "class"] | None = None
+    """What a label of -1 means, as in CheXpert. Give class where it is a class like any other."""
     gather: bool = False
     """Merge the rows that name the same image or signal. It gets every finding that any of those rows gives."""
     rater: Column = None
@@ -138,7 +137,8 @@ class DataOptions(SignalOptions, FileOptions):
     holdout: float = Field(0.2, ge=0, lt=1)
     """The share of rows to hold out for the audit, where no test rows are given."""
     group: ColumnOrArray = None
-    """A column, such as the patient, whose rows stay in one split. PatientID reads it from DICOM files."""
+    """A column, such as the patient, whose rows stay in one split. For DICOM files the default is the PatientID in
+    their headers."""
     seed: int = Field(0, ge=0)
     """The same seed gives the same splits and weights."""
     size: int | None = Field(None, ge=1, le=4096)
