@@ -27,9 +27,9 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core import Resampler
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.fitted.fitting import prepare, training_contexts
 from tellwhy.fitted.methods.surrogate import SurrogateObjective, train_whole
 from tellwhy.fitted.model import build_explainer
+from tellwhy.fitted.pipeline import prepare, training_contexts
 from tellwhy.fitted.training.devices import precision
 from tellwhy.options import Settings
 

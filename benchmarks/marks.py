@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw
 import tellwhy
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.fitted.fitting import prepare, training_contexts
 from tellwhy.fitted.methods.surrogate import train_whole
+from tellwhy.fitted.pipeline import prepare, training_contexts
 from tellwhy.options import Settings
 
 SIDE = 256

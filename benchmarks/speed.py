@@ -36,8 +36,8 @@ import tellwhy
 from tellwhy.adapters.huggingface import Classifier
 from tellwhy.data.readers import open_source
 from tellwhy.data.request import Request
-from tellwhy.fitted.fitting import prepare, training_contexts
 from tellwhy.fitted.methods.surrogate import SurrogateObjective
+from tellwhy.fitted.pipeline import prepare, training_contexts
 from tellwhy.fitted.training.devices import precision
 from tellwhy.options import Settings
 

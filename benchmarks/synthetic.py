@@ -21,7 +21,7 @@ from tellwhy.audits.scores import Scorer
 from tellwhy.core.intervals import Resampler
 from tellwhy.data.request import Request
 from tellwhy.data.splits import TEST
-from tellwhy.fitted.fitting import prepare, training_contexts
+from tellwhy.fitted.pipeline import prepare, training_contexts
 from tellwhy.options import Settings
 
 ROWS = 10_000

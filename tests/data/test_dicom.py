@@ -13,7 +13,7 @@ from tellwhy.data.images import dicom
 from tellwhy.data.images.files import patient_ids
 from tellwhy.data.images.sources import from_folder
 from tellwhy.data.request import Request
-from tellwhy.fitted.fitting import prepare
+from tellwhy.fitted.pipeline import prepare
 from tellwhy.modalities.image.encoder import ImageEncoder
 from tellwhy.options import Settings
 

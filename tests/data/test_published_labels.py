@@ -66,7 +66,7 @@ def test_a_column_of_ones_and_blanks(said):
 @pytest.mark.parametrize("options", [{}, {"positive": 1}, {"blank": "negative"}])
 def test_minus_one_beside_images_needs_a_meaning(cells, options):
     frame = pd.DataFrame({"Edema": cells * 2}).assign(Path="view.jpg")
-    with pytest.raises(InputError, match="has -1 in 2 rows.*--uncertain unknown"):
+    with pytest.raises(InputError, match=r"has -1 in 2 rows.*--uncertain unknown"):
         labels(frame, image="Path", target="Edema", **options)
 
 

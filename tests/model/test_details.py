@@ -8,8 +8,8 @@ from samples import squares
 import tellwhy
 from tellwhy.data.request import Request
 from tellwhy.fitted import validation
-from tellwhy.fitted.fitting import prepare
 from tellwhy.fitted.methods.selection import stages
+from tellwhy.fitted.pipeline import prepare
 from tellwhy.options import Settings
 
 

@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss
 import tellwhy
 from tellwhy.data.request import Request
 from tellwhy.fitted.base import Rows, Task
-from tellwhy.fitted.fitting import prepare
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.networks.table.networks import TableNetwork
+from tellwhy.fitted.pipeline import prepare
 from tellwhy.options import Settings
 
 

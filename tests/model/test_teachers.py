@@ -17,7 +17,7 @@ from torch import nn
 import tellwhy
 from tellwhy import InputError
 from tellwhy.data.request import Request
-from tellwhy.fitted.fitting import prepare
+from tellwhy.fitted.pipeline import prepare
 from tellwhy.options import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

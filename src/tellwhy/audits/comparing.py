@@ -1,34 +1,22 @@
 """``compare``: fit several methods to one budget, or tune each by the paper's rule, and judge with one evaluator."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Unpack
-
-from torch import Tensor
 
 from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
-from tellwhy.core import InputError, Option, PathLike, TrainingError, notice, warn
+from tellwhy.core import InputError, Option, PathLike, TrainingError, warn
 from tellwhy.core.messages import with_flags
 from tellwhy.data.request import Request
-from tellwhy.fitted.fitting import TrainingData, prepare, train_model, training_contexts
-from tellwhy.fitted.methods import METHODS, MethodSpec, spec_of
-from tellwhy.fitted.methods.selection.model import Selection
-from tellwhy.fitted.methods.sizing import SizeRule
-from tellwhy.fitted.methods.surrogate import train_whole
-from tellwhy.fitted.model import Model, build_explainer
+from tellwhy.fitted.methods import METHODS, spec_of
+from tellwhy.fitted.model import Model
+from tellwhy.fitted.pipeline import prepare, shared_stages
+from tellwhy.fitted.searching import SizeSearch
 from tellwhy.options import COLUMN_OPTIONS, AuditOptions, CompareOptions, FindingOptions, Settings, TrainingOptions
 from tellwhy.options.describing import shows_options
 from tellwhy.options.keywords import CompareKeywords
 
-PAPER_KEEPS = (1, 5, 15, 50, 100)
-PAPER_PENALTIES = (0.1, 1.0, 2.5, 5.0, 50.0)
-_PAPER_TOLERANCE = "5%"
-_FURTHER_PENALTIES = (0.03, 0.01, 0.003)
-"""Tried where none of the paper's values meets its rule: they suit 256 patches, and can be too harsh elsewhere."""
 _FOR_THE_AUDIT = (*TrainingOptions.model_fields, "test", *COLUMN_OPTIONS)
 
 
@@ -99,11 +87,14 @@ def compare(
     if chosen.finding is not None:
         prepared.targets[0].place_of(chosen.finding, Option("finding"))
     passed = AuditOptions.of(request.options.chosen(_FOR_THE_AUDIT) | chosen.chosen(FindingOptions.model_fields))
-    with ExitStack() as stack:
-        # Stages are stored under what decides their result, so that methods which begin alike share that work.
-        folder = checkpoints or stack.enter_context(tempfile.TemporaryDirectory(prefix="tellwhy-"))
-        tuner = _Tuner(prepared, chosen, folder)
-        models = {spec.name: model for spec in specs if (model := tuner.fit(spec)) is not None}
+    with shared_stages(checkpoints) as folder:
+        search, models, failures = SizeSearch(prepared, folder, {}, chosen.keeps, chosen.penalties), {}, {}
+        for spec in specs:
+            try:
+                models[spec.name] = search.fit(spec)
+            except TrainingError as error:
+                failures[spec.name] = with_flags(error.message)
+                warn(f"{spec.name} is left out: no setting gave a result.")
         if not models:
             raise TrainingError(
                 f"Every method collapsed, so there is nothing to compare. Give a budget with {Option('keep')}."
@@ -112,80 +103,8 @@ def compare(
             Request(request.data, request.test, teacher, passed, request.model_options), Lineup(models), folder
         )
     context = report.audit.context
-    whole = context.scorer.figures(context.training.over(context.held, lambda batch: tuner.whole.full(batch.x)))
-    report.content.update(all_features=whole, tuning=tuner.trials, not_fitted=tuner.failures)
+    whole = context.scorer.figures(context.training.over(context.held, lambda batch: search.whole.full(batch.x)))
+    report.content.update(all_features=whole, tuning=search.trials, not_fitted=failures)
     comparison = Comparison(*assemble([report]))
     comparison.models = models
     return comparison
-
-
-class _Tuner:
-    def __init__(self, prepared: TrainingData, options: CompareOptions, folder: PathLike) -> None:
-        self.prepared, self.options, self.folder = prepared, options, folder
-        self.trials: dict[str, list[dict[str, Any]]] = {}
-        self.failures: dict[str, str] = {}
-        settings = METHODS["realx"].own_settings(prepared.factory.settings)
-        factory = prepared.factory.with_settings(settings, {})
-        (self.training,) = training_contexts(prepared, factory, folder)
-
-        explainer = self.training.loop.seeded(
-            "model", lambda: build_explainer(factory, prepared.targets[0].outputs, self.training.train)
-        )
-        assert isinstance(explainer, Selection)
-        train_whole(explainer.predictor, explainer.units, explainer.task, self.training)
-        self.whole = explainer.to(self.training.loop.device).eval()
-        """Its predictor is the model trained on all features, which the paper's rule compares against."""
-        tolerance = settings.budget().tolerance or 0.05
-        outputs = self.training.over(self.training.val, lambda batch: self.whole.full(batch.x))
-        self.rule = SizeRule(explainer.task, self.training.val, outputs, tolerance)
-
-    def _attempts(self, spec: MethodSpec) -> Iterator[Settings]:
-        """The settings to try, from the smallest explanation to the largest."""
-        settings, count = spec.own_settings(self.prepared.factory.settings), self.whole.units.count
-        plain = settings.model_copy(update={"tolerance": None})
-        if settings.budget().amount is not None or settings.penalty is not None or spec.sized_by is None:
-            yield settings
-        elif spec.sized_by == "keep":
-            sizes = {min(k, count or k) for k in self.options.keeps or PAPER_KEEPS}
-            yield from (plain.model_copy(update={"keep": str(k)}) for k in sorted(sizes))
-        elif spec.sized_by == "penalty":
-            weights = self.options.penalties or (*PAPER_PENALTIES, *_FURTHER_PENALTIES)
-            yield from (plain.model_copy(update={"penalty": weight}) for weight in sorted(set(weights), reverse=True))
-        else:
-            yield settings.model_copy(update={"tolerance": settings.tolerance or _PAPER_TOLERANCE})
-
-    def _on_validation_rows(self, model: Model) -> Tensor:
-        return self.training.over(self.training.val, lambda batch: model.explainer(batch.x).output)
-
-    def fit(self, spec: MethodSpec) -> Model | None:
-        """The first attempt that meets the rule; failing that, the most accurate."""
-        method, attempts, fitted = spec.name, list(self._attempts(spec)), []
-        trials = self.trials[method] = []
-        for settings in attempts:
-            notice(f"Fitting {method}: {settings.size_in_words()}.")
-            trials.append({"setting": settings.size_in_words(), "kept": None, "accuracy": None, "chosen": False})
-            try:
-                model = train_model(self.prepared, settings, {}, self.folder)
-            except TrainingError as error:
-                trials[-1]["error"] = with_flags(error.message)
-                notice(error.message)
-                continue
-            output = self._on_validation_rows(model)
-            trials[-1] |= {"kept": model.heads[0].validation["kept"], "accuracy": self.rule.accuracy(output)}
-            fitted.append((model, trials[-1]))
-            if self.rule.accepts(output):
-                fitted = fitted[-1:]
-                break
-        else:
-            if not fitted:
-                self.failures[method] = trials[-1]["error"]
-                warn(f"{method} is left out: no setting gave a result.")
-                return None
-            if len(attempts) > 1:
-                warn(
-                    f"No setting of {method} came within the tolerance of the full-input model, "
-                    "so the most accurate is used."
-                )
-        model, trial = max(fitted, key=lambda pair: pair[1]["accuracy"])
-        trial["chosen"] = True
-        return model

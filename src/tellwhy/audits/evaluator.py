@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from tellwhy.audits.context import AuditContext
 from tellwhy.audits.forests import Forests
+from tellwhy.audits.mil import PooledEvaluator
 from tellwhy.fitted.base import Batch, Network, Rows, Schedule, Task, adapt_networks
 from tellwhy.fitted.methods.surrogate import SurrogateObjective, softened, train_whole, whole_predictions
 from tellwhy.fitted.training.plan import TrainingContext, join
@@ -125,7 +126,9 @@ class Evaluator:
             return network
 
         network = training.loop.seeded(name, build)
-        if not train_whole(network, units, task, self._both, f"{name}'s full-input model"):
+        if isinstance(network, PooledEvaluator):
+            network.learn(task, self._both, name)
+        elif not train_whole(network, units, task, self._both, f"{name}'s full-input model"):
             self._both = replace(self._both, plan=replace(training.plan, strict=None))  # Nor would it suit the other.
         own = training.over(training.train, lambda b: task.mean(self._heads(network(b.x, units.present(b.x)))[0]))
         on_train, _, on_held = explained or (own, own, whole_predictions(network, units, task, context.held, training))
@@ -136,7 +139,9 @@ class Evaluator:
         targets = torch.cat([labels, on_train][self._order], 1)
         objective = SurrogateObjective(network, units, task, "half" if self.paper else "mixed", self.focus)
         schedule = _shortened(training.plan.masked, 1 if self.paper else _RANDOM_STAGE)
-        training.loop(name, objective.focused(training), training.train.with_targets(targets), self._both.val, schedule)
+        if not isinstance(network, PooledEvaluator):  # That one has learnt under random masks in its own way.
+            train = training.train.with_targets(targets)
+            training.loop(name, objective.focused(training), train, self._both.val, schedule)
         return objective, targets, on_train, on_held
 
     def fine_tune(self, kinds: Sequence[TrainingMasks]) -> None:
@@ -144,7 +149,7 @@ class Evaluator:
         if self.paper:
             return
         context, training, schedule = self.context, self.context.training, self.context.training.plan.masked
-        updates = _FINE_TUNING_STAGE * schedule.epochs * len(training.train)
+        updates = _FINE_TUNING_STAGE * schedule.epochs * schedule.share * len(training.train)
         width = context.present.shape[1]
         # The user's own epochs count passes over the rows, however many kinds of training mask there are.
         rows = len(training.train) if "epochs" in training.loop.overrides else updates
@@ -153,7 +158,7 @@ class Evaluator:
         val_at, val_given = self._masked_rows(training.val, kinds, -(-len(training.val) // len(kinds)))
         val = self._both.val.take(val_at)
         val = val.with_targets(torch.cat([val.y.repeat(1, 2)[:, : 2 * context.task.outputs], val_given], 1))
-        schedule = replace(schedule, epochs=max(1, round(updates / len(at))), lr=schedule.lr / 2)
+        schedule = replace(schedule, epochs=max(1, round(updates / len(at))), lr=schedule.lr / 2, share=1.0)
         for name, before, targets in zip(_NAMES, self._objectives, self._targets, strict=True):
             objective = FineTuning(before.network, context.units, context.task, "mixed", before.focus)
             objective.interest = before.interest

@@ -16,15 +16,17 @@ from tellwhy.audits.controls import Controls
 from tellwhy.audits.evaluator import Evaluator, EvaluatorOutput
 from tellwhy.audits.explained import Explained
 from tellwhy.audits.holdout import Holdout
+from tellwhy.audits.mil import PooledEvaluator
 from tellwhy.audits.replay import survives
 from tellwhy.audits.scores import Scorer
 from tellwhy.audits.training_masks import fine_tune_evaluator
-from tellwhy.core import Explanation, InputError, Resampler, notice, warn
+from tellwhy.core import Explanation, InputError, Option, Resampler, notice, warn
 from tellwhy.core.messages import with_flags
 from tellwhy.data import splits
-from tellwhy.fitted.base import MaskSet
+from tellwhy.fitted.base import MaskSet, Network
 from tellwhy.fitted.base.rows import rows_of
 from tellwhy.fitted.explaining import listing
+from tellwhy.fitted.networks.mil import MIL, UnitScorer
 from tellwhy.fitted.training.loop import Trainer
 from tellwhy.fitted.training.plan import TrainingContext
 from tellwhy.options import AuditOptions
@@ -75,6 +77,14 @@ class TargetAudit:
             holdout.for_files(context.held, self.target, options, predicted), codes=codes, findings=names
         )
         models = {name: model.for_target(number, loop.device) for name, model in lineup.models.items()}
+        if options.finding is None and models and (own := next(iter(models.values())).explainer.finding) is not None:
+            options = self.options = options.model_copy(update={"finding": self.target.labels[own]})
+            notice(
+                f"The model looks for {self.target.finding_name(own)} anywhere, so the audit asks whether its "
+                f"evidence shows that, as with {Option('finding', self.target.labels[own])}."
+            )
+        if options.recipe and holdout.factory.settings.network == MIL:
+            raise InputError(f"{Option('recipe')} does not apply to {Option('network', MIL)}. Leave it out.")
         self.candidates = candidates_of(
             replace(lineup, models=models), holdout, context.held, self.held, context.present, options, loop
         )
@@ -145,14 +155,26 @@ class TargetAudit:
         if self.asked is not None and self.explained is not None and self.explained_train is not None:
             on_val = torch.from_numpy(self.asked.main[self.context.training.val.index])
             explained = self.explained_train, on_val, self.explained
-        evaluator = Evaluator(
-            self.context, self.holdout.factory.predictor, share, explained, self.options.recipe == "paper"
-        )
+        evaluator = Evaluator(self.context, self._evaluator_network, share, explained, self.options.recipe == "paper")
         controls = Controls(evaluator, round(self.size))
         fine_tune_evaluator(
             controls, self.candidates, self.replays, self.holdout.main, self.options.finding is not None
         )
         return controls
+
+    @cached_property
+    def finding(self) -> int | None:
+        """The class that is to be found anywhere, if that is the task."""
+        named = self.options.finding
+        return None if named is None else self.target.place_of(named, Option("finding"))
+
+    def _evaluator_network(self, outputs: int) -> Network:
+        factory = self.holdout.factory
+        if factory.settings.network != MIL:
+            return factory.predictor(outputs)
+        scorer = factory.predictor(self.target.outputs)
+        assert isinstance(scorer, UnitScorer)
+        return PooledEvaluator(scorer, self.finding)
 
     @property
     def evaluator(self) -> Evaluator:

@@ -21,6 +21,7 @@ from tellwhy.options import FileOptions
 Task = Literal["classification", "regression"]
 
 _FEW_VALUES = 20
+_BARE_LABELS = {"yes", "no", "true", "false", "present", "absent", "positive", "negative"}
 
 
 class Target(BaseModel):
@@ -130,6 +131,13 @@ class Target(BaseModel):
         if (at := Lookup(map(key_of, self.labels)).find(key_of(label))) < 0:
             raise InputError(f"{option} is {quoted(label)}, but the classes are {listed(self.labels, 20)}. Name one.")
         return at
+
+    def finding_name(self, place: int) -> str:
+        """A class as a sentence names it. One such as "yes" or 1 means nothing without the target's own name."""
+        label = self.labels[place]
+        if key_of(label) in ("yes", "true", "1", "present") and self.name not in ("target", "y", "label"):
+            return quoted(self.name)
+        return quoted(f"{self.name} = {label}" if key_of(label) in _BARE_LABELS or label.isdigit() else label)
 
     def encode(self, source: Source) -> np.ndarray:
         """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""

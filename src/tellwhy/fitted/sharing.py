@@ -12,6 +12,7 @@ from tellwhy.fitted.base.network import Branch
 from tellwhy.fitted.methods import spec_of
 from tellwhy.fitted.methods.surrogate import train_surrogate
 from tellwhy.fitted.networks.factory import NetworkFactory
+from tellwhy.fitted.networks.mil import MIL
 from tellwhy.fitted.training.plan import TrainingContext
 
 _EFFORT = 3
@@ -40,7 +41,7 @@ class Several(Task):
 
 def shares(factory: NetworkFactory, targets: int) -> bool:
     settings = factory.settings
-    usual = not (factory.networks or settings.recipe)
+    usual = not (factory.networks or settings.recipe or settings.network == MIL)
     return targets > 1 and usual and factory.shares_trunk and spec_of(settings.method).kinds is None
 
 

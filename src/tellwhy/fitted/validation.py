@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from tellwhy.core import Option, decide, notice, warn
 from tellwhy.data.targets import Target
 from tellwhy.fitted.base import Batch, EvidenceNetwork
 from tellwhy.fitted.base.units import NEARLY_ALL, sameness
+from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.networks.factory import NetworkFactory
 from tellwhy.fitted.training.plan import TrainingContext
@@ -54,6 +56,8 @@ def validate(
         )
     notice(message + (f", on only {len(val)} rows." if len(val) < _FEW_ROWS else "."))
 
+    if not task.regression and factory.settings.task != "retrieval":
+        _warn_of_one_class(decide(task.mean(output).numpy(), threshold), Auroc.of(output, val), target)
     base = rule.loss(task.base(training.train).expand_as(output))
     learnt = 1 - rule.loss(rule.whole) / max(base, 1e-12)
     handicap = factory.handicap(training.train) if learnt < _LITTLE_LEARNT else None
@@ -73,6 +77,15 @@ def validate(
     for remark in remarks:
         notice(remark)
     return validation
+
+
+def _warn_of_one_class(decisions: np.ndarray, auroc: Auroc, target: Target) -> None:
+    if auroc.beats_chance and len(set(decisions)) == 1:
+        remedy = f", or set {Option('threshold')}" if target.outputs == 2 else ""
+        warn(
+            f"Every validation row is predicted to be {target.labels[decisions[0]]!r}, although their AUROC is "
+            f"{auroc}. That can be right where the other classes are rare. Go by the probabilities{remedy}."
+        )
 
 
 def _glance_suffices(

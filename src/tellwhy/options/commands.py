@@ -100,7 +100,8 @@ class FindingOptions(Options):
     spans: Annotated[str | None, Accepts(str | os.PathLike[str] | Collection[Any])] = None
     """A column of annotated spans, as JSON lists of [start, end]. For signals, also a table of row, start and end."""
     finding: Label = None
-    """The class that means "something is there", where the task is to find it anywhere. It changes the tests."""
+    """The class that means "something is there", where the task is to find it anywhere. It changes the tests. A
+    model fitted with the mil network names its own."""
     seeds: int = Field(1, ge=1, le=20)
     """Fit each model again, up to this many seeds in all, and report how far its evidence agrees."""
     replay: bool = True

@@ -14,8 +14,9 @@ from tellwhy.options.values import CountOrShare, File
 
 class TrainingOptions(Options):
     network: str | None = None
-    """The architecture. Images: conv, detail, dense, resnet18, or densenet121 (with a UNet selector). Tables: linear,
-    narrow or wide. Text: see docs/text.md."""
+    """The architecture. Images and signals: mil, which scores each patch or window to find something anywhere, or conv.
+    Images also: dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or wide. Text: see
+    docs/text.md."""
     pretrained: File = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
@@ -42,7 +43,8 @@ class TrainingOptions(Options):
 
 class MethodOptions(Options):
     method: str | None = None
-    """How evidence is selected. The default is stepwise for tables and images, and realx for text and signals."""
+    """How evidence is selected. The default is stepwise for tables, and realx for text and signals. For images,
+    validation rows choose between the two."""
     keep: CountOrShare = None
     """The most evidence for any row: a number of units (columns, patches, words or windows), or a share such as 10%."""
     keep_mean: CountOrShare = None

@@ -97,7 +97,8 @@ def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, 
     enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
     own = next((claims[pair] for pair in verdicts.items() if pair in claims), None)
     if entry.get("finding"):
-        return " ".join(filter(None, [own and f"{own}.", _of_finding(verdicts, entry["finding"]["label"], units)]))
+        named = entry["finding"].get("name") or repr(entry["finding"]["label"])
+        return " ".join(filter(None, [own and f"{own}.", _of_finding(verdicts, named, units)]))
     if not (enough and leak):
         return f"{own or 'No test gave a verdict'}."
     if own:
@@ -121,17 +122,17 @@ def _of_highlight(enough: str, leak: str, test: Mapping[str, Any]) -> str:
     return f"{_ENOUGH[enough]}, {'and' if enough == 'pass' else 'though'} {honest}"
 
 
-def _of_finding(verdicts: Mapping[str, str], label: str, units: str) -> str:
+def _of_finding(verdicts: Mapping[str, str], named: str, units: str) -> str:
     faults = {
-        "finding_shown": f"often miss {label!r} where it is there",
-        "finding_absent": f"too often suggest {label!r} where there is none",
-        "finding_removed": f"leave {label!r} to be seen elsewhere",
+        "finding_shown": f"often miss {named} where it is there",
+        "finding_absent": f"too often suggest {named} where there is none",
+        "finding_removed": f"leave {named} to be seen elsewhere",
     }
     if failed := [words for test, words in faults.items() if verdicts[test] == "fail"]:
         return f"The kept {units} {joined(failed)}."
     if all(verdicts[test] == "pass" for test in faults):
-        return f"The kept {units} show {label!r} where it is there, and not where it is not. Without them it goes."
-    return f"This audit cannot tell whether the kept {units} show {label!r}, and only where it is there."
+        return f"The kept {units} show {named} where it is there, and not where it is not. Without them it goes."
+    return f"This audit cannot tell whether the kept {units} show {named}, and only where it is there."
 
 
 def _of_top_units(enough: str, leak: str) -> str:

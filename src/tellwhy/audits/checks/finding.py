@@ -14,7 +14,7 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Figure, Option, decide, figure
+from tellwhy.core import Figure, decide, figure
 from tellwhy.reports.wording import estimate
 
 ODDS = 3
@@ -31,9 +31,11 @@ class Question(NamedTuple):
 
 
 QUESTIONS = {
-    "finding_shown": Question(0.8, True, "the evidence alone shows it"),
-    "finding_absent": Question(0.9, False, "the evidence shows none either"),
-    "finding_removed": Question(0.5, True, "it is gone once the evidence is hidden"),
+    "finding_shown": Question(0.8, True, "an independent model recognised it from the highlighted {units} alone"),
+    "finding_absent": Question(0.9, False, "an independent model rightly saw no sign of it in the highlighted {units}"),
+    "finding_removed": Question(
+        0.5, True, "an independent model no longer saw it once the highlighted {units} were covered"
+    ),
 }
 
 
@@ -49,8 +51,7 @@ class Finding(Check):
 
     def __init__(self, audit: TargetAudit) -> None:
         super().__init__(audit)
-        named = audit.options.finding
-        self.asked = None if named is None else audit.target.place_of(named, Option("finding"))
+        self.asked = audit.finding
 
     def _answers(self, candidate: Candidate, rest: Tensor, label: int) -> dict[str, Answer]:
         """Each is over the rows that the evaluator gets right from the whole input, as it can judge only those."""
@@ -74,28 +75,29 @@ class Finding(Check):
     def examine(self, candidate: Candidate) -> Findings | None:
         if self.asked is None or candidate.evidence is None or candidate.claim == "decision":
             return None
-        label = self.audit.target.labels[self.asked]
+        label, named = self.audit.target.labels[self.asked], self.audit.target.finding_name(self.asked)
         answers = self._answers(candidate, self._rest(candidate.evidence.masks), self.asked)
-        judged = {name: self._judge(QUESTIONS[name], answer, label) for name, answer in answers.items()}
+        judged = {name: self._judge(QUESTIONS[name], answer, named) for name, answer in answers.items()}
         figures = {name.removeprefix("finding_"): answer.share for name, answer in answers.items()}
         rows = {"rows_with": answers["finding_shown"].rows, "rows_without": answers["finding_absent"].rows}
         return Findings(
-            {"finding": {"label": label, **figures, **rows}},
+            {"finding": {"label": label, "name": named, **figures, **rows}},
             {name: verdict for name, (verdict, _) in judged.items()},
             {name: reason for name, (_, reason) in judged.items()},
         )
 
-    def _judge(self, question: Question, answer: Answer, label: str) -> tuple[str, str]:
+    def _judge(self, question: Question, answer: Answer, named: str) -> tuple[str, str]:
         if doubt := self.audit.gain.doubt(len(self.context.held), 0):
             return "inconclusive", doubt
-        rows = f"rows {'with' if question.present else 'without'} {label!r} that the whole input makes plain"
+        rows = f"clear cases {'with' if question.present else 'without'} {named}"
         if (share := answer.share) is None or answer.groups < LEAST_ROWS:
             return "inconclusive", f"There are {answer.groups} independent {rows}, and a verdict needs {LEAST_ROWS}."
         needed = question.needed
         verdict = "pass" if share["low"] >= needed else "fail" if share["high"] < needed else "inconclusive"
         return verdict, (
-            f"In {estimate(share, '.0%', needed)} of the {answer.rows:,} {rows}, {question.words}. "
-            f"{needed:.0%} is asked for."
+            f"In {estimate(share, '.0%', needed)} of the {answer.rows:,} {rows}, "
+            f"{question.words.format(units=self.context.units.plural)}. A pass needs {needed:.0%}. A case is clear "
+            "if that model gets it right with nothing covered."
         )
 
     def afterthoughts(self, candidate: Candidate, verdicts: dict[str, str]) -> list[str]:

@@ -17,7 +17,7 @@ from tellwhy.core.errors import InputError
 from tellwhy.core.files import PathLike, atomic
 from tellwhy.core.notices import is_main_process
 
-FORMAT = 5
+FORMAT = 6
 """Each format only adds to the one before, so an earlier file is read as it is."""
 
 

@@ -61,6 +61,11 @@ class EvidenceNetwork(nn.Module):
         """[B, K] the output from the whole input."""
         return self.read(x, self.units.present(x))
 
+    @property
+    def finding(self) -> int | None:
+        """The class whose evidence it seeks anywhere in the input, where the other class is the absence of that."""
+        return None
+
     def most(self) -> int | None:
         """The most units that a row can keep, where that is the same for every row."""
         return self.units.count

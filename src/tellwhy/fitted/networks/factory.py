@@ -68,6 +68,14 @@ class NetworkFactory(ABC):
         """With the networks that suit so many training rows, and targets of so many outputs."""
         return self
 
+    def as_mil(self, source: Source, rows: np.ndarray) -> Self | None:
+        """The factory for REAL-X with networks that score each unit, where this kind of data has such networks."""
+        return None
+
+    def whole_input_head(self, outputs: int) -> Network | None:
+        """A predictor of the usual design that reuses the costly features which this factory's networks have read."""
+        return None
+
     def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:  # noqa: B027
         """Before predicting, warn of rows that are unlike what the model's own networks remember of training."""
 

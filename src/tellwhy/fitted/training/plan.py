@@ -34,8 +34,6 @@ class Plan:
     """For images: the share of units that a predictor trains on most, whatever the budget."""
     rounds: int = 3
     """The most steps that a stepwise explanation takes."""
-    pointing: Schedule | None = None
-    """Before ``selector``, for REAL-X: the selector learns to point where the predictor is sensitive."""
     paths: Schedule | None = None
     """A stepwise policy and its predictor together, for four rounds or fewer. The default is ``joint``."""
     fine_tuning: Schedule | None = None

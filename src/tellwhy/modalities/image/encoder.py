@@ -18,7 +18,7 @@ from tellwhy.data.source import Source
 from tellwhy.modalities.base import Encoder
 from tellwhy.modalities.image import cache
 from tellwhy.modalities.image.design import Design
-from tellwhy.modalities.image.grid import MAX_SIDE, Pair, choose_layout, resample
+from tellwhy.modalities.image.grid import MAX_SIDE, USUAL_SIDE, Pair, choose_layout, resample
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.look import Look, thumbnails
 
@@ -66,8 +66,13 @@ class ImageEncoder(Encoder):
         grid: int | Pair | None = None,
         patch: int | None = None,
         design: Design | None = None,
+        usual_side: int | None = None,
+        usual_grid: int | None = None,
     ) -> Self:
-        """Decide from the training ``rows``. Size, colour and look come from a fixed sample of them."""
+        """Decide from the training ``rows``. Size, colour and look come from a fixed sample of them.
+
+        ``usual_side`` and ``usual_grid`` replace the defaults, but not for images that are small already.
+        """
         if len(rows) == 0:
             raise InputError(f"{source.name} has no training images. Check the split.")
         rows = np.sort(rows)
@@ -83,7 +88,12 @@ class ImageEncoder(Encoder):
             shapes = tuple(picture.shape[:2] for picture in pictures)
             small = tuple(thumbnails(scale(picture[None], value_range)) for picture in pictures)
             channels = max(source.pixels[row].shape[2] for row in (rows if source.pixels.dtype == object else sample))
-        (height, width), cells = choose_layout(np.array(shapes), size, grid, patch, design.patch if design else 1)
+        side, typical = size, np.quantile(shapes, 0.5, axis=0, method="lower")
+        if usual_side and size is None and typical.max() > min(usual_side, USUAL_SIDE):
+            side = min(usual_side, int(typical.max()))
+        if usual_side and grid is None and patch is None and typical.min() >= usual_side:
+            grid = usual_grid
+        (height, width), cells = choose_layout(np.array(shapes), side, grid, patch, design.patch if design else 1)
         encoder = cls(
             column=column,
             channels=channels,

@@ -20,7 +20,7 @@ MAX_SIDE = 4096
 MAX_PATCHES = 128 * 128
 _PIXEL_UNITS_UP_TO = 28
 _USUAL_CELLS = 16
-_USUAL_SIDE = 64
+USUAL_SIDE = 64
 
 
 def border(cell: np.ndarray, length: int | np.ndarray, cells: int) -> np.ndarray:
@@ -80,7 +80,7 @@ def choose_layout(
         if given.dtype.kind not in "iu" or given.size not in (1, 2) or given.min() < 1:
             raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
     small, typical = np.quantile(shapes, [0.05, 0.5], axis=0, method="lower")
-    side = np.minimum(typical, _USUAL_SIDE) if size is None else np.full(2, size)
+    side = np.minimum(typical, USUAL_SIDE) if size is None else np.full(2, size)
     pictures = f"the images ({typical[1]} x {typical[0]} px)"
     if patch is not None:
         if patch > typical.max():

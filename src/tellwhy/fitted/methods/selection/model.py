@@ -19,7 +19,8 @@ from tellwhy.fitted.base.gates import Bernoulli, Concrete, Gate
 from tellwhy.fitted.base.objective import Objective, frozen, weighted_mean
 from tellwhy.fitted.base.units import TensorUnits, ceilings
 from tellwhy.fitted.methods.selection.size_control import Size
-from tellwhy.fitted.methods.surrogate import SurrogateObjective, sensitivity
+from tellwhy.fitted.methods.surrogate import SurrogateObjective
+from tellwhy.fitted.networks.mil import UnitScorer
 from tellwhy.fitted.training.plan import Estimator
 
 
@@ -57,8 +58,8 @@ def under_ceiling(scores: Tensor, present: Tensor, keep: Amount | None) -> Tenso
 class Selection(EvidenceNetwork):
     """A selector that sees the whole input, and a predictor that sees only what it keeps.
 
-    ``tuning`` may hold ``keep`` (a ceiling), ``threshold`` (on the gate's scores) and ``least`` (units that every row
-    keeps).
+    ``tuning`` may hold ``keep`` (a ceiling), ``threshold`` (on the gate's scores), ``least`` (units that every row
+    keeps) and ``calibration`` (a scale and biases for the logits from the evidence).
     """
 
     def __init__(self, units: TensorUnits, task: Task, predictor: Network, selector: Network, gate: Gate) -> None:
@@ -90,25 +91,18 @@ class Selection(EvidenceNetwork):
         return Amount.parse(self.tuning["keep"]).ceiling(count) if count and "keep" in self.tuning else count
 
     def read(self, x: Tensor, mask: Tensor) -> Tensor:
-        return self.predictor(x, mask).float()
+        output = self.predictor(x, mask).float()
+        if "calibration" not in self.tuning:
+            return output
+        scale, bias = self.tuning["calibration"]
+        return scale * output + output.new_tensor(bias)
 
+    def full(self, x: Tensor) -> Tensor:
+        return self.predictor(x, self.units.present(x)).float()
 
-class Pointing(Objective):
-    """The selector learns where its frozen predictor is sensitive. Sampled masks too seldom hit a small mark."""
-
-    frozen = ("model.predictor",)
-
-    def __init__(self, model: Selection) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, batch: Batch) -> Tensor:
-        model = self.model
-        x = model.units.jitter(batch.x)
-        # One total for the batch, so that a row with nothing to point at counts for little.
-        weights = sensitivity(model.predictor, model.units, model.task, x).float().square()
-        scores = model.selector(x, model.units.present(x))[..., 0].float()
-        return -(weights * scores.log_softmax(1)).sum() / weights.sum().clamp_min(1e-20)
+    @property
+    def finding(self) -> int | None:
+        return self.predictor.finding if isinstance(self.predictor, UnitScorer) else None
 
 
 class Selecting(Objective):

@@ -6,22 +6,28 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tellwhy.core import Amount, Budget, Option, TrainingError, warn
+from tellwhy.core import Amount, Budget, Option, TrainingError, decide, notice, warn
 from tellwhy.core.budget import ladder
 from tellwhy.fitted.base import Placed, Rows
 from tellwhy.fitted.base.gates import Bernoulli
+from tellwhy.fitted.methods.auroc import Auroc
+from tellwhy.fitted.methods.calibration import platt_scaling
 from tellwhy.fitted.methods.fixed import FixedMasks
+from tellwhy.fitted.methods.mil import train_scorer, usual_size
 from tellwhy.fitted.methods.selection.flips import search_by_flips, train_by_flips
-from tellwhy.fitted.methods.selection.model import Pointing, Preset, Selecting, Selection, under_ceiling
+from tellwhy.fitted.methods.selection.model import Preset, Selecting, Selection, under_ceiling
 from tellwhy.fitted.methods.selection.size_control import EachRow, OnAverage, Penalty, Size
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.methods.surrogate import for_distillation, out_of_fold, train_surrogate, train_whole
+from tellwhy.fitted.networks.mil import UnitScorer
 from tellwhy.fitted.training.plan import TrainingContext
 
 UNIT_GAINS = (0.02, 0.006, 0.002)
 """With no budget: the shares of the whole input's gain that a unit must add to be kept, tried in turn."""
 PAPER_UNIT_GAINS = (0.3, 0.1, 0.05, *UNIT_GAINS)
 """The paper's rule allows more loss, so its search starts from smaller selections."""
+_CHANCE_IS_KNOWN = 0.65
+"""Where a guess may reach a higher AUROC than this, the validation rows are too few to call a fit a failure."""
 _SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
@@ -40,8 +46,6 @@ def fit_selection(
     elif preset.predictor == "joint" and training.plan.warm_start:
         train_whole(model.predictor, model.units, model.task, training)
     model.selector.follow(model.predictor)
-    if preset.predictor == "first" and training.plan.pointing:
-        training.loop("selector's start", Pointing(model), training.train, None, training.plan.pointing)
     if budget.amount is not None or (size is not None and not size.ranks):
         size = size or (OnAverage(budget.mean) if budget.mean else EachRow(budget.keep))
         train_selector(model, preset, size, distillation)
@@ -61,6 +65,51 @@ def fit_selection(
     if not (searchable and search_penalty(model, preset, rule, distillation)):
         train_selector(model, preset, size or EachRow(None), distillation)
         _choose_ceiling(model, rule, training)
+
+
+def fit_by_scores(model: Selection, scorer: UnitScorer, budget: Budget, training: TrainingContext) -> None:
+    """For a predictor whose own scores of the units are the selector."""
+    train_scorer(scorer, model.task, training, "predictor", None)
+    count = model.units.count or 1
+    model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
+    if budget.mean:
+        _meet_mean(model, budget, training)
+    elif budget.tolerance is not None:
+        rule = SizeRule(
+            model.task, training.val, training.over(training.val, lambda b: model.full(b.x)), budget.tolerance
+        )
+        _choose_ceiling(model, rule, training, calibrated=True)
+    elif budget.keep is None:
+        model.tuning["keep"] = str(usual_size(count))
+    calibrate(model, training)
+
+
+def calibrate(model: Selection, training: TrainingContext) -> None:
+    """Fit the scale and the biases of the logits from the evidence, on validation rows."""
+    val = training.val.sample(5000)
+    model.tuning.pop("calibration", None)
+    model.tuning["calibration"] = list(platt_scaling(training.over(val, lambda batch: model(batch.x).output), val))
+
+
+def rescue_predictions(model: Selection, training: TrainingContext, threshold: float | None, strict: bool) -> None:
+    """Recalibrate a model that ranks the rows well and yet gives them all one class. A predictor that learnt on larger
+    masks than the evidence can do that. If ``strict``, one that cannot rank them either is an error.
+    """
+    val = training.val.sample(5000)
+    output = training.over(val, lambda batch: model(batch.x).output)
+    is_one_class = len(set(decide(model.task.mean(output).numpy(), threshold))) == 1
+    auroc = Auroc.of(output, val)
+    if strict and not auroc.beats_chance and auroc.chance < _CHANCE_IS_KNOWN:
+        raise TrainingError(
+            f"The evidence predicts no better than a guess: its AUROC on validation rows is {auroc}. Keep more, with a "
+            f"lower {Option('penalty')} or a larger {Option('keep')}, or give more {Option('epochs')}."
+        )
+    if is_one_class and auroc.beats_chance:
+        calibrate(model, training)
+        notice(
+            f"Every validation row got the same class, although their AUROC is {auroc}. So the predictions from the "
+            "evidence are recalibrated on those rows."
+        )
 
 
 def _flips(model: Selection, preset: Preset, training: TrainingContext) -> bool:
@@ -122,14 +171,19 @@ def _meet_mean(model: Selection, budget: Budget, training: TrainingContext) -> N
         last = scores
 
 
-def _choose_ceiling(model: Selection, rule: SizeRule, training: TrainingContext) -> None:
+def _choose_ceiling(model: Selection, rule: SizeRule, training: TrainingContext, calibrated: bool = False) -> None:
     count = model.units.count
     sizes = ladder(count) if count else [*_SHARES, 100]
 
     def amount(size: int) -> Amount:
         return Amount(size, False) if count else Amount(size / 100, True)
 
-    chosen = rule.smallest(sizes, lambda size: training.over(training.val, lambda b: model(b.x, amount(size)).output))
+    def output_at(size: int) -> Tensor:
+        output = training.over(training.val, lambda batch: model(batch.x, amount(size)).output)
+        scale, bias = platt_scaling(output, training.val) if calibrated else (1.0, [0.0])
+        return scale * output + torch.tensor(bias)
+
+    chosen = rule.smallest(sizes, output_at)
     if chosen is None or (chosen == sizes[-1] and len(sizes) > 1):
         warn(
             f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give "

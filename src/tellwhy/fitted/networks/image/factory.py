@@ -17,16 +17,12 @@ from tellwhy.fitted.base.network import Branch
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, OnnxInput
 from tellwhy.fitted.networks.image.backbones import BACKBONES, Backbone, PaddedUNet
 from tellwhy.fitted.networks.image.heads import Headed, Sketch, TokenSelector, frozen_plan
-from tellwhy.fitted.networks.image.networks import (
-    ConvPredictor,
-    ConvSelector,
-    Dense,
-    DetailPredictor,
-    DetailSelector,
-    ImageNetwork,
-)
+from tellwhy.fitted.networks.image.mil import PatchScorer, TokenScorer
+from tellwhy.fitted.networks.image.networks import ConvPredictor, ConvSelector, Dense, ImageNetwork
+from tellwhy.fitted.networks.image.stored import DetailPredictor, DetailSelector
 from tellwhy.fitted.networks.image.trunks import TRUNKS, Transformer, Trunk
 from tellwhy.fitted.networks.image.units import TensorPatches, TensorPixels
+from tellwhy.fitted.networks.mil import MIL, mil_plan
 from tellwhy.fitted.networks.own import own_body
 from tellwhy.fitted.training.plan import Plan, epochs_for
 from tellwhy.modalities.image.encoder import ImageEncoder
@@ -37,8 +33,14 @@ from tellwhy.modalities.image.pretrained import design_of
 from tellwhy.modalities.image.units import Pixels
 from tellwhy.options import Settings
 
-_NETWORKS = ("conv", "detail", "dense", *BACKBONES)
-_DETAILED_SIDE = 128
+_NETWORKS = ("conv", MIL, "dense", *BACKBONES)
+_MIL_SIDE = 128
+_PAPER_GRID, _PAPER_SIDE = 14, 56
+"""The paper's patches are 16 px of 224. The small networks read each at 4 px, as they do on the usual grid."""
+
+
+def _no_such_network(name: object) -> InputError:
+    return InputError(f"{Option('network')} is {name!r}. For images, choose from {', '.join(_NETWORKS)}.")
 
 
 def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> str:
@@ -50,7 +52,7 @@ def _default_network(encoder: ImageEncoder, settings: Settings, rows: int) -> st
     by_pixel = encoder.grid == (encoder.height, encoder.width)
     if pixels <= 144 or (by_pixel and pixels <= 1024 and rows >= 10 * pixels):
         return "dense"
-    return "detail" if max(encoder.height, encoder.width) >= _DETAILED_SIDE else "conv"
+    return "conv"
 
 
 class ImageFactory(NetworkFactory):
@@ -63,15 +65,17 @@ class ImageFactory(NetworkFactory):
         encoder, settings = modality.encoder, modality.settings
         super().__init__(modality, networks)
         self.network, self.pretrained = settings.network or "conv", settings.pretrained
-        self.design = encoder.design if encoder.design and self.network == encoder.design.network else None
+        self.design = encoder.design if encoder.design and self.network in (encoder.design.network, MIL) else None
+        if self.design and self.network == MIL:  # The tokens at half its depth point at a finding better than its last.
+            self.design = self.design.model_copy(update={"depth": -(-self.design.depth // 2), "taps": ()})
+        if self.network == MIL and (networks or settings.glance):
+            raise InputError(f"{Option('network', MIL)} takes no `networks` and no {Option('glance')}. Leave one out.")
         if self.design and encoder.channels not in (1, 3):
             raise InputError(
                 f"{Option('pretrained')} reads grey or colour images, not {encoder.channels} channels. Leave it out."
             )
-        if not self.design and self.network not in _NETWORKS:
-            raise InputError(
-                f"{Option('network')} is {self.network!r}. For images, choose from {', '.join(_NETWORKS)}."
-            )
+        if not self.design and self.network not in (*_NETWORKS, "detail"):
+            raise _no_such_network(self.network)
         if not self.design and self.pretrained and self.network not in BACKBONES:
             raise InputError(
                 f"{Option('pretrained')} needs {Option('network')} to be {' or '.join(BACKBONES)}. In fit, you may "
@@ -90,17 +94,40 @@ class ImageFactory(NetworkFactory):
 
     @classmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
-        design = design_of(settings.pretrained) if settings.pretrained and not settings.network else None
+        is_mil, is_paper = settings.network == MIL, settings.recipe == "paper"
+        design = design_of(settings.pretrained) if settings.pretrained and (is_mil or not settings.network) else None
+        if is_mil and settings.pretrained and not (design and design.depth):
+            raise InputError(f"{Option('network', MIL)} takes only a DINOv2 or a ViT as {Option('pretrained')}.")
+        if settings.network not in (None, *_NETWORKS):
+            raise _no_such_network(settings.network)
         size = settings.size or (
             design.side if design else {"densenet121": 224, "resnet18": 128}.get(settings.network or "")
         )
         encoder = ImageEncoder.fit(
-            source, settings.image, rows, size=size, grid=settings.grid_cells, patch=settings.patch, design=design
+            source,
+            settings.image,
+            rows,
+            size=size,
+            grid=settings.grid_cells,
+            patch=settings.patch,
+            design=design,
+            usual_side=_MIL_SIDE if is_mil else _PAPER_SIDE if is_paper else None,
+            usual_grid=_PAPER_GRID if is_paper and not design else None,
         )
         if design:
             settings = settings.model_copy(update={"pretrained": location(str(settings.pretrained))})
         network = settings.network or _default_network(encoder, settings, len(source))
         return cls(ImageModality(encoder, settings.model_copy(update={"network": network})), {})
+
+    def as_mil(self, source: Source, rows: np.ndarray) -> Self | None:
+        """A single pixel has nothing to score."""
+        if isinstance(self.units, Pixels) or self.network not in ("conv", "transformer"):
+            return None
+        settings = self.settings.model_copy(update={"method": "realx", "network": MIL})
+        return self.with_settings(settings, {}) if self.design else self.fit(source, rows, settings)
+
+    def whole_input_head(self, outputs: int) -> Network | None:
+        return Headed(self._frozen, outputs) if self.design else None
 
     def _own(self, role: str, outputs: int) -> nn.Module:
         return own_body(self.networks[role], role, torch.zeros(2, self.shape[0] + 1, *self.shape[1:]), outputs)
@@ -119,6 +146,8 @@ class ImageFactory(NetworkFactory):
     def predictor(self, outputs: int) -> Network:
         if self.trunk is not None:
             return Branch(self.trunk, outputs)
+        if self.network == MIL:
+            return TokenScorer(self._sketch, outputs) if self.design else PatchScorer(self.shape, self.units, outputs)
         if "predictor" in self.networks:
             body = self._own("predictor", outputs)
         elif self.design:
@@ -151,6 +180,8 @@ class ImageFactory(NetworkFactory):
         return ImageNetwork(body, self.units, self.shape[0], heads)
 
     def plan(self, train: Rows) -> Plan:
+        if self.network == MIL:
+            return mil_plan(len(train), 300, 32, 2e-2, 0.6) if self.design else mil_plan(len(train), 600, 16, 5e-3)
         if self.design and "predictor" not in self.networks:
             return frozen_plan(self.design, len(train))
         rows, dense, large = len(train), self.network == "dense", self.network in BACKBONES
@@ -174,7 +205,6 @@ class ImageFactory(NetworkFactory):
             lost_by_stopping=0.001 if dense else 0.004,
             paths=schedule(700, (2e-3 if dense else 3e-3) * lr_scale),
             fine_tuning=schedule(700, 1e-3 * lr_scale),
-            pointing=schedule(500, 5e-3) if self.network == "detail" and not self.networks else None,
         )
 
     def handicap(self, train: Rows) -> str | None:

@@ -16,6 +16,7 @@ _SMALL = 0.1
 _USUAL_COST = 12 * 384**2
 """The depth times the squared width of DINOv2-small, for which the schedules are set."""
 _SKETCHED, _READ_AHEAD = 64, 6000
+_RECENT_NUMBERS = 1 << 23
 
 
 class Headed(Network):
@@ -91,7 +92,7 @@ class Sketch(nn.Module):
 
     def __init__(self, trunk: Transformer) -> None:
         super().__init__()
-        self.trunk, self.memory = trunk, Memory()
+        self.trunk, self.memory, self._recent = trunk, Memory(), Memory(_RECENT_NUMBERS)
         self.register_buffer("centre", torch.zeros(trunk.embed.out_channels))
         self.register_buffer("basis", torch.zeros(trunk.embed.out_channels, _SKETCHED))
 
@@ -112,6 +113,10 @@ class Sketch(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.memory(lambda rows: (self.trunk.maps(x[rows]) - self.centre) @ self.basis, x)
+
+    def kept_tokens(self, x: Tensor, mask: Tensor) -> Tensor:
+        """[B, units, width] centred, from the kept patches alone. An audit's networks ask for the same ones in turn."""
+        return self._recent(lambda rows: self.trunk.kept_maps(x[rows], mask[rows]), x, mask) - self.centre
 
 
 def frozen_plan(design: Design, rows: int) -> Plan:

@@ -1,13 +1,12 @@
 """Small, fast networks for images. Pixels are hidden before any filter sees them."""
 
 from itertools import pairwise
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tellwhy.fitted.base import Network, Placed, Rows
+from tellwhy.fitted.base import Placed, Rows
 from tellwhy.fitted.networks.image.units import TensorPatches
 
 Shape = tuple[int, int, int]
@@ -36,10 +35,6 @@ class ImageNetwork(Placed):
         pixels = torch.cat([batch.x for batch in rows.sample(256).batches()])
         self.centre.copy_(pixels.mean((0, 2, 3)).view(-1, 1, 1))
         self.spread.copy_(pixels.std((0, 2, 3)).nan_to_num().clamp_min(1e-3).view(-1, 1, 1))
-
-    def follow(self, predictor: Network) -> None:
-        if isinstance(self.body, DetailSelector):
-            self.body.follow(cast(DetailPredictor, predictor.body))
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """A selector needs no pass for that, and blank images would only spoil its batch statistics."""
@@ -80,7 +75,7 @@ def fit_to(maps: Tensor, size: tuple[int, int]) -> Tensor:
     return functional.interpolate(maps, size, mode="bilinear")
 
 
-def _block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
+def conv_block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -95,9 +90,9 @@ def _halvings(shape: Shape) -> tuple[int, int]:
     return halvings, min(2, max(0, halvings - 2))
 
 
-def _first_layers(shape: Shape) -> list[nn.Sequential]:
+def first_layers(shape: Shape) -> list[nn.Sequential]:
     _, stem = _halvings(shape)
-    return [_block(shape[0] + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), _block(32, 32)]
+    return [conv_block(shape[0] + 1, 32, 2**stem, 2 ** (stem + 1) - 1 if stem else 3), conv_block(32, 32)]
 
 
 class ConvPredictor(nn.Module):
@@ -108,9 +103,9 @@ class ConvPredictor(nn.Module):
         _, height, width = shape
         halvings, stem = _halvings(shape)
         widths = [32, 64, 96, 128, 160, 192, 224, 256][: halvings - stem + 1]
-        layers = _first_layers(shape)
+        layers = first_layers(shape)
         for inputs, wider in pairwise(widths):
-            layers += [_block(inputs, wider, 2), *([_block(wider, wider)] if wider != widths[-1] else [])]
+            layers += [conv_block(inputs, wider, 2), *([conv_block(wider, wider)] if wider != widths[-1] else [])]
         self.features = nn.Sequential(*layers)
         cells = _halved(height, halvings) * _halved(width, halvings)
         self.head = nn.Sequential(
@@ -123,18 +118,6 @@ class ConvPredictor(nn.Module):
     def decide(self, maps: Tensor) -> Tensor:
         maps = maps.permute(0, 2, 3, 1).flatten(1, 2)
         return self.head(torch.cat([maps.flatten(1), maps.amax(1)], 1))
-
-
-class DetailPredictor(ConvPredictor):
-    """It also reads the peaks of its first maps. A small mark fades in the deeper ones, and there is never learnt."""
-
-    def __init__(self, shape: Shape, outputs: int) -> None:
-        super().__init__(shape, outputs)
-        self.peaks = nn.Linear(32, outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        first = self.features[:2](x)
-        return self.decide(self.features[2:](first)) + self.peaks(first.amax((2, 3)))
 
 
 class _Scores(nn.Conv2d):
@@ -163,35 +146,17 @@ class ConvSelector(nn.Module):
             nn.ReLU(inplace=True),
         )
         halvings = max(1, (max(units.rows, units.columns) - 1).bit_length() - 2)
-        self.down = nn.Sequential(*(_block(32 if level else fine, 32, 2) for level in range(halvings)))
+        self.down = nn.Sequential(*(conv_block(32 if level else fine, 32, 2) for level in range(halvings)))
         coarse = _halved(units.rows, halvings) * _halved(units.columns, halvings)
         self.summary = nn.Sequential(nn.Flatten(), nn.Linear(32 * coarse, summary), nn.ReLU())
         self.half_size = _halved(units.rows, halvings - 1), _halved(units.columns, halvings - 1)
         self.spread = nn.Linear(summary, fine * self.half_size[0] * self.half_size[1])
-        self.merge = nn.Sequential(_block(fine, fine), _Scores(fine, heads, 3, padding=1))
+        self.merge = nn.Sequential(conv_block(fine, fine), _Scores(fine, heads, 3, padding=1))
 
     def forward(self, x: Tensor) -> Tensor:
         local = self.cells(x)
         context = self.spread(self.summary(self.down(local))).unflatten(1, (*self.half_size, -1)).permute(0, 3, 1, 2)
         return self.merge(functional.interpolate(context, local.shape[2:], mode="bilinear").add_(local))
-
-
-class DetailSelector(ConvSelector):
-    """It also scores each unit by its peak in a copy of the predictor's first maps, so it can find what that learnt."""
-
-    def __init__(self, shape: Shape, units: TensorPatches, heads: int) -> None:
-        super().__init__(shape, units, heads, 128)
-        self.grid, self.first = units.grid, nn.Sequential(*_first_layers(shape))
-        self.peaks = nn.Conv2d(32, heads, 1, bias=False)
-
-    def follow(self, predictor: DetailPredictor) -> None:
-        self.first.load_state_dict(predictor.features[:2].state_dict())
-
-    def forward(self, x: Tensor) -> Tensor:
-        maps = self.peaks(self.first(x))
-        each = [-(-side // cells) for side, cells in zip(maps.shape[2:], self.grid, strict=True)]
-        maps = functional.interpolate(maps, [count * cells for count, cells in zip(each, self.grid, strict=True)])
-        return super().forward(x) + functional.max_pool2d(maps, each)
 
 
 class Dense(nn.Sequential):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,8 @@ _REMEMBERED_NUMBERS = 1 << 27
 class Memory:
     """A cache of recent results for each row, keyed by a digest of its inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: int = _REMEMBERED_NUMBERS) -> None:
+        self._numbers = numbers
         self._known: OrderedDict[bytes, Tensor] = OrderedDict()
         self._rough: set[bytes] = set()
         """Those worked out in bfloat16, which serve for training and never for an answer."""
@@ -41,7 +42,7 @@ class Memory:
         for key in keys:
             self._known.move_to_end(key)
         results = torch.stack([self._known[key] for key in keys])
-        while len(self._known) * results[0].numel() > _REMEMBERED_NUMBERS:
+        while len(self._known) * results[0].numel() > self._numbers:
             self._rough.discard(self._known.popitem(last=False)[0])
         return results.to(given[0].device)
 
@@ -147,25 +148,31 @@ class Transformer(Trunk):
     @torch.no_grad()
     def maps(self, x: Tensor) -> Tensor:
         """[B, units, width] from whole images, after the last tap. Their features are remembered on the way."""
-        present, (down, across) = self.units.present(x), (side // self.patch for side in x.shape[2:])
+        present = self.units.present(x)
         features, tokens = self._read(*self._sequence(x, present))
         self.memory(lambda rows: features[rows], x, present)
+        return self._by_unit(tokens, x)
+
+    @torch.no_grad()
+    def kept_maps(self, x: Tensor, mask: Tensor) -> Tensor:
+        """As ``maps``, from the kept patches alone. Those of hidden units are zero."""
+        tokens, weights = self._sequence(x, mask)
+        maps = torch.zeros_like(tokens, dtype=torch.float32)
+        for rows, at, kept in _runs(weights):
+            read = self._read(tokens[rows[:, None], at], kept)[1]
+            maps[rows[:, None], at] = read[:, 1:].float() * (kept > 0)[..., None]
+        return self._by_unit(maps, x)
+
+    def _by_unit(self, tokens: Tensor, x: Tensor) -> Tensor:
+        down, across = (side // self.patch for side in x.shape[2:])
         maps = tokens[:, -down * across :].mT.unflatten(2, (down, across)).float()
         return functional.adaptive_avg_pool2d(maps, self.units.grid).flatten(2).mT
 
     def features(self, x: Tensor, mask: Tensor) -> Tensor:
         tokens, weights = self._sequence(x, mask)
-        kept = weights > _FAINTEST
-        counts, order = kept.sum(1).sort(descending=True, stable=True)
-        parts, done = [], 0
-        while done < len(order):  # Rows that keep about as many tokens go together.
-            most = int(counts[done])
-            rows = order[done : done + max(1, _TOKENS_AT_ONCE // (most + 1))]
-            rows = rows[counts[done : done + len(rows)] >= 0.75 * most]
-            at = kept[rows].int().argsort(dim=1, descending=True, stable=True)[:, :most]
-            parts.append(self._read(tokens[rows[:, None], at], (weights * kept)[rows[:, None], at])[0])
-            done += len(rows)
-        return torch.cat(parts)[order.argsort()]
+        runs = list(_runs(weights))
+        parts = [self._read(tokens[rows[:, None], at], kept)[0] for rows, at, kept in runs]
+        return torch.cat(parts)[torch.cat([rows for rows, _, _ in runs]).argsort()]
 
     def _read(self, tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and the last tap's tokens. A token of weight w is attended to as w tokens would be."""
@@ -181,6 +188,20 @@ class Transformer(Trunk):
         shares = (weights / weights.sum(1, keepdim=True).clamp_min(1))[..., None]
         features = [part for one in read for part in (one[:, 0], (shares * one[:, 1:]).sum(1))]
         return torch.cat(features, 1), read[max(0, len(read) - 2)]
+
+
+def _runs(weights: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Rows that keep about as many tokens go together: their numbers, their tokens' places, and those weights."""
+    kept = weights > _FAINTEST
+    counts, order = kept.sum(1).sort(descending=True, stable=True)
+    done = 0
+    while done < len(order):
+        most = int(counts[done])
+        rows = order[done : done + max(1, _TOKENS_AT_ONCE // (most + 1))]
+        rows = rows[counts[done : done + len(rows)] >= 0.75 * most]
+        at = kept[rows].int().argsort(dim=1, descending=True, stable=True)[:, :most]
+        yield rows, at, (weights * kept)[rows[:, None], at]
+        done += len(rows)
 
 
 class ResNet50(Trunk):

@@ -11,6 +11,8 @@ from tellwhy.data.source import Source
 from tellwhy.fitted.base import Network, Rows, Schedule
 from tellwhy.fitted.base.network import Branch
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, OnnxInput
+from tellwhy.fitted.networks.mil import MIL, mil_plan
+from tellwhy.fitted.networks.signal.mil import WindowScorer
 from tellwhy.fitted.networks.signal.networks import SignalPredictor, SignalSelector, WindowEncoder
 from tellwhy.fitted.networks.signal.units import TensorWindows
 from tellwhy.fitted.training.plan import Plan, epochs_for
@@ -30,10 +32,10 @@ class SignalFactory(NetworkFactory):
     def __init__(self, modality: SignalModality, networks: Networks) -> None:
         encoder, settings = modality.encoder, modality.settings
         super().__init__(modality, networks)
-        if networks or settings.network or settings.pretrained:
+        if networks or settings.network not in (None, "conv", MIL) or settings.pretrained:
             raise InputError(
-                f"Signals have one kind of network. Leave out {Option('network')}, {Option('pretrained')} and "
-                "`networks`."
+                f"Signals have two kinds of network, conv and {MIL}. Name one with {Option('network')} or leave it "
+                f"out, and leave out {Option('pretrained')} and `networks`."
             )
         if settings.glance and modality.units.block < 4:
             raise InputError(
@@ -45,6 +47,9 @@ class SignalFactory(NetworkFactory):
     @classmethod
     def fit(cls, source: Source, rows: np.ndarray, settings: Settings) -> Self:
         return cls(SignalModality(SignalEncoder.fit(source, rows, settings), settings), {})
+
+    def as_mil(self, source: Source, rows: np.ndarray) -> Self:
+        return self.with_settings(self.settings.model_copy(update={"method": "realx", "network": MIL}), {})
 
     def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:
         encoder = next(part for part in model.modules() if isinstance(part, WindowEncoder))
@@ -58,6 +63,8 @@ class SignalFactory(NetworkFactory):
             )
 
     def predictor(self, outputs: int) -> Network:
+        if self.settings.network == MIL:
+            return WindowScorer(self.units, outputs)
         return SignalPredictor(self.units, outputs) if self.trunk is None else Branch(self.trunk, outputs)
 
     def selector(self, heads: int) -> Network:
@@ -67,6 +74,8 @@ class SignalFactory(NetworkFactory):
 
     def plan(self, train: Rows) -> Plan:
         rows = len(train)
+        if self.settings.network == MIL:
+            return mil_plan(rows, 1000, 24, 5e-3)
         batch, scale = min(32, max(8, rows // 16)), min(1.0, max(0.3, rows / 3000))
 
         def schedule(steps: int, lr: float) -> Schedule:
