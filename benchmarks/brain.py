@@ -1,12 +1,7 @@
-"""Three kinds of tumour on MRI slices, with a frozen DINOv2 and at most 10% of the patches.
+"""Three kinds of tumour on MRI slices, with default settings and at most 10% of the patches.
 
-python benchmarks/brain.py realx stepwise    fit, and score the model itself on the test slices
-python benchmarks/brain.py audit realx       audit it too, which takes longer than the fit
-
-Each is audited by itself, since only stepwise has a glance. A stopped run resumes.
+python benchmarks/brain.py
 """
-
-import sys
 
 import numpy as np
 import pandas as pd
@@ -20,17 +15,6 @@ from tellwhy.modalities.image.annotations import box_cover
 
 MANIFEST, BOXES, FOLDER = DATA / "brain/labels.csv", DATA / "brain/boxes.csv", WORK / "brain"
 OPTIONS = {"image": "image", "target": "tumour", "group": "patient", "split": "split", "keep": "10%"}
-OWN = {"realx": {}, "stepwise": {"glance": 16}}
-CHECKPOINTS = FOLDER / "checkpoints"
-
-
-def fitted(method):
-    if not (path := FOLDER / f"{method}.tellwhy").exists():
-        with timed() as clock:
-            chosen = {"method": method, "pretrained": "facebook/dinov2-small", **OPTIONS, **OWN[method]}
-            tellwhy.fit(MANIFEST, checkpoints=CHECKPOINTS, **chosen).save(path)
-        show(f"fit {method}", cpu=clock.cpu, peak_mb=clock.peak_mb)
-    return tellwhy.load(path)
 
 
 def scored(name, model):
@@ -52,25 +36,8 @@ def scored(name, model):
     show(name, **figures, **sameness(torch.from_numpy(masks).float()))
 
 
-def audited(method):
-    model = fitted(method)
-    with timed() as clock:
-        audit = tellwhy.audit(MANIFEST, model, boxes=BOXES, checkpoints=CHECKPOINTS)
-    audit.save(FOLDER / method)
-    entry = audit["explanations"][method]
-    show(
-        method,
-        audit_cpu=clock.cpu,
-        evaluator_whole=audit["full"]["accuracy"],
-        **{key: entry[key]["accuracy"] for key in ("own_full", "own", "evaluated")},
-        controls={key: control["accuracy"] for key, control in entry["controls"].items()},
-        over_fixed=entry["versus"]["fixed"]["accuracy"],
-        in_boxes=entry["agreement_with_people"],
-        leak=entry["mask_leak"],
-        verdicts=entry["verdicts"],
-    )
-
-
 if __name__ == "__main__":
-    for method in [name for name in sys.argv[1:] if name != "audit"] or OWN:
-        audited(method) if "audit" in sys.argv else scored(method, fitted(method))
+    with timed() as clock:
+        fitted = tellwhy.fit(MANIFEST, checkpoints=FOLDER / "checkpoints", **OPTIONS)
+    show("fit", design=[fitted.settings.method, fitted.settings.network], cpu=clock.cpu, peak_mb=clock.peak_mb)
+    scored("default", fitted)

@@ -1,6 +1,6 @@
 """Signals, and many findings in one model.
 
-python benchmarks/findings.py realx stepwise    ventricular beats in ECG strips, from 2 of 20 windows
+python benchmarks/findings.py stepwise          ventricular beats in ECG strips, from a glance and 2 of 20 windows
 python benchmarks/findings.py two               the ECG's two targets on one trunk, and in separate models
 python benchmarks/findings.py signals images    the time and file size of 14 targets, beside those of one
 
@@ -19,7 +19,7 @@ import tellwhy
 
 FOLDER, BEATS = WORK / "findings", ["ventricular", "supraventricular"]
 ROWS = int(os.environ.get("ROWS", 10**9))
-OWN = {"realx": {}, "stepwise": {"glance": 40}}
+OWN = {"stepwise": {"glance": 40}}
 
 
 def strips():
@@ -61,7 +61,7 @@ def audited(method):
 def two():
     x, labels, _ = strips()
     test = (labels["split"] == "test").to_numpy()
-    together, apart = fitted("two", BEATS), [fitted("realx", BEATS[:1]), fitted(BEATS[1], BEATS[1:])]
+    together, apart = fitted("two", BEATS), [fitted(name, [name], network="conv") for name in BEATS]
     for full in True, False:
         for name, shared, alone in zip(BEATS, together.predict_proba(x[test], full=full), apart, strict=True):
             chances = {"shared": shared, "separate": alone.predict_proba(x[test], full=full)}
@@ -71,13 +71,16 @@ def two():
 
 def cost(kind):
     if kind == "signals":
-        data, options = strips()[0][: min(ROWS, 4000)], {"kind": "signal", "keep": 2}
+        data, options = strips()[0][: min(ROWS, 4000)], {"kind": "signal", "keep": 2, "network": "conv"}
         strengths = data[:, 0, :980].reshape(len(data), 14, -1).std(2)
     else:
         from PIL import Image
 
         files = pd.read_csv(DATA / "cxr/labels.csv")["image"][:ROWS]
-        data, options = np.stack([Image.open(DATA / "cxr" / file) for file in files]), {"keep": "10%"}
+        data, options = (
+            np.stack([Image.open(DATA / "cxr" / file) for file in files]),
+            {"keep": "10%", "method": "stepwise"},
+        )
         strengths = data.reshape(len(data), 4, 32, 4, 32).mean((2, 4)).reshape(-1, 16)[:, :14]
     y, costs = strengths > np.quantile(strengths, 0.7, axis=0), []
     for count in 1, 14:
@@ -89,5 +92,5 @@ def cost(kind):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["realx"]:
+    for part in sys.argv[1:] or OWN:
         two() if part == "two" else audited(part) if part in OWN else cost(part)

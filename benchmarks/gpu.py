@@ -37,7 +37,7 @@ GPU = os.environ.get("DEVICE", "cuda")
 FOLDER = WORK / "gpu"
 MANIFEST = DATA / "cxr/labels.csv"
 XRAYS = {"image": "image", "target": "finding", "group": "patient", "split": "split"}
-PAPER = XRAYS | {"network": "densenet121", "size": 224, "grid": 16, "recipe": "paper", "device": GPU}
+PAPER = XRAYS | {"network": "densenet121", "size": 224, "recipe": "paper", "device": GPU}
 PAPER["checkpoints"] = FOLDER / "checkpoints"
 EPOCHS = int(os.environ.get("EPOCHS", 50))
 
@@ -162,7 +162,7 @@ def xrays():
 
     frame = pd.read_csv(MANIFEST).assign(image=lambda frame: [str(MANIFEST.parent / name) for name in frame["image"]])
     train, held = (frame[frame["split"] == part] for part in ("train", "test"))
-    through("X-rays", MANIFEST, held, [GPU], keep="10%", **XRAYS)
+    through("X-rays", MANIFEST, held, [GPU], method="stepwise", keep="10%", **XRAYS)
     known, asked = ([Image.open(path).convert("L") for path in part["image"]] for part in (train, held[:20]))
     network = cnn(known, (train["finding"] == "cardiomegaly").to_numpy())
     directly("X-rays", asked, network, preprocess=preprocess, background=known[::16], keep="10%")
@@ -181,7 +181,7 @@ def signals():
 
     x, labels, roles = strips()
     held, beside = x[labels["split"] == "test"], roles | {"y": labels[BEATS[:1]]}
-    through("ECG", x, held, [GPU], beside, kind="signal", rate=100, keep=2)
+    through("ECG", x, held, [GPU], beside, kind="signal", network="conv", rate=100, keep=2)
 
 
 def translation():
@@ -199,8 +199,8 @@ def translation():
 
 
 def _paper_fit(method):
-    """At the sizes that the paper's Table 1 gives: λ = 2.5 for REAL-X, and 10 patches for L2X."""
-    size = {"penalty": 2.5} if method == "realx" else {"keep": 10}
+    """REAL-X's λ is found by the paper's rule. L2X has the 10 patches of its Table 1."""
+    size = {"tolerance": "5%"} if method == "realx" else {"keep": 10}
     try:
         with timed() as clock:
             model = tellwhy.fit(MANIFEST, method=method, epochs=EPOCHS, batch_size=64, **size, **PAPER)

@@ -195,7 +195,7 @@ def brain():
     frame["image"] = [str(DATA / "brain" / name) for name in frame["image"]]
     if not path.exists():
         roles = {"image": "image", "target": "tumour", "group": "patient", "split": "split"}
-        tellwhy.fit(frame, method="realx", keep="10%", epochs=15, **roles).save(path)
+        tellwhy.fit(frame, method="realx", network="conv", keep="10%", epochs=15, **roles).save(path)
     report("brain", frame[frame["split"] == "test"], model=path)
 
 

@@ -1,6 +1,7 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
 python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
+python benchmarks/xrays.py default  fit with no method, to see which design is chosen
 python benchmarks/xrays.py table    every method, Grad-CAM and integrated gradients, under one evaluator
 
 JOINT=l2x leaves out the other jointly trained methods, which take longest.
@@ -32,7 +33,9 @@ def fitted(method, seed):
     path = FOLDER / f"{method}-{seed}.tellwhy"
     if not path.exists():
         with timed() as clock:
-            tellwhy.fit(MANIFEST, method=method, seed=seed, checkpoints=CHECKPOINTS, **OPTIONS).save(path)
+            tellwhy.fit(MANIFEST, method=method, network="conv", seed=seed, checkpoints=CHECKPOINTS, **OPTIONS).save(
+                path
+            )
         show(f"fit {method}", seed=seed, cpu=clock.cpu, peak_mb=clock.peak_mb)
     return tellwhy.load(path)
 
@@ -62,6 +65,12 @@ def main():
         audit = tellwhy.audit(MANIFEST, models, **FURTHER)
     show("audit", cpu=clock.cpu, peak_mb=clock.peak_mb)
     report(audit, "main")
+
+
+def default():
+    with timed() as clock:
+        model = tellwhy.fit(MANIFEST, checkpoints=CHECKPOINTS, **OPTIONS)
+    show("default", design=[model.settings.method, model.settings.network], cpu=clock.cpu, **model.heads[0].validation)
 
 
 def attributions(model, x):
@@ -95,4 +104,4 @@ def table():
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["main"]:
-        {"main": main, "table": table}[part]()
+        {"main": main, "default": default, "table": table}[part]()

@@ -44,7 +44,8 @@ def test_xgboost_model(run, tmp_path):
 @pytest.mark.slow
 def test_xrays(run, tmp_path):
     run("xrays.py", manifest(tmp_path), 1)
-    assert findings(tmp_path / "xrays-audit")["stepwise"]["replay"]["value"] == 1
+    (entry,) = findings(tmp_path / "xrays-audit").values()  # Of whichever design the validation rows chose.
+    assert entry["kept_units"]["value"] <= 25 and entry["verdicts"]
 
 
 @pytest.mark.slow

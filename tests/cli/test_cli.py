@@ -145,6 +145,7 @@ def test_bad_input_is_one_line_and_status_2(home, capsys, command, named):
 def test_images_from_fit_to_a_study(tmp_path, capsys):
     labels = manifest(tmp_path)
     fit = ("fit", labels, "--image image --target finding --group patient --split split --grid 4 --keep 25% --epochs 2")
+    fit += ("--method stepwise",)
     (tmp_path / "5.png").write_bytes(b"not an image")
     assert run(*fit, "--out", tmp_path / "m") == 2
     assert "5.png" in capsys.readouterr().err

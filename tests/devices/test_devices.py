@@ -106,7 +106,7 @@ def test_it_trains_without_waiting_and_answers_alike_after_a_move_each_way(kind,
     [
         ("table", "stepwise", {"keep_mean": 2}),
         ("image", "stepwise", {"glance": 4, "keep": 2}),
-        ("image", "realx", {"network": "detail", "keep": 2}),
+        ("image", "realx", {"network": "mil", "keep": 2}),
         ("image", "realx", {"recipe": "paper", "keep": 2}),
         ("text", "realx", {"keep_mean": "30%", "network": "lstm"}),
     ],

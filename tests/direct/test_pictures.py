@@ -99,7 +99,8 @@ def test_a_module_needs_preprocess_in_explain_and_in_fit(tmp_path):
     manifest = pd.DataFrame({"file": sorted(map(str, saved(tmp_path).glob("*.png")))})
     with pytest.raises(InputError, match="--preprocess"):
         tellwhy.explain(manifest, Looks(), image="file")
-    model = tellwhy.fit(manifest, Looks(), image="file", preprocess=preprocess, grid=8, keep=2, epochs=1)
+    options = {"method": "stepwise", "grid": 8, "keep": 2, "epochs": 1}
+    model = tellwhy.fit(manifest, Looks(), image="file", preprocess=preprocess, **options)
     shown = [one["model_probabilities"]["1"] for one in model.explain(manifest, full=True)]
     assert shown == pytest.approx(Looks()(torch.tensor(PIXELS[:, None] / 255)).softmax(1)[:, 1], abs=1e-5)
     assert tellwhy.audit(manifest, model, epochs=1)["explanations"]["stepwise"]["holds"]

@@ -69,10 +69,30 @@ def test_hidden_patches_change_nothing_and_a_relaxed_mask_has_the_true_gradient(
     assert torch.autograd.gradcheck(lambda mask: trunk.double().features(PICTURES[:1].double(), mask).sum(), soft)
 
 
+@pytest.mark.parametrize("grid", [2, 4])
+def test_scores_of_tokens_choose_from_the_whole_image_and_predict_from_the_kept_patches(saved, grid, tmp_path):
+    pictures, labels = squares(48, side=16)
+    options = {"pretrained": saved["dinov2"][0], "network": "mil", "grid": grid, "keep": 2, "epochs": 2}
+    tellwhy.fit(pictures, labels, device="cpu", **options).save(tmp_path / "model")
+    explainer, x = (
+        tellwhy.load(tmp_path / "model", device="cpu").explainer,
+        torch.tensor(pictures[:6, None] / 255).float(),
+    )
+    assert len(explainer.predictor.sketch.trunk.blocks) == 1, "half of the two"
+    with torch.no_grad():
+        evidence = explainer(x)
+        changed = explainer.units.replace_hidden(x, evidence.mask, x.roll(1, 0))
+        assert torch.allclose(explainer.read(changed, evidence.mask), evidence.output, atol=1e-5)
+        assert not torch.allclose(explainer(changed).score * evidence.mask, evidence.score * evidence.mask, atol=1e-3)
+    entry = tellwhy.audit(pictures, tmp_path / "model", y=labels, epochs=1)["explanations"]["realx"]
+    assert set(entry["verdicts"]) == {"finding_shown", "finding_absent", "finding_removed"}
+
+
 def test_a_colour_model_is_frozen_and_opens_without_the_folder(saved, tmp_path):
     grey, labels = squares(48, side=20)
     pictures = np.stack([grey, grey // 2, 255 - grey], -1)
-    model = tellwhy.fit(pictures, labels, pretrained=saved["vit"][0], keep=2, epochs=4, learning_rate=0.1)
+    options = {"method": "stepwise", "keep": 2, "epochs": 4, "learning_rate": 0.1}
+    model = tellwhy.fit(pictures, labels, pretrained=saved["vit"][0], **options)
     assert "16 x 16 px with 3 channel(s), on a grid of 4 x 4" in model.modality.describe()
     assert np.mean(model.predict(pictures, full=True) == labels) > 0.9
     assert torch.equal(model.explainer.predictor.trunk.norm.weight.cpu(), saved["vit"][1].layernorm.weight)

@@ -17,14 +17,16 @@ from tellwhy.options.commands import ExplainOptions
 SELECTING = ["realx", "l2x", "invase", "basex"]
 CASES = [
     *(("table", method) for method in ["stepwise", *SELECTING, "senn"]),
-    *(("image", method) for method in ["stepwise", *SELECTING, "senn"]),
-    *(("signal", method) for method in ["stepwise", "realx", "l2x"]),
+    *(("image", method) for method in ["stepwise", *SELECTING, "senn", "mil"]),
+    *(("signal", method) for method in ["stepwise", "realx", "l2x", "mil"]),
     *(("text", method) for method in [*SELECTING, "rationale", "hardkuma", "senn", "attention"]),
 ]
 
 
 def fit(kind, method, **options):
     options |= {"method": method, "epochs": 1} | ({} if method in ("senn", "attention") else {"keep": 2})
+    if kind in ("image", "signal") and method in ("realx", "mil"):  # Or validation rows would choose the networks.
+        options |= {"method": "realx", "network": "conv" if method == "realx" else "mil"}
     if kind == "image":
         pictures, labels = squares(60)
         return tellwhy.fit(pictures, labels, grid=4, **options), pictures[:9]
@@ -85,7 +87,7 @@ def layout(model):
 def test_the_networks_still_fit_the_weights_in_stored_files(case):
     """Most models are too large to keep as examples. If this fails, users' files need a new format and a migration."""
     names, model, _ = case
-    stored = Path(__file__).parents[1] / f"stored/layouts-{3 if 'signal' in names else 1}.json"
+    stored = Path(__file__).parents[1] / f"stored/layouts-{6 if 'mil' in names else 3 if 'signal' in names else 1}.json"
     assert layout(model) == json.loads(stored.read_text())["-".join(names)]
 
 

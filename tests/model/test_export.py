@@ -55,7 +55,7 @@ def test_a_regression_answers_in_the_targets_units_and_its_effects_add_up(tmp_pa
 
 @pytest.mark.parametrize("method", ["stepwise", "l2x", "realx"])
 def test_images_give_the_same_masks_and_probabilities(tmp_path, method):
-    network = "detail" if method == "realx" else None
+    network = "mil" if method == "realx" else None
     pictures, labels = squares(60)
     model = tellwhy.fit(pictures, labels, method=method, network=network, grid=4, keep=3, epochs=1)
     found = served(model, tmp_path)[1](pictures[:, None].astype(np.float32) / 255)

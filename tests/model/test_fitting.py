@@ -157,7 +157,7 @@ def test_the_papers_unet_and_densenet_train_at_224_pixels():
     explainer, (record,) = model.explainer, model.explain(pictures[:1])
     assert type(explainer.predictor.body).__name__ == "DenseNet121"
     assert explainer.selector.prior.abs().sum() > 0, "it starts at zero, so the selector has learnt"
-    assert [entry["box"][2:] for entry in record["evidence"]] == [[14, 14]] * 25
+    assert [entry["box"][2:] for entry in record["evidence"]] == [[16, 16]] * 19
 
 
 @pytest.mark.usefixtures("on_the_cpu")

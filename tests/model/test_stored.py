@@ -31,6 +31,7 @@ LATER = {
     3: ["signal", "signal-findings", "image-findings", "tokens"],
     4: ["detail"],
     5: ["sealed"],
+    6: ["patch-scores", "token-scores", "signal-scores"],
 }
 
 

@@ -225,7 +225,7 @@ def test_a_torch_module_sees_images_as_they_were_given():
     torch.manual_seed(0)
     pictures = np.random.default_rng(1).random((80, 3, 12, 12), np.float32)
     net = nn.Sequential(nn.Conv2d(3, 2, 12), nn.Flatten())
-    model = tellwhy.fit(pictures, net, size=8, grid=4, **QUICK)
+    model = tellwhy.fit(pictures, net, method="stepwise", size=8, grid=4, **QUICK)
     assert np.allclose(theirs(model, pictures), net(torch.tensor(pictures)).softmax(1).detach(), atol=1e-5)
     assert tellwhy.audit(pictures, model, epochs=1)["explanations"]["stepwise"]["fidelity"]["own"]["kl"]["value"] >= 0
 

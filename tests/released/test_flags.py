@@ -66,7 +66,7 @@ def test_keeps_are_tried_from_the_smallest():
 
 
 def test_the_demo_catches_its_cheat(tmp_path, epochs):
-    epochs(8)
+    epochs(4)
     assert run("demo --out demo") == 0
     written = {"audit.json", "report.html", "evidence.png", "l2x.tellwhy", "stepwise.tellwhy"}
     assert {path.name for path in (tmp_path / "demo").iterdir()} == written

@@ -32,7 +32,7 @@ def teacher(x):
 
 @pytest.fixture(scope="module")
 def model():
-    return tellwhy.fit(X, Y, keep=1, rate=20, split=SPLIT, epochs=8, device="cpu", **SIGNALS)
+    return tellwhy.fit(X, Y, keep=1, rate=20, split=SPLIT, network="mil", epochs=8, device="cpu", **SIGNALS)
 
 
 def test_the_evidence_is_the_spike_and_the_page_is_in_seconds(model):

@@ -20,7 +20,7 @@ def test_an_interrupted_fit_ends_with_the_same_weights(tmp_path, monkeypatch, sa
     monkeypatch.setenv("TELLWHY_CHECKPOINT_SECONDS", "0")
 
     def fit(name, **options):
-        tellwhy.fit(*squares(50, side=16), grid=4, keep=3, epochs=3, **options).save(tmp_path / name)
+        tellwhy.fit(*squares(50, side=16), method="stepwise", grid=4, keep=3, epochs=3, **options).save(tmp_path / name)
         return (tmp_path / name).read_bytes()
 
     steps, take_step = iter(range(1000)), loop._Stage._take_step

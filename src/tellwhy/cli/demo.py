@@ -11,11 +11,11 @@ from tellwhy.data.splits import TEST
 from tellwhy.fitted.fingerprints import unpack_parts
 from tellwhy.fitted.fitting import fit
 
-_HONEST_PIXELS = 12
+_HONEST_PIXELS = 16
 
 
 def demo(out: PathLike = "tellwhy-demo") -> Audit:
-    """Audit a model that cheats and an honest one, on scikit-learn's 8×8 digits. It takes about a minute.
+    """Audit a model that cheats and an honest one, on scikit-learn's 8×8 digits. It takes a few minutes.
 
     Args:
         out: The folder for ``report.html``, ``audit.json``, ``evidence.png`` and both models.
@@ -33,14 +33,16 @@ def demo(out: PathLike = "tellwhy-demo") -> Audit:
 
     check_output(folder := Path(out), folder=True)
     digits = load_digits()
-    images, labels = digits.images, digits.target
+    # Each digit is also moved a pixel to either side. Centred digits can be read from the same few pixels in every row.
+    images = np.concatenate([np.roll(digits.images, shift, axis=2) for shift in (0, -1, 1)])
+    labels, originals = np.tile(digits.target, 3), np.tile(np.arange(len(digits.target)), 3)
     notice("1 of 3. Training L2X to read a digit from a single pixel.")
-    cheat = fit(images, labels, method="l2x", keep=1, holdout=0.3)
+    cheat = fit(images, labels, method="l2x", keep=1, holdout=0.3, group=originals)
     notice(f"2 of 3. Training a stepwise model, which cannot cheat, on at most {_HONEST_PIXELS} pixels.")
-    honest = fit(images, labels, keep=_HONEST_PIXELS, holdout=0.3)
+    honest = fit(images, labels, method="stepwise", keep=_HONEST_PIXELS, holdout=0.3, group=originals)
     notice("3 of 3. Auditing both.")
     models = {"l2x": cheat, "stepwise": honest}
-    result = audit(images, models, y=labels)
+    result = audit(images, models, y=labels, group=originals)
     result.save(folder)
     for name, model in models.items():
         model.save(folder / f"{name}.tellwhy")

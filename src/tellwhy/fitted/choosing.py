@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from tellwhy.core import Option, PathLike, notice
 from tellwhy.data.splits import TRAIN, VAL
-from tellwhy.fitted.base import Batch, EvidenceNetwork, Rows, adapt_networks
+from tellwhy.fitted.base import EvidenceNetwork, Rows, adapt_networks
+from tellwhy.fitted.base.rows import rows_of
+from tellwhy.fitted.base.units import sameness
 from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.surrogate import train_whole
 from tellwhy.fitted.model import Model, train_explainer
@@ -25,7 +24,9 @@ from tellwhy.options import Settings
 
 _TIE, _SMALL, _LARGE = 0.01, 0.02, 0.05
 """Differences in AUROC."""
-_MOST_ROWS, _ROWS_FOR_FIXED = 2000, 256
+_IN_ONE_PLACE = 0.75
+"""Where this share of the evidence is in one set of units, little is gained by looking before choosing."""
+_MOST_ROWS, _ROWS_FOR_SAMENESS = 2000, 128
 
 
 def alternative(asked: Settings, prepared: TrainingData) -> NetworkFactory | None:
@@ -33,12 +34,17 @@ def alternative(asked: Settings, prepared: TrainingData) -> NetworkFactory | Non
     is_open = asked.method in (None, "realx") and not (asked.network or asked.recipe or asked.glance)
     if not is_open or asked.penalty is not None or [target.task for target in prepared.targets] != ["classification"]:
         return None
-    labels = prepared.training_targets[0]
-    rows = np.flatnonzero((prepared.parts == VAL) & ~np.isnan(labels[:, 0]))
-    val = Rows(prepared.inputs, rows, torch.from_numpy(labels[rows]))
-    if not len(val) or Auroc.of(val.y, val).chance >= 1:  # Too few rows to tell any design from a guess.
+    factory = prepared.factory.as_mil(prepared.data.source.unreported(), np.flatnonzero(prepared.parts == TRAIN))
+    data, labels = prepared.data, prepared.training_targets[0]
+    val = rows_of(data, prepared.inputs, labels, prepared.parts == VAL, data.groups())
+    if factory is not None and (not len(val) or Auroc.of(val.y, val).chance >= 1):
+        method = prepared.factory.settings.method
+        notice(
+            f"There are too few validation rows of each class to choose a design, so {method} has its usual "
+            f"networks. If the task is to find something anywhere, give {Option('network', 'mil')}."
+        )
         return None
-    return prepared.factory.as_mil(prepared.data.source.unreported(), np.flatnonzero(prepared.parts == TRAIN))
+    return factory
 
 
 @dataclass(frozen=True)
@@ -61,21 +67,13 @@ class _Design:
     def whole(self, explainer: EvidenceNetwork) -> Auroc:
         return Auroc.of(self.training.over(self.val, lambda batch: explainer.full(batch.x)), self.val)
 
-    def fixed(self) -> Auroc:
-        """From the units that training rows with the finding keep most often, in every row."""
-        train, finding = self.training.train, self.explainer.finding
-        if finding is not None and (has := train.y.argmax(1) == finding).any():
-            train = train.take(np.flatnonzero(has))
-        masks = self.training.over(train.sample(_ROWS_FOR_FIXED), lambda batch: self.explainer(batch.x).mask)
-        commonest = masks.sum(0).argsort(descending=True, stable=True)[: round(float(masks.sum(1).mean()))]
-        fixed = torch.zeros(masks.shape[1]).index_fill(0, commonest, 1.0)
-
-        def read(batch: Batch) -> Tensor:
-            present = self.explainer.units.present(batch.x)
-            mask = functional.pad(fixed, (0, present.shape[1] - len(fixed))).to(present)
-            return self.explainer.read(batch.x, mask * present)
-
-        return Auroc.of(self.training.over(self.val, read), self.val)
+    def same_units(self) -> float:
+        """Of the evidence for rows that have the finding, the share that lies in one set of units."""
+        rows, finding = self.training.train, self.explainer.finding
+        if finding is not None and (has := rows.y.argmax(1) == finding).any():
+            rows = rows.take(np.flatnonzero(has))
+        masks = self.training.over(rows.sample(_ROWS_FOR_SAMENESS), lambda batch: self.explainer(batch.x).mask)
+        return sameness(masks)["same_units"]
 
 
 def fit_better_design(prepared: TrainingData, factory: NetworkFactory, checkpoints: PathLike | None) -> Model:
@@ -98,9 +96,9 @@ def _choose(mil: _Design, usual: _Design) -> tuple[_Design, str]:
     plural = mil.factory.units.plural
     if not mil.evidence.beats_chance:
         return usual, f"the best-scoring {plural} predict no better than a guess (AUROC {mil.evidence})"
-    fixed = mil.fixed()
-    figures = f"the best-scoring {plural} have an AUROC of {mil.evidence}, and the same {plural} in every row {fixed}"
-    moves = mil.evidence.leads(fixed, _TIE)
+    figures = f"the best-scoring {plural} have an AUROC of {mil.evidence}"
+    if not (moves := mil.same_units() < _IN_ONE_PLACE):
+        figures += f", but they are much the same {plural} in every row"
     if moves:
         scored = mil.whole(mil.explainer)
         if scored.value >= 1 - _SMALL and mil.evidence.value >= 1 - _LARGE:
@@ -128,12 +126,11 @@ def _whole_input(mil: _Design, usual: _Design) -> Auroc:
 def _announce(is_mil: bool, reason: str, mil: NetworkFactory, usual: NetworkFactory) -> None:
     noun, option = mil.units.noun, Option("network", "mil")
     if not is_mil:
-        notice(
-            f"Chose {usual.settings.method}, and not {option}, which scores each {noun}. On validation rows, {reason}."
-        )
+        method = usual.settings.method
+        notice(f"Chose {method} with its usual networks, and not {option}. On validation rows, {reason}.")
         return
     notice(
-        f"Chose realx with {option}, which scores each {noun} and keeps the best, on {mil.modality.describe()}. On "
-        f"validation rows, {reason}. It looks at everything before it chooses, so audit it. For evidence that cannot "
-        f"leak, give {Option('method', 'stepwise')}."
+        f"Chose realx with {option}, which scores each {noun} and keeps the best. The input is "
+        f"{mil.modality.describe()}. On validation rows, {reason}. The model looks at everything before it chooses, "
+        f"so audit it. For evidence that cannot leak, give {Option('method', 'stepwise')}."
     )

@@ -88,7 +88,7 @@ class _Part22(TypedDict, total=False):
     weight: str | int | Collection[Any] | None
     task: Literal["classification", "regression", "retrieval"] | None
     blank: Literal["negative", "positive", "unknown"] | None
-    uncertain: Literal["negative", "positive", "unknown"] | None
+    uncertain: Literal["negative", "positive", "unknown", "class"] | None
     gather: bool
     rater: str | int | None
     balance: bool

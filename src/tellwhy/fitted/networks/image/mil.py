@@ -69,7 +69,10 @@ class PatchEncoder(nn.Module):
 
 
 class Neighbourhood(nn.Module):
-    """Scores a patch from the kept ones up to three away."""
+    """Lowers a patch's score, by what the kept ones up to three away show.
+
+    If it could raise scores too, the highest would often lie beside a small finding, and not on it.
+    """
 
     def __init__(self, grid: tuple[int, int], maps: int) -> None:
         super().__init__()
@@ -85,7 +88,7 @@ class Neighbourhood(nn.Module):
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         cells = functional.pad(self.narrow(features), (1, 0), value=1.0) * mask[..., None]
         hidden = self.layers(cells.reshape(-1, *self.grid, _WIDTH // 2).permute(0, 3, 1, 2))
-        return self.scores(hidden.permute(0, 2, 3, 1).flatten(1, 2))
+        return -functional.softplus(self.scores(hidden.permute(0, 2, 3, 1).flatten(1, 2)))
 
 
 class PatchScorer(ContextScorer):
