@@ -1,6 +1,6 @@
 """All that needs a GPU: the tests, speed, every kind of data, and the paper's experiment with its own networks.
 
-python benchmarks/gpu.py [tests] [speed] [table] [text] [xrays] [brain] [signals] [translation] [paper]
+python benchmarks/gpu.py [tests] [speed] [table] [text] [xrays] [signals] [translation] [paper]
 
 Times are on the clock. `paper` resumes if it is stopped, and EPOCHS=n shortens it.
 """
@@ -168,14 +168,6 @@ def xrays():
     directly("X-rays", asked, network, preprocess=preprocess, background=known[::16], keep="10%")
 
 
-def brain():
-    from brain import MANIFEST, OPTIONS
-
-    held = pd.read_csv(MANIFEST).query("split == 'test'")[::15]
-    held = held.assign(image=[str(MANIFEST.parent / name) for name in held["image"]])
-    through("Brain MRI", MANIFEST, held, [GPU], method="realx", pretrained="facebook/dinov2-small", **OPTIONS)
-
-
 def signals():
     from findings import BEATS, strips
 
@@ -250,7 +242,7 @@ def paper():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tests, speed, table, text, xrays, brain, signals, translation, paper)}
+    parts = {part.__name__: part for part in (tests, speed, table, text, xrays, signals, translation, paper)}
     FOLDER.mkdir(parents=True, exist_ok=True)
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

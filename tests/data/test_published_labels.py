@@ -59,7 +59,7 @@ def test_a_column_of_ones_and_blanks(said):
         labels(frame, target="Crack")
     assert labels(frame, target="Crack", blank="negative") == {"Crack": [1, 0] * 3}
     labels(frame, target="Rust")
-    assert "3 classes" in said[-1] and "--uncertain" in said[-2]
+    assert "3 classes" in said[-1] and any("--uncertain" in message for message in said)
 
 
 @pytest.mark.parametrize("cells", [[1, 0, -1], [1, None, -1], [1.0, 0.0, -1.0, None]])

@@ -80,7 +80,7 @@ class TargetAudit:
         if options.finding is None and models and (own := next(iter(models.values())).explainer.finding) is not None:
             options = self.options = options.model_copy(update={"finding": self.target.labels[own]})
             notice(
-                f"The model looks for {self.target.finding_name(own)} anywhere, so the audit asks whether its "
+                f"The model looks for {self.target.finding_name(own)!r} anywhere, so the audit asks whether its "
                 f"evidence shows that, as with {Option('finding', self.target.labels[own])}."
             )
         if options.recipe and holdout.factory.settings.network == MIL:

@@ -136,8 +136,8 @@ class Target(BaseModel):
         """A class as a sentence names it. One such as "yes" or 1 means nothing without the target's own name."""
         label = self.labels[place]
         if key_of(label) in ("yes", "true", "1", "present") and self.name not in ("target", "y", "label"):
-            return quoted(self.name)
-        return quoted(f"{self.name} = {label}" if key_of(label) in _BARE_LABELS or label.isdigit() else label)
+            return self.name
+        return f"{self.name} = {label}" if key_of(label) in _BARE_LABELS or label.isdigit() else label
 
     def encode(self, source: Source) -> np.ndarray:
         """[N, outputs] float32: one-hot, or the standardised value. A row with no label is all NaN."""

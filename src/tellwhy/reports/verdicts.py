@@ -97,7 +97,7 @@ def conclusion(entry: Mapping[str, Any], units: str, claims: Mapping[tuple[str, 
     enough, leak = verdicts.get("sufficiency"), verdicts.get("mask_leak")
     own = next((claims[pair] for pair in verdicts.items() if pair in claims), None)
     if entry.get("finding"):
-        named = entry["finding"].get("name") or repr(entry["finding"]["label"])
+        named = repr(entry["finding"].get("name") or entry["finding"]["label"])
         return " ".join(filter(None, [own and f"{own}.", _of_finding(verdicts, named, units)]))
     if not (enough and leak):
         return f"{own or 'No test gave a verdict'}."

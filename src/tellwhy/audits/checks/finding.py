@@ -89,7 +89,7 @@ class Finding(Check):
     def _judge(self, question: Question, answer: Answer, named: str) -> tuple[str, str]:
         if doubt := self.audit.gain.doubt(len(self.context.held), 0):
             return "inconclusive", doubt
-        rows = f"clear cases {'with' if question.present else 'without'} {named}"
+        rows = f"clear cases {'with' if question.present else 'without'} {named!r}"
         if (share := answer.share) is None or answer.groups < LEAST_ROWS:
             return "inconclusive", f"There are {answer.groups} independent {rows}, and a verdict needs {LEAST_ROWS}."
         needed = question.needed
