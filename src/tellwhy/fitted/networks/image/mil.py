@@ -1,5 +1,7 @@
 """Networks that score each patch of an image: from its pixels, or from a frozen transformer's tokens."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -40,7 +42,7 @@ class PatchEncoder(nn.Module):
         self.patch = height // units.rows, width // units.columns, channels
         halvings = max(2, (max(self.patch[:2]) - 1).bit_length() - 1)
         widths = [channels, _WIDTH // 2, *[_WIDTH] * (halvings - 1)]
-        self.filters = nn.Sequential(*(conv_block(*widths[at : at + 2], 2) for at in range(halvings)))
+        self.filters = nn.Sequential(*(conv_block(inputs, outputs, 2) for inputs, outputs in pairwise(widths)))
         self.features = nn.Sequential(nn.Linear(2 * _WIDTH + channels, _WIDTH), nn.ReLU())
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.register_buffer("centre", torch.zeros(channels))
