@@ -116,7 +116,7 @@ def test_a_heatmap_is_smooth_upright_and_at_the_images_own_size(result):
 
 def test_a_fitted_models_heatmap_is_its_effects_towards_the_predicted_class_or_else_its_mask():
     images, labels = squares(60)
-    fitted = tellwhy.fit(images, labels, grid=GRID, keep=2, epochs=1).explain(images[:2])
+    fitted = tellwhy.fit(images, labels, grid=GRID, keep=2, epochs=1, method="stepwise").explain(images[:2])
     ((name, part),) = fitted.targets.items()
     listed = Explanation.of(part.inputs, part.rows, part.units, np.array([3, 3]), np.tile([51, 100, 200], 2))
     plain = replace(listed, labels=part.labels, columns={**part.columns, "prediction": np.array([1, 0])})
@@ -172,7 +172,7 @@ def test_a_figure_has_the_original_the_evidence_the_map_and_their_legends(result
     assert [axes.get_title() for axes in figure.axes] == ["Original", "Evidence", "Support for light"]
     assert (original.images[0].get_array() == 180).all()
     assert_only_the_rest_is_veiled(evidence.images[0].get_array(), 180, REGIONS)
-    assert figure.subfigs[0].get_suptitle().endswith("holds in 100% of 3 checks")
+    assert figure.subfigs[0].get_suptitle().endswith("holds in 100% of 3 checks\nBut it holds with nothing kept, too")
     legends = [[text.get_text() for text in axes.child_axes[0].texts] for axes in (evidence, graded)]
     assert legends == [["evidence", "the rest"], ["none", "strongest"]]
     assert (

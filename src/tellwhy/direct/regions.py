@@ -143,7 +143,15 @@ class RegionSearch:
                     return False
             if not (yield from self._holds(self.kept)):
                 return True
-        return (yield from self._holds(mask))
+        return (yield from self._holds(mask)) or (yield from self._changes_nothing(mask))
+
+    def _changes_nothing(self, mask: np.ndarray) -> Queries[bool]:
+        """Larger evidence needs a smaller margin, which is no reason to keep patches that the model ignores."""
+        for fill in self.neutral.tolist():
+            before, after = (yield from self.row.ask(np.stack([self.kept, mask]), np.array([fill]))).margin[:, 0]
+            if before <= 0 or not np.isclose(before, after, 1e-6, 0):
+                return False
+        return True
 
 
 class ImageReasoner(UnitReasoner):
