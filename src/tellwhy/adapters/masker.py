@@ -1,8 +1,9 @@
 """The contracts for building a model's inputs: the user's rows as they are, and with some of their units hidden."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
@@ -64,6 +65,10 @@ class Masker(ABC):
     def fill_numbers(self, *, checking: bool) -> np.ndarray:
         """The ``fills`` for checks, or the others, as background rows."""
         return -1 - np.flatnonzero(np.isin(self.fills, self.for_checks) == checking)
+
+    def fill_name(self, background_row: int) -> str:
+        """Any other background row than a fill's asks for the first, where there is no background."""
+        return self.fills[max(0, -1 - background_row)]
 
     def other_rows(self, row: int) -> np.ndarray:
         """The background rows that may hide a row's units."""
@@ -139,3 +144,10 @@ class Background(ABC):
 def unlike(inputs: Inputs, row: int, background: Inputs) -> np.ndarray:
     """The background's rows that are no copy of this one, since a row cannot hide its own units."""
     return np.flatnonzero(background.fingerprints() != inputs.fingerprints()[row])
+
+
+def by_shape(inputs: Iterable[Any], rows: np.ndarray) -> Iterator[tuple[list[Any], np.ndarray]]:
+    """Runs of inputs that can be stacked, with their rows."""
+    for _, alike in groupby(zip(inputs, rows, strict=True), lambda pair: getattr(pair[0], "shape", None)):
+        some, owners = zip(*alike, strict=True)
+        yield list(some), np.array(owners)

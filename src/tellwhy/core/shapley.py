@@ -37,7 +37,7 @@ class Permutations:
     """An estimate from random orders, each paired with its reverse. One pair is exact up to pairwise interactions."""
 
     steps: np.ndarray
-    """[orders, count] the step at which each unit is added. Units of one step share its gain equally."""
+    """[orders, count] the step at which each unit is added."""
 
     @classmethod
     def paired(cls, places: np.ndarray) -> Self:
@@ -62,8 +62,7 @@ class Permutations:
         """[orders * length, ...] values to [pairs, count, ...] independent estimates."""
         orders = np.arange(len(self.steps))[:, None]
         gains = np.diff(values.reshape(len(orders), self.length, *values.shape[1:]), axis=1)[orders, self.steps]
-        sharing = np.stack([np.bincount(order)[order] for order in self.steps])
-        return (gains.T / sharing.T).T.reshape(2, -1, *gains.shape[1:]).mean(0)
+        return gains.reshape(2, -1, *gains.shape[1:]).mean(0)
 
     def effects(self, values: np.ndarray) -> np.ndarray:
         """[orders * length, ...] values to [count, ...] effects."""

@@ -140,7 +140,7 @@ def reasons_by_fills(row: Row, pieces: list[np.ndarray], fill: int, others: Agai
     kept, checks = mask_of(row, pieces), _check_fills(row)
     held, rest = (yield from row.ask(np.stack([kept, ~kept]), checks)).margin > 0
     facts: dict[str, Any] = {"holds": held.mean(), "flips": 1 - rest.mean(), "trials": len(checks)}
-    facts["checked_with"] = [row.masker.fills[-1 - check] for check in checks.tolist()]
+    facts["checked_with"] = list(map(row.masker.fill_name, checks.tolist()))
     facts |= yield from _under_first_fill(row, kept)
     effects, base = yield from shapley(row, pieces, np.array([fill]), row.masker.effort.effects)
     # An empty text is one input, and an empty image is as many as there are fills.

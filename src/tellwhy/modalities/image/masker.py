@@ -4,13 +4,12 @@ image."""
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from tellwhy.adapters.base import Adapter, Tracer
-from tellwhy.adapters.masker import Background, Effort, Masker, unlike
+from tellwhy.adapters.masker import Background, Effort, Masker, by_shape, unlike
 from tellwhy.core import Amount, cut
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.tensors import as_numpy, is_array
@@ -59,7 +58,7 @@ class ImageMasker(Masker):
         form, own = self.own, self._image(row)
         if background_row >= 0 and self._background_row is not None:
             return form.like(self._background_row(background_row), own)
-        small, name = form.shrunk(own, FILL_SIDE), self.fills[max(0, -1 - background_row)]
+        small, name = form.shrunk(own, FILL_SIDE), self.fill_name(background_row)
         if name == fills.MEAN_IMAGE and self.background is not None:
             values = np.mean([_numbers(form.like(other, small)) for other in self.background.thumbnails], 0)
         else:
@@ -84,10 +83,8 @@ class ImageMasker(Masker):
 
         for run in cut(np.arange(len(rows)), self.own.at_once(), None):
             images = list(map(image, rows[run].tolist(), masks[run], background_rows[run].tolist()))
-            # Arrays of different sizes cannot be stacked.
-            for _, alike in groupby(zip(images, rows[run], strict=True), lambda pair: getattr(pair[0], "shape", None)):
-                some, owners = zip(*alike, strict=True)
-                yield self.beside(self.own.batch(list(some)), np.array(owners))
+            for some, owners in by_shape(images, rows[run]):
+                yield self.beside(self.own.batch(some), owners)
 
     def tracer(self) -> Tracer | None:
         return self.own.adapter.tracer("image")

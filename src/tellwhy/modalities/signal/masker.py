@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from tellwhy.adapters.base import Adapter
-from tellwhy.adapters.masker import Background, Effort, Masker, unlike
+from tellwhy.adapters.masker import Background, Effort, Masker, by_shape, unlike
 from tellwhy.core import Amount, Option, blaming, cut
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.tensors import as_type_of, stack
@@ -85,9 +84,8 @@ class SignalMasker(Masker):
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
         for run in cut(np.arange(len(rows)), min(256, self.inputs.read_rows), None):
             signals = map(self._mixed, rows[run].tolist(), masks[run], background_rows[run].tolist())
-            for _, alike in groupby(zip(signals, rows[run], strict=True), lambda pair: pair[0].shape):
-                some, owners = zip(*alike, strict=True)
-                yield self.beside(self._batch(np.stack(some)), np.array(owners))
+            for some, owners in by_shape(signals, rows[run]):
+                yield self.beside(self._batch(np.stack(some)), owners)
 
     def _batch(self, signals: np.ndarray) -> Any:
         given = as_type_of(signals, self.data.source.given)

@@ -67,7 +67,7 @@ class TextMasker(Masker):
         return self.adapter.mask_token() or _PLAIN_MASK
 
     def text(self, row: int, mask: np.ndarray, fill: int = -1) -> str:
-        text, name = self.texts[row], self.fills[max(0, -1 - fill)]
+        text, name = self.texts[row], self.fill_name(fill)
         words = (
             [self._mask_token] if name == "a mask token" else unrelated_words(text) if name in self.for_checks else []
         )
