@@ -10,6 +10,7 @@ from torch import Tensor
 from tellwhy.core import PathLike, TrainingError, notice, warn
 from tellwhy.core.messages import with_flags
 from tellwhy.fitted.methods import METHODS, MethodSpec
+from tellwhy.fitted.methods.selection.stages import KeptEverything
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.model import Model
 from tellwhy.fitted.networks.factory import Networks
@@ -61,41 +62,48 @@ class SizeSearch:
             yield settings.model_copy(update={"tolerance": settings.tolerance or _PAPER_TOLERANCE})
 
     def fit(self, spec: MethodSpec) -> Model:
-        """The first attempt that meets the rule; failing that, the most accurate. If all fail, the last one's error."""
-        method, attempts, fitted, failure = spec.name, list(self._attempts(spec)), [], None
-        trials = self.trials[method] = []
-        for settings in attempts:
+        """The smallest attempt that meets the rule; failing that, the most accurate. If all fail, the last one's error.
+
+        It is found by bisection, which takes accuracy to rise with the size of the selection.
+        """
+        method, attempts = spec.name, list(self._attempts(spec))
+        trials: dict[int, dict[str, Any]] = {}
+        models: dict[int, Model] = {}
+        low, high, chosen, failure = 0, len(attempts) - 1, None, None
+        while low <= high:
+            settings = attempts[place := (low + high) // 2]
             notice(f"Fitting {method}: {settings.size_in_words()}.")
-            trials.append({"setting": settings.size_in_words(), "kept": None, "accuracy": None, "chosen": False})
+            trials[place] = {"setting": settings.size_in_words(), "kept": None, "accuracy": None, "chosen": False}
             try:
-                model = train_model(self.prepared, settings, self.networks, self.folder)
+                models[place] = train_model(self.prepared, settings, self.networks, self.folder)
             except TrainingError as error:
-                failure, trials[-1]["error"] = error, with_flags(error.message)
+                failure, trials[place]["error"] = error, with_flags(error.message)
                 notice(error.message)
-                continue
-            output = self._on_validation_rows(model)
-            trials[-1] |= {"kept": model.heads[0].validation["kept"], "accuracy": self.rule.accuracy(output)}
-            fitted.append((model, trials[-1]))
-            if self.rule.accepts(output):
-                fitted = fitted[-1:]
-                break
-        else:
-            if failure is not None and not fitted:
-                raise failure
+                is_enough = isinstance(error, KeptEverything)
+            else:
+                output = self._on_validation_rows(models[place])
+                kept = models[place].heads[0].validation["kept"]
+                trials[place] |= {"kept": kept, "accuracy": self.rule.accuracy(output)}
+                if is_enough := self.rule.accepts(output):
+                    chosen = place
+            low, high = (low, place - 1) if is_enough else (place + 1, high)
+        self.trials[method] = [trials[place] for place in sorted(trials)]
+        if failure is not None and not models:
+            raise failure
+        if chosen is None:
+            chosen = max(models, key=lambda place: trials[place]["accuracy"])
             if len(attempts) > 1:
                 warn(
                     f"No setting of {method} came within the tolerance of the full-input model, "
                     "so the most accurate is used."
                 )
-        model, trial = max(fitted, key=lambda pair: pair[1]["accuracy"])
-        trial["chosen"] = True
+        trials[chosen]["chosen"] = True
         if len(attempts) > 1:
-            whole = self.rule.accuracy(self.rule.whole)
             notice(
-                f"Chose {trial['setting']} for {method}. On validation rows it scores {trial['accuracy']:.3f}, and the "
-                f"full-input model {whole:.3f}."
+                f"Chose {trials[chosen]['setting']} for {method}. On validation rows it scores "
+                f"{trials[chosen]['accuracy']:.3f}, and the full-input model {self.rule.accuracy(self.rule.whole):.3f}."
             )
-        return model
+        return models[chosen]
 
     def _on_validation_rows(self, model: Model) -> Tensor:
         return self.training.over(self.training.val, lambda batch: model.explainer(batch.x).output)

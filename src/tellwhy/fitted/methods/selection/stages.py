@@ -31,6 +31,10 @@ _CHANCE_IS_KNOWN = 0.65
 _SHARES = (1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
+class KeptEverything(TrainingError):
+    """The penalty was too weak to hide anything."""
+
+
 def fit_selection(
     model: Selection, preset: Preset, budget: Budget, training: TrainingContext, size: Size | None = None
 ) -> None:
@@ -202,7 +206,7 @@ def _refuse_collapse(model: Selection, budget: Budget, training: TrainingContext
             f"{Option('keep')} in its place."
         )
     if budget.amount is None and kept.sum() >= 0.99 * units.sum():
-        raise TrainingError(
+        raise KeptEverything(
             f"The selector collapsed: it keeps all {model.units.plural}. Raise {Option('penalty')}, or give "
             f"{Option('keep')} in its place."
         )
