@@ -1,6 +1,7 @@
 """Overviews of tables, from models whose rules are known."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +203,23 @@ def test_a_summary_gives_order_free_importance_and_directions():
     assert list(summary.index[:2]) == ["spend", "plan"]
     assert summary["raised_by"]["plan"] == "basic" and set(summary["lowered_by"]["plan"].split(", ")) == {"plus", "pro"}
     assert summary["raised_by"]["spend"].endswith("or more") and summary["lowered_by"]["spend"].endswith("or less")
+
+
+def test_a_summarys_directions_do_not_follow_the_order_of_the_steps():
+    frame = customers(200)
+    model = tellwhy.fit(frame, target="churn", keep=3, epochs=2)
+    explained, exact = model.explain(frame), model.explain(frame, effects="shapley").to_frame()
+    effects = exact.groupby("unit")["effect"]
+    (part,) = explained.targets.values()
+    misleading = replace(part, evidence={**part.evidence, "effect": np.ones(len(exact))})  # Every step raises.
+    summary = replace(explained, targets={"churn": misleading}).summary()
+    assert summary["mean_effect"].to_dict() == pytest.approx(effects.mean().to_dict(), abs=1e-5)
+    assert summary["raises"].to_dict() == pytest.approx(effects.agg(lambda one: (one > 0).mean()).to_dict())
+    assert summary["lowers"].to_dict() == pytest.approx(effects.agg(lambda one: (one < 0).mean()).to_dict())
+    assert summary["lowers"].max() > 0
+    steps_only = replace(explained, targets={"churn": replace(part, shapley=None)})
+    assert steps_only.summary()[["raises", "lowers"]].isna().all(axis=None)
+    assert "Times that it raises" not in steps_only._repr_html_()
 
 
 def test_a_summary_of_a_teachers_reasons_is_about_the_positive_class():

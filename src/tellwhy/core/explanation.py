@@ -160,18 +160,10 @@ class Explanation:
         return spread
 
     def usage(self) -> dict[str, np.ndarray]:
-        """For each unit that is ever kept, most used first: the ``share`` of rows that keep it.
-
-        Where effects are signed, also its ``mean_effect``, and how often it ``raises`` and ``lowers`` the prediction:
-        with two classes, the positive one's.
-        """
+        """For each unit that is ever kept, most used first: the ``share`` of rows that keep it."""
         import pandas as pd
 
         entries = pd.DataFrame({"unit": self.evidence["unit"], "owner": self.owners})
         table = (entries.groupby("unit")["owner"].nunique() / max(len(self), 1)).to_frame("share")
-        if (effect := self.evidence.get("effect")) is not None:
-            effect = effect * self.signs[self.owners]
-            signs = pd.DataFrame({"mean_effect": effect, "raises": effect > 0, "lowers": effect < 0})
-            table = table.join(signs.groupby(entries["unit"]).mean())
         table = table.sort_values("share", ascending=False, kind="stable").reset_index()
         return {name: table[name].to_numpy() for name in table.columns}

@@ -14,7 +14,8 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     """Entries whose effects follow no order, and how many rows they are from. None where there are no such effects."""
     evidence, rows = explanation.evidence, np.arange(len(explanation))
     entries = pd.DataFrame(
-        {"owner": explanation.owners} | {key: evidence[key] for key in ("unit", "value") if key in evidence}
+        {"owner": explanation.owners, "kept": True}
+        | {key: evidence[key] for key in ("unit", "value") if key in evidence}
     )
     if "effect" in evidence and (explanation.order_free or "contribution" in evidence):
         entries["effect"] = evidence["effect"]
@@ -24,10 +25,19 @@ def _order_free(explanation: Explanation) -> tuple[pd.DataFrame, int] | None:
     else:
         return None
     if against := [
-        entry | {"owner": row} for row, some in enumerate(explanation.columns.get("against", ())) for entry in some
+        entry | {"owner": row, "kept": False}
+        for row, some in enumerate(explanation.columns.get("against", ()))
+        for entry in some
     ]:
         entries = pd.concat([entries, pd.DataFrame(against).reindex(columns=entries.columns)], ignore_index=True)
     return entries.assign(effect=entries["effect"] * explanation.signs[entries["owner"]]), len(rows)
+
+
+def _directions(entries: pd.DataFrame) -> pd.DataFrame:
+    """By unit, over the entries that have an effect: its mean, and the shares above and below zero."""
+    valued = entries.dropna(subset="effect")
+    signs = {"mean_effect": valued["effect"], "raises": valued["effect"] > 0, "lowers": valued["effect"] < 0}
+    return pd.DataFrame(signs).groupby(valued["unit"]).mean()
 
 
 def attributed_summary(attributions: Attributions, view: View, most: int | None = None) -> pd.DataFrame:
@@ -46,13 +56,20 @@ def attributed_summary(attributions: Attributions, view: View, most: int | None 
 
 
 def summary_of(explanation: Explanation, view: View) -> pd.DataFrame:
-    """``Explanation.usage``, and where it can be had, ``importance`` too, which then sets the order."""
+    """``Explanation.usage``, with directions and ``importance`` where there are order-free effects to give them."""
     if "attributions" in explanation.columns:
         return attributed_summary(Attributions(explanation), view)
     usage = pd.DataFrame(explanation.usage())
     if not len(usage) or (found := _order_free(explanation)) is None:
-        return usage
+        if "effect" not in explanation.evidence:
+            return usage
+        # A step's sign depends on what came before it, and on the other units of its round, so it is no direction.
+        effects = explanation.evidence["effect"] * explanation.signs[explanation.owners]
+        steps = _directions(pd.DataFrame({"unit": explanation.evidence["unit"], "effect": effects}))
+        return usage.assign(mean_effect=usage["unit"].map(steps["mean_effect"]), raises=np.nan, lowers=np.nan)
     entries, rows = found
+    if "effect" in explanation.evidence:
+        usage = usage.join(_directions(entries[entries["kept"]]), on="unit")
     usage["importance"] = usage["unit"].map(entries["effect"].abs().groupby(entries["unit"]).sum() / rows).fillna(0.0)
     if "value" in entries and len(explanation.labels) <= 2:
         ways = {

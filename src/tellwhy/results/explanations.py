@@ -161,6 +161,9 @@ class Explanations(ExplainedRows):
 
         Where there are attributions, every column is listed, and its importance is their mean size. Otherwise only the
         units in some row's evidence are, and one that is not kept may still matter.
+
+        ``raises`` and ``lowers`` count the signs of Shapley values, which do not depend on the order of a model's
+        steps. A fitted image or signal model has those only when it is explained with ``effects="shapley"``.
         """
         summaries = {
             name: summary_of(part, view_of(self.kind)).set_index("unit") for name, part in self.targets.items()
