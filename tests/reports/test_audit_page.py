@@ -10,6 +10,8 @@ from scipy.special import expit
 import tellwhy
 from tellwhy.audits.baselines import Match
 from tellwhy.audits.checks import leak
+from tellwhy.core.notices import standard_error
+from tellwhy.reports import verdicts
 from tellwhy.reports.render import interval
 from tellwhy.reports.wording import estimate, number
 
@@ -50,6 +52,18 @@ def test_the_rival_without_trees_has_the_networks_score():
     assert match.lost and match.in_words("auroc").endswith("trails itself with them (AUROC 0.600 against 0.900)")
 
 
+@pytest.mark.parametrize(
+    ("command", "keep", "teacher"), [(False, "keep='20%'", "`teacher`"), (True, "--keep 20%", "--teacher")]
+)
+def test_advice_names_options_as_the_caller_types_them(monkeypatch, command, keep, teacher):
+    monkeypatch.setattr(standard_error, "shows_flags", command)
+    entry = {"method": "scores", "setting": "10%", "larger_keep": {"keep": "20%", "retained": None}}
+    entry |= {"verdicts": {"sufficiency": "fail"}, "reasons": {"sufficiency": ""}}
+    given = verdicts.answer({"explanations": {"SHAP": entry}, "units": "columns"}, "SHAP", {})
+    assert given.next_step == f"Keep more columns: try {keep}, which is untested, and audit again."
+    assert given.caveat.endswith(f"give {teacher} to test it on the model itself.")
+
+
 def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visit, tmp_path):
     x = np.random.default_rng(0).normal(size=(1500, 6))
     scores = x * [3, 3, 0, 0, 0, 0]
@@ -67,7 +81,7 @@ def test_it_says_how_many_to_keep_and_examples_show_the_model_and_the_signs(visi
     assert audit["explanations"]["sizes"]["larger_keep"]["keep"] == "2"
     audit.save(tmp_path)
     page = visit(tmp_path / "report.html")
-    assert "Keep more columns: with --keep 2, the same ranking gives" in page.locator(".verdict").last.inner_text()
+    assert "Keep more columns: with keep=2, the same ranking gives" in page.locator(".verdict").last.inner_text()
     tests = page.locator(".verdict").first.locator("dd p")
     (leak_test,), (sufficiency,) = (
         tests.filter(has_text=name).all_inner_texts() for name in ("Leak test.", "Sufficiency.")

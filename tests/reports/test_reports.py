@@ -94,7 +94,7 @@ def test_a_verdict_on_scores_opens_with_its_caveat_and_its_line_and_the_examples
     audit.save(tmp_path)
     page = visit(tmp_path / "report.html")
     card, test = page.locator(".verdict").inner_text(), audit["explanations"]["SHAP"]["leak_test"]
-    assert "Not as it stands." in card and "tellwhy explain --teacher" in card
+    assert "Not as it stands." in card and "explain with `teacher`" in card
     assert card.index("not say whether the scores themselves") < card.index("Decided by") < card.index("Leak test")
     line = float(re.search(r"Above ([\d.]+)% is a fail", card)[1]) / 100
     assert line == pytest.approx(test["fail_above"] / audit["gain"]["value"], abs=0.02)

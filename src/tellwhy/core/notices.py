@@ -46,6 +46,11 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
+def as_shown(message: str) -> str:
+    """For text that is no notice or error: its options as flags during a command, and otherwise as keywords."""
+    return with_flags(message) if standard_error.shows_flags else with_keywords(message)
+
+
 _said: ContextVar[set[str] | None] = ContextVar("said", default=None)
 _verbose = ContextVar("verbose", default=True)
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tellwhy.core import Option
+from tellwhy.core.notices import as_shown
 from tellwhy.reports.wording import joined, value_of
 
 
@@ -13,7 +15,8 @@ class Test(NamedTuple):
     """What to do about a fail."""
 
 
-_OWN_MODEL = "For reasons that are checked on your own model, use tellwhy explain --teacher."
+_EXPLAIN = f"explain with {Option('teacher')}"
+_OWN_MODEL = f"For reasons that are checked on your own model, use {_EXPLAIN}."
 _MORE = "Keep more {units}{how_many}, and audit again."
 TESTS = {
     "mask_leak": Test(
@@ -24,9 +27,11 @@ TESTS = {
     "holds": Test(
         "Holds",
         "Does the explained model keep its decision when all other {units} are hidden?",
-        "Keep more {units}{how_many}. Or use tellwhy explain --teacher, which adds {units} until the decision holds.",
+        "Keep more {units}{how_many}. Or use " + _EXPLAIN + ", which adds {units} until the decision holds.",
     ),
-    "concepts": Test("Concepts", "Do the concepts do the predicting?", "Fit again with a larger --robustness."),
+    "concepts": Test(
+        "Concepts", "Do the concepts do the predicting?", f"Fit again with a larger {Option('robustness')}."
+    ),
     "attention": Test(
         "Attention",
         "Are the attended words those that decide?",
@@ -170,18 +175,20 @@ def answer(content: Mapping[str, Any], name: str, claims: Mapping[tuple[str, str
     tests = [one._replace(test=one.test._replace(question=one.test.question.format(units=units))) for one in tests]
     deciding = [one for one in tests if one.verdict == verdict]
     summed = conclusion(entry, what_is_read(content), claims)
-    step, others = _next_step(content, entry, deciding), [one for one in tests if one not in deciding]
-    return Answer(verdict, _PLAINLY[verdict], summed, step, _caveat(content, name), deciding, others)
+    step, others = as_shown(_next_step(content, entry, deciding)), [one for one in tests if one not in deciding]
+    return Answer(verdict, _PLAINLY[verdict], summed, step, as_shown(_caveat(content, name)), deciding, others)
 
 
 def _next_step(content: Mapping[str, Any], entry: Mapping[str, Any], deciding: list[Reason]) -> str:
     verdict = overall(entry)
     if verdict == "fail":
         ours = entry.get("own") is not None and content.get("kind") != "text"
-        honest = "Fit with --method stepwise, whose choice cannot leak." if ours else _OWN_MODEL
+        honest = f"Fit with {Option('method', 'stepwise')}, whose choice cannot leak." if ours else _OWN_MODEL
         remedy = deciding[0].test.remedy
         if entry.get("method") == "reasons":
-            remedy = "Explain again with a higher --holds, more --calls, or a larger --keep."
+            remedy = (
+                f"Explain again with a higher {Option('holds')}, more {Option('calls')}, or a larger {Option('keep')}."
+            )
         words = {"units": content.get("units", "words"), "honest": honest, "how_many": _how_many(entry)}
         return remedy.format(**words) or "Read the test that it failed."
     if verdict == "pass":
@@ -194,7 +201,8 @@ def _next_step(content: Mapping[str, Any], entry: Mapping[str, Any], deciding: l
 def _how_many(entry: Mapping[str, Any]) -> str:
     if not (larger := entry.get("larger_keep")):
         return ""
-    size = f"about {larger['keep']} in each row" if entry["method"] == "masks" else f"--keep {larger['keep']}"
+    keep = int(larger["keep"]) if str(larger["keep"]).isdecimal() else larger["keep"]
+    size = f"about {keep} in each row" if entry["method"] == "masks" else Option("keep", keep)
     if larger["retained"] is None:
         return f": try {size}, which is untested"
     return f": with {size}, the same ranking gives {value_of(larger['retained'], '.0%')} of what the whole input tells"
@@ -206,9 +214,8 @@ def _caveat(content: Mapping[str, Any], name: str) -> str:
     if "links" in entry["verdicts"]:
         return "The test is an average. It vouches for no one link."
     if entry["method"] == "scores":
-        about = (
-            "" if entry.get("holds") else " Your model was not asked: give --teacher to test it on the model itself."
-        )
+        unasked = f" Your model was not asked: give {Option('teacher')} to test it on the model itself."
+        about = "" if entry.get("holds") else unasked
         return (
             f"This is about the highlight of each row's highest scores ({entry['setting']}). It does not say whether "
             f"the scores themselves, such as SHAP values or a Grad-CAM map, are right.{about}"
