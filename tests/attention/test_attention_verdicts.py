@@ -63,7 +63,7 @@ def drawn(findings, name="mine"):
 
 
 def documented_reader():
-    page = (Path(__file__).parents[2] / "docs" / "attention.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "papers.md").read_text(encoding="utf-8")
     names = {"torch": torch, "re": re}
     exec(re.search(r"```python\n(class Reader.*?)```", page, re.DOTALL)[1], names)
     return names["Reader"]

@@ -1,4 +1,4 @@
-"""A pickled Explainer on a real local cluster, as docs/scale.md describes it."""
+"""A pickled Explainer on a real local cluster, as docs/reference/running.md describes it."""
 
 import json
 

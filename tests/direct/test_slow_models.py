@@ -1,4 +1,4 @@
-"""Models that are slow, paid for or unreliable, as docs/slow-models.md describes them."""
+"""Models that are slow, paid for or unreliable, as docs/reference/running.md describes them."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""onnxruntime, fed as docs/serving.md says, against ``explain``."""
+"""onnxruntime, fed as docs/reference/running.md says, against ``explain``."""
 
 import json
 

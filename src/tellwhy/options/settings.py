@@ -15,8 +15,8 @@ from tellwhy.options.values import CountOrShare, File
 class TrainingOptions(Options):
     network: str | None = None
     """The architecture. Images and signals: mil, which scores each patch or window to find something anywhere, or conv.
-    Images also: dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or wide. Text: see
-    docs/text.md."""
+    Images also: dense, resnet18, or densenet121 (with a UNet selector). Tables: linear, narrow or wide. Text: conv,
+    lstm or rcnn."""
     pretrained: File = None
     """Weights to start from: a Hugging Face name, or a folder or file. Images: DINOv2, a ViT or a ResNet."""
     glance: int | None = Field(None, ge=1)
