@@ -14,7 +14,7 @@ SHARED = Path(os.environ.get("TELLWHY_DATA") or Path(__file__).parents[2] / "sha
 SLOWEST = (
     "test_flags",
     "test_devices",
-    "test_examples",
+    "test_docs",
     "test_resume",
     "test_dividing",
     "test_estimators",
