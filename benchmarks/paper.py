@@ -1,4 +1,4 @@
-"""Table 1 and Figure 2 of Jethani et al., with their recipe and small networks. It runs the command in docs/images.md.
+"""Table 1 and Figure 2 of Jethani et al., with small networks, by the command in docs/reference/papers.md.
 
 python benchmarks/paper.py                                     all four methods, each sized by the paper's rule
 python benchmarks/paper.py --methods realx --penalties 1,0.5   any further flags go to the command

@@ -41,7 +41,7 @@ def test_a_position_code_shows_the_finding_only_by_chance(asked):
 def test_without_the_flag_true_marks_fail_and_only_they_are_told_of_it():
     entries = tellwhy.audit(X, masks=MASKS, **OPTIONS)["explanations"]
     assert {entry["verdicts"]["mask_leak"] for entry in entries.values()} == {"fail"}
-    told = {name: "--finding 'a spike'" in " ".join(entry["remarks"]) for name, entry in entries.items()}
+    told = {name: "finding='a spike'" in " ".join(entry["remarks"]) for name, entry in entries.items()}
     assert told == {"marks": True, "code": False}
 
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import tellwhy
 from tellwhy import InputError
-from tellwhy.direct.patch_ranking import Ranking
+from tellwhy.direct.patch_ranking import Ranking, corners_of
 
 SIDE = 64
 
@@ -193,6 +193,27 @@ def test_an_answer_that_a_blank_image_gets_too_says_so(tmp_path):
     assert (found[0]["prediction"], found[0]["evidence"], found[0]["holds_empty"]) == (3, [], True)
     assert "even for a blank image" in found[0]["sentence"]
     found.save(tmp_path / "why.html")
+
+
+def test_a_decision_that_nothing_can_change_has_no_evidence():
+    class Spots(torch.nn.Module):
+        def forward(self, x):
+            score = 30 * (torch.nn.functional.avg_pool2d(x, 8, stride=1).amax((1, 2, 3)) - 0.6)
+            return torch.stack([-score, score], 1)
+
+    clear = torch.rand(1, 1, 64, 64, generator=torch.Generator().manual_seed(0)) * 0.47
+    (record,) = tellwhy.explain(clear, Spots(), logits=True)
+    assert record["holds_empty"] and record["evidence"] == [] and "No particular patch" in record["sentence"]
+
+
+@given(st.integers(0, 10_000))
+def test_removing_a_corner_never_lengthens_an_outline(seed):
+    def outline(mask):
+        return sum(np.abs(np.diff(np.pad(mask.reshape(5, 6), 1).astype(int), axis=axis)).sum() for axis in (0, 1))
+
+    mask = np.random.default_rng(seed).random(30) < 0.7
+    no_longer = [mask[unit] and outline(mask & (np.arange(30) != unit)) <= outline(mask) for unit in range(30)]
+    assert corners_of(mask, (5, 6)).tolist() == no_longer
 
 
 @pytest.mark.parametrize("as_network", [True, False])

@@ -55,6 +55,24 @@ def test_a_patchs_neighbours_cannot_raise_its_score_whatever_the_weights():
     assert (in_context <= alone).all() and (in_context < alone).any()
 
 
+def test_the_place_prior_is_highest_where_evidence_is_commonest_and_breaks_ties():
+    scorer, evidence = PatchScorer((1, 24, 24), TensorPatches(6, 6), 2), torch.zeros(10, 36)
+    evidence[:7, 14], evidence[7:, 28] = 1, 1
+    ranking = torch.randn(10, 36, generator=torch.Generator().manual_seed(0))
+    prior = scorer.place_prior(ranking, evidence)
+    assert prior.topk(2).indices.tolist() == [14, 28] and abs(prior.mean()) < 1e-5
+    assert torch.allclose(scorer.place_prior(3 * ranking, evidence), 3 * prior, atol=1e-4)
+
+
+def test_a_place_prior_is_stored_and_moves_the_evidence(model, tmp_path):
+    model.save(tmp_path / "model")
+    changed = tellwhy.load(tmp_path / "model")
+    changed.explainer.tuning["places"] = [1000.0 * (unit in (3, 20)) for unit in range(36)]
+    changed.save(tmp_path / "changed")
+    masks = tellwhy.load(tmp_path / "changed").explain(PICTURES[:9]).masks()
+    assert masks[:, [3, 20]].all() and masks.sum() == 18
+
+
 def test_with_more_classes_the_evidence_is_that_of_the_likeliest():
     x, _, at = beats(300)
     x[1::4, 1, :] = np.sin(np.arange(80) / 2)

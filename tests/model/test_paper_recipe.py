@@ -31,12 +31,21 @@ def test_the_grid_is_the_papers_unless_the_images_are_tiny(side, options, layout
     assert (encoder.height, encoder.grid) == layout
 
 
-def test_fit_takes_the_first_penalty_that_meets_the_rule(monkeypatch, said):
-    answers = iter([False, True])
-    monkeypatch.setattr(searching.SizeRule, "accepts", lambda *_: next(answers))
-    monkeypatch.setattr(selection, "fit_selection", lambda model, *_: model.tuning.update(keep="2"))
+@pytest.mark.parametrize(("largest", "keeps_all_below"), [(50, 0), (2.5, 0), (2.5, 1), (0.25, 0), (0.003, 0)])
+def test_fit_finds_the_largest_penalty_that_meets_the_rule_in_four_fits(largest, keeps_all_below, monkeypatch, said):
+    tried = []
+
+    def fit_selection(model, preset, budget, training, size):
+        tried.append(size.weight)
+        if size.weight < keeps_all_below:
+            raise searching.KeptEverything("It keeps all.")
+        model.tuning.update(keep="2")
+
+    monkeypatch.setattr(searching.SizeRule, "accepts", lambda *_: tried[-1] <= largest)
+    monkeypatch.setattr(selection, "fit_selection", fit_selection)
     model = tellwhy.fit(customers(100), target="churn", method="realx", recipe="paper", tolerance="5%", epochs=1)
-    assert model.settings.penalty == 5 and said[-1].startswith("Chose λ = 5 for realx")
+    assert model.settings.penalty == largest and said[-1].startswith(f"Chose λ = {largest:g} for realx")
+    assert len(tried) <= 4
 
 
 def fit_ending_with(logit, monkeypatch, **options):

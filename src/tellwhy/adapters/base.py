@@ -118,7 +118,7 @@ class Adapter:
         return None
 
     def tracer(self, kind: str) -> Tracer | None:
-        """A new one for inputs of this kind, where the model has gradients."""
+        """A new one for this kind of data, or for an image network's ``"layers"``, where the model has gradients."""
         return None
 
     def check_prompt(self, prompt: str, answer: str | None, place: str) -> None:

@@ -101,7 +101,9 @@ class Module(Adapter):
     def tracer(self, kind: str) -> Tracer | None:
         from tellwhy.adapters.tracing import InputTracer, LayerTracer
 
-        return (LayerTracer if self.is_large else InputTracer)(self) if kind == "image" else None
+        if kind == "image" and not self.is_large:
+            return InputTracer(self)
+        return LayerTracer(self) if kind in ("image", "layers") else None
 
     @cached_property
     def is_large(self) -> bool:  # type: ignore[override]

@@ -292,13 +292,10 @@ def _kind_of_one(
     if task is None:
         if form == "scores":
             raise InputError(
-                f"The model's one output may be a class's logit or a value. Give {Option('task', 'classification')} or "
+                f"The model's one output may be a class's logit or a value. Give {Option('logits', True)} or "
                 f"{Option('task', 'regression')}."
             )
-        notice(
-            "The model's one output is taken as a value. If it is a class's logit, pass "
-            f"{Option('task', 'classification')}."
-        )
+        notice(f"The model's one output is taken as a value. If it is a class's logit, pass {Option('logits', True)}.")
         return "values"
     if values.min() >= 0 and len(values) >= _ROWS_TO_TELL:
         raise _neither(values)

@@ -7,7 +7,7 @@ from tellwhy.audits.candidates import Lineup, refuse_repeats
 from tellwhy.audits.result import Audit
 from tellwhy.audits.run import assemble, audit_targets, refuse_early
 from tellwhy.core import InputError, Option, PathLike, TrainingError, warn
-from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import as_shown
 from tellwhy.data.request import Request
 from tellwhy.fitted.methods import METHODS, spec_of
 from tellwhy.fitted.model import Model
@@ -93,7 +93,7 @@ def compare(
             try:
                 models[spec.name] = search.fit(spec)
             except TrainingError as error:
-                failures[spec.name] = with_flags(error.message)
+                failures[spec.name] = as_shown(error.message)
                 warn(f"{spec.name} is left out: no setting gave a result.")
         if not models:
             raise TrainingError(

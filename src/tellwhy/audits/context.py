@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tellwhy.audits.scores import Scorer
 from tellwhy.core import Option, Resampler, figure
-from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import as_shown
 from tellwhy.fitted.base import Rows, Task
 from tellwhy.fitted.base.units import TensorUnits
 from tellwhy.fitted.training.plan import TrainingContext
@@ -84,7 +84,7 @@ class Gain:
                 f"and a verdict needs {LEAST_OF_A_CLASS}."
             )
         if self.weakness is None and (self.figure is None or self.figure["low"] <= _LEAST_GAIN * self.base_loss.mean()):
-            return with_flags(
+            return as_shown(
                 "Even the whole input does not clearly beat the base rate. Either there is nothing to explain, or "
                 f"the evaluator needs more training rows or more {Option('epochs')}."
             )

@@ -21,7 +21,7 @@ from tellwhy.audits.replay import survives
 from tellwhy.audits.scores import Scorer
 from tellwhy.audits.training_masks import fine_tune_evaluator
 from tellwhy.core import Explanation, InputError, Option, Resampler, notice, warn
-from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import as_shown
 from tellwhy.data import splits
 from tellwhy.fitted.base import MaskSet, Network
 from tellwhy.fitted.base.rows import rows_of
@@ -43,7 +43,7 @@ class TargetAudit:
         options: AuditOptions,
     ) -> None:
         self.holdout, self.target, self.options, self.loop = holdout, holdout.targets[number], options, loop
-        self.modality, self.notes = holdout.modality, list(map(with_flags, holdout.notes))
+        self.modality, self.notes = holdout.modality, list(map(as_shown, holdout.notes))
         self.unread: frozenset[str] = frozenset()
         """A table's columns that the explained model turns out not to read. The report leaves their values out."""
         self.labelled = bool(holdout.main.data.labels)

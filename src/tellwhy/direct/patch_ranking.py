@@ -29,6 +29,12 @@ def regions_of(mask: np.ndarray, grid: tuple[int, int]) -> list[np.ndarray]:
     return [np.flatnonzero(labels.ravel() == label) for label in range(1, count + 1)]
 
 
+def corners_of(mask: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    """The patches whose removal makes no outline longer."""
+    neighbours = ndimage.convolve(mask.reshape(grid).astype(int), [[0, 1, 0], [1, 0, 1], [0, 1, 0]], mode="constant")
+    return mask & (neighbours.ravel() <= 2)
+
+
 class Ranking:
     """``scores`` are always usable, so that any step may stop at the limit of calls.
 
@@ -43,6 +49,7 @@ class Ranking:
         masker = row.masker
         assert isinstance(masker, ImageMasker)
         self.row, self.neutral, self.guides, self.fill, self.safety = row, neutral, guides, fill, safety
+        self.masker = masker
         self.grid, self.visible, self.scores = masker.units.grid, masker.visible(row.number), np.zeros(row.count)
         self.size = max(1, int(_FIRST_SHARE * self.visible.sum()))
         """About how many patches the decision needs."""
@@ -61,11 +68,12 @@ class Ranking:
     def _smoothed(self, values: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(values.reshape(self.grid), _SMOOTHING * max(self.grid) / 16).ravel()
 
-    def best(self, size: int) -> np.ndarray:
+    def best(self, size: int, scores: np.ndarray | None = None) -> np.ndarray:
         """So many of the best patches, in a few regions. Specks give way to the neighbours of the strongest regions."""
         # Among equals, those in the middle come first, so that they lie together.
         off_centre = np.square(self._places - (np.array(self.grid)[:, None] - 1) / 2).sum(0)
-        order = np.lexsort([off_centre, -self._smoothed(self.scores), -self.scores, ~self.visible])
+        scores = self.scores if scores is None else scores
+        order = np.lexsort([off_centre, -self._smoothed(scores), -scores, ~self.visible])
         places, size = order.argsort(), min(size, int(self.visible.sum()))
         regions = sorted(regions_of(places < size, self.grid), key=lambda units: (places[units] - size).sum())
         mask = np.zeros(len(places), bool)
@@ -85,6 +93,12 @@ class Ranking:
                 yield from self._weigh_blocks()
         finally:
             row.limit = limit
+
+    def activation_map(self) -> np.ndarray:
+        """Where a network's last layer supports the decision in the whole image. Zeros where that is not known."""
+        tracer = self.masker.tracer(of_layers=True)
+        values = None if tracer is None else self.row.trace(tracer, np.ones(self.row.count, bool), self.fill)
+        return np.zeros(self.row.count) if values is None else scaled(np.nan_to_num(values))
 
     def _follow_gradients(self, least: int, thorough: bool) -> Queries[bool]:
         """Each step keeps the best patches, adds that input's map to the scores, and then tries fewer if it held."""

@@ -14,11 +14,11 @@ from tellwhy.core.budget import ladder
 from tellwhy.data.tables.cells import objects
 from tellwhy.direct.effects import against
 from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
-from tellwhy.direct.patch_ranking import MOST_REGIONS, Ranking, regions_of
+from tellwhy.direct.patch_ranking import MOST_REGIONS, Ranking, corners_of, regions_of
 from tellwhy.direct.reasoner import UnitReasoner
 from tellwhy.direct.reasons import Against, Reasons, calls_for_checks, reasons_by_fills
 from tellwhy.direct.records import rounded
-from tellwhy.direct.search import NO_GAIN, SURE_ENOUGH, limits_of, objective_of
+from tellwhy.direct.search import NO_GAIN, SURE_ENOUGH, limits_of, objective_of, scaled
 
 _THOROUGH = 120
 """Calls, from which a search can afford other images, flipping and trimming."""
@@ -30,6 +30,8 @@ one, and at most so many log-odds."""
 _LARGE = 1 / 2
 """Of the image."""
 _AGAINST_CALLS = 6
+_MAP_WEIGHTS, _MAP_COST = (2.0, 0.6), 0.15
+"""The weights of a class activation map that are tried beside the ranking, and how much of the objective it may cost."""
 
 
 class RegionSearch:
@@ -45,6 +47,8 @@ class RegionSearch:
         self.ranking = ranking = Ranking(self.row, self.neutral, self.guides, self.fill, self.safety)
         with suppress(OutOfCalls):
             yield from ranking.rank(max(1, self.within // (2 - self.thorough)), self.thorough)
+            if self.thorough and ranking.is_traced:
+                yield from self._lean_on_activations()
         self.kept = ranking.best(min(ranking.size, self.most))
         with suppress(OutOfCalls):
             if proposal is not None and proposal.sum() <= self.most and (yield from self._holds(proposal)):
@@ -70,6 +74,27 @@ class RegionSearch:
         ceiling = own / 2 if row.oracle.caller.format.regression else _MOST_SAFETY
         self.safety = 0.0 if self.holds_empty else float(np.clip(_SAFETY * (own - empty.min()), 0, max(0, ceiling)))
 
+    def _lean_on_activations(self) -> Queries[None]:
+        """Gradients under fills also reward the edges that hiding makes, which scatters the best patches. What the
+        network responds to in the image itself is preferred, where that does nearly as well.
+        """
+        ranking, size = self.ranking, max(self.ranking.size, self.within)
+        activations, by_gradients = ranking.activation_map(), scaled(ranking.scores)
+        enough = min(SURE_ENOUGH, (yield from self._objective(ranking.best(size), self._compared)) - _MAP_COST)
+        for weight in _MAP_WEIGHTS:
+            scores = by_gradients + weight * activations
+            if (yield from self._objective(ranking.best(size, scores), self._compared)) >= enough:
+                ranking.scores = scores
+                return
+
+    @property
+    def _least(self) -> int:
+        """A network's evidence of a patch or two hangs on the fill around it. Less is kept only where that changes
+        nothing at all.
+        """
+        tenth = min(self.within, self.most, int(self.ranking.visible.sum()) // 10)
+        return self.ranking.is_traced * tenth // (4 if self.thorough else 2)
+
     def _holds(self, mask: np.ndarray) -> Queries[bool]:
         """Safely, under every neutral fill. One under which it fails is tried first from then on.
 
@@ -88,9 +113,9 @@ class RegionSearch:
         ranking, largest = self.ranking, min(self.most, int(self.ranking.visible.sum()))
         if self.row.own[0] <= 0:  # For a class that the whole image does not get, more is not surer.
             largest = min(largest, max(self.within, largest // 3))
-        # A deep network's evidence of a patch or two hangs on the fill around it, and no trimming would notice.
-        least = min(self.within, largest // 10) // 2 if not self.thorough and ranking.is_traced else 0
-        sizes = [size for size in [0] * self.holds_empty + ladder(largest) if size >= min(least, largest)]
+        sizes = [size for size in ladder(largest) if size >= min(self._least, largest)]
+        if self.holds_empty and (self.thorough or not ranking.is_traced):
+            sizes.insert(0, 0)
         self.neutral = np.array(sorted(self.neutral, key=lambda fill: ranking.leads.get(fill, 0)))
         failed, passed, step = -1, len(sizes), 2
         at = min(int(np.searchsorted(sizes, ranking.size)), passed - 1)
@@ -120,13 +145,19 @@ class RegionSearch:
             if best >= SURE_ENOUGH:
                 return
             objective = yield from self._objective(mask, self._compared)
-            if objective > best + NO_GAIN and (yield from self._holds(mask)):
+            if objective > best + NO_GAIN and (yield from self._decides(mask)) and (yield from self._holds(mask)):
                 self.kept, best = mask, objective
 
+    def _decides(self, mask: np.ndarray) -> Queries[bool]:
+        """If nothing makes the decision fail, a higher margin only shows where a fill happens to look suspicious."""
+        if not self.holds_empty or len(self.guides):
+            return True
+        return bool(((yield from self.row.ask(~mask, self.neutral)).margin <= 0).any())
+
     def _trim(self) -> Queries[None]:
-        """The weakest patches go first, several at a time while that succeeds. Large evidence need only hold."""
+        """The weakest corners go first, several at a time while that succeeds. Large evidence need only hold."""
         ranking, tested, step = self.ranking, np.zeros_like(self.kept), max(1, int(self.kept.sum()) // 8)
-        while len(units := np.flatnonzero(self.kept & ~tested)):
+        while len(units := np.flatnonzero(corners_of(self.kept, ranking.grid) & ~tested)):
             weakest = units[np.argsort(ranking.scores[units], kind="stable")[:step]]
             mask = self.kept & ~np.isin(np.arange(len(tested)), weakest)
             regions = [len(regions_of(one, ranking.grid)) for one in (mask, self.kept)]
@@ -136,6 +167,8 @@ class RegionSearch:
                 tested[weakest], step = len(weakest) == 1, max(1, len(weakest) // 2)
 
     def _as_good(self, mask: np.ndarray) -> Queries[bool]:
+        if mask.sum() < self._least:
+            return (yield from self._changes_nothing(mask))
         if self.kept.sum() <= self.within:
             for fills in np.array([self.fill]), self._compared:
                 before = yield from self._objective(self.kept, fills)

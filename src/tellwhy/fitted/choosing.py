@@ -15,6 +15,7 @@ from tellwhy.fitted.base import EvidenceNetwork, Rows, adapt_networks
 from tellwhy.fitted.base.rows import rows_of
 from tellwhy.fitted.base.units import sameness
 from tellwhy.fitted.methods.auroc import Auroc
+from tellwhy.fitted.methods.mil import with_finding
 from tellwhy.fitted.methods.surrogate import train_whole
 from tellwhy.fitted.model import Model, train_explainer
 from tellwhy.fitted.networks.factory import NetworkFactory
@@ -69,9 +70,7 @@ class _Design:
 
     def same_units(self) -> float:
         """Of the evidence for rows that have the finding, the share that lies in one set of units."""
-        rows, finding = self.training.train, self.explainer.finding
-        if finding is not None and (has := rows.y.argmax(1) == finding).any():
-            rows = rows.take(np.flatnonzero(has))
+        rows = with_finding(self.training.train, self.explainer.finding)
         masks = self.training.over(rows.sample(_ROWS_FOR_SAMENESS), lambda batch: self.explainer(batch.x).mask)
         return sameness(masks)["same_units"]
 

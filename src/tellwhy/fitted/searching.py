@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from tellwhy.core import PathLike, TrainingError, notice, warn
-from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import as_shown
 from tellwhy.fitted.methods import METHODS, MethodSpec
 from tellwhy.fitted.methods.selection.stages import KeptEverything
 from tellwhy.fitted.methods.sizing import SizeRule
@@ -77,7 +77,7 @@ class SizeSearch:
             try:
                 models[place] = train_model(self.prepared, settings, self.networks, self.folder)
             except TrainingError as error:
-                failure, trials[place]["error"] = error, with_flags(error.message)
+                failure, trials[place]["error"] = error, as_shown(error.message)
                 notice(error.message)
                 is_enough = isinstance(error, KeptEverything)
             else:

@@ -59,7 +59,8 @@ def validate(
     if not task.regression and factory.settings.task != "retrieval":
         _warn_of_one_class(decide(task.mean(output).numpy(), threshold), Auroc.of(output, val), target)
     base = rule.loss(task.base(training.train).expand_as(output))
-    learnt = 1 - rule.loss(rule.whole) / max(base, 1e-12)
+    # A predictor that has only ever seen evidence may do worse on the whole input.
+    learnt = 1 - min(rule.loss(rule.whole), rule.loss(output)) / max(base, 1e-12)
     handicap = factory.handicap(training.train) if learnt < _LITTLE_LEARNT else None
     remarks = [handicap] if handicap else []
     if learnt < 0.005:

@@ -4,7 +4,8 @@ from typing import Any
 
 from tellwhy.audits.baselines import BEHIND, FAR_BEHIND
 from tellwhy.audits.checks.base import Check
-from tellwhy.core import warn
+from tellwhy.core import Option, warn
+from tellwhy.core.notices import as_shown
 
 
 class Competence(Check):
@@ -23,15 +24,16 @@ class Competence(Check):
             {"name": match.name, "trails": match.lost, "is_itself": match.is_itself, **match.figures}
             for match in audit.matches
         ]
-        return {"evaluator": {"rivals": rivals, "warning": warning}}
+        return {"evaluator": {"rivals": rivals, "warning": warning and as_shown(warning)}}
 
     def _advice(self) -> str:
         audit, rows = self.audit, len(self.context.training.train)
-        steps = [f"give it more training rows than these {rows:,}, with the held-out rows as --test"]
+        steps = [f"give it more training rows than these {rows:,}, with the held-out rows as {Option('test')}"]
         if audit.options.overrides() or audit.options.recipe:
-            steps.insert(0, "leave out --epochs, --batch-size, --learning-rate and --recipe")
+            names = map(Option, ("epochs", "batch_size", "learning_rate", "recipe"))
+            steps.insert(0, "leave out {}, {}, {} and {}".format(*names))
         else:
-            steps.append(f"train it for longer, with --epochs {2 * self.context.training.plan.masked.epochs}")
+            steps.append(f"train it for longer, with {Option('epochs', 2 * self.context.training.plan.masked.epochs)}")
         if not self.context.units.scalar and not any(one.adapter for one in audit.candidates):
-            steps.append("start it from --pretrained weights")
+            steps.append(f"start it from {Option('pretrained')} weights")
         return f"To strengthen it, {'; or '.join(steps)}."

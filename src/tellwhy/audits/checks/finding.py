@@ -5,7 +5,6 @@ perfect evidence fails those two tests.
 """
 
 import math
-import shlex
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ from torch import Tensor
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.target import TargetAudit
-from tellwhy.core import Figure, decide, figure
+from tellwhy.core import Figure, Option, decide, figure
+from tellwhy.core.notices import as_shown
 from tellwhy.reports.wording import estimate
 
 ODDS = 3
@@ -117,7 +117,8 @@ class Finding(Check):
         ]
         return [
             f"This evidence shows {label!r} where it is there, and nothing where it is not. If the task is to find "
-            f"that anywhere, honest evidence fails these two tests too: audit it with --finding {shlex.quote(label)}."
+            "that anywhere, honest evidence fails these two tests too: audit it with "
+            f"{as_shown(Option('finding', label))}."
             for label in suited
             if len(suited) == 1
         ]

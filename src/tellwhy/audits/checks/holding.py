@@ -13,7 +13,7 @@ from tellwhy.adapters.checks import check_model
 from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Entry, Findings
 from tellwhy.core import InputError, figure, warn
-from tellwhy.core.messages import with_flags
+from tellwhy.core.notices import as_shown
 from tellwhy.direct.background import sample_rows
 from tellwhy.direct.oracle import Oracle
 from tellwhy.direct.scores import WithinBounds
@@ -137,7 +137,7 @@ class Holding(Check):
             }
         except InputError as error:
             if (
-                note := f"The evidence could not be checked on the explained model itself. {with_flags(error.message)}"
+                note := f"The evidence could not be checked on the explained model itself. {as_shown(error.message)}"
             ) not in audit.notes:
                 audit.notes.append(note)
                 warn(note)

@@ -6,11 +6,12 @@ its own evidence, so a mask's pattern tells it nothing.
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tellwhy.fitted.base import Batch, Objective, Task, top, weighted_mean
+from tellwhy.fitted.base import Batch, Objective, Rows, Task, top, weighted_mean
 from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.calibration import platt_scaling
 from tellwhy.fitted.networks.mil import UnitScorer
@@ -20,6 +21,8 @@ _NARROWING = 0.5
 """The share of training over which the pool narrows. One that starts narrow settles on whatever it picked first."""
 _PLAINLY_FOUND = 0.8
 """An AUROC from the kept units alone that the class without the finding is not expected to reach."""
+_SURE = 0.95
+"""An AUROC from the kept units, on validation rows."""
 _MOST_SHOWN = 1 / 5
 
 
@@ -94,6 +97,22 @@ def train_scorer(scorer: UnitScorer, task: Task, training: TrainingContext, name
     scale, bias = platt_scaling(training.over(val, lambda batch: scorer(batch.x, scorer.units.present(batch.x))), val)
     scorer.sharpness.fill_(scale)
     scorer.bias.copy_(torch.tensor(bias))
+
+
+def learn_places(scorer: UnitScorer, training: TrainingContext) -> list[float] | None:
+    """Each unit's prior, from where the training rows' own evidence lies. Scores that are sure get none."""
+    rows = with_finding(training.train, scorer.finding).sample(1000)
+    ranking = training.over(rows, lambda batch: scorer.ranking(scorer.prepare(batch.x)))
+    prior = scorer.place_prior(ranking, top(ranking, usual_size(ranking.shape[1]), torch.ones_like(ranking)))
+    if prior is None or _from_evidence(scorer, training).value >= _SURE:
+        return None
+    return prior.double().round(decimals=4).tolist()
+
+
+def with_finding(rows: Rows, finding: int | None) -> Rows:
+    """All the rows, where every class has something to find or none has it."""
+    has = np.flatnonzero(rows.y.argmax(1) == finding) if finding is not None else []
+    return rows.take(np.asarray(has)) if len(has) else rows
 
 
 def _from_evidence(scorer: UnitScorer, training: TrainingContext) -> Auroc:

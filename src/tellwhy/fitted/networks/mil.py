@@ -79,6 +79,10 @@ class UnitScorer(Network):
         """[B, U] scores, as they rank the evidence."""
         return scores
 
+    def place_prior(self, ranking: Tensor, evidence: Tensor) -> Tensor | None:
+        """[U] to add to the ranking, from that of training rows with the finding, and their evidence."""
+        return None
+
     def pool(self, scores: Tensor, mask: Tensor, narrowed: float = 1.0) -> Tensor:
         """[B, maps] the mean of the best kept scores. A fraction in the mask is that fraction of a unit.
 

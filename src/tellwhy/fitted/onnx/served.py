@@ -67,7 +67,7 @@ class _Answer(nn.Module):
 
 
 def describe(model: Model, given: OnnxInput, names: list[str]) -> dict[str, Any]:
-    """All that a caller needs to prepare the input, and to read the outputs ``names``. docs/serving.md lists it."""
+    """All that a caller needs to prepare the input, and read the outputs ``names``: see docs/reference/running.md."""
     targets = [
         {
             "name": head.target.name,

@@ -65,6 +65,9 @@ class ImageMasker(Masker):
             values = (fills.FOR_CHECKS | fills.FOR_SEARCH)[name](_numbers(small), self.units.grid)
         return form.from_numbers(values, own)
 
+    def describe_input(self, mask: np.ndarray) -> str:
+        return f"{'some' if mask.any() else 'all'} of its {self.units.plural} covered by a fill or by another image"
+
     def other_columns(self) -> dict[str, np.ndarray]:
         return self.beside.columns()
 
@@ -86,8 +89,8 @@ class ImageMasker(Masker):
             for some, owners in by_shape(images, rows[run]):
                 yield self.beside(self.own.batch(some), owners)
 
-    def tracer(self) -> Tracer | None:
-        return self.own.adapter.tracer("image")
+    def tracer(self, *, of_layers: bool = False) -> Tracer | None:
+        return self.own.adapter.tracer("layers" if of_layers else "image")
 
     def visible(self, row: int) -> np.ndarray:
         """[units] the patches that are not cropped away before the model gets its input."""

@@ -152,7 +152,7 @@ def _last_layer(model: Any) -> tuple[nn.Module, nn.Module] | None:
 
 
 def blamed(step: str) -> AbstractContextManager[None]:
-    return blaming(f"The model's {step} failed", "See docs/attention.md for what it is given.")
+    return blaming(f"The model's {step} failed", "See docs/reference/papers.md for what it is given.")
 
 
 def _shaped(value: Any, step: str, axes: str, leading: torch.Size) -> Tensor:

@@ -59,7 +59,8 @@ class Selection(EvidenceNetwork):
     """A selector that sees the whole input, and a predictor that sees only what it keeps.
 
     ``tuning`` may hold ``keep`` (a ceiling), ``threshold`` (on the gate's scores), ``least`` (units that every row
-    keeps) and ``calibration`` (a scale and biases for the logits from the evidence).
+    keeps), ``places`` (a prior for each unit's score) and ``calibration`` (a scale and biases for the logits from the
+    evidence).
     """
 
     def __init__(self, units: TensorUnits, task: Task, predictor: Network, selector: Network, gate: Gate) -> None:
@@ -67,7 +68,8 @@ class Selection(EvidenceNetwork):
         self.predictor, self.selector, self.gate = predictor, selector, gate
 
     def scores(self, x: Tensor, present: Tensor) -> Tensor:
-        return self.gate.score(self.selector(x, present), present, self.tuning.get("threshold", 0.0))
+        scores = self.gate.score(self.selector(x, present), present, self.tuning.get("threshold", 0.0))
+        return scores + scores.new_tensor(self.tuning["places"]) if "places" in self.tuning else scores
 
     def cut(self, scores: Tensor, present: Tensor, keep: Amount | None = None) -> Tensor:
         """The hard mask that a person sees."""

@@ -13,7 +13,7 @@ from tellwhy.fitted.base.gates import Bernoulli
 from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.calibration import platt_scaling
 from tellwhy.fitted.methods.fixed import FixedMasks
-from tellwhy.fitted.methods.mil import train_scorer, usual_size
+from tellwhy.fitted.methods.mil import learn_places, train_scorer, usual_size
 from tellwhy.fitted.methods.selection.flips import search_by_flips, train_by_flips
 from tellwhy.fitted.methods.selection.model import Preset, Selecting, Selection, under_ceiling
 from tellwhy.fitted.methods.selection.size_control import EachRow, OnAverage, Penalty, Size
@@ -76,6 +76,8 @@ def fit_by_scores(model: Selection, scorer: UnitScorer, budget: Budget, training
     train_scorer(scorer, model.task, training, "predictor", None)
     count = model.units.count or 1
     model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
+    if places := learn_places(scorer, training):
+        model.tuning["places"] = places
     if budget.mean:
         _meet_mean(model, budget, training)
     elif budget.tolerance is not None:
@@ -193,7 +195,7 @@ def _choose_ceiling(model: Selection, rule: SizeRule, training: TrainingContext,
             f"No smaller selection kept the full-input score, so all {model.units.plural} are evidence. Give "
             f"{Option('keep')}."
         )
-    model.tuning = {"keep": str(amount(chosen or sizes[-1]))}
+    model.tuning["keep"] = str(amount(chosen or sizes[-1]))
 
 
 def _refuse_collapse(model: Selection, budget: Budget, training: TrainingContext) -> None:

@@ -1,4 +1,4 @@
-"""Stepwise selection, for tables and images."""
+"""Stepwise selection, for tables, images and signals."""
 
 from tellwhy.fitted.base import Network, Task, adapt_networks
 from tellwhy.fitted.methods.stepwise.model import Stepwise

@@ -15,6 +15,8 @@ from tellwhy.fitted.networks.mil import ContextScorer, UnitScorer, UnitScores, s
 _WIDTH = 32
 _PATCH_BLUR, _TOKEN_BLUR = 0.075, 0.05
 """A token has seen the whole image, so its score needs less help from its neighbours'."""
+_PRIOR_WEIGHT, _RAREST = 1.5, 0.01
+"""In standard deviations of an image's scores; and a frequency that is added, so that no place is ruled out."""
 
 
 def _blurred(scores: Tensor, grid: tuple[int, int], reach: float) -> Tensor:
@@ -103,6 +105,12 @@ class PatchScorer(ContextScorer):
 
     def smoothed(self, scores: Tensor) -> Tensor:
         return _blurred(scores, self.grid, _PATCH_BLUR)
+
+    def place_prior(self, ranking: Tensor, evidence: Tensor) -> Tensor:
+        """A patch read by itself is often mistaken, so where scores are close, places that often hold evidence win."""
+        frequency = self.smoothed(evidence.mean(0, keepdim=True))[0].clamp_min(0)
+        prior = _PRIOR_WEIGHT * ranking.std(1, correction=0).mean() * (frequency + _RAREST).log()
+        return prior - prior.mean()
 
 
 class TokenScorer(UnitScorer):
