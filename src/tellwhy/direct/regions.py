@@ -31,7 +31,7 @@ _LARGE = 1 / 2
 """Of the image."""
 _AGAINST_CALLS = 6
 _MAP_WEIGHTS, _MAP_COST = (2.0, 0.6), 0.15
-"""The weights of a class activation map that are tried beside the ranking, and how much of the objective it may cost."""
+"""The weights that a class activation map is tried with, and how much of the objective it may cost."""
 
 
 class RegionSearch:
