@@ -14,6 +14,7 @@ from torch import nn
 import tellwhy
 from tellwhy import InputError
 from tellwhy.direct.patch_ranking import Ranking, corners_of
+from tellwhy.modalities.image.marks import free_corner
 
 SIDE = 64
 
@@ -206,6 +207,16 @@ def test_a_decision_that_nothing_can_change_has_no_evidence():
     assert record["holds_empty"] and record["evidence"] == [] and "No particular patch" in record["sentence"]
 
 
+def test_one_fill_that_the_model_takes_for_something_gives_no_evidence_of_nothing():
+    class Rough(nn.Module):
+        def forward(self, x):
+            score = 400 * (x[..., 1:] - x[..., :-1]).abs().mean((1, 2, 3)) - 8
+            return torch.stack([-score, score], 1)
+
+    (record,) = tellwhy.explain(torch.linspace(0, 1, 64).expand(1, 1, 64, 64), Rough(), logits=True)
+    assert record["prediction"] == 0 and record["holds_empty"] and "even for a blank image" in record["sentence"]
+
+
 @given(st.integers(0, 10_000))
 def test_removing_a_corner_never_lengthens_an_outline(seed):
     def outline(mask):
@@ -251,6 +262,12 @@ def test_the_best_patches_are_so_many_visible_ones_in_three_regions_at_most(down
     mask = ranking.best(size)
     assert mask.sum() == min(size, ranking.visible.sum()) == (mask & ranking.visible).sum()
     assert ndimage.label(mask.reshape(down, across))[1] <= 3
+
+
+def test_a_regions_number_moves_along_it_to_stay_clear_of_another():
+    row = [(x, 10, 10, 10) for x in (30, 10, 20)]
+    assert free_corner(row, [], 25) == (10, 10)
+    assert free_corner(row, [(0, 0)], 20) == (20, 10) and free_corner(row, [(0, 0)], 99) == (30, 10)
 
 
 def test_palette_images_keep_their_own_colours_and_those_of_the_others():

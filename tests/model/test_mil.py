@@ -55,12 +55,13 @@ def test_a_patchs_neighbours_cannot_raise_its_score_whatever_the_weights():
     assert (in_context <= alone).all() and (in_context < alone).any()
 
 
-def test_the_place_prior_is_highest_where_evidence_is_commonest_and_breaks_ties():
+def test_the_place_prior_is_highest_where_evidence_is_commonest_and_is_bounded():
     scorer, evidence = PatchScorer((1, 24, 24), TensorPatches(6, 6), 2), torch.zeros(10, 36)
-    evidence[:7, 14], evidence[7:, 28] = 1, 1
+    evidence[:6, 14], evidence[6:, 28] = 1, 1
     ranking = torch.randn(10, 36, generator=torch.Generator().manual_seed(0))
     prior = scorer.place_prior(ranking, evidence)
-    assert prior.topk(2).indices.tolist() == [14, 28] and abs(prior.mean()) < 1e-5
+    assert prior.topk(2).indices.tolist() == [14, 28]
+    assert prior.max() - prior.min() == pytest.approx(2 * ranking.std(1, correction=0).mean())
     assert torch.allclose(scorer.place_prior(3 * ranking, evidence), 3 * prior, atol=1e-4)
 
 

@@ -48,6 +48,17 @@ def test_fit_finds_the_largest_penalty_that_meets_the_rule_in_four_fits(largest,
     assert len(tried) <= 4
 
 
+def test_a_search_that_ends_at_chance_is_an_error_on_few_rows_too(monkeypatch):
+    def guess(model, *_):
+        model.tuning.update(keep="2", calibration=[0.0, [0.0, 0.0]])
+
+    monkeypatch.setattr(selection, "fit_selection", guess)
+    monkeypatch.setattr(selection, "rescue_predictions", lambda *_, **__: None)
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    with pytest.raises(tellwhy.TrainingError, match="no better than a guess: its AUROC on validation rows is"):
+        tellwhy.fit(x, x[:, 0] > 0, method="realx", recipe="paper", tolerance="5%", epochs=10)
+
+
 def fit_ending_with(logit, monkeypatch, **options):
     """A fit whose predictor ends by giving this log-odds."""
 

@@ -143,8 +143,8 @@ def reasons_by_fills(row: Row, pieces: list[np.ndarray], fill: int, others: Agai
     facts["checked_with"] = list(map(row.masker.fill_name, checks.tolist()))
     facts |= yield from _under_first_fill(row, kept)
     effects, base = yield from shapley(row, pieces, np.array([fill]), row.masker.effort.effects)
-    # An empty text is one input, and an empty image is as many as there are fills.
-    empties = np.array([-1] if -1 not in checks else [fill, *checks])
+    # An empty text is one input, and an empty image is as many as there are fills. The search's own costs no call.
+    empties = np.array([-1] if -1 not in checks else checks if row.left >= len(checks) else [fill, *checks])
     facts["holds_empty"] = yield from _holds_empty(row, empties[: 1 + row.left], goal)
     return Reasons(pieces, effects, base, others, facts)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tellwhy.core import Amount, Explanation
 from tellwhy.core.budget import ladder
 from tellwhy.data.tables.cells import objects
-from tellwhy.direct.effects import against
+from tellwhy.direct.effects import against, mask_of
 from tellwhy.direct.oracle import Oracle, OutOfCalls, Queries, Row
 from tellwhy.direct.patch_ranking import MOST_REGIONS, Ranking, corners_of, regions_of
 from tellwhy.direct.reasoner import UnitReasoner
@@ -30,8 +30,10 @@ one, and at most so many log-odds."""
 _LARGE = 1 / 2
 """Of the image."""
 _AGAINST_CALLS = 6
-_MAP_WEIGHTS, _MAP_COST = (2.0, 0.6), 0.15
+_MAP_WEIGHTS, _MAP_COST = (2.0, 0.6), 0.1
 """The weights that a class activation map is tried with, and how much of the objective it may cost."""
+_REGION_GAIN = 0.03
+"""What a second or third region must add to the objective."""
 
 
 class RegionSearch:
@@ -58,6 +60,7 @@ class RegionSearch:
                 if self.thorough:
                     yield from self._grow_towards_flipping()
             if self.thorough:
+                yield from self._drop_regions()
                 yield from self._trim()
 
     def _survey(self) -> Queries[None]:
@@ -67,7 +70,9 @@ class RegionSearch:
         tried = self.neutral if self.thorough else self.neutral[:1]
         empty, theirs = np.split((yield from row.ask(self.kept, np.append(tried, others))).margin[0], [len(tried)])
         self.neutral[: len(tried)], self.guides = tried[np.argsort(empty, kind="stable")], others[theirs <= 0]
-        self.holds_empty = bool(empty.min() > 0)
+        self.holds_empty = bool(np.median(empty) > 0)
+        if self.holds_empty and (suspicious := int((empty <= 0).sum())):  # The model sees something in such a fill.
+            self.neutral, empty = self.neutral[suspicious:], np.sort(empty)[suspicious:]
         self.fill = int(self.guides[0] if self.holds_empty and len(self.guides) else self.neutral[0])
         """The one under which the image makes the most difference."""
         self.scale = max(abs(own - np.append(empty, theirs).min()) / 2, abs(own) / 4, 1e-9)
@@ -149,13 +154,24 @@ class RegionSearch:
                 self.kept, best = mask, objective
 
     def _decides(self, mask: np.ndarray) -> Queries[bool]:
-        """If nothing makes the decision fail, a higher margin only shows where a fill happens to look suspicious."""
-        if not self.holds_empty or len(self.guides):
+        """Where an empty image will do, a higher margin may only show where a fill happens to look suspicious."""
+        if not self.holds_empty or ((yield from self.row.ask(~mask, self.neutral)).margin <= 0).any():
             return True
-        return bool(((yield from self.row.ask(~mask, self.neutral)).margin <= 0).any())
+        guides = self.guides[:_COMPARED]
+        return bool(len(guides) and ((yield from self.row.ask(mask, guides)).margin > 0).all())
+
+    def _drop_regions(self) -> Queries[None]:
+        """Those that add next to nothing to the strongest."""
+        regions = sorted(regions_of(self.kept, self.ranking.grid), key=lambda units: self.ranking.scores[units].sum())
+        for units in regions[:-1]:
+            mask = self.kept & ~mask_of(self.row, [units])
+            before = yield from self._objective(self.kept, self._compared)
+            is_as_good = (yield from self._objective(mask, self._compared)) >= before - _REGION_GAIN
+            if mask.sum() >= self._least and is_as_good and (yield from self._holds(mask)):
+                self.kept = mask
 
     def _trim(self) -> Queries[None]:
-        """The weakest corners go first, several at a time while that succeeds. Large evidence need only hold."""
+        """The weakest corners go first, several at a time while that works. Large evidence need only decide alike."""
         ranking, tested, step = self.ranking, np.zeros_like(self.kept), max(1, int(self.kept.sum()) // 8)
         while len(units := np.flatnonzero(corners_of(self.kept, ranking.grid) & ~tested)):
             weakest = units[np.argsort(ranking.scores[units], kind="stable")[:step]]
@@ -176,6 +192,10 @@ class RegionSearch:
                     return False
             if not (yield from self._holds(self.kept)):
                 return True
+        else:
+            before, after = (yield from self.row.ask(np.stack([~self.kept, ~mask]), self.neutral)).margin <= 0
+            if after.sum() < before.sum():
+                return False
         return (yield from self._holds(mask)) or (yield from self._changes_nothing(mask))
 
     def _changes_nothing(self, mask: np.ndarray) -> Queries[bool]:

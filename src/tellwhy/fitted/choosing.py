@@ -65,6 +65,10 @@ class _Design:
     def evidence(self) -> Auroc:
         return Auroc.of(self.training.over(self.val, lambda batch: self.explainer(batch.x).output), self.val)
 
+    @property
+    def size(self) -> float:
+        return float(self.training.over(self.val, lambda batch: self.explainer(batch.x).mask.sum(1)).mean())
+
     def whole(self, explainer: EvidenceNetwork) -> Auroc:
         return Auroc.of(self.training.over(self.val, lambda batch: explainer.full(batch.x)), self.val)
 
@@ -108,7 +112,10 @@ def _choose(mil: _Design, usual: _Design) -> tuple[_Design, str]:
     method = usual.factory.settings.method
     notice(f"That leaves a doubt, so {method} is trained with its usual networks too.")
     is_better = mil.evidence.leads(usual.evidence, _TIE if moves else _LARGE)
-    return mil if is_better else usual, f"{figures}. The evidence of {method}'s usual networks has {usual.evidence}"
+    return mil if is_better else usual, (
+        f"{figures}. The evidence of {method}'s usual networks has {usual.evidence}, from {usual.size:.3g} {plural} a "
+        f"row against {mil.size:.3g}"
+    )
 
 
 def _whole_input(mil: _Design, usual: _Design) -> Auroc:

@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from tellwhy.core import PathLike, TrainingError, notice, warn
+from tellwhy.core import Option, PathLike, TrainingError, notice, warn
 from tellwhy.core.notices import as_shown
 from tellwhy.fitted.methods import METHODS, MethodSpec
+from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.selection.stages import KeptEverything
 from tellwhy.fitted.methods.sizing import SizeRule
 from tellwhy.fitted.model import Model
@@ -92,6 +93,7 @@ class SizeSearch:
             raise failure
         if chosen is None:
             chosen = max(models, key=lambda place: trials[place]["accuracy"])
+            self._refuse_chance(method, models[chosen])
             if len(attempts) > 1:
                 warn(
                     f"No setting of {method} came within the tolerance of the full-input model, "
@@ -104,6 +106,17 @@ class SizeSearch:
                 f"{trials[chosen]['accuracy']:.3f}, and the full-input model {self.rule.accuracy(self.rule.whole):.3f}."
             )
         return models[chosen]
+
+    def _refuse_chance(self, method: str, model: Model) -> None:
+        """However few the validation rows, they are enough if they show that the full-input model is no guess."""
+        if self.whole.task.regression:
+            return
+        whole, own = (Auroc.of(one, self.training.val) for one in (self.rule.whole, self._on_validation_rows(model)))
+        if whole.beats_chance and not own.beats_chance:
+            raise TrainingError(
+                f"The evidence of {method} predicts no better than a guess: its AUROC on validation rows is {own}, "
+                f"and the full-input model's is {whole}. Give more {Option('epochs')}, or a larger {Option('keep')}."
+            )
 
     def _on_validation_rows(self, model: Model) -> Tensor:
         return self.training.over(self.training.val, lambda batch: model.explainer(batch.x).output)

@@ -65,7 +65,8 @@ def validate(
     remarks = [handicap] if handicap else []
     if learnt < 0.005:
         warn(
-            f"Even the whole input predicts {target.name!r} no better than the base rate, so the evidence means little."
+            f"Even from the whole input, this model predicts {target.name!r} no better than the base rate, so its "
+            "evidence means little."
         )
     elif rule.loss(output) > base:
         remedy = "" if handicap else f" Keep more, or try another {Option('method')}."

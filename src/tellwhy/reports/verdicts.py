@@ -137,7 +137,7 @@ def _of_finding(verdicts: Mapping[str, str], named: str, units: str) -> str:
         return f"The kept {units} {joined(failed)}."
     if all(verdicts[test] == "pass" for test in faults):
         return f"The kept {units} show {named} where it is there, and not where it is not. Without them it goes."
-    return f"This audit cannot tell whether the kept {units} show {named}, and only where it is there."
+    return f"This audit cannot tell whether the kept {units} are a reliable sign of {named}."
 
 
 def _of_top_units(enough: str, leak: str) -> str:
@@ -195,7 +195,7 @@ def _next_step(content: Mapping[str, Any], entry: Mapping[str, Any], deciding: l
         return "Go through the examples with someone who knows the field. Then it can be shown, with the caveat."
     if (content.get("evaluator") or {}).get("warning"):
         return "Strengthen the evaluator, as the warning says, and audit again. Until then, claim nothing."
-    return "Treat it as untested. Do what the deciding test asks, or else audit again with more held-out rows."
+    return "Treat it as untested. Audit again with more held-out rows, or as an inconclusive test below advises."
 
 
 def _how_many(entry: Mapping[str, Any]) -> str:

@@ -14,6 +14,7 @@ from tellwhy.audits.candidates import Candidate
 from tellwhy.audits.checks.base import Check, Findings
 from tellwhy.audits.target import TargetAudit
 from tellwhy.core import Figure, Option, decide, figure
+from tellwhy.core.intervals import Mean
 from tellwhy.core.notices import as_shown
 from tellwhy.reports.wording import estimate
 
@@ -45,6 +46,14 @@ class Answer(NamedTuple):
     groups: int
 
 
+def _widened(share: Figure, good: np.ndarray, groups: np.ndarray) -> Figure:
+    """To Wilson's interval at least. Where nearly all cases agree, resampling them shows no doubt."""
+    if share is None:
+        return None
+    wilson = Mean.of(good.astype(float), groups).share()
+    return share | {"low": min(share["low"], wilson["low"]), "high": max(share["high"], wilson["high"])}
+
+
 class Finding(Check):
     key = "finding"
     tolerances = {name: question.needed for name, question in QUESTIONS.items()} | {"finding_odds": ODDS}
@@ -66,7 +75,9 @@ class Finding(Check):
             among = (has == question.present) & (whole == question.present)
             draws = self.resampler.pooled_means(np.where(among, good, np.nan)).clip(0, 1)
             assert context.held.groups is not None
-            answers[name] = Answer(figure(draws), int(among[0].sum()), len(set(context.held.groups[among[0]])))
+            groups = np.asarray(context.held.groups)[among[0]]
+            share = _widened(figure(draws), good[0][among[0]], groups)
+            answers[name] = Answer(share, len(groups), len(set(groups)))
         return answers
 
     def _rest(self, masks: Tensor) -> Tensor:
@@ -89,15 +100,15 @@ class Finding(Check):
     def _judge(self, question: Question, answer: Answer, named: str) -> tuple[str, str]:
         if doubt := self.audit.gain.doubt(len(self.context.held), 0):
             return "inconclusive", doubt
-        rows = f"clear cases {'with' if question.present else 'without'} {named!r}"
+        rows = f"cases {'with' if question.present else 'without'} {named!r}"
         if (share := answer.share) is None or answer.groups < LEAST_ROWS:
             return "inconclusive", f"There are {answer.groups} independent {rows}, and a verdict needs {LEAST_ROWS}."
         needed = question.needed
         verdict = "pass" if share["low"] >= needed else "fail" if share["high"] < needed else "inconclusive"
         return verdict, (
             f"In {estimate(share, '.0%', needed)} of the {answer.rows:,} {rows}, "
-            f"{question.words.format(units=self.context.units.plural)}. A pass needs {needed:.0%}. A case is clear "
-            "if that model gets it right with nothing covered."
+            f"{question.words.format(units=self.context.units.plural)}. A pass needs {needed:.0%}. Only those cases "
+            "count that it gets right with nothing covered. The interval allows for chance in its training, too."
         )
 
     def afterthoughts(self, candidate: Candidate, verdicts: dict[str, str]) -> list[str]:

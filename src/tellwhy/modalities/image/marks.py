@@ -1,5 +1,6 @@
 """What is marked on an image, in a page and in a file alike: the evidence, its regions, and the graded map."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ Box = Sequence[int]
 Edge = tuple[int, int, int, int]
 Size = tuple[int, int]
 """Width, then height."""
+_NUMBERS_APART = 1 / 7
+"""Of an image's longer side."""
 
 
 class Region(NamedTuple):
@@ -22,7 +25,7 @@ class Region(NamedTuple):
 
     number: int
     corner: tuple[int, int]
-    """Where its number is drawn: the top left of its first patch, which its bounding box's corner may be far from."""
+    """Where its number is drawn: the top left of one of its patches, since its bounding box's corner may be far off."""
     area: float
     effect: float
     """On the same class as the case's other effects."""
@@ -62,12 +65,18 @@ def mask_of(boxes: Iterable[Box], size: Size) -> np.ndarray:
 
 def regions_of(case: Case) -> list[Region]:
     """Strongest first. A fitted model's evidence has none."""
-    regions = []
+    regions: list[Region] = []
     for region in case.record.get("regions", ()):
-        patches = (entry for entry in case.entries if entry["region"] == region["region"])
-        x, y, _, _ = min(patches, key=lambda entry: entry["unit"])["box"]
-        regions.append(Region(region["region"], (x, y), region["area"], case.sign * region.get("effect", np.nan)))
+        boxes = boxes_of(entry for entry in case.entries if entry["region"] == region["region"])
+        corner = free_corner(boxes, [other.corner for other in regions], _NUMBERS_APART * max(size_of(case)))
+        regions.append(Region(region["region"], corner, region["area"], case.sign * region.get("effect", np.nan)))
     return regions
+
+
+def free_corner(boxes: Iterable[Box], taken: Sequence[tuple[int, int]], apart: float) -> tuple[int, int]:
+    """The first top left corner, in reading order, that lies so far from those ``taken``; or else the farthest."""
+    corners = sorted(((x, y) for x, y, _, _ in boxes), key=lambda corner: corner[::-1])
+    return max(corners, key=lambda corner: min([apart, *(math.dist(corner, other) for other in taken)]))
 
 
 def map_title(case: Case) -> str | None:

@@ -78,6 +78,7 @@ def fit_by_scores(model: Selection, scorer: UnitScorer, budget: Budget, training
     model.tuning = {"keep": str(budget.keep)} if budget.keep else {}
     if places := learn_places(scorer, training):
         model.tuning["places"] = places
+        notice(f"Where {model.units.plural} score nearly alike, those at the finding's usual places are preferred.")
     if budget.mean:
         _meet_mean(model, budget, training)
     elif budget.tolerance is not None:

@@ -16,7 +16,8 @@ _WIDTH = 32
 _PATCH_BLUR, _TOKEN_BLUR = 0.075, 0.05
 """A token has seen the whole image, so its score needs less help from its neighbours'."""
 _PRIOR_WEIGHT, _RAREST = 1.5, 0.01
-"""In standard deviations of an image's scores; and a frequency that is added, so that no place is ruled out."""
+_MOST_PRIOR = 2.0
+"""In standard deviations of an image's scores. A patch that leads by more wins wherever it lies."""
 
 
 def _blurred(scores: Tensor, grid: tuple[int, int], reach: float) -> Tensor:
@@ -109,8 +110,8 @@ class PatchScorer(ContextScorer):
     def place_prior(self, ranking: Tensor, evidence: Tensor) -> Tensor:
         """A patch read by itself is often mistaken, so where scores are close, places that often hold evidence win."""
         frequency = self.smoothed(evidence.mean(0, keepdim=True))[0].clamp_min(0)
-        prior = _PRIOR_WEIGHT * ranking.std(1, correction=0).mean() * (frequency + _RAREST).log()
-        return prior - prior.mean()
+        prior = _PRIOR_WEIGHT * ((frequency + _RAREST) / (frequency.max() + _RAREST)).log()
+        return prior.clamp_min(-_MOST_PRIOR) * ranking.std(1, correction=0).mean()
 
 
 class TokenScorer(UnitScorer):
