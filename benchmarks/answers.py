@@ -4,6 +4,7 @@ python benchmarks/answers.py [squad] [hotpot] [planted] [needless] [longer] [fun
 
 MODEL names the language model, ROWS limits the questions, and PEER_ROWS those that ContextCite gets. Its published
 method is written out here: a lasso on the answer's log-odds under 64 random removals of sentences.
+DTYPE=bfloat16 is three times as quick on a CPU that has it.
 """
 
 import json
@@ -14,7 +15,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from harness import DATA, mean, show, timed
+import torch
+from harness import DATA, FIRST_SEED, mean, show, timed
 from sklearn.linear_model import Lasso
 from sklearn.preprocessing import StandardScaler
 
@@ -29,7 +31,8 @@ NAME = os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
 ROWS, PEER_ROWS = int(os.environ.get("ROWS", 20)), int(os.environ.get("PEER_ROWS", 5))
 PROMPT, TOKENS = "Context: {context}\n\nAnswer in a few words: {question}", 16
 MODEL = adapted(NAME, TeacherOptions())
-MODEL.max_tokens = TOKENS
+MODEL.max_tokens, TOKENIZER = TOKENS, MODEL.tokenizer  # Fetched now, since the network is passed on without its name.
+MODEL.network.to(getattr(torch, os.environ.get("DTYPE", "float32")))
 READ = []
 MODEL.network.get_input_embeddings().register_forward_hook(lambda part, ids, output: READ.append(ids[0].numel()))
 for stack in [MODEL.network.encoder, MODEL.network.decoder] if MODEL.config.is_encoder_decoder else []:
@@ -76,7 +79,7 @@ class Context:
         MODEL.call([Continuation(self.prompt(np.ones(len(self.spans), bool)))])
         masks = np.random.default_rng(0).random((64, len(self.spans))) < 0.5
         scores = np.minimum([self.score(mask, answer) for mask in masks], -1e-6)
-        scaler, length = StandardScaler().fit(masks), len(MODEL.tokenizer.tokenize(answer))
+        scaler, length = StandardScaler().fit(masks), len(TOKENIZER.tokenize(answer))
         lasso = Lasso(0.01).fit(scaler.transform(masks), (scores - np.log1p(-np.exp(scores))) / length)
         return np.argsort(-lasso.coef_ / scaler.scale_), sum(READ)
 
@@ -85,7 +88,7 @@ def squad_rows(passages, count=ROWS):
     """Each question's own passage stands among others, at random. They have 60 to 120 words."""
     pool, rng = (
         [one for one in lines("squad.jsonl") if 60 < len(one["passage"].split()) < 120],
-        np.random.default_rng(0),
+        np.random.default_rng(FIRST_SEED),
     )
     for _ in range(count):
         some, own = [pool[at] for at in rng.choice(len(pool), passages, replace=False)], rng.integers(passages)

@@ -55,6 +55,10 @@ class Masker(ABC):
     def count(self, row: int) -> int:
         """Its units."""
 
+    def reduced(self) -> "tuple[Masker, str] | None":
+        """Where rows are their own background and are large: a masker of smaller copies, and what to call them."""
+        return None
+
     @abstractmethod
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterable[Any]:
         """The model's inputs, in batches: [n] rows, each with the units outside its mask taken from its background row.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -106,6 +107,13 @@ class Explanation:
         """One row, as ``explain`` writes it in JSON Lines."""
         at = range(len(self))[row]
         return next(self._records(at, at + 1))
+
+    def records(self, rows: list[int]) -> Iterator[dict[str, Any]]:
+        """Of some rows, in rising order. Neighbours are made together, which is much quicker."""
+        for _, some in groupby(rows, lambda row: row // 64):
+            first, *_ = near = list(some)
+            made = list(self._records(first, near[-1] + 1))
+            yield from (made[row - first] for row in near)
 
     def _records(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
         first, last = self.offsets[start], self.offsets[stop]

@@ -4,18 +4,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy
 from markupsafe import Markup
 from rich.console import RenderableType
 
 from tellwhy.core import Explanation, Inputs, Units
 from tellwhy.core.explanation import Factor
 from tellwhy.data.tables.cells import spelling
-from tellwhy.reports.scales import opposite, scale_of
+from tellwhy.reports.scales import expit, opposite, scale_of
 from tellwhy.reports.wording import chance, number
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ class Step(NamedTuple):
 class Case:
     """With two classes its effects are on the positive one, so that a sign and a colour mean the same in every row."""
 
-    def __init__(self, explanation: Explanation, row: int) -> None:
-        self.explanation, self.row, self.record = explanation, row, explanation[row]
+    def __init__(self, explanation: Explanation, row: int, record: dict[str, Any] | None = None) -> None:
+        self.explanation, self.row, self.record = explanation, row, record or explanation[row]
         self.regression, self.scale = not explanation.labels, scale_of(explanation)
         self.outcome, self.sign = self.record.get("effects_on"), 1
         if explanation.claim == "decision" and len(explanation.labels) == 2:
@@ -164,8 +163,8 @@ class Case:
         ordered = sorted(self.entries, key=lambda entry: entry["step"])
         rounds = [list(entries) for _, entries in groupby(ordered, key=lambda entry: entry["step"])]
         effects = [sum(entry["effect"] for entry in entries) for entries in rounds]
-        path = np.cumsum([self.record["base"], *effects])
-        reached = (path if self.regression else scipy.special.expit(path)).tolist()
+        path = list(accumulate(effects, initial=self.record["base"]))
+        reached = path if self.regression else list(map(expit, path))
         return [Step([], None, reached[0]), *map(Step, rounds, effects, reached[1:])]
 
 

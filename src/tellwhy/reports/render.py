@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tellwhy.reports import checks, wording
+from tellwhy.reports import checks, markup, wording
 
 _TABLE = re.compile(r"<table(.*?)(<tbody>.*?</table>)", re.DOTALL)
 _HEADING, _CELL = re.compile(r"<th\b[^>]*>(.*?)</th>", re.DOTALL), re.compile(r"<t[hd]\b")
@@ -51,7 +51,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {"interval": interval, "estimate": wording.estimate, "number": wording.number, "verdict": verdict}
 _TEMPLATES.filters["stackable"] = stackable
-_TEMPLATES.globals |= {"checks": checks, "wording": wording}
+_TEMPLATES.globals |= {"checks": checks, "markup": markup, "wording": wording}
 
 
 def render(template: str, /, **values: Any) -> Markup:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from markupsafe import Markup
 
 from tellwhy.core import Explanation, progress, spreadsheet_safe
 from tellwhy.reports.cases import Case, View
-from tellwhy.reports.render import macros
+from tellwhy.reports.line_html import LineWriter, skipped_html
 
 PER_PAGE = 25
 _PER_BLOCK = 100
@@ -72,6 +73,12 @@ def _packed(values: object) -> str:
     return base64.b64encode(gzip.compress(json.dumps(values).encode(), 5, mtime=0)).decode()
 
 
+def _by_column(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Those that any row fills."""
+    columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+    return {name: values for name, values in columns.items() if values.count(None) < len(values)}
+
+
 def _figure(value: float | None) -> float | None:
     return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
 
@@ -83,7 +90,7 @@ class Review:
         self.view, self.most, self.names = view, most, list(targets)
         self.several, self.rows, self.total = len(targets) > 1, list[Row](), 0
         self.labelled = any("label" in part.about for part in targets.values())
-        self._draw = macros("reports/templates/line.html", view=view, review=self)
+        self._draw = LineWriter(view, self.several, self.labelled)
 
     def add(
         self, targets: Mapping[str, Explanation], skipped: Sequence[Mapping[str, Any]], first: int | None = None
@@ -98,8 +105,9 @@ class Review:
         best = best[worth[best] > floor]
         # In a notebook, which shows only the first few rows, a progress bar would be drawn above them.
         with nullcontext(lambda rows: None) if first else progress("drawing rows", len(best)) as advance:
-            for at in np.sort(best).tolist():
-                cases = [Case(part, at) for part in targets.values()]
+            chosen = np.sort(best).tolist()
+            for at, *records in zip(chosen, *(part.records(chosen) for part in targets.values()), strict=True):
+                cases = [Case(part, at, record) for part, record in zip(targets.values(), records, strict=True)]
                 lines = [
                     self._line(name, case, doubt[at], is_open)
                     for name, case, doubt in zip(targets, cases, doubts, strict=True)
@@ -110,7 +118,7 @@ class Review:
         self.rows = heapq.nlargest(self.most, self.rows + new, key=lambda row: (row.worth, -row.number))
 
     def _line(self, target: str, case: Case, doubt: float, is_open: bool) -> Line:
-        record, view, labels = case.record, self.view, case.explanation.labels
+        record, view, labels, likelihood = case.record, self.view, case.explanation.labels, case.likelihood
         units = [str(entry["unit"]) for entry in case.entries] if case.explanation.of_concepts else view.units_in(case)
         brief = "" if not case.entries else ", ".join(units[:3]) if case.explanation.of_concepts else view.brief(case)
         flags = {"wrong": case.wrong, "disagrees": record.get("disagrees"), "unheld": not record.get("held", True)}
@@ -119,7 +127,7 @@ class Review:
             "key": f"{record['row']}.{self.names.index(target)}" if self.several else record["row"],
             "target": target if self.several else None,
             "answer": None if case.regression or "claims" in record else case.prediction(),
-            "value": _figure(record["prediction"] if case.regression else case.likelihood),
+            "value": _figure(record["prediction"] if case.regression else likelihood),
             "doubt": _figure(doubt) if "probabilities" in record else None,
             "error": _figure(case.about.get("error")) if case.regression else None,
             "holds": _figure(record.get("holds")),
@@ -133,18 +141,18 @@ class Review:
             "file": case.about.get("file"),
             "target": facts["target"],
             "prediction": record["prediction"],
-            f"probability_{labels[1]}" if len(labels) == 2 and not self.several else "probability": case.likelihood,
+            f"probability_{labels[1]}" if len(labels) == 2 and not self.several else "probability": likelihood,
             "label": case.truth,
             "holds": record.get("holds"),
             "evidence": brief,
             "sentence": record.get("sentence"),
         }
         cells |= {f"reason_{place}": one["reason"] for place, one in enumerate(record.get("reason_codes", ()), 1)}
-        return Line(str(self._draw.line(case, target, brief, is_open)), facts, view.searchable(case), cells)
+        return Line(self._draw(case, target, brief, is_open), facts, view.searchable(case), cells)
 
     def _skipped(self, record: Mapping[str, Any], is_open: bool) -> Line:
         name = " · ".join(filter(None, dict.fromkeys([f"Row {record['row']}", record.get("id"), record["file"]])))
-        html = str(self._draw.skipped(name, record["error"], is_open))
+        html = skipped_html(name, record["error"], is_open)
         facts = {"name": name, "key": record["row"], "units": [], "flags": ["skipped"]}
         return Line(html, facts, {}, {key: record.get(key) for key in ("row", "id", "file", "error")})
 
@@ -162,10 +170,14 @@ class Review:
             for row in rows
         ]
 
+    @cached_property
+    def _facts(self) -> dict[str, list[Any]]:
+        return _by_column([line.facts for _, line in self.lines])
+
     def found(self, fact: str) -> list[Any]:
         """The values that some line has, in the order in which they first come."""
-        values = (line.facts.get(fact) for _, line in self.lines)
-        flat = (one for value in values for one in (value if isinstance(value, list) else [value]))
+        values = self._facts.get(fact, [])
+        flat = chain.from_iterable(values) if fact in ("units", "flags") else values
         return [value for value in dict.fromkeys(flat) if value is not None]
 
     @cached_property
@@ -175,14 +187,9 @@ class Review:
 
     def index(self) -> dict[str, Any]:
         """A list for each fact that any line has."""
-        facts = dict.fromkeys(fact for _, line in self.lines for fact in line.facts)
-        columns = {fact: [line.facts.get(fact) for _, line in self.lines] for fact in facts}
-        columns["units"] = [
-            [self.unit_names[name] for name in some] for some in (line.facts["units"] for _, line in self.lines)
-        ]
-        columns["group"] = [heading for heading, _ in self.lines]
-        kept = {fact: values for fact, values in columns.items() if any(value is not None for value in values)}
-        return kept | {"perPage": PER_PAGE, "perBlock": _PER_BLOCK}
+        units = [list(map(self.unit_names.get, some)) for some in self._facts.get("units", [])]
+        groups = _by_column([{"group": heading} for heading, _ in self.lines])
+        return self._facts | groups | {"units": units, "perPage": PER_PAGE, "perBlock": _PER_BLOCK}
 
     def blocks(self) -> Iterator[str]:
         """The lines' HTML, packed, since most of it is the same in each."""
@@ -195,19 +202,16 @@ class Review:
         return _packed(
             {
                 "columns": next((list(line.searched) for line in lines if line.searched), []),
-                "cells": [list(line.searched.values()) for line in lines],
+                "cells": [tuple(line.searched.values()) for line in lines],
                 "briefs": [line.cells.get("evidence", "") for line in lines],
             }
         )
 
     def table(self) -> str:
         """The list as a CSV's header and cells."""
-        lines = [line.cells for _, line in self.lines]
-        filled = {name for cells in lines for name, cell in cells.items() if cell is not None}
-        header = [name for name in dict.fromkeys(name for cells in lines for name in cells) if name in filled]
-        return _packed(
-            {"header": header, "cells": [[spreadsheet_safe(cells.get(name)) for name in header] for cells in lines]}
-        )
+        columns = _by_column([line.cells for _, line in self.lines])
+        cells = zip(*(map(spreadsheet_safe, column) for column in columns.values()), strict=True)
+        return _packed({"header": list(columns), "cells": list(cells)})
 
     def assets(self) -> Markup:
         return Markup("".join(dict.fromkeys(row.asset for row in self.rows)))

@@ -18,7 +18,7 @@ class Scale(NamedTuple):
     """From a threshold to the scale."""
 
 
-def _expit(value: float) -> float:
+def expit(value: float) -> float:
     return (1 + math.tanh(value / 2)) / 2
 
 
@@ -38,7 +38,7 @@ _SCALES = {
     "log-odds": Scale(
         "log-odds",
         "Effects are in log-odds, which add up: +0.69 doubles the odds, and −0.69 halves them.",
-        predicted=_expit,
+        predicted=expit,
         placed=_logit,
     ),
     "margin": Scale(

@@ -6,6 +6,7 @@ from html import escape
 from markupsafe import Markup
 
 from tellwhy.reports.cases import Case
+from tellwhy.reports.markup import tone
 from tellwhy.reports.waterfall import Waterfall, base_in_words, end_in_words, threshold_in_words
 from tellwhy.reports.wording import number
 
@@ -19,7 +20,7 @@ def waterfall_html(case: Case) -> Markup:
         return f"{scale * (value - fall.low):.1f}%"
 
     def effect(amount: float) -> str:
-        return f'<td class="number {_tone(amount)}">{number(amount, style)}'
+        return f'<td class="number {tone(amount)}">{number(amount, style)}'
 
     def end(kind: str, name: str, words: str, value: float) -> str:
         return (
@@ -35,7 +36,7 @@ def waterfall_html(case: Case) -> Markup:
         lines.append(
             f"<tr><td>{f'<mark>{name}</mark>' if step.kept else name}"
             f'<td class="track"><div style="--from:{at(step.start)};--at:{at(reached)}">'
-            f'<i class="{_tone(step.effect)}"></i></div>{effect(step.effect)}'
+            f'<i class="{tone(step.effect)}"></i></div>{effect(step.effect)}'
         )
     lines.append(end("end", "Prediction", end_in_words(case), fall.end))
     line = "" if fall.threshold is None else f' style="--threshold:{at(fall.threshold)}"'
@@ -59,7 +60,3 @@ def waterfall_html(case: Case) -> Markup:
 def _name(column: str) -> str:
     """On a narrow screen it may break after an underscore."""
     return f"<bdi>{escape(column).replace('_', '_<wbr>')}</bdi>"
-
-
-def _tone(amount: float) -> str:
-    return "up" if amount > 0 else "down" if amount < 0 else "quiet"

@@ -11,6 +11,8 @@ import pandas as pd
 from scipy.special import logit
 
 from tellwhy.adapters.dispatch import Dispatcher
+from tellwhy.adapters.failures import ModelFailure
+from tellwhy.adapters.masker import Masker
 from tellwhy.adapters.matching import ClassMatch, ModelPredictions
 from tellwhy.adapters.outputs import OutputFormat, Predictions
 from tellwhy.core import InputError, Option, decide, notice
@@ -36,6 +38,8 @@ _ATTRIBUTED_ROWS, _PAIRS = 150, (2, 64)
 """Estimated attributions get as many pairs of orders as leave calls for that many rows, within these limits."""
 _FAIR_PAIRS = 16
 """All rows share the pairs' background rows, whose error no interval shows. So rows give way to keep this many."""
+_SAME_DECISIONS, _SAME_OUTPUTS = 0.98, 0.03
+"""The least share of decisions that smaller copies keep, and their outputs' mean error, in standard deviations."""
 _LABELS = "y="
 _BARE_LABEL = re.compile(r"-?[\d.]+|true|false|yes|no|y|n", re.IGNORECASE)
 
@@ -89,6 +93,7 @@ class Subject:
                 for side in (("up to", "above") if threshold is None else ("below", "at least"))
             ]
         self.own = self._judged(own)
+        masker = self._cheapest(masker)
         self.groups = Dataset.read(source, Settings(group=group, image=settings.image), [], kind).groups(
             kind.copies_in(data.source, settings)
         )
@@ -105,6 +110,21 @@ class Subject:
         self.class_names = [self._class_name(label) for label in self.sample.labels]
         """For sentences, where a bare 1 or True would not say what was decided."""
         self.finding, self.testing = self._halves(rng)
+
+    def _cheapest(self, masker: Masker) -> Masker:
+        """Trials on smaller copies of the rows are much quicker. They serve only if the model answers those alike."""
+        if (found := masker.reduced()) is None:
+            return masker
+        (smaller, name), own = found, self.own
+        with suppress(ModelFailure):
+            copies = self._judged(self.caller.own(smaller, np.arange(len(own.decided))))
+            errors = np.abs(copies.levels - own.levels).mean(0)
+            if (copies.decided == own.decided).mean() >= _SAME_DECISIONS and (
+                errors <= _SAME_OUTPUTS * own.levels.std(0)
+            ).all():
+                notice(f"Patterns are tried on {name}, which the model answers as it does the originals.")
+                return smaller
+        return masker
 
     def _class_name(self, label: str) -> str:
         if self.line is not None:

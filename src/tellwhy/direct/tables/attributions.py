@@ -173,8 +173,8 @@ class Estimated(Attributor):
         inner = self.orders.masks.reshape(len(self.orders.steps), self.orders.length, -1)[:, 1:-1]
         masks = inner.reshape(-1, inner.shape[2])[:, masker.groups.numbers]
         others = np.tile(self.background_rows, 2).repeat(inner.shape[1])
-        estimates = []
-        for run in cut(rows, max(1, _CELLS_AT_ONCE // max(1, masks.size)), None):
+        estimates, cells = [], len(masks) * max(masks.shape[1], 2 * self.starts.shape[1])
+        for run in cut(rows, max(1, _CELLS_AT_ONCE // max(1, cells)), None):
             ends = Predictions(own.values[run], own.decided[run])
             asked = (
                 self.caller.perturbed(

@@ -21,6 +21,8 @@ from tellwhy.modalities.image.inputs import ImageInputs
 _PIXELS_AT_ONCE = 1 << 20
 FILL_SIDE = 224
 """Neutral fills are made at no more than this many pixels a side, and then enlarged."""
+REDUCED_SIDE = 448
+"""Twice what most networks read."""
 _AVERAGED = 32
 _OTHER_SCALE = 20
 """Images whose brightest pixels differ by more than this factor are on different scales."""
@@ -84,8 +86,12 @@ class Form(ABC):
             stacked = stack(made)
         return stacked[:, 0] if stacked.ndim == 5 and stacked.shape[1] == 1 else stacked
 
+    @property
+    def most_pixels(self) -> int:
+        return int(self.inputs.sizes.prod(1).max(initial=1))
+
     def at_once(self) -> int:
-        return int(np.clip(_PIXELS_AT_ONCE // self.inputs.sizes.prod(1).max(initial=1), 1, 64))
+        return int(np.clip(_PIXELS_AT_ONCE // self.most_pixels, 1, 64))
 
 
 @lru_cache
@@ -184,6 +190,22 @@ class PilImages(Form):
             image.putpalette(fill.getpalette() or [])
         image.paste(fill, mask=_as_stored(Image.fromarray(hidden), own))
         return image
+
+
+class ReducedImages(PilImages):
+    """The same images with fewer pixels. Each is read once."""
+
+    most_pixels = REDUCED_SIDE**2
+
+    def __init__(self, data: Dataset, inputs: ImageInputs, adapter: Adapter) -> None:
+        super().__init__(data, inputs, adapter)
+        self._loaded: dict[int, Image.Image] = {}
+
+    def load(self, row: int) -> Image.Image:
+        if row not in self._loaded:
+            self._loaded[row] = super().load(row)
+            self._loaded[row].thumbnail((REDUCED_SIDE, REDUCED_SIDE))
+        return self._loaded[row]
 
 
 class Arrays(Form):

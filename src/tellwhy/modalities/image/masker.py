@@ -15,7 +15,7 @@ from tellwhy.data.dataset import Dataset
 from tellwhy.data.tensors import as_numpy, is_array
 from tellwhy.modalities.image import fills
 from tellwhy.modalities.image.encoder import ImageEncoder
-from tellwhy.modalities.image.forms import FILL_SIDE, Form, form_of
+from tellwhy.modalities.image.forms import FILL_SIDE, REDUCED_SIDE, Form, PilImages, ReducedImages, form_of
 from tellwhy.modalities.image.inputs import ImageInputs
 from tellwhy.modalities.image.units import Patches
 from tellwhy.modalities.other_columns import OtherColumns
@@ -45,14 +45,21 @@ class ImageMasker(Masker):
         self.background, self.background_size = background, 0 if background is None else len(background.inputs)
         self.for_checks = (*fills.FOR_CHECKS, *[fills.MEAN_IMAGE] * (background is not None))
         self.fills, self.beside = (*self.for_checks, *fills.FOR_SEARCH), others.of(own.data)
-        remember = lru_cache(max(2, _PIXELS_REMEMBERED // int(own.inputs.sizes.prod(1).max(initial=1))))
+        remember = lru_cache(max(2, _PIXELS_REMEMBERED // own.most_pixels))
         self._image, self._fill = remember(own.load), remember(self._made)
         self._background_row = None if background is None else remember(background.load)
+        self._others = others
         self._owners: dict[tuple[int, ...], np.ndarray | None] = {}
 
     @cached_property
     def effort(self) -> Effort:  # type: ignore[override]
         return replace(_EFFORT, calls=_FEW_CALLS) if self.own.adapter.is_large else _EFFORT
+
+    def reduced(self) -> "tuple[ImageMasker, str] | None":
+        if not isinstance(own := self.own, PilImages) or own.most_pixels < (2 * REDUCED_SIDE) ** 2:
+            return None
+        small = ReducedImages(own.data, own.inputs, own.adapter)
+        return ImageMasker(small, small, self.units, self._others), f"images reduced to {REDUCED_SIDE} pixels a side"
 
     def _made(self, row: int, background_row: int) -> Any:
         form, own = self.own, self._image(row)

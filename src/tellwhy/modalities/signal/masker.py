@@ -21,15 +21,17 @@ _LEAST_BACKGROUND = 10
 
 
 def _without_steps(own: np.ndarray, fill: np.ndarray, kept: np.ndarray, window: int) -> np.ndarray:
-    """[channels, samples] the fill, shifted to meet each kept stretch. The shift fades away over a window."""
-    places, shift = np.arange(own.shape[1]), np.zeros(own.shape)
-    before = np.maximum.accumulate(np.where(kept, places, -1), 1)
-    after = np.minimum.accumulate(np.where(kept, places, len(places))[:, ::-1], 1)[:, ::-1]
-    steps, reach = own.astype(np.float64) - fill, np.minimum(after - before, window + 1).clip(1)
-    for nearest in before, after:
-        weights = (1 - np.abs(places - nearest) / reach).clip(0) * ((nearest >= 0) & (nearest < len(places)))
-        shift += weights * np.take_along_axis(steps, nearest.clip(0, len(places) - 1), 1)
-    return fill + shift
+    """[channels, samples] the fill, shifted to meet the [channels, windows] that are kept.
+
+    The shift fades away over a window.
+    """
+    (channels, length), fade = own.shape, np.arange(window, 0, -1) / (window + 1)
+    starts, shifted = np.arange(window, length, window), np.zeros((channels, kept.shape[1], window))
+    shifted.reshape(channels, -1)[:, :length] = fill
+    before, after = (own[:, at] - shifted.reshape(channels, -1)[:, at] for at in (starts - 1, starts))
+    shifted[:, 1:] += (before * kept[:, :-1])[..., None] * fade
+    shifted[:, :-1] += (after * kept[:, 1:])[..., None] * fade[::-1]
+    return shifted.reshape(channels, -1)[:, :length]
 
 
 class SignalMasker(Masker):
@@ -72,13 +74,14 @@ class SignalMasker(Masker):
         if background_row < 0 or self.background is None:
             fill = np.median(own, 1, keepdims=True)
         else:
-            fill = self.background.original(background_row).take(np.arange(length), 1, mode="wrap")
+            fill = self.background.original(background_row)
+            fill = fill[:, :length] if fill.shape[1] >= length else fill.take(np.arange(length), 1, mode="wrap")
         kept = np.concatenate([mask, np.ones(count, bool)])[:count].reshape(-1, self.units.lanes).T
-        kept = np.broadcast_to(kept.repeat(self.units.window, 1)[:, :length], own.shape)
-        fill = _without_steps(own, np.broadcast_to(fill, own.shape), kept, self.units.window)
+        fill = _without_steps(own, fill, kept, self.units.window)
         if own.dtype.kind in "iu":
             fill = np.rint(fill).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max)
-        mixed = np.where(kept, own, (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype))
+        mixed = (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype)
+        np.copyto(mixed, own, where=kept.repeat(self.units.window, 1)[:, :length])
         return (mixed.T if record.channels_last else mixed).reshape(record.given.shape)
 
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:

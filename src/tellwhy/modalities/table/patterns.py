@@ -19,7 +19,8 @@ from tellwhy.modalities.table.values import Condition, Values
 
 _MOST_WALKS = 8
 _LEAST_ROWS = 20
-_MASK_CELLS = 1 << 24
+_BYTES_AT_ONCE = 1 << 24
+"""Of the masks, or of the outputs."""
 _PAIRED_COLUMNS = 6
 _MOST_PAIRED_CLASSES = 4
 _MOST_PROPOSED = 60
@@ -88,16 +89,19 @@ class TableFinder(Finder):
         if self._attributed[2]:
             return self._attributed[1]
         sample, (rows, pairs), count = self.sample, self._walks, self._sets.max() + 1
-        effects = []
-        for run in cut(rows, max(1, _MASK_CELLS // (2 * pairs * (count + 1) * len(self._sets))), None):
+        effects = np.empty((len(rows), len(self._sets), len(sample.labels)))
+        size = 2 * pairs * (count + 1) * max(len(self._sets), effects[0, 0].nbytes)
+        for places in cut(np.arange(len(rows)), max(1, _BYTES_AT_ONCE // size), None):
+            run = rows[places]
             orders = Permutations.draw(count, len(run) * pairs, sample.rng)
             owners, background_rows = (
                 np.tile(one, 2).repeat(orders.length)
                 for one in (run.repeat(pairs), sample.dealt(self.rows, len(run) * pairs))
             )
             gains = -orders.by_pair(sample.mixed(owners, orders.masks[:, self._sets], background_rows).levels)
-            effects.append(gains.reshape(len(run), pairs, count, -1).mean(1)[:, self._sets])
-        return np.concatenate(effects) / np.bincount(self._sets)[self._sets, None]
+            means = gains.reshape(len(run), pairs, count, -1).mean(1)
+            effects[places] = (means / np.bincount(self._sets)[:, None])[:, self._sets]
+        return effects
 
     def _name(self, column: int) -> str:
         return self.sample.display_names.get(self.masker.names[column], self.masker.names[column])
@@ -177,7 +181,7 @@ class TableFinder(Finder):
         rows, labels, found = self._walks[0], self.sample.labels, []
         some, attributions, _ = self._attributed
         classes = [1] if len(labels) == 2 else self.classes
-        sizes = np.abs(self._effects).max((0, 2))
+        sizes = np.maximum(self._effects.max((0, 2)), -self._effects.min((0, 2)))
         for at, name in enumerate(self.masker.names):
             effects, values = self._effects[:, at], self._values(at)
             bins = [(one.value, inside) for one in values.bins(_SHOWN_BINS) if (inside := one.holds[rows]).any()]

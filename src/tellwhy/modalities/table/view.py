@@ -4,8 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from tellwhy.core import Inputs, Units
+from tellwhy.modalities.table.tables_html import folded_html, steps_html
 from tellwhy.reports.attributions import value_of
 from tellwhy.reports.cases import Case, View
 from tellwhy.reports.waterfall_html import waterfall_html
@@ -20,19 +22,21 @@ _IN_BRIEF = 4
 
 class TableView(View):
     template, abreast = "modalities/table/evidence.html", 2
-    waterfall = staticmethod(waterfall_html)
+    waterfall, steps, folded = staticmethod(waterfall_html), staticmethod(steps_html), staticmethod(folded_html)
 
     def page_rows(self, units: Units) -> int:
         return min(_PAGE_ROWS, _PAGE_CELLS // (units.count or 1))
 
     def searchable(self, case: Case) -> dict[str, str]:
         """A column is found by its own name, and by that of the factor which a reader is shown."""
-        cells = {name: self.cell(value) for name, value in case.original.items()}
+        cells = dict(zip(case.original, map(self.cell, case.original.values()), strict=True))
         shown = (factor for factor in case.explanation.factors if factor.title not in cells)
         return cells | {factor.title: self.cell(value_of(factor, case.cells)) for factor in shown}
 
     def units_in(self, case: Case) -> list[str]:
-        return [name for name, _ in self._evidence(case)]
+        if case.attributed:
+            return [factor.title for factor in case.kept_factors]
+        return [str(entry.get("name", entry["unit"])) for entry in case.entries]
 
     def brief(self, case: Case) -> str:
         evidence = self._evidence(case)
@@ -64,9 +68,9 @@ class TableView(View):
         raising, lowering = (", ".join(one.value for one in column.raising(sign * effects)) for sign in (1, -1))
         return raising, lowering
 
-    def unkept(self, case: Case) -> dict[str, Any]:
+    def unkept(self, case: Case) -> Markup:
         kept = {entry["unit"] for entry in case.entries}
-        return {name: value for name, value in case.original.items() if name not in kept}
+        return folded_html({name: value for name, value in case.original.items() if name not in kept})
 
     def columns(self, cases: Collection[Case]) -> tuple[list[tuple[str, Any, list[Any]]], dict[str, Any]]:
         """A table row's name, value and each explanation's entry (or None) for the open cells; and the folded cells."""
