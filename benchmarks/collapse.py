@@ -27,7 +27,7 @@ VARIANTS = {
     "l2x-long": {"method": "l2x", "keep": 10, "epochs": 36},
     "l2x-larger": {"method": "l2x", "keep": 10, "size": 112},
     "invase": {"method": "invase", "penalty": 0.5},
-    "basex": {"method": "basex", "penalty": 0.5},
+    "basex": {"method": "basex", "penalty": 0.1},
 }
 
 

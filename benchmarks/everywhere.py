@@ -155,7 +155,9 @@ for suffix in "csv", "parquet", "npz", "html", "pdf":
     JOBS[f"formats trees {suffix}"] = Job("explain", bank, 400, TREES, f"out.{suffix}")
 for kind, out in ("images", "out.html"), ("images", "out"), ("text", "out.html"), ("signals", "out.html"):
     plain = JOBS[f"explain {kind}"]
-    JOBS[f"formats {kind} {Path(out).suffix[1:] or 'folder'}"] = Job("explain", plain.make, plain.size, plain.options, out)
+    JOBS[f"formats {kind} {Path(out).suffix[1:] or 'folder'}"] = Job(
+        "explain", plain.make, plain.size, plain.options, out
+    )
 JOBS["start-up"] = Job("explain", bank, 0, TREES, peer=import_shap, sizes=[1])
 
 

@@ -52,7 +52,7 @@ def untrained(levels, outputs, tuning, kind=TableNetwork, rows=300):
 
 
 def plainly(model, x, keep):
-    """With gradients on, a row takes neither short cut."""
+    """With gradients on, no row shares a pass."""
     return [model(row, keep) for row in x.split(1)]
 
 

@@ -37,7 +37,8 @@ class LineWriter:
 
     def __init__(self, view: View, several: bool, labelled: bool) -> None:
         self.view, self.several, self.labelled = view, several, labelled
-        self._kind, self._shared = (macros(one, view=view) for one in (view.template, "reports/templates/evidence.html"))
+        self._kind = macros(view.template, view=view)
+        self._shared = macros("reports/templates/evidence.html", view=view)
         self._thumbnail = getattr(self._kind, "thumbnail", lambda case: "")
 
     def __call__(self, case: Case, target: str, brief: str, is_open: bool) -> str:

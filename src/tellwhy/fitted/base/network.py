@@ -1,15 +1,12 @@
 """The contract of a network that reads masked input."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tellwhy.fitted.base.rows import Rows
-from tellwhy.fitted.base.units import exporting
 
 _PRIOR_LR_SCALE = 10
 
@@ -36,16 +33,6 @@ class Network(nn.Module):
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         """The output under an empty ``mask``. Without a glance all rows are alike, so it is found for one."""
         return self.read(torch.zeros_like(prepared[:1]), torch.zeros_like(mask[:1]))
-
-    def for_one_row(self, x: Tensor) -> Callable[[np.ndarray], np.ndarray]:
-        """Where ``is_alone(x)``: the way from [n, U] masks to that row's n outputs."""
-        prepared = self.prepare(x)
-
-        def read(masks: np.ndarray) -> np.ndarray:
-            way = self.read if masks.any() else self.blank
-            return way(repeat(prepared, len(masks)), torch.from_numpy(masks)).float().numpy()
-
-        return read
 
     def penalty(self) -> Tensor | float:
         """A regulariser that objectives add while this network learns."""
@@ -119,11 +106,6 @@ class Branch(Network):
 
     def blank(self, prepared: Tensor, mask: Tensor) -> Tensor:
         return self.head(functional.gelu(self.trunk.blank(prepared, mask)))
-
-
-def is_alone(x: Tensor) -> bool:
-    """Whether it is one row to be answered on a CPU, where starting each operation costs more than its arithmetic."""
-    return not exporting() and len(x) == 1 and x.device.type == "cpu" and not torch.is_grad_enabled()
 
 
 def adapt_networks(module: nn.Module, rows: Rows) -> None:

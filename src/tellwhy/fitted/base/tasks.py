@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,11 +58,3 @@ class Task:
         chosen = final.argmax(-1, keepdim=True) == torch.arange(self.outputs, device=final.device)
         chosen = chosen.view(-1, *[1] * (output.dim() - 2), self.outputs)
         return (output * chosen).sum(-1) - output.masked_fill(chosen, -torch.inf).logsumexp(-1)
-
-    def signed_for(self, outputs: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """``signed`` in NumPy, from [n, K] outputs and the class, or n classes, whose log-odds are wanted."""
-        if self.outputs <= 2:
-            return outputs[:, 0] if self.regression else outputs[:, 1] - outputs[:, 0]
-        chosen, others = (np.arange(len(outputs)), classes), outputs.copy()
-        others[chosen] = -np.inf
-        return outputs[chosen] - np.logaddexp.reduce(others, 1)

@@ -5,18 +5,15 @@ hidden again. The mask, and so the prediction, is then a function of the reveale
 Where the units have a glance, that is revealed from the start.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tellwhy.core import Amount, InputError, Option
 from tellwhy.fitted.base import Evidence, EvidenceNetwork, Network, Task, exporting
-from tellwhy.fitted.base.network import is_alone
 from tellwhy.fitted.base.units import TensorUnits, ceilings
 from tellwhy.fitted.methods.stepwise.evaluating import MaskedEvaluator
 
@@ -128,8 +125,6 @@ class Stepwise(EvidenceNetwork):
 
     def forward(self, x: Tensor, keep: Amount | None = None) -> Evidence:
         """A unit's ``effect`` is the change at its step, shared equally by the units of that round."""
-        if is_alone(x) and not self.units.padded:
-            return self._alone(x, keep)
         masks, outputs = zip(*self.walk(x, keep), strict=True)
         mask, path = masks[-1], self.task.signed(torch.stack(outputs, 1), outputs[-1])
         step = (mask * (len(masks) - sum(masks[1:]))).long()
@@ -139,37 +134,6 @@ class Stepwise(EvidenceNetwork):
         return Evidence(
             outputs[-1], mask, mask * (self.most() + 1 - step), {"step": step, "effect": effect}, path[:, 0]
         )
-
-    def _alone(self, x: Tensor, keep: Amount | None) -> Evidence:
-        """``forward`` for one row, in NumPy. The whole path is laid first, so that the predictor reads it at once."""
-        (spans, fixed, stops), tuning = self._course(keep), self.tuning
-        masks = np.zeros((len(spans) + 1, self.units.count or 0), np.float32)
-        if fixed is not None:
-            for index, (start, end) in enumerate(spans):
-                masks[index + 1 :, fixed[start:end]] = 1
-        else:
-            choose = self.policy.for_one_row(x)
-            for index, (start, end) in enumerate(spans):
-                scores = np.where(masks[index] > 0, -np.inf, choose(masks[index : index + 1])[0, :, 0])
-                picked = (-scores).argsort(kind="stable")[: end - start]
-                if "floor" in tuning and index and scores[picked[0]] <= tuning["floor"]:
-                    masks = masks[: index + 1]
-                    break
-                masks[index + 1 :, picked] = 1
-        outputs = self.predictor.for_one_row(x)(masks)
-        certainties = self.task.signed_for(outputs, outputs.argmax(1)).tolist()[1:]
-        for last, (certainty, settled) in enumerate(zip(certainties, stops, strict=False), 1):
-            if settled[bisect_left(tuning["edges"][last - 1], certainty - _ROUNDING)]:
-                masks, outputs = masks[: last + 1], outputs[: last + 1]
-                break
-        mask, output, counts = masks[-1:], torch.from_numpy(outputs[-1:]), masks.sum(1)
-        path = self.task.signed_for(outputs, outputs[-1].argmax())
-        step = (mask * (len(masks) - masks.sum(0))).astype(np.int64)
-        effect = np.zeros(len(path), np.float32)
-        effect[1:] = (path[1:] - path[:-1]) / (counts[1:] - counts[:-1])
-        details = {"step": torch.from_numpy(step), "effect": torch.from_numpy(effect[step])}
-        score = torch.from_numpy(mask * (self.most() + 1 - step).astype(np.float32))
-        return Evidence(output, torch.from_numpy(mask), score, details, torch.from_numpy(path[:1]))
 
 
 def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

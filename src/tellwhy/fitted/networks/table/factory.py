@@ -24,6 +24,7 @@ from tellwhy.options import Settings
 
 _NETWORKS = "linear", "narrow", "wide"
 _FEW_ROWS, _MANY_ROWS = 1000, 3000
+_LARGE_BATCH_ROWS = 14_000
 
 
 class TableFactory(NetworkFactory):
@@ -92,6 +93,8 @@ class TableFactory(NetworkFactory):
         batch = min(max(256, min(1024, rows // 100)), max(32, rows // 8))
         scale = min(3.0, max(0.3, (rows / 9000) ** 0.5))
         network = self.settings.network
+        # A narrow network's step costs little more in a larger batch, so on many rows it takes fewer, longer steps.
+        stride = 1.0 if network == "wide" or rows < _LARGE_BATCH_ROWS else min(1024, rows // 28) / batch
         # On many rows these stages would cost most of the time, and gain little from it.
         on_paths = (1.6 if network == "wide" else 0.6) / max(1, scale)
 
@@ -99,7 +102,8 @@ class TableFactory(NetworkFactory):
             """``wait`` is the updates without a better validation loss that end the stage."""
             epochs = epochs_for(int(steps * scale), rows, batch, 2, 150)
             patience = epochs_for(int(wait * scale), rows, batch, 1, 20) if wait else None
-            return Schedule(epochs, batch, lr, decay, patience, clip=None, betas=(0.9, 0.99), **more)
+            size, lr = round(batch * stride), lr * stride**0.5
+            return Schedule(epochs, size, lr, decay, patience, clip=None, betas=(0.9, 0.99), **more)
 
         return Plan(
             full=schedule(800, 1e-2, 100, average=0.97),

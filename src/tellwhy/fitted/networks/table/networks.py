@@ -1,7 +1,7 @@
 """Networks for tables. Each column is embedded by itself, hidden, and only then mixed with the others."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tellwhy.fitted.base import Network, Rows, exporting
-from tellwhy.fitted.base.network import is_alone
-from tellwhy.fitted.networks.table import one_row
 
 _RAMPS = 40
 _COMMON = 127
@@ -180,19 +178,6 @@ class TableNetwork(Network):
         flags = torch.add(mask, mask.mean(2, keepdim=True), alpha=-0.9)
         return self.body(torch.cat([prepared * mask, flags], 1).flatten(1)).reshape(-1, *self.shape)
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        return torch.from_numpy(self.for_one_row(x)(mask.numpy())) if is_alone(x) else super().forward(x, mask)
-
-    def for_one_row(self, x: Tensor) -> Callable[[np.ndarray], np.ndarray]:
-        if not isinstance(self.body, GatedLayers):
-            return super().for_one_row(x)
-        order = self.embedding.order.numpy()
-        read = self._in_numpy(self.body, one_row.embedded(self.embedding, x.numpy()[0, order]))
-        return lambda masks: read(masks[:, order]).reshape(-1, *self.shape)
-
-    def _in_numpy(self, body: GatedLayers, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        return one_row.evaluator(body, features)
-
     def _first_weights(self) -> Tensor | None:
         """[any, D] the weights through which each column enters. A user's own body does not show them."""
         if not isinstance(self.body, GatedLayers):
@@ -292,10 +277,6 @@ class LinearFirst(TableNetwork):
     def read(self, prepared: Tensor, mask: Tensor) -> Tensor:
         numbers = self.embedding.order[: len(self.line)]
         return super().read(prepared, mask) + (prepared[:, 0, : len(numbers)] * mask[:, numbers]) @ self.line
-
-    def _in_numpy(self, body: GatedLayers, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        layers, line = super()._in_numpy(body, features), self.line.numpy()
-        return lambda masks: layers(masks) + (features[0] * masks)[:, : len(line)] @ line
 
     def in_use(self) -> None:
         """The line reads every number, whatever the layers do."""
