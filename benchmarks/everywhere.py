@@ -1,4 +1,4 @@
-"""Time and peak memory of every feature, through Python and through the command, on a small input and on ten times as much.
+"""Time and peak memory of every feature, through Python and the command, on a small input and on ten times as much.
 
 python benchmarks/everywhere.py [explain] [overview] [fit] [audit] [formats] [start-up], or a job's name
 
@@ -75,10 +75,16 @@ def file_of(make, size):
 
 @cache
 def booster():
-    """Fitted once, and kept where ``small_models`` finds it."""
+    """It and a model of texts are fitted once, and kept where ``small_models`` finds them."""
     import joblib
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
     from xgboost import XGBClassifier
 
+    if not Path("fitted_words.joblib").exists():
+        pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression())
+        joblib.dump(pipeline.fit(*tweets(8000).to_numpy().T), "fitted_words.joblib")
     if not Path("fitted_trees.joblib").exists():
         frame = as_categories(bank(4000))
         model = XGBClassifier(enable_categorical=True).fit(frame.drop(columns="y"), frame["y"] == "yes")
@@ -143,6 +149,7 @@ for at, (kind, (make, columns, function)) in enumerate(KINDS.items()):
     JOBS[f"fit {kind}, then explain"] = Job("explain", make, rows, fitted)
     JOBS[f"audit {kind}"] = Job("audit", make, rows, fitted, "out")
 JOBS["explain trees"] = Job("explain", bank, 400, TREES, peer=tree_shap)
+JOBS["explain TF-IDF"] = Job("explain", tweets, 200, {"text": "text", "ignore": "sentiment"} | model("fitted_words"))
 JOBS["explain answers"] = Job(
     "explain", questions, 20, {"text": "context", "prompt": "{question} {context}"} | model("of_prompts")
 )

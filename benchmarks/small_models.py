@@ -1,4 +1,4 @@
-"""The models that everywhere.py explains. They cost little, so what is timed is tellwhy. ``spent`` is their own time."""
+"""The models that everywhere.py explains. They are cheap, so tellwhy is what is timed. ``spent`` is their own time."""
 
 import functools
 import time

@@ -14,7 +14,7 @@ from cyclopts import App, CycloptsError, Group
 
 import tellwhy
 from tellwhy.cli.flags import GROUPS, REPEATED, by_name, flags_of, split_name, under
-from tellwhy.cli.starting import importing
+from tellwhy.cli.starting import collect_garbage_seldom
 from tellwhy.cli.streams import lasting_streams
 from tellwhy.core import InputError, TellwhyError, check_output, is_main_process, no_repeats, notice, printable
 from tellwhy.core.messages import with_flags
@@ -90,9 +90,8 @@ def fit(data: Path, /, *, out: Path, **options: Any) -> None:
         out: The model file to write.
     """
     check_output(out, _named_files(data, options))
-    with importing():
-        from tellwhy.data.readers import holds_images
-        from tellwhy.fitted.training.checkpoints import checkpoints_beside
+    from tellwhy.data.readers import holds_images
+    from tellwhy.fitted.training.checkpoints import checkpoints_beside
 
     if holds_images(out):
         raise InputError(f"{out} is named like an image, and might replace one. End the model's name with .tellwhy.")
@@ -127,13 +126,12 @@ def explain(
         model: A model file from tellwhy fit. With --teacher, its evidence is only where the search starts.
         device: Such as cpu or cuda:1. The default is a GPU if there is one, or the CPU for a fitted table model.
     """
-    with importing():
-        from tellwhy.adapters.resuming import answers_kept_for
-        from tellwhy.core.processes import ALONE, launched
-        from tellwhy.reports.terminal import print_explanations
-        from tellwhy.results.reason_codes import ReasonCodes
-        from tellwhy.results.writing import check_destination, rows_at_a_time, write
-        from tellwhy.routes import CHUNK, explain_in_pieces
+    from tellwhy.adapters.resuming import answers_kept_for
+    from tellwhy.core.processes import ALONE, launched
+    from tellwhy.reports.terminal import print_explanations
+    from tellwhy.results.reason_codes import ReasonCodes
+    from tellwhy.results.writing import check_destination, rows_at_a_time, write
+    from tellwhy.routes import CHUNK, explain_in_pieces
 
     check_destination(out, _named_files(data, model, background))
     codes = ReasonCodes.asked_for(*(options.pop(name, None) for name in ReasonCodeOptions.model_fields))
@@ -180,13 +178,12 @@ def overview(
         device: Where a torch model runs, such as cpu or cuda:1.
     """
     _check_folder(out, ("overview.json", "report.html"), data, model, options)
-    with importing():
-        from rich.console import Console
+    from rich.console import Console
 
-        from tellwhy.adapters.resuming import answers_kept_for
-        from tellwhy.core.processes import launched
-        from tellwhy.reports.terminal import as_text, show
-        from tellwhy.routes import overview_by
+    from tellwhy.adapters.resuming import answers_kept_for
+    from tellwhy.core.processes import launched
+    from tellwhy.reports.terminal import as_text, show
+    from tellwhy.routes import overview_by
 
     with answers_kept_for(out) as answers:
         result = overview_by(launched(), data, teacher, model, device, options, answers)
@@ -197,9 +194,8 @@ def overview(
 
 
 def _conclude(run: Callable[..., "tellwhy.Audit"], out: Path, strict: bool) -> int:
-    with importing():
-        from tellwhy.audits.terminal import print_audit
-        from tellwhy.fitted.training.checkpoints import checkpoints_beside
+    from tellwhy.audits.terminal import print_audit
+    from tellwhy.fitted.training.checkpoints import checkpoints_beside
 
     with checkpoints_beside(out) as folder:
         result = run(checkpoints=folder)
@@ -348,6 +344,7 @@ def export(model: Path, /, *, out: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 2 bad input, or training that gave no result; under --strict, 1 fail and 3 inconclusive."""
+    collect_garbage_seldom()
     standard_error.shows_flags = True
     try:
         with lasting_streams():

@@ -1,23 +1,17 @@
-"""A quick start for a command."""
+"""A quick start and end for a command."""
 
+import atexit
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-@contextmanager
-def importing() -> Iterator[None]:
-    """What torch and pandas make on import lasts as long as the process, so it is never searched for garbage.
+def collect_garbage_seldom() -> None:
+    """What torch, pandas and the user's model make on import lasts as long as the process.
 
-    That search, as they load and again at exit, would be a third of a short command's time.
+    Searching it for garbage, as they load and again at exit, would be a third of a short command's time.
     """
-    if "pandas" in sys.modules:  # It is part of another program, whose garbage is its own affair.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    if "pandas" not in sys.modules:  # Otherwise this is part of another program, whose garbage is its own affair.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)

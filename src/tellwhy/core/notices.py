@@ -105,6 +105,16 @@ def no_progress(steps: int, /, *, timed: bool = True) -> None:
     """An ``Advance`` that shows nothing."""
 
 
+class Clock:
+    """Seconds, less those of work that is done only once and so says nothing about the time that is left."""
+
+    left_out = 0.0
+
+    @classmethod
+    def now(cls) -> float:
+        return time.monotonic() - cls.left_out
+
+
 def _duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
@@ -124,7 +134,8 @@ def progress(
 
         name = bars.TextColumn("{task.description}", markup=False)
         columns = name, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-        with bars.Progress(*columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600) as bar:
+        console = Console(stderr=True, get_time=Clock.now)
+        with bars.Progress(*columns, console=console, transient=True, speed_estimate_period=3600) as bar:
             task = bar.add_task(printable(label), total=total, completed=done)
             bar.advance(task, 0)  # The speed is then known from the first step.
 
@@ -136,12 +147,12 @@ def progress(
 
             yield advance_bar
     else:
-        began, worked = time.monotonic(), -1
+        began, worked = Clock.now(), -1
         due = began + first_line_after
 
         def advance(steps: int, /, *, timed: bool = True) -> None:
             nonlocal done, worked, due, began
-            done, now = done + steps, time.monotonic()
+            done, now = done + steps, Clock.now()
             if worked < 0:  # The first step includes loading, so the speed is measured from its end.
                 began, worked = now, 0
             elif (worked := worked + steps * timed) and now > due:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import cycle, product
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from tellwhy.adapters.caller import TRACE_CALLS
 from tellwhy.direct.oracle import OutOfCalls, Queries, Row
@@ -25,13 +25,15 @@ _BLOCKS_A_SIDE, _SPLIT = 4, (6, 4)
 
 def regions_of(mask: np.ndarray, grid: tuple[int, int]) -> list[np.ndarray]:
     """The patches of each region. Those that share a side are connected."""
-    labels, count = ndimage.label(mask.reshape(grid))
+    labels, count = scipy.ndimage.label(mask.reshape(grid))
     return [np.flatnonzero(labels.ravel() == label) for label in range(1, count + 1)]
 
 
 def corners_of(mask: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
     """The patches whose removal makes no outline longer."""
-    neighbours = ndimage.convolve(mask.reshape(grid).astype(int), [[0, 1, 0], [1, 0, 1], [0, 1, 0]], mode="constant")
+    neighbours = scipy.ndimage.convolve(
+        mask.reshape(grid).astype(int), [[0, 1, 0], [1, 0, 1], [0, 1, 0]], mode="constant"
+    )
     return mask & (neighbours.ravel() <= 2)
 
 
@@ -66,7 +68,7 @@ class Ranking:
         return self.safety * (1 - (mask & self.visible).sum() / self.visible.sum()) ** 3
 
     def _smoothed(self, values: np.ndarray) -> np.ndarray:
-        return ndimage.gaussian_filter(values.reshape(self.grid), _SMOOTHING * max(self.grid) / 16).ravel()
+        return scipy.ndimage.gaussian_filter(values.reshape(self.grid), _SMOOTHING * max(self.grid) / 16).ravel()
 
     def best(self, size: int, scores: np.ndarray | None = None) -> np.ndarray:
         """So many of the best patches, in a few regions. Specks give way to the neighbours of the strongest regions."""
@@ -80,7 +82,7 @@ class Ranking:
         for number, units in enumerate(regions[:MOST_REGIONS]):
             mask[units] = not number or len(units) >= size // 8
         while (missing := size - mask.sum()) > 0:
-            beside = ndimage.binary_dilation(mask.reshape(self.grid)).ravel() & self.visible & ~mask
+            beside = scipy.ndimage.binary_dilation(mask.reshape(self.grid)).ravel() & self.visible & ~mask
             mask[order[(beside if beside.any() else ~mask)[order]][: -(-missing // 4)]] = True
         return mask
 

@@ -40,7 +40,7 @@ _FAIR_PAIRS = 16
 """All rows share the pairs' background rows, whose error no interval shows. So rows give way to keep this many."""
 _SAME_DECISIONS, _SAME_OUTPUTS = 0.98, 0.03
 """The least share of decisions that smaller copies keep, and their outputs' mean error, in standard deviations."""
-_LABELS = "y="
+_LABELS = "y (the labels)"
 _BARE_LABEL = re.compile(r"-?[\d.]+|true|false|yes|no|y|n", re.IGNORECASE)
 
 

@@ -28,7 +28,7 @@ def keeping(text: str, spans: np.ndarray, kept: np.ndarray, replacements: Sequen
     """
     if kept.all():
         return text
-    edges, made = np.flatnonzero(np.diff(kept, prepend=not kept[0])).tolist(), ""
+    edges, made = [0, *((kept[1:] != kept[:-1]).nonzero()[0] + 1).tolist()], ""
     for first, end in zip(edges, [*edges[1:], len(kept)], strict=True):
         run = text[spans[first, 0] : spans[end - 1, 1]]
         gap = text[spans[first - 1, 1] : spans[first, 0]] if first else ""

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tellwhy.adapters.base import Adapter, Tracer
+from tellwhy.adapters.estimators import Estimator
+from tellwhy.adapters.families import runs_locally
 from tellwhy.adapters.masker import Background, Effort, Masker
 from tellwhy.core import Amount, InputError, Option, cut, notice
 from tellwhy.data.dataset import Dataset
@@ -24,13 +26,14 @@ _SHORT = 60
 """A text of more words and signs than this is searched by sentence."""
 LONGEST_BLOCK = 48
 _PLAIN_MASK = "___"
+_EFFORT = Effort(calls=600, search=1, check=1, effects=12, together=1, audited=300, flips_within=Amount(0.2, True))
+_TOGETHER_FOR_AN_ESTIMATOR = 128
 
 
 class TextMasker(Masker):
     hiding = "deleted"
     fills: tuple[str, ...] = "deleted", "a mask token", "unrelated words"
     for_checks = fills[1:]
-    effort = Effort(calls=600, search=1, check=1, effects=12, together=1, audited=300, flips_within=Amount(0.2, True))
 
     inputs: TextInputs
 
@@ -44,6 +47,12 @@ class TextMasker(Masker):
         self.adapter, self.blank, self.beside = background.adapter, background.blank, background.others.of(data)
         self.inputs = TextEncoder(column=str(settings.text), unit=settings.unit).encode(data.source)
         (self.texts,) = self.inputs.texts.values()
+
+    @cached_property
+    def effort(self) -> Effort:  # type: ignore[override]
+        """A pipeline such as TF-IDF and a linear model pads nothing, and much of its time goes to starting a call."""
+        is_estimator = isinstance(self.adapter, Estimator) and runs_locally(self.adapter)
+        return replace(_EFFORT, together=_TOGETHER_FOR_AN_ESTIMATOR) if is_estimator else _EFFORT
 
     def made_of(self, texts: list[str], rows: np.ndarray) -> Iterator[Any]:
         """The model's inputs, with each text in the place of its row's own."""

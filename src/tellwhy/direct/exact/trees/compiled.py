@@ -3,12 +3,15 @@
 Some of those loops cast an index to ``np.uint64``. That spares numba its check for a negative index.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import extending
+from numba.core import event
+
+from tellwhy.core.notices import Clock, notice
 
 LANES = 4  # The number of float64 values that ``add_lanes`` adds at once.
 
@@ -23,6 +26,30 @@ step = _jitable()
 inner = _jitable(forceinline=True)
 summing = _jitable(fastmath={"reassoc", "nsz", "nnan", "arcp"})  # Its sums may be split among a vector's lanes.
 intrinsic: Any = extending.intrinsic  # Callers leave out the first argument, which a type checker cannot know.
+
+
+@cache
+def _announce() -> None:
+    notice("Compiling tellwhy's loops for this machine. That takes up to a minute, and is done only once.")
+
+
+class _Compiling(event.Listener):
+    """numba calls it only where its cache has no compiled version."""
+
+    def __init__(self) -> None:
+        self._began: list[float] = []
+        """One function's compilation includes that of the functions that it calls."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("tellwhy."):
+            _announce()
+        self._began.append(Clock.now())
+
+    def on_end(self, ended: Any) -> None:
+        Clock.left_out += Clock.now() - self._began.pop()
+
+
+event.register("numba:compile", _Compiling())
 
 
 @intrinsic
