@@ -1,7 +1,7 @@
 """Cardiomegaly on NIH chest X-rays, with at most 10% of the patches.
 
 python benchmarks/xrays.py main     fit and audit REAL-X and stepwise, for time and memory
-python benchmarks/xrays.py default  fit with no method, to see which design is chosen
+python benchmarks/xrays.py default  fit with no method, and time its audit beside that
 python benchmarks/xrays.py table    every method, Grad-CAM and integrated gradients, under one evaluator
 
 JOINT=l2x leaves out the other jointly trained methods, which take longest.
@@ -69,8 +69,11 @@ def main():
 
 def default():
     with timed() as clock:
-        model = tellwhy.fit(MANIFEST, checkpoints=CHECKPOINTS, **OPTIONS)
+        model = tellwhy.fit(MANIFEST, **OPTIONS)
     show("default", design=[model.settings.method, model.settings.network], cpu=clock.cpu, **model.heads[0].validation)
+    with timed() as auditing:
+        tellwhy.audit(MANIFEST, model)
+    show("its audit", cpu=auditing.cpu, ratio=auditing.cpu / clock.cpu)
 
 
 def attributions(model, x):
