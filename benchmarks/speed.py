@@ -279,14 +279,13 @@ def tabnet():
         to_best.append(clock.cpu * (peer.best_epoch + 1) / len(peer.history["loss"]))
         auroc = roc_auc_score(y_test, peer.predict_proba(codes[len(x) :])[:, 1])
         show("fit Adult, TabNet", seed=seed, cpu=clock.cpu, cpu_to_best=to_best[-1], auroc=auroc)
-    for options in {}, {"batch_size": 1024, "learning_rate": 0.02}:
-        with timed() as clock:
-            model = tellwhy.fit(frame, keep=4, **options, **INCOME)
-        scores = {
-            name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
-            for name, full in (("auroc", True), ("auroc_from_evidence", False))
-        }
-        show("fit Adult, stepwise", **options, cpu=clock.cpu, ratio=clock.cpu / np.median(to_best), **scores)
+    with timed() as clock:
+        model = tellwhy.fit(frame, keep=4, **INCOME)
+    scores = {
+        name: roc_auc_score(y_test, model.predict_proba(x_test, full=full)[:, 1])
+        for name, full in (("auroc", True), ("auroc_from_evidence", False))
+    }
+    show("fit Adult, stepwise", cpu=clock.cpu, ratio=clock.cpu / np.median(to_best), **scores)
 
 
 def step():

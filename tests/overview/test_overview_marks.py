@@ -177,3 +177,24 @@ def test_texts_that_share_no_word_have_no_pattern(tmp_path):
     found = tellwhy.overview([f"w{row}" for row in range(60)], lambda some: np.array([len(one) / 5 for one in some]))
     found.save(tmp_path)
     assert found["patterns"] == [] and "not shown to rely" in repr(found)
+
+
+@pytest.mark.parametrize("needs_every_pixel", [False, True])
+def test_large_images_are_tried_as_smaller_copies_only_if_the_model_answers_those_alike(tmp_path, needs_every_pixel):
+    side, bright, widths = 900, np.arange(40) % 2 == 0, []
+    for row, has_it in enumerate(bright):
+        pixels = np.full((side, side), 60 + row, np.uint8)
+        pixels[: side // 4, : side // 4 : 2] = 250 if has_it else 20
+        Image.fromarray(pixels).save(tmp_path / f"{row:02}.png")
+
+    def model(images):
+        widths.extend(one.width for one in images)
+        corners = [np.asarray(one.convert("L").crop((0, 0, one.width // 4, one.height // 4))) for one in images]
+        return expit([(int(one.max()) - 220 if needs_every_pixel else one.mean() - 110) / 10 for one in corners])
+
+    found = tellwhy.overview(sorted(tmp_path.iterdir()), model, grid=4, suspect="0,0,225,225", calls=1_600)
+    assert set(widths) == {side, 448} and widths[-1] == (side if needs_every_pixel else 448)
+    assert len(widths) <= found["calls"] <= 1_600
+    (pattern,) = found["patterns"]
+    assert pattern["removed"]["value"] == 1
+    assert all(example["box"] == [0, 0, 225, 225] for example in pattern["examples"])

@@ -111,8 +111,9 @@ def learn_places(scorer: UnitScorer, training: TrainingContext) -> list[float] |
 
 def with_finding(rows: Rows, finding: int | None) -> Rows:
     """All the rows, where every class has something to find or none has it."""
-    has = np.flatnonzero(rows.y.argmax(1) == finding) if finding is not None else []
-    return rows.take(np.asarray(has)) if len(has) else rows
+    if finding is None or not len(has := np.flatnonzero(rows.y.argmax(1) == finding)):
+        return rows
+    return rows.take(has)
 
 
 def _from_evidence(scorer: UnitScorer, training: TrainingContext) -> Auroc:
