@@ -322,6 +322,11 @@ def test_by_folder_or_loaded_the_answer_is_the_models_own_and_the_model_is_left_
     assert loaded.training and loaded.config._attn_implementation == usual
 
 
+def test_a_model_given_with_its_tokenizer_is_told_what_to_give(tiny):
+    with pytest.raises(InputError, match=r"model alone.*transformers\.pipeline"):
+        tellwhy.explain([PROMPT], tiny[1:])
+
+
 def test_a_context_that_is_too_long_is_refused_and_only_explain_takes_a_language_model(tiny):
     with pytest.raises(InputError, match=r"row 1: the prompt has .* Nothing is cut"):
         tellwhy.explain([PROMPT, PROMPT * 500], tiny[0], max_tokens=4)

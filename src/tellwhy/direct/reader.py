@@ -42,6 +42,11 @@ _SAMPLED_CELLS = 8_000_000
 
 
 def adapter_for(given: Any, options: DirectOptions, device: str | None) -> Adapter:
+    if isinstance(given, tuple) and any(type(one).__module__.startswith("transformers.") for one in given):
+        raise InputError(
+            "Give the Hugging Face model alone, and its tokenizer is found by its name. For another tokenizer, give "
+            "transformers.pipeline(task, model=model, tokenizer=tokenizer)."
+        )
     if not isinstance(
         adapter := adapted(given, TeacherOptions(**options.chosen(TeacherOptions.model_fields)), device), Adapter
     ):
