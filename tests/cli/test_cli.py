@@ -127,6 +127,7 @@ def test_compare_tunes_by_the_papers_rule_and_shares_work(home, said):
         ("explain data.csv --model m --out absent/../data.csv", "also an input"),
         ("explain data.csv --model m --out new.txt", ".jsonl"),
         ("explain data.csv --model cut --out new.csv", "truncated"),
+        ("explain data.csv --model m", "--out is needed"),
         ("info data.csv", "not a whole tellwhy model"),
         ("audit data.csv --out new", "nothing to audit"),
         ("audit data.csv --model m --scores a=absent.npy --out new", "absent.npy"),

@@ -14,7 +14,7 @@ from samples import customers, reviews
 import tellwhy
 from tellwhy import InputError
 from tellwhy.data.readers import open_source
-from tellwhy.data.tables import read_table
+from tellwhy.data.tables import from_frame, read_table
 from tellwhy.data.tables.decide import wild
 from tellwhy.data.tables.limits import parse_json
 from tellwhy.options import FileOptions
@@ -156,3 +156,9 @@ def test_limits_on_packed_arrays_and_on_nesting_are_named(tmp_path):
         read_table(tmp_path / "rows.jsonl")
     flat = {"text": '\\"[{' * 500, "lists": [[1]] * 500}
     assert parse_json(json.dumps(flat), "here") == flat
+
+
+def test_a_frames_names_are_tidied_with_a_notice(said):
+    source = from_frame(pd.DataFrame([[1, 2, 3]], columns=["Income\n(USD)", " age", "debt"]))
+    assert list(source.names) == ["Income (USD)", "age", "debt"]
+    assert said == ["Results name columns without line breaks or outer spaces: 'Income (USD)', 'age'."]

@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 import tellwhy
 from tellwhy.direct.tables.compiled import finder
 from tellwhy.direct.tables.conditions import ColumnValues, roundest
+from tellwhy.direct.tables.sentences import categories_in_words
 from tellwhy.modalities.table.cells import TableCells, as_written
 
 
@@ -244,3 +245,8 @@ def test_a_row_is_shown_alike_alone_and_in_a_frame():
     for some in frame, frame[["whole", "number"]], frame.assign(narrow=np.float32([0.1, 0.2])):
         alone = [TableCells(list(some), some[at : at + 1]).cells[0].tolist() for at in range(2)]
         assert repr(alone) == repr(TableCells(list(some), some).cells.tolist())
+
+
+def test_a_category_with_a_comma_is_not_read_as_two():
+    assert categories_in_words(("Lyon", "Paris, TX", None), []) == "Lyon, “Paris, TX” or blank"
+    assert categories_in_words(("a", "b", "c"), ["black or white"]) == "not “black or white”"

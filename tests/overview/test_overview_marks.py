@@ -57,6 +57,12 @@ def test_a_place_is_found_and_a_tag_that_only_goes_with_it_is_not_relied_on():
     assert not tag["relied_on"]
 
 
+def test_a_suspected_box_that_the_model_never_reads_is_ruled_out():
+    pictures = np.concatenate([np.rot90(PICTURES, turns, (1, 2)) for turns in range(3)])
+    (box,) = tellwhy.overview(pictures, reads_a_corner, suspect="16,0,8,8", **OPTIONS)["patterns"]
+    assert (box["certainty"], box["pasted"]["value"], box["removed"]["value"]) == ("ruled_out", 0, 0)
+
+
 def test_a_weak_tag_comes_first_and_once_and_every_pattern_is_drawn(visit, tmp_path):
     def reads_mostly_a_corner(x):
         return expit(100 * (x[:, 24:, :8].clip(max=0.7).mean((1, 2)) - 0.42) + 2 * reads_the_tag(x))

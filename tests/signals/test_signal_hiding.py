@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import tellwhy
 from tellwhy import InputError
-from tellwhy.modalities.signal.masker import _without_steps
+from tellwhy.modalities.signal.masker import _repeated, _without_steps
 
 RNG = np.random.default_rng(0)
 TIMES = np.linspace(0, 2 * np.pi, 400)
@@ -27,11 +27,47 @@ def test_the_joins_are_never_the_reason():
     assert (smooth["holds_empty"], smooth["holds"], smooth["flips"], smooth["made flat"]["holds"]) == (True, 1, 0, 1)
 
 
+@pytest.mark.parametrize("spread", [0, 3, 100])
+def test_a_baseline_that_the_model_ignores_does_not_change_the_evidence(spread):
+    rng, places = np.random.default_rng(0), [0, 19, 110, 199]
+    records = rng.normal(0, 0.05, (44, 1, 200)) + spread * rng.normal(size=(44, 1, 1))
+    records[range(4), 0, places] += 3
+
+    def widest(x):
+        return expit(4 * (np.ptp(x, axis=2).max(1) - 1.5))
+
+    found = tellwhy.explain(records[:4], widest, background=records[4:], kind="signal", window=20)
+    assert [[entry["span"][0] for entry in one["evidence"]] for one in found] == [[0], [0], [100], [180]]
+    assert all(one["holds"] == one["flips"] == 1 and not one["against"] for one in found)
+
+
+def test_a_level_in_one_window_is_not_spread_over_the_others():
+    records = np.random.default_rng(0).normal(0, 0.3, (40, 1, 200))
+    records[0, 0, 60:] += 2
+    (record,) = tellwhy.explain(
+        records[:1],
+        lambda x: expit(9 * (x[:, 0, 100:120].mean(1) - 1)),
+        background=records[1:],
+        kind="signal",
+        window=20,
+    )
+    assert ([entry["span"] for entry in record["evidence"]], record["holds"]) == ([[100, 120]], 1)
+
+
+@pytest.mark.parametrize("samples", [1, 7, 50, 130])
+def test_a_short_record_is_repeated_without_a_step(samples):
+    ramp = np.arange(samples)[None]
+    repeated = _repeated(ramp, 120, 10)
+    assert repeated.shape == (1, 120) and (repeated[:, :samples] == ramp[:, :120]).all()
+    assert np.abs(np.diff(repeated)).max() <= max(1, samples / 10)
+
+
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.booleans(), min_size=2, max_size=8), st.integers(1, 30), st.floats(-9, 9))
 def test_a_fill_on_another_level_is_reached_in_even_steps(windows, window, level):
     kept = np.repeat(windows, window)[None]
-    mixed = np.where(kept, 0, _without_steps(np.zeros(kept.shape), np.full(kept.shape, level), kept, window))
+    fill = _without_steps(np.zeros(kept.shape), np.full(kept.shape, level), np.array([windows]), window)
+    mixed = np.where(kept, 0, fill)
     assert np.abs(np.diff(mixed)).max() <= abs(level) / (window + 1) + 1e-9
 
 

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError, Group
+from cyclopts import App, CycloptsError, Group, MissingArgumentError
 
 import tellwhy
 from tellwhy.cli.flags import GROUPS, REPEATED, by_name, flags_of, split_name, under
@@ -358,9 +358,10 @@ def _run(arguments: Sequence[str] | None) -> int:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         return command(*bound.args, **bound.kwargs) or 0
     except CycloptsError as error:
-        return _refuse(
-            f"{' '.join(str(error).split())} See tellwhy {' '.join([*(error.command_chain or ()), '--help'])}."
-        )
+        fault = " ".join(str(error).split())
+        if isinstance(error, MissingArgumentError) and error.argument and not (error.keyword or error.tokens_so_far):
+            fault = f"{error.argument.name} is needed."
+        return _refuse(f"{fault} See tellwhy {' '.join([*(error.command_chain or ()), '--help'])}.")
     except TellwhyError as error:
         return _refuse(with_flags(error.message))
     except ModuleNotFoundError as error:

@@ -9,6 +9,8 @@ from tellwhy.core.shapley import EXACT_UP_TO, AllSubsets, Permutations
 from tellwhy.direct.oracle import OutOfCalls, Queries, Row
 
 _AGAINST = 3
+_LEAST_AGAINST = 0.05
+"""Of what the whole input adds to nothing. A smaller effect may be only the noise of the fill."""
 _LEAST_BACKGROUND_ROWS = 16
 """Every subset is tried only where that leaves this many background rows for each."""
 
@@ -67,6 +69,6 @@ def against(
     alone = units[:, None] == np.arange(row.count)
     first, last = (yield from row.ask(np.vstack([alone, ~alone]), background_rows)).output.mean(1).reshape(2, -1)
     effects = (first - empty + whole - last) / 2
-    noise = 1e-3 * abs(whole - empty) + 1e-5 * abs(whole)
+    noise = _LEAST_AGAINST * abs(whole - empty) + 1e-5 * abs(whole)
     order = np.argsort(way * effects, kind="stable")[:_AGAINST]
     return [(units[[at]], float(effects[at])) for at in order if way * effects[at] < -noise]

@@ -4,7 +4,15 @@ from typing import Any
 
 from tellwhy.reports.attributions import value_of
 from tellwhy.reports.cases import Case
-from tellwhy.reports.wording import asks_about_another_class, joined, range_in_words, readable, share, staying
+from tellwhy.reports.wording import (
+    asks_about_another_class,
+    in_a_list,
+    joined,
+    range_in_words,
+    readable,
+    share,
+    staying,
+)
 
 _FEW_CHECKS = 20
 _MOST_VALUES = 6
@@ -62,7 +70,7 @@ def _limits(entry: dict[str, Any]) -> str:
         low, high = entry["range"]
         words = range_in_words(low, high, isinstance(entry["value"], str))
         return words or ("any value" if low is None else readable(low, 8))
-    values = [readable(value, 8) for value in entry["values"]]
+    values = [in_a_list(value, 8) for value in entry["values"]]
     more = len(values) - _MOST_VALUES
     return joined([*values[:_MOST_VALUES], f"one of {more:,} others"] if more > 1 else values, "or")
 

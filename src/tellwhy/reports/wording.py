@@ -90,6 +90,12 @@ def readable(cell: Any, digits: int = 4) -> str:
     return f"{cell:,.0f}" if abs(cell) >= 10_000 else f"{cell:.0f}"
 
 
+def in_a_list(cell: Any, digits: int = 4) -> str:
+    """A category that could be read as two is quoted."""
+    text = readable(cell, digits)
+    return f"“{text}”" if isinstance(cell, str) and re.search(r",| (n?or|and) ", text) else text
+
+
 def range_in_words(low: Any, high: Any, is_date: bool) -> str | None:
     more, less = ("later", "earlier") if is_date else ("more", "less")
     if low is None or high is None:

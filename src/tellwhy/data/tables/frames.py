@@ -52,8 +52,15 @@ def from_frame(data: Any) -> Source:
         raise InputError(f"The data, a {type(data).__name__}, is not a table: {error}.") from None
     check_columns("The data", frame.shape[1])
     frame = frame.copy(deep=False)
-    frame.index, frame.columns = pd.RangeIndex(len(frame)), pd.Index(column_names(frame.columns, "The data"))
+    names = column_names(frame.columns, "The data")
+    if tidied := [new for old, new in zip(frame.columns, names, strict=True) if _differ_in_spaces(old, new)]:
+        notice(f"Results name columns without line breaks or outer spaces: {listed(tidied)}.")
+    frame.index, frame.columns = pd.RangeIndex(len(frame)), pd.Index(names)
     return Source(frame)
+
+
+def _differ_in_spaces(label: Any, name: str) -> bool:
+    return isinstance(label, str) and label != name and label.split() == name.split()
 
 
 def only_row(data: Any) -> dict[str, Any] | None:

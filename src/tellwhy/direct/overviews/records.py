@@ -61,11 +61,12 @@ def _sentence(record: dict[str, Any], label: str, tested: Tested) -> str:
     trials = trial("removed", "removed_control", "removing it changes {} of those")
     trials += trial("pasted", "control", f"pasting it turns {{}} of other decisions to {label}")
     seen = f"{percent(record['share'])} of the decisions for {label}" if record["share"] else "no tested decision"
-    told = (
-        f"In {seen}, {record['name']}"
-        if record["kind"] == "values"
-        else f"{seen[0].upper()}{seen[1:]} show {record['name']}"
-    )
+    if record["kind"] == "values":
+        told = f"In {seen}, {record['name']}"
+    elif record["kind"] == "place" and not tested.pattern.shown.any():
+        told = f"In the decisions for {label}, {record['name']} does not stand out"
+    else:
+        told = f"{seen[0].upper()}{seen[1:]} show {record['name']}"
     told += f"{': ' * bool(trials)}{', and '.join(trials)}."
     return f"{told} {_conclusion(record, tested)}".rstrip()
 
@@ -85,7 +86,7 @@ def _conclusion(record: dict[str, Any], tested: Tested) -> str:
             f"It goes with this decision, as it is in {percent(elsewhere)} of the others, but reliance on it is "
             "neither shown nor ruled out."
         )
-    return "Reliance on it is neither shown nor ruled out."
+    return "Reliance on it is neither shown nor ruled out. More rows or calls may settle it."
 
 
 def rightness(subject: Subject, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -102,9 +102,10 @@ class Tested:
     ) -> "Tested":
         """With at most ``most`` trials of each of the four kinds, and ``repeats`` for each row."""
         ours, shown = subject.own.decided[among] == pattern.label, pattern.shown[among]
+        carries = pattern.carriers[among]
 
         def moves(rows: np.ndarray, pasting: bool) -> Moves | None:
-            if not len(rows) or shown.all():
+            if not len(rows) or carries.all():
                 return None
             rows = subject.sample.dealt(rows, min(most, repeats * len(rows)))
             if (trials := (pattern.pasted if pasting else pattern.removed)(rows, among)) is None:
@@ -123,7 +124,7 @@ class Tested:
                 shift * (1 if pasting else -1),
             )
 
-        removed, pasted = moves(among[ours & shown], pasting=False), moves(among[~ours & ~shown], pasting=True)
+        removed, pasted = moves(among[ours & carries], pasting=False), moves(among[~ours & ~carries], pasting=True)
         return cls(pattern, among[ours], float(shown.mean()), removed, pasted, elsewhere=float(shown[~ours].mean()))
 
     def add(self, more: "Tested") -> None:

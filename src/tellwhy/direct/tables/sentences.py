@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
 
 from tellwhy.direct.sentences import opening, outcome_of
-from tellwhy.reports.wording import joined, readable
+from tellwhy.reports.wording import in_a_list, joined, readable
 
 _MAIN = 4
 _LISTED = 3
@@ -46,10 +46,10 @@ def categories_in_words(categories: tuple[Any, ...], others: list[Any]) -> str |
     if len(categories) == 1:
         return None
     if 0 < len(others) < min(len(categories), _LISTED):
-        return ("not " if len(others) == 1 else "neither ") + " nor ".join(map(readable, others))
+        return ("not " if len(others) == 1 else "neither ") + " nor ".join(map(in_a_list, others))
     if len(categories) > _LISTED:
-        return f"{readable(categories[0])} or one of {len(categories) - 1} others"
-    return joined(list(map(readable, categories)), "or")
+        return f"{in_a_list(categories[0])} or one of {len(categories) - 1} others"
+    return joined(list(map(in_a_list, categories)), "or")
 
 
 def edit_in_words(before: Any, after: Any) -> tuple[str, str]:

@@ -110,6 +110,11 @@ class Pattern(ABC):
     def size(self) -> float:
         """Its units in a row, on average."""
 
+    @property
+    def carriers(self) -> np.ndarray:
+        """[N] the rows that it is removed from, and pasted from."""
+        return self.shown
+
     def reads(self, column: str) -> bool:
         return False
 
@@ -143,9 +148,8 @@ class Pinned(Pattern):
         return np.tile(self.units, (len(rows), 1))
 
     def _with_and_without(self, rows: np.ndarray, among: np.ndarray) -> tuple[list[Judged], list[np.ndarray]]:
-        background_rows = [
-            self.sample.dealt(among[side], len(rows)) for side in (self.shown[among], ~self.shown[among])
-        ]
+        carries = self.carriers[among]
+        background_rows = [self.sample.dealt(among[side], len(rows)) for side in (carries, ~carries)]
         return [self.sample.mixed(rows, self.units, some) for some in background_rows], background_rows
 
     def removed(self, rows: np.ndarray, among: np.ndarray) -> Trials:
@@ -153,7 +157,7 @@ class Pinned(Pattern):
         return Trials(without, with_it, background_rows[::-1])
 
     def pasted(self, rows: np.ndarray, among: np.ndarray) -> Trials | None:
-        if not self.shown[among].any():
+        if not self.carriers[among].any():
             return None
         (with_it, without), background_rows = self._with_and_without(rows, among)
         return Trials(with_it, without, background_rows)

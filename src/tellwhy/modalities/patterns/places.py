@@ -135,6 +135,11 @@ class Place(Pinned):
         return cls(sample, "place", name, label, scores.round(4) > line, units, scores)
 
     @property
+    def carriers(self) -> np.ndarray:
+        """Where no row's content raises the class, reliance is tested with that of the class's own rows."""
+        return self.shown if self.shown.any() else self.sample.own.decided == self.label
+
+    @property
     def is_usual(self) -> bool:
         """Where about half of the rows show it: whether it stands out from its surroundings less than the rest do."""
         masker = self.sample.masker

@@ -74,6 +74,18 @@ class SignalInputs(Inputs):
         return by_unit(swings if self.units.by_channel else swings.mean(1, keepdims=True))
 
     @cached_property
+    def baselines(self) -> np.ndarray:
+        """[N, C, 1] each channel's median."""
+        return np.array([np.median(record.values.astype(float), 1, keepdims=True) for record in self.records])
+
+    @cached_property
+    def baseline_share(self) -> np.ndarray:
+        """[C, 1] how much of the variance lies between the records' baselines: the intraclass correlation."""
+        between = self.baselines.var(0)
+        total = between + np.mean([record.values.var(1, float, keepdims=True) for record in self.records], 0)
+        return np.divide(between, total, out=np.zeros_like(total), where=total > 0)
+
+    @cached_property
     def _prints(self) -> np.ndarray:
         return prints_of(self.records)
 

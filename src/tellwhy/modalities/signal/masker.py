@@ -34,6 +34,15 @@ def _without_steps(own: np.ndarray, fill: np.ndarray, kept: np.ndarray, window: 
     return shifted.reshape(channels, -1)[:, :length]
 
 
+def _repeated(values: np.ndarray, length: int, window: int) -> np.ndarray:
+    """[channels, length] a record, cut or repeated. Each repeat starts where the last one ends."""
+    if values.shape[1] >= length:
+        return values[:, :length]
+    fade = np.maximum(0, 1 - np.arange(values.shape[1]) / min(window, values.shape[1]))
+    again = values + (values[:, -1:] - values[:, :1].astype(float)) * fade
+    return np.concatenate([values, again.take(np.arange(length - values.shape[1]), 1, mode="wrap")], 1)
+
+
 class SignalMasker(Masker):
     """A batch is [n, channels, samples] or [n, samples], in the records' own type, and holds records of one length."""
 
@@ -65,19 +74,26 @@ class SignalMasker(Masker):
     def other_rows(self, row: int) -> np.ndarray:
         return np.arange(0) if self.background is None else unlike(self.inputs, row, self.background)
 
+    def _fill(self, row: int, background_row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A background row at this row's length, and [channels, 1] the shift that it needs beside a kept window.
+
+        Where records differ mostly in their baselines, a climb from one to another would outweigh all else in them.
+        """
+        own, others = self.inputs.baselines[row], self.background
+        if background_row < 0 or others is None:
+            return own, 0 * own
+        fill = _repeated(others.original(background_row), int(self.inputs.samples[row]), self.units.window)
+        return fill, others.baseline_share * (own - others.baselines[background_row])
+
     def _mixed(self, row: int, mask: np.ndarray, background_row: int) -> np.ndarray:
-        """A background row that is too short is repeated. Windows beyond the mask are kept."""
+        """Windows beyond the mask are kept."""
         record, count = self.inputs.records[row], self.count(row)
         own, length = record.values, record.values.shape[1]
         if mask[:count].all():
             return record.given
-        if background_row < 0 or self.background is None:
-            fill = np.median(own, 1, keepdims=True)
-        else:
-            fill = self.background.original(background_row)
-            fill = fill[:, :length] if fill.shape[1] >= length else fill.take(np.arange(length), 1, mode="wrap")
+        fill, shift = self._fill(row, background_row)
         kept = np.concatenate([mask, np.ones(count, bool)])[:count].reshape(-1, self.units.lanes).T
-        fill = _without_steps(own, fill, kept, self.units.window)
+        fill = _without_steps(own, fill + shift * kept.any(1, keepdims=True), kept, self.units.window)
         if own.dtype.kind in "iu":
             fill = np.rint(fill).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max)
         mixed = (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype)
