@@ -121,8 +121,9 @@ def test_an_evaluator_that_trails_gives_no_verdict(shape, recipe, rival, said):
     found = tellwhy.audit(x.reshape(-1, *shape), masks=masks, recipe=recipe, **options)
     assert set(found["explanations"]["masks"]["verdicts"].values()) == {"inconclusive"}
     assert f"trails {rival}" in found["explanations"]["masks"]["reasons"]["mask_leak"]
-    assert "leave out --epochs" in found["evaluator"]["warning"]
-    assert found["evaluator"]["warning"] in said
+    diagnosis, advice = found["evaluator"]["warning"].split("To strengthen it, ")
+    assert advice.startswith("leave out `epochs`")
+    assert any(message.startswith(f"{diagnosis}To strengthen it, leave out --epochs") for message in said)
 
 
 def test_an_evaluator_that_trails_the_explained_model_leaves_only_the_verdict_on_that_model():

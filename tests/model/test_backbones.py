@@ -93,7 +93,7 @@ def test_a_colour_model_is_frozen_and_opens_without_the_folder(saved, tmp_path):
     pictures = np.stack([grey, grey // 2, 255 - grey], -1)
     options = {"method": "stepwise", "keep": 2, "epochs": 4, "learning_rate": 0.1}
     model = tellwhy.fit(pictures, labels, pretrained=saved["vit"][0], **options)
-    assert "16 x 16 px with 3 channels, on a grid of 4 x 4" in model.modality.describe()
+    assert "16 x 16 px with 3 channel(s), on a grid of 4 x 4" in model.modality.describe()
     assert np.mean(model.predict(pictures, full=True) == labels) > 0.9
     assert torch.equal(model.explainer.predictor.trunk.norm.weight.cpu(), saved["vit"][1].layernorm.weight)
     model.save(tmp_path / "model")

@@ -126,9 +126,9 @@ def auroc(value):
 def test_the_rule_for_choosing(evidence, same, whole, theirs, chosen, trains_both, monkeypatch, said):
     """A figure that is None must not be asked for, since each costs training."""
     factory = SimpleNamespace(units=TensorPatches(4, 4), settings=Settings(method="stepwise"))
-    mil = SimpleNamespace(name="mil", factory=factory, explainer=None, evidence=auroc(evidence))
+    mil = SimpleNamespace(name="mil", factory=factory, explainer=None, evidence=auroc(evidence), size=2)
     mil.same_units, mil.whole = lambda: same, lambda _: auroc(evidence)
-    usual = SimpleNamespace(name="usual", factory=factory, evidence=theirs and auroc(theirs))
+    usual = SimpleNamespace(name="usual", factory=factory, evidence=theirs and auroc(theirs), size=2)
     monkeypatch.setattr(choosing, "_whole_input", lambda *_: whole and auroc(whole))
     design, reason = choosing._choose(mil, usual)
     assert design.name == chosen and f"{evidence:.3f}" in reason

@@ -94,7 +94,7 @@ def compare(
                 models[spec.name] = search.fit(spec)
             except TrainingError as error:
                 failures[spec.name] = as_shown(error.message)
-                warn(f"{spec.name} is left out: no setting gave a result.")
+                warn(f"{spec.name} is left out: no setting gave a result. {error.message}")
         if not models:
             raise TrainingError(
                 f"Every method collapsed, so there is nothing to compare. Give a budget with {Option('keep')}."

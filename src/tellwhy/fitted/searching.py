@@ -93,8 +93,8 @@ class SizeSearch:
             raise failure
         if chosen is None:
             chosen = max(models, key=lambda place: trials[place]["accuracy"])
-            self._refuse_chance(method, models[chosen])
             if len(attempts) > 1:
+                self._refuse_chance(method, models[chosen])
                 warn(
                     f"No setting of {method} came within the tolerance of the full-input model, "
                     "so the most accurate is used."

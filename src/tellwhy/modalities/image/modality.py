@@ -16,7 +16,6 @@ from tellwhy.data.images.files import patient_ids, unreadable
 from tellwhy.data.images.sources import FOLDER_COLUMN
 from tellwhy.data.readers import as_image_rows, stream_source, with_column
 from tellwhy.data.source import Source
-from tellwhy.data.tables.cells import counted
 from tellwhy.data.tensors import is_array
 from tellwhy.modalities.annotations import Agreement
 from tellwhy.modalities.attributions import HeldOut
@@ -118,7 +117,7 @@ class ImageModality(Modality):
         channels, height, width = self.shape
         grid = f"{self.units.columns} x {self.units.rows}"
         glance = f", after a glance of {side} x {side}" if (side := self.units.glance) else ""
-        return f"images read at {width} x {height} px with {counted(channels, 'channel')}, on a grid of {grid}{glance}"
+        return f"images read at {width} x {height} px with {channels} channel(s), on a grid of {grid}{glance}"
 
     @classmethod
     def background(
