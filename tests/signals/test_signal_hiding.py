@@ -66,7 +66,7 @@ def test_a_short_record_is_repeated_without_a_step(samples):
 @given(st.lists(st.booleans(), min_size=2, max_size=8), st.integers(1, 30), st.floats(-9, 9))
 def test_a_fill_on_another_level_is_reached_in_even_steps(windows, window, level):
     kept = np.repeat(windows, window)[None]
-    fill = _without_steps(np.zeros(kept.shape), np.full(kept.shape, level), np.array([windows]), window)
+    fill = _without_steps(np.zeros(kept.shape), np.full((1, *kept.shape), level), np.array([[windows]]), window)
     mixed = np.where(kept, 0, fill)
     assert np.abs(np.diff(mixed)).max() <= abs(level) / (window + 1) + 1e-9
 

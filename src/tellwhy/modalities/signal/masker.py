@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,20 @@ _LEAST_BACKGROUND = 10
 """With fewer signals, hidden windows are only made flat."""
 
 
-def _without_steps(own: np.ndarray, fill: np.ndarray, kept: np.ndarray, window: int) -> np.ndarray:
-    """[channels, samples] the fill, shifted to meet the [channels, windows] that are kept.
+def _without_steps(own: np.ndarray, fills: np.ndarray, kept: np.ndarray, window: int) -> np.ndarray:
+    """[n, channels, samples] the fills, shifted to meet the [n, channels, windows] of ``own`` that are kept.
 
     The shift fades away over a window.
     """
     (channels, length), fade = own.shape, np.arange(window, 0, -1) / (window + 1)
-    starts, shifted = np.arange(window, length, window), np.zeros((channels, kept.shape[1], window))
-    shifted.reshape(channels, -1)[:, :length] = fill
-    before, after = (own[:, at] - shifted.reshape(channels, -1)[:, at] for at in (starts - 1, starts))
-    shifted[:, 1:] += (before * kept[:, :-1])[..., None] * fade
-    shifted[:, :-1] += (after * kept[:, 1:])[..., None] * fade[::-1]
-    return shifted.reshape(channels, -1)[:, :length]
+    starts, shifted = np.arange(window, length, window), np.zeros((len(fills), channels, kept.shape[2], window))
+    flat = shifted.reshape(len(fills), channels, -1)
+    flat[..., :length] = fills
+    gaps = np.zeros((*shifted.shape[:3], 2))
+    gaps[:, :, 1:, 0] = (own[:, starts - 1] - flat[..., starts - 1]) * kept[..., :-1]
+    gaps[:, :, :-1, 1] = (own[:, starts] - flat[..., starts]) * kept[..., 1:]
+    shifted += (gaps.reshape(-1, 2) @ np.stack([fade, fade[::-1]])).reshape(shifted.shape)
+    return flat[..., :length]
 
 
 def _repeated(values: np.ndarray, length: int, window: int) -> np.ndarray:
@@ -74,35 +77,37 @@ class SignalMasker(Masker):
     def other_rows(self, row: int) -> np.ndarray:
         return np.arange(0) if self.background is None else unlike(self.inputs, row, self.background)
 
-    def _fill(self, row: int, background_row: int) -> tuple[np.ndarray, np.ndarray]:
-        """A background row at this row's length, and [channels, 1] the shift that it needs beside a kept window.
+    def _fills(self, row: int, background_rows: np.ndarray, shown: np.ndarray) -> np.ndarray:
+        """[n, channels, samples] background rows, moved towards this row's baseline in the channels that are ``shown``.
 
         Where records differ mostly in their baselines, a climb from one to another would outweigh all else in them.
         """
-        own, others = self.inputs.baselines[row], self.background
-        if background_row < 0 or others is None:
-            return own, 0 * own
-        fill = _repeated(others.original(background_row), int(self.inputs.samples[row]), self.units.window)
-        return fill, others.baseline_share * (own - others.baselines[background_row])
+        own, others, length = self.inputs.baselines[row], self.background, int(self.inputs.samples[row])
+        fills, is_row = np.full((len(background_rows), len(own), length), own), background_rows >= 0
+        if others is not None:
+            for at in np.flatnonzero(is_row).tolist():
+                fills[at] = _repeated(others.original(background_rows[at]), length, self.units.window)
+            shifts = others.baseline_share * (own - others.baselines[background_rows])
+            fills += shifts * (shown & is_row[:, None])[..., None]
+        return fills
 
-    def _mixed(self, row: int, mask: np.ndarray, background_row: int) -> np.ndarray:
-        """Windows beyond the mask are kept."""
-        record, count = self.inputs.records[row], self.count(row)
-        own, length = record.values, record.values.shape[1]
-        if mask[:count].all():
-            return record.given
-        fill, shift = self._fill(row, background_row)
-        kept = np.concatenate([mask, np.ones(count, bool)])[:count].reshape(-1, self.units.lanes).T
-        fill = _without_steps(own, fill + shift * kept.any(1, keepdims=True), kept, self.units.window)
+    def _mixed(self, row: int, masks: np.ndarray, background_rows: np.ndarray) -> np.ndarray:
+        """One row under several masks. Windows beyond a mask are kept."""
+        record, count, window = self.inputs.records[row], self.count(row), self.units.window
+        own, kept = record.values, np.ones((len(masks), count), bool)
+        kept[:, : masks.shape[1]] = masks[:, :count]
+        kept = kept.reshape(len(masks), -1, self.units.lanes).swapaxes(1, 2)
+        fills = _without_steps(own, self._fills(row, background_rows, kept.any(2)), kept, window)
         if own.dtype.kind in "iu":
-            fill = np.rint(fill).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max)
-        mixed = (fill > 0.5 if own.dtype == bool else fill).astype(own.dtype)
-        np.copyto(mixed, own, where=kept.repeat(self.units.window, 1)[:, :length])
-        return (mixed.T if record.channels_last else mixed).reshape(record.given.shape)
+            np.rint(fills, out=fills).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max, out=fills)
+        mixed = (fills > 0.5 if own.dtype == bool else fills).astype(own.dtype)
+        np.copyto(mixed, own, where=kept.repeat(window, 2)[..., : own.shape[1]])
+        return (mixed.swapaxes(1, 2) if record.channels_last else mixed).reshape(len(masks), *record.given.shape)
 
     def batches(self, rows: np.ndarray, masks: np.ndarray, background_rows: np.ndarray) -> Iterator[Any]:
         for run in cut(np.arange(len(rows)), min(256, self.inputs.read_rows), None):
-            signals = map(self._mixed, rows[run].tolist(), masks[run], background_rows[run].tolist())
+            of_one_row = np.split(run, np.flatnonzero(np.diff(rows[run])) + 1)
+            signals = chain(*(self._mixed(rows[some[0]], masks[some], background_rows[some]) for some in of_one_row))
             for some, owners in by_shape(signals, rows[run]):
                 yield self.beside(self._batch(np.stack(some)), owners)
 
