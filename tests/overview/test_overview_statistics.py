@@ -22,7 +22,7 @@ def trials(rng, sources=12):
     """Each source has a potency of its own, and so has each control's donor. On average they are equal."""
     rows, source, donor = np.arange(240) % 80, np.arange(240) % sources, rng.permutation(240) % 40
     real, control = (rng.random(240) < rng.beta(1, 2, 40)[lender] for lender in (source, donor))
-    return testing.Moves(rows, None, real, control, [rows, source, donor], 0.0)
+    return testing.Moves(rows, None, [], real, control, [rows, source, donor], 0.0)
 
 
 def test_intervals_cover_where_few_sources_serve_many_trials():
@@ -82,7 +82,7 @@ def test_a_ratio_to_nothing_has_only_a_lower_end():
 def test_certainty_follows_the_interval(moved, count, certainty, monkeypatch):
     monkeypatch.setattr(testing, "_place", id)
     rows = np.arange(count)
-    moves = testing.Moves(rows, None, rows < moved, np.zeros(count, bool), [rows], 0.0)
+    moves = testing.Moves(rows, None, [], rows < moved, np.zeros(count, bool), [rows], 0.0)
     assert testing.judged([testing.Tested(None, None, 0.5, None, moves)])[0].certainty == certainty
 
 

@@ -70,8 +70,8 @@ class Exhibit(NamedTuple):
 
 def _exhibit(subject: Subject, tested: Tested) -> Exhibit:
     pattern, moves, labels, paste = tested.pattern, tested.pasted, subject.class_names, None
-    if moves and moves.trials.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
-        row, source = moves.rows[worked[0]], moves.trials.lenders[0][worked[0]]
+    if moves and moves.lenders and (worked := np.flatnonzero(moves.real & ~moves.control)).size:  # type: ignore[operator]
+        row, source = moves.rows[worked[0]], moves.lenders[0][worked[0]]
         paste = row, source, labels[subject.own.decided[row]], labels[pattern.label]
     return Exhibit(
         pattern,

@@ -106,6 +106,6 @@ def _against_labels(subject: Subject, truth: np.ndarray, tested: Tested) -> dict
     wrong, moves = rows[(subject.own.decided[rows] == pattern.label) & shown & ~right[rows]], tested.removed
     errors: dict[str, Any] = {"rows": len(wrong), "mended": None}
     if moves:
-        after = moves.trials.real.decided[:, None] == np.arange(truth.shape[1])
+        after = moves.decided[:, None] == np.arange(truth.shape[1])
         errors["mended"] = moves.share((truth[moves.rows] & after).any(1), np.isin(moves.rows, wrong))
     return {"accuracy": accuracy, "errors": errors}

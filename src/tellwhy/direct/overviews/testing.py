@@ -12,7 +12,7 @@ from scipy.stats import t
 from tellwhy.core import Figure
 from tellwhy.core.intervals import Mean, holm
 from tellwhy.direct.overviews.subject import Subject
-from tellwhy.modalities.patterns.base import Pattern, Trials
+from tellwhy.modalities.patterns.base import Pattern
 
 LEAST_EFFECT = 0.1
 """A pattern must move this much more of the decisions than its control does."""
@@ -30,7 +30,9 @@ class Moves(NamedTuple):
     """One kind of trial."""
 
     rows: np.ndarray
-    trials: Trials
+    decided: np.ndarray
+    """[n] the decisions after the trials."""
+    lenders: list[np.ndarray]
     real: np.ndarray
     """[n] whether the decision moved: away from the pattern's class on removing it, or to it on pasting."""
     control: np.ndarray | None
@@ -52,7 +54,8 @@ class Moves(NamedTuple):
         control = None if self.control is None or other.control is None else np.append(self.control, other.control)
         return Moves(
             np.append(self.rows, other.rows),
-            self.trials.followed_by(other.trials),
+            np.append(self.decided, other.decided),
+            [np.append(*pair) for pair in zip(self.lenders, other.lenders, strict=True)],
             np.append(self.real, other.real),
             control,
             [np.append(*pair) for pair in zip(self.roles, other.roles, strict=True)],
@@ -117,7 +120,8 @@ class Tested:
                 shift -= control.levels[:, label] - before[rows if trials.controlled is None else trials.controlled]
             return Moves(
                 rows,
-                trials,
+                real.decided,
+                trials.lenders,
                 (real.decided == label) == pasting,
                 control and (control.decided == label) == pasting,
                 [subject.groups[some] for some in (rows, *trials.lenders)],

@@ -20,9 +20,6 @@ class Judged(NamedTuple):
     """[n, K] each class's log-odds. For a value, minus it and itself; for bare labels, one where it is given."""
     decided: np.ndarray
 
-    def followed_by(self, other: "Judged") -> "Judged":
-        return Judged(*map(np.concatenate, zip(self, other, strict=True)))
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -70,15 +67,6 @@ class Trials(NamedTuple):
     """[n] for each role in which other rows took part."""
     controlled: np.ndarray | None = None
     """[n] the rows that the control changed, where they are others."""
-
-    def followed_by(self, other: "Trials") -> "Trials":
-        """Both are of one kind, on one pattern."""
-        control = self.control and other.control and self.control.followed_by(other.control)
-        lenders = [np.concatenate(pair) for pair in zip(self.lenders, other.lenders, strict=True)]
-        controlled = [one.controlled for one in (self, other) if one.controlled is not None]
-        return Trials(
-            self.real.followed_by(other.real), control, lenders, np.concatenate(controlled) if controlled else None
-        )
 
 
 @dataclass(eq=False)
