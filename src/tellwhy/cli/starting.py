@@ -1,6 +1,5 @@
-"""A quick start and end for a command."""
+"""A quick start for a command."""
 
-import atexit
 import gc
 import sys
 
@@ -10,8 +9,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 def collect_garbage_seldom() -> None:
     """What torch, pandas and the user's model make on import lasts as long as the process.
 
-    Searching it for garbage, as they load and again at exit, would be a third of a short command's time.
+    Searching it for garbage as they load would be much of a short command's time. The search at exit must stay: without
+    it, libraries that use nanobind, such as triton, print a page of supposed leaks.
     """
     if "pandas" not in sys.modules:  # Otherwise this is part of another program, whose garbage is its own affair.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
