@@ -49,6 +49,16 @@ def test_help_does_not_import_torch():
     assert printed.endswith("False\n")
 
 
+@pytest.mark.parametrize(("library", "is_skipped"), [("json", True), ("onnx", False)])
+def test_the_last_garbage_collection_is_skipped_unless_a_library_would_report_leaks(library, is_skipped):
+    script = (
+        "import atexit, gc; atexit.register(lambda: print(gc.get_freeze_count() > 1000)); "
+        f"from tellwhy.cli.starting import collect_garbage_seldom; collect_garbage_seldom(); import {library}"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == (f"{is_skipped}\n", "")
+
+
 def test_explain_writes_each_row_in_order_and_no_formula(home, capsys):
     assert run("explain data.csv --model m --out e.jsonl --full") == run("explain data.csv --model m --out e.csv") == 0
     records = [json.loads(line) for line in (home / "e.jsonl").read_text().splitlines()]
