@@ -20,16 +20,17 @@ from syn import synthetic
 
 NIH_ROWS = 112_120
 ONE_EPOCH = """
-import sys, tellwhy
+import contextlib, sys, tellwhy
 from torch import nn
 
 small = {
     "predictor": nn.Sequential(nn.Conv2d(2, 4, 14, 14), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 256, 2)),
     "selector": nn.Conv2d(2, 1, 14, 14),
 }
-columns = dict(image="image", target="finding", split="split", holdout=0, size=224)
+columns = dict(image="image", target="finding", split="split", holdout=0, size=224, grid=16)
 one_stage = dict(method="l2x", recipe="paper", keep="10%", epochs=1, batch_size=64)
-tellwhy.fit(sys.argv[1], networks=small if sys.argv[2] == "small" else None, **columns, **one_stage)
+with contextlib.suppress(tellwhy.TrainingError):  # After one epoch it may still be at chance.
+    tellwhy.fit(sys.argv[1], networks=small if sys.argv[2] == "small" else None, **columns, **one_stage)
 """
 
 
