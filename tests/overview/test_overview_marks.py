@@ -74,6 +74,7 @@ def test_a_weak_tag_comes_first_and_once_and_every_pattern_is_drawn(visit, tmp_p
         boxes = ((one["row"], *one["box"]) for one in pattern["examples"])
         return np.mean([MASKS[row, y : y + h, x : x + w].sum() > TAG.sum() / 2 for row, x, y, w, h in boxes]) >= 0.8
 
+    assert min(len({one["row"] for one in pattern["examples"]}) for pattern in patterns) > 1
     (tag,) = filter(is_the_tag, patterns)
     assert tag["is_mark"] and tag["certainty"] != "ruled_out" and tag in patterns[:3]
     assert tag["sentence"] in repr(found) and found["calls"] <= OPTIONS["calls"]
@@ -89,7 +90,7 @@ def test_a_mark_that_few_rows_cannot_settle_is_not_cleared():
     pictures[:, 24:, :8] = np.where(TAGGED[:48] | (np.arange(48) % 4 == 1), 0.6, 0.2)[:, None, None]
     masks = MASKS[:48] & (np.arange(32) < 24)[:, None]
     (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=masks, **OPTIONS)["patterns"]
-    assert tag["certainty"] == "unsettled" and tag["sentence"].endswith("neither shown nor ruled out.")
+    assert tag["certainty"] == "unsettled" and "neither shown nor ruled out." in tag["sentence"]
     assert ("It goes with this decision" in tag["sentence"]) == (tag["share"]["low"] > tag["share_elsewhere"]["high"])
 
 

@@ -116,9 +116,15 @@ def _examined(
     else:
         proposed = finder.candidates()[: max(1, screening // (4 * _SCREENING_TRIALS[0]))]
         chosen = screened(proposed, screening, int(np.clip(2 * len(finder.classes), *_TESTED)))
-        chosen = [one for one in chosen if (one.shown & (subject.own.decided == one.label))[subject.testing].any()]
+        chosen = [one for one in chosen if _can_be_tested(subject, one)]
     units = finder.units()
     return _tested(subject, chosen, limit), units, finder.column_effects()
+
+
+def _can_be_tested(subject: Subject, pattern: Pattern) -> bool:
+    """A look or a place is pasted from the rows that show it, and trials from a single row can settle nothing."""
+    showing = (pattern.shown & (subject.own.decided == pattern.label))[subject.testing].sum()
+    return bool(showing >= (2 if pattern.lettered else 1))
 
 
 def _tested(subject: Subject, patterns: list[Pattern], limit: int) -> list[Tested]:

@@ -94,10 +94,10 @@ class SignalMasker(Masker):
     def _mixed(self, row: int, masks: np.ndarray, background_rows: np.ndarray) -> np.ndarray:
         """One row under several masks. Windows beyond a mask are kept."""
         record, count, window = self.inputs.records[row], self.count(row), self.units.window
-        own, kept = record.values, np.ones((len(masks), count), bool)
-        kept[:, : masks.shape[1]] = masks[:, :count]
-        kept = kept.reshape(len(masks), -1, self.units.lanes).swapaxes(1, 2)
-        fills = _without_steps(own, self._fills(row, background_rows, kept.any(2)), kept, window)
+        own, padded = record.values, np.ones((len(masks), count), bool)
+        padded[:, : masks.shape[1]] = masks[:, :count]
+        kept = padded.reshape(len(masks), -1, self.units.lanes).swapaxes(1, 2)
+        fills = _without_steps(own, self._fills(row, background_rows, np.asarray(kept.any(2))), kept, window)
         if own.dtype.kind in "iu":
             np.rint(fills, out=fills).clip(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max, out=fills)
         mixed = (fills > 0.5 if own.dtype == bool else fills).astype(own.dtype)
