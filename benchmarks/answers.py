@@ -136,8 +136,11 @@ def hotpot():
     results = []
     for row in lines("hotpot.jsonl")[:ROWS]:
         passages = [" ".join(one.strip() for one in passage["sentences"]) for passage in row["passages"]]
+        (answer,) = MODEL.call([Continuation(PROMPT.format(context="\n\n".join(passages), question=row["question"]))])
+        if row["answer"].lower() not in answer.lower():
+            continue
         record, _ = explained(passages, row["question"])
-        if row["answer"].lower() not in record["prediction"].lower() or not record["evidence"]:
+        if not record["evidence"]:
             continue
         context = Context(passages, row["question"])
         marked = [row["passages"][passage]["sentences"][sentence].strip() for passage, sentence in row["supporting"]]
@@ -154,7 +157,9 @@ def hotpot():
             )
             figures |= {f"{method}_precision": hits.any(1).mean(), f"{method}_recall": hits.any(0).mean()}
         results.append(figures)
+        print(answer, figures, file=sys.stderr)
     report("hotpot", results)
+    report("hotpot, those that ContextCite got", results[:PEER_ROWS])
 
 
 def planted():

@@ -13,6 +13,7 @@ from tellwhy.data.request import Request
 from tellwhy.fitted import choosing
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.methods.auroc import Auroc
+from tellwhy.fitted.methods.calibration import calibration, platt_scaling
 from tellwhy.fitted.networks.image.mil import PatchScorer
 from tellwhy.fitted.networks.image.units import TensorPatches
 from tellwhy.fitted.pipeline import prepare
@@ -82,6 +83,27 @@ def test_with_more_classes_the_evidence_is_that_of_the_likeliest():
     model = tellwhy.fit(x, y, kind="signal", window=10, network="mil", keep=1, augment=False, epochs=10)
     assert model.explainer.finding is None
     assert (model.explain(x).masks().argmax(1) == at // 10)[at >= 0].mean() > 0.9
+
+
+def test_a_finding_that_differs_from_the_rest_only_in_its_sign_is_learnt():
+    x, at = np.random.default_rng(0).normal(size=(ROWS, 1, 120)), 4 + 3 * PLACE
+    x[np.arange(ROWS), 0, at] += np.where(HAS, 10, -10)
+    model = tellwhy.fit(x, HAS, kind="signal", window=12, network="mil", keep=1, epochs=15, split=SPLIT)
+    assert np.mean(model.predict(x[240:]) == HAS[240:]) > 0.9
+
+
+@pytest.mark.parametrize(("groups", "expected"), [(None, 2), (40, 2), (4, 0.2)])
+def test_a_few_validation_groups_do_not_set_the_line_between_the_classes_alone(groups, expected):
+    """The logits are right for the training rows, and too low by 2 for the validation rows, which are a tenth."""
+    rng = np.random.default_rng(0)
+    true = torch.tensor(rng.normal(0, 2, 5000))
+    y = torch.eye(2)[(torch.tensor(rng.random(5000)) < true.sigmoid()).long()]
+    logits = torch.stack([0 * true, true - 2 * (torch.arange(5000) < 500)], 1)
+    rows = Rows(None, np.arange(5000), y, groups=groups and np.arange(5000) % groups)
+    val, train = rows.take(np.arange(500)), rows.take(np.arange(500, 5000))
+    scale, bias = calibration(None, SimpleNamespace(val=val, train=train, over=lambda some, _: logits[some.index]))
+    assert scale == pytest.approx(platt_scaling(logits[:500], val)[0])
+    assert bias[1] - bias[0] == pytest.approx(expected, abs=0.3)
 
 
 def test_its_audit_asks_about_the_finding_unprompted_and_a_position_code_fails(model, said):

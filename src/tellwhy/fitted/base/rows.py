@@ -61,6 +61,12 @@ class Rows:
         groups = None if self.groups is None else self.groups[positions]
         return Rows(self.inputs, self.index[positions], self.y[at], weight, groups)
 
+    def followed_by(self, other: "Rows") -> "Rows":
+        """With other rows of the same inputs."""
+        weight = None if self.weight is None or other.weight is None else torch.cat([self.weight, other.weight])
+        groups = None if self.groups is None or other.groups is None else np.append(self.groups, other.groups)
+        return Rows(self.inputs, np.append(self.index, other.index), torch.cat([self.y, other.y]), weight, groups)
+
     def sample(self, most: int) -> "Rows":
         """At most ``most`` rows, the same ones at every call."""
         if len(self) <= most:

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from tellwhy.fitted.base import Batch, Objective, Rows, Task, top, weighted_mean
 from tellwhy.fitted.methods.auroc import Auroc
-from tellwhy.fitted.methods.calibration import platt_scaling
+from tellwhy.fitted.methods.calibration import calibration
 from tellwhy.fitted.networks.mil import UnitScorer
 from tellwhy.fitted.training.plan import TrainingContext
 
@@ -93,8 +93,7 @@ def train_scorer(scorer: UnitScorer, task: Task, training: TrainingContext, name
     scorer.body.requires_grad_(False)
     loop(f"{name} under masks", ScoresUnderMasks(scorer), training.train, None, plan.fine_tuning or plan.masked)
 
-    val = training.val.sample(5000)
-    scale, bias = platt_scaling(training.over(val, lambda batch: scorer(batch.x, scorer.units.present(batch.x))), val)
+    scale, bias = calibration(lambda batch: scorer(batch.x, scorer.units.present(batch.x)), training)
     scorer.sharpness.fill_(scale)
     scorer.bias.copy_(torch.tensor(bias))
 

@@ -11,7 +11,7 @@ from tellwhy.core.budget import ladder
 from tellwhy.fitted.base import Placed, Rows
 from tellwhy.fitted.base.gates import Bernoulli
 from tellwhy.fitted.methods.auroc import Auroc
-from tellwhy.fitted.methods.calibration import platt_scaling
+from tellwhy.fitted.methods.calibration import calibration, platt_scaling
 from tellwhy.fitted.methods.fixed import FixedMasks
 from tellwhy.fitted.methods.mil import learn_places, train_scorer, usual_size
 from tellwhy.fitted.methods.selection.flips import search_by_flips, train_by_flips
@@ -92,10 +92,9 @@ def fit_by_scores(model: Selection, scorer: UnitScorer, budget: Budget, training
 
 
 def calibrate(model: Selection, training: TrainingContext) -> None:
-    """Fit the scale and the biases of the logits from the evidence, on validation rows."""
-    val = training.val.sample(5000)
+    """Fit the scale and the biases of the logits from the evidence."""
     model.tuning.pop("calibration", None)
-    model.tuning["calibration"] = list(platt_scaling(training.over(val, lambda batch: model(batch.x).output), val))
+    model.tuning["calibration"] = list(calibration(lambda batch: model(batch.x).output, training))
 
 
 def rescue_predictions(model: Selection, training: TrainingContext, threshold: float | None, strict: bool) -> None:
@@ -115,7 +114,7 @@ def rescue_predictions(model: Selection, training: TrainingContext, threshold: f
         calibrate(model, training)
         notice(
             f"Every validation row got the same class, although their AUROC is {auroc}. So the predictions from the "
-            "evidence are recalibrated on those rows."
+            "evidence are recalibrated."
         )
 
 

@@ -13,7 +13,7 @@ from tellwhy.fitted.base.network import Branch
 from tellwhy.fitted.networks.factory import NetworkFactory, Networks, OnnxInput
 from tellwhy.fitted.networks.mil import MIL, mil_plan
 from tellwhy.fitted.networks.signal.mil import WindowScorer
-from tellwhy.fitted.networks.signal.networks import SignalPredictor, SignalSelector, WindowEncoder
+from tellwhy.fitted.networks.signal.networks import ScaledWindows, SignalPredictor, SignalSelector
 from tellwhy.fitted.networks.signal.units import TensorWindows
 from tellwhy.fitted.training.plan import Plan, epochs_for
 from tellwhy.modalities.signal.encoder import SignalEncoder
@@ -52,7 +52,7 @@ class SignalFactory(NetworkFactory):
         return self.with_settings(self.settings.model_copy(update={"method": "realx", "network": MIL}), {})
 
     def inspect_new(self, model: nn.Module, source: Source, inputs: Inputs) -> None:
-        encoder = next(part for part in model.modules() if isinstance(part, WindowEncoder))
+        encoder = next(part for part in model.modules() if isinstance(part, ScaledWindows))
         rows = np.arange(len(inputs))[:: max(1, len(inputs) // _COMPARED)]
         ratios = np.array([encoder.relative_size(torch.from_numpy(inputs.read(row[None]))) for row in rows])
         if (odd := (ratios > _OTHER_UNIT) | ((ratios > 0) & (ratios < 1 / _OTHER_UNIT))).any():

@@ -15,17 +15,13 @@ _SHORTEST = 8
 _COARSE = 6
 
 
-def _halving(inputs: int, outputs: int) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, (1, 5), (1, 2), (0, 2), bias=False)
+def conv_block(inputs: int, outputs: int, length: int = 5, stride: int = 2) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, (1, length), (1, stride), (0, length // 2), bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-class WindowEncoder(nn.Module):
-    """[B, C, T] to [B, U, 1 + WIDTH]: whether each unit is there, and its features; with a glance, that one's too.
-
-    The scale is the training set's, never the record's own. Fine shape is read without its sign, since a sensor's
-    placing can turn that over. Level and coarse shape keep theirs.
-    """
+class ScaledWindows(nn.Module):
+    """The start of a network that reads windows. The scale is the training set's, never the record's own."""
 
     centre: Tensor
     spread: Tensor
@@ -33,18 +29,6 @@ class WindowEncoder(nn.Module):
     def __init__(self, units: TensorWindows) -> None:
         super().__init__()
         self.units, channels = units, len(units.channels)
-        each = channels // units.lanes
-        width, points, layers = each * max(2, 16 // each), -(-units.window // 2), list[nn.Module]()
-        self.filters = nn.Conv2d(each, width, (1, 7), (1, 2), (0, 3), groups=each, bias=False)
-        nn.init.kaiming_normal_(self.filters.weight)
-        while points > _SHORTEST or not layers:
-            layers.append(_halving(width, 32))
-            width, points = 32, -(-points // 2)
-        self.shapes, self.stride = nn.Sequential(*layers), -(-units.window // _COARSE)
-        self.features = nn.Linear(width * (points + 1) + each * (3 + -(-units.window // self.stride)), WIDTH)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.points = min(_SHORTEST, units.window, -(-2 * units.window // units.block))
-        self.coarse = nn.Linear(each * (3 * self.points), WIDTH) if units.glance else None
         self.register_buffer("centre", torch.zeros(channels, 1))
         self.register_buffer("spread", torch.ones(2, channels, 1, 1))
         """Within windows, and over all."""
@@ -77,19 +61,45 @@ class WindowEncoder(nn.Module):
     def _by_unit(self, features: Tensor) -> Tensor:
         return self.units.by_unit(features.relu().reshape(-1, self.units.lanes, *features.shape[1:])).float()
 
-    def forward(self, x: Tensor) -> Tensor:
-        units, x = self.units, x.float() - self.centre
-        cells = units.cells(x)
+    def _level_and_detail(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """In lanes: each window's mean, and its samples less that."""
+        cells = self.units.cells(x.float() - self.centre)
         level = cells.nan_to_num().sum(3, keepdim=True) / (~cells.isnan()).sum(3, keepdim=True).clamp_min(1)
         detail = self._in_lanes((cells - level) / self.spread[0]).contiguous(memory_format=torch.channels_last)
+        return self._in_lanes(level / self.spread[1]), detail
+
+
+class WindowEncoder(ScaledWindows):
+    """[B, C, T] to [B, U, 1 + WIDTH]: whether each unit is there, and its features; with a glance, that one's too.
+
+    Fine shape is read without its sign, which a sensor's placing can turn over. Level and coarse shape keep theirs.
+    """
+
+    def __init__(self, units: TensorWindows) -> None:
+        super().__init__(units)
+        each = len(units.channels) // units.lanes
+        width, points, layers = each * max(2, 16 // each), -(-units.window // 2), list[nn.Module]()
+        self.filters = nn.Conv2d(each, width, (1, 7), (1, 2), (0, 3), groups=each, bias=False)
+        nn.init.kaiming_normal_(self.filters.weight)
+        while points > _SHORTEST or not layers:
+            layers.append(conv_block(width, 32))
+            width, points = 32, -(-points // 2)
+        self.shapes, self.stride = nn.Sequential(*layers), -(-units.window // _COARSE)
+        self.features = nn.Linear(width * (points + 1) + each * (3 + -(-units.window // self.stride)), WIDTH)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.points = min(_SHORTEST, units.window, -(-2 * units.window // units.block))
+        self.coarse = nn.Linear(each * (3 * self.points), WIDTH) if units.glance else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        units, (level, detail) = self.units, self._level_and_detail(x)
         maps = self.shapes(self.filters(detail).abs()).permute(0, 2, 3, 1)
         coarse = functional.avg_pool2d(functional.pad(detail, (0, -units.window % self.stride)), (1, self.stride))
         peaks = detail.amax(3, keepdim=True) / 4, detail.amin(3, keepdim=True) / 4
-        signed = torch.cat([self._in_lanes(level / self.spread[1]), coarse, *peaks], 3).transpose(1, 2)
+        signed = torch.cat([level, coarse, *peaks], 3).transpose(1, 2)
         parts = [self.features(torch.cat([maps.flatten(2), maps.amax(2), signed.flatten(2)], 2))]
         if self.coarse is not None:
             at = ((torch.arange(self.points, device=x.device) + 0.5) * units.window / self.points).long()
-            low, high = (units.cells(end).index_select(3, at) for end in units.ranges(x))
+            low, high = (units.cells(end).index_select(3, at) for end in units.ranges(x.float() - self.centre))
             glance = torch.cat([low / self.spread[1], high / self.spread[1], (high - low) / self.spread[0] / 4], 3)
             parts.append(self.coarse(self._in_lanes(glance).transpose(1, 2).flatten(2)))
         return torch.cat([units.present(x)[..., None], *map(self._by_unit, parts)], 2)
