@@ -20,6 +20,7 @@ from tellwhy.direct.tables.compiled import finder
 from tellwhy.direct.tables.conditions import ColumnValues, roundest
 from tellwhy.direct.tables.sentences import categories_in_words
 from tellwhy.modalities.table.cells import TableCells, as_written
+from tellwhy.reports.wording import staying
 
 
 def table(rows=1900, missing=True):
@@ -214,6 +215,7 @@ def test_the_sentence_of_a_value_says_what_its_reasons_are_for():
     (record,) = tellwhy.explain(x.iloc[[model.predict(x).argmax()]], model, background=x)
     bound = float(record["sentence"].split("It is at least ")[1].split(" mainly because")[0])
     assert 0 <= record["bounds"][0] - bound <= 0.1 * record["tolerance"]
+    assert float(staying(record).removeprefix("stays above ")) == bound
 
 
 def test_float32_values_are_read_as_they_are_written():

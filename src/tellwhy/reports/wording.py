@@ -128,8 +128,17 @@ def staying(record: Mapping[str, Any]) -> str:
         return f"is {record['effects_on']}" if asks_about_another_class(record) else "stays the same"
     low, high = record["bounds"]
     if low is None or high is None:
-        return f"stays below {number(high, 'auto')}" if low is None else f"stays above {number(low, 'auto')}"
+        return f"stays {'below' if low is None else 'above'} {only_bound(record)}"
     return f"stays within {number(record['tolerance'], 'auto')}"
+
+
+def only_bound(record: Mapping[str, Any]) -> str:
+    """Of a value that may move one way. It is rounded outwards, so that what is said of it stays true."""
+    low, high = record["bounds"]
+    if "decision" in record or not record.get("tolerance"):
+        return number(high if low is None else low, "auto")
+    step = 10.0 ** (math.floor(math.log10(record["tolerance"])) - 1)
+    return readable((math.ceil(high / step) if low is None else math.floor(low / step)) * step, 8)
 
 
 def joined(parts: Sequence[str], word: str = "and") -> str:

@@ -1,13 +1,12 @@
 """A table's record in plain words, for the person whom the decision is about."""
 
-import math
 import re
 from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
 
 from tellwhy.direct.sentences import opening, outcome_of
-from tellwhy.reports.wording import in_a_list, joined, readable
+from tellwhy.reports.wording import in_a_list, joined, only_bound, readable
 
 _MAIN = 4
 _LISTED = 3
@@ -69,14 +68,11 @@ def _in_full(cell: Any, rounding: str | None = None) -> str:
 
 
 def _within_bounds(record: Mapping[str, Any]) -> str | None:
-    """For a value that may move one way only, what its reasons are reasons for. The bound is rounded outwards."""
+    """For a value that may move one way only, what its reasons are reasons for."""
     low, high = record.get("bounds", (None, None))
     if "decision" in record or (low is None) == (high is None):
         return None
-    step = 10.0 ** (math.floor(math.log10(record["tolerance"])) - 1)
-    if high is None:
-        return f"It is at least {readable(math.floor(low / step) * step, 8)} mainly because"
-    return f"It is at most {readable(math.ceil(high / step) * step, 8)} mainly because"
+    return f"It is at {'least' if high is None else 'most'} {only_bound(record)} mainly because"
 
 
 def sentence(
