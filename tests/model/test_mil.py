@@ -12,6 +12,7 @@ import tellwhy
 from tellwhy.data.request import Request
 from tellwhy.fitted import choosing
 from tellwhy.fitted.base import Rows
+from tellwhy.fitted.methods import mil as training
 from tellwhy.fitted.methods.auroc import Auroc
 from tellwhy.fitted.methods.calibration import calibration, platt_scaling
 from tellwhy.fitted.networks.image.mil import PatchScorer
@@ -46,6 +47,15 @@ def test_by_default_the_evidence_is_a_dot_wherever_it_lies(model):
 def test_the_finding_need_not_be_the_positive_class():
     model = tellwhy.fit(PICTURES, (~HAS).astype(int), network="mil", **OPTIONS)
     assert model.explainer.finding == 0 and first_on_the_dot(model) > 0.9
+
+
+@pytest.mark.parametrize(("aurocs", "finding"), [([0.96], 1), ([0.88, 0.9], 1), ([0.88, 1.0], 0)])
+def test_the_other_class_is_tried_whenever_it_could_lead_clearly(aurocs, finding, monkeypatch):
+    """A finding's absence can be read fairly well too, so a fair AUROC does not settle which class has it."""
+    left = list(aurocs)
+    monkeypatch.setattr(training, "_from_evidence", lambda *_: auroc(left.pop(0)))
+    model = tellwhy.fit(*beats(60)[:2], kind="signal", window=10, network="mil", epochs=1)
+    assert model.explainer.finding == finding and not left
 
 
 def test_a_patchs_neighbours_cannot_raise_its_score_whatever_the_weights():

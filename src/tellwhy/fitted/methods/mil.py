@@ -19,8 +19,8 @@ from tellwhy.fitted.training.plan import TrainingContext
 
 _NARROWING = 0.5
 """The share of training over which the pool narrows. One that starts narrow settles on whatever it picked first."""
-_PLAINLY_FOUND = 0.8
-"""An AUROC from the kept units alone that the class without the finding is not expected to reach."""
+_OTHER_CLASS_LEAD = 0.05
+"""The lead in AUROC with which the class that is not the positive one becomes the finding."""
 _SURE = 0.95
 """An AUROC from the kept units, on validation rows."""
 _MOST_SHOWN = 1 / 5
@@ -85,10 +85,10 @@ def train_scorer(scorer: UnitScorer, task: Task, training: TrainingContext, name
         return _from_evidence(scorer, training)
 
     first = learn(None if scorer.maps > 1 else 1 if finding is None else finding, f"{name}'s scores")
-    if scorer.maps == 1 and finding is None and first.value < _PLAINLY_FOUND:
+    if scorer.maps == 1 and finding is None and first.value < 1 - _OTHER_CLASS_LEAD:
         # The positive class is often a guess, and may be the one in which there is nothing to find.
         positive = copy.deepcopy(scorer.state_dict())
-        if not learn(0, f"{name}'s scores for the other class").leads(first, 0.05, 1):
+        if not learn(0, f"{name}'s scores for the other class").leads(first, _OTHER_CLASS_LEAD, 1):
             scorer.load_state_dict(positive)
     scorer.body.requires_grad_(False)
     loop(f"{name} under masks", ScoresUnderMasks(scorer), training.train, None, plan.fine_tuning or plan.masked)
