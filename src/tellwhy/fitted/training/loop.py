@@ -121,7 +121,7 @@ class _Stage:
         saved = trainer.processes.agree(trainer.checkpoints.read(key) if trainer.processes.rank == 0 else None)
         if saved is not None:
             if "position" not in saved:
-                notice(f"{self.label}: already done.")
+                notice(f"{self.label}: already done earlier, so it is reused.")
                 self.objective.load_state_dict(saved, strict=False)
                 return
             self._restore(saved)
