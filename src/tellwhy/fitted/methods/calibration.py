@@ -24,10 +24,11 @@ def calibration(output_of: Callable[[Batch], Tensor], training: TrainingContext)
     A few groups, such as four patients, share quirks that would move the line between the classes. The biases are then
     fitted on training rows too. The scale never is, since a network is too sure of those.
     """
-    val, train = training.val.sample(_MOST_ROWS), training.train.sample(_MOST_ROWS)
+    val = training.val.sample(_MOST_ROWS)
     scale, bias = platt_scaling(output := training.over(val, output_of), val)
     if val.groups is None or len(np.unique(val.groups)) >= min(_FEW_GROUPS, len(val)):
         return scale, bias
+    train = training.train.sample(_MOST_ROWS)
     return platt_scaling(torch.cat([output, training.over(train, output_of)]), val.followed_by(train), scale)
 
 

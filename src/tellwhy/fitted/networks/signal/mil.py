@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tellwhy.fitted.base import Rows
 from tellwhy.fitted.networks.mil import ContextScorer, starting_at_zero
-from tellwhy.fitted.networks.signal.networks import WIDTH, ScaledWindows, conv_block
+from tellwhy.fitted.networks.signal.networks import SHORTEST, WIDTH, ScaledWindows, conv_block
 from tellwhy.fitted.networks.signal.units import TensorWindows
 
 _GAIN = 0.4
@@ -16,8 +16,6 @@ _INVERTED = 0.15
 """How often a channel is inverted in training. It is well under half, so that a finding's sign can still be learnt."""
 _LEVEL_WEIGHT = 0.25
 """A window's level often tells only whose record it is, so it is learnt more slowly than its shape."""
-_SHORTEST = 8
-"""Convolutions halve a window until it has at most this many points."""
 
 
 class ShapeEncoder(ScaledWindows):
@@ -28,7 +26,7 @@ class ShapeEncoder(ScaledWindows):
 
     def __init__(self, units: TensorWindows) -> None:
         super().__init__(units)
-        each, halvings = len(units.channels) // units.lanes, max(1, ((units.window - 1) // _SHORTEST).bit_length())
+        each, halvings = len(units.channels) // units.lanes, max(1, ((units.window - 1) // SHORTEST).bit_length())
         widths = [min(WIDTH, max(16, 4 * each)), *[32] * (halvings - 1)]
         self.shapes = nn.Sequential(
             conv_block(each, widths[0], length=7),

@@ -10,7 +10,7 @@ from tellwhy.fitted.base import Network, Placed, Rows
 from tellwhy.fitted.networks.signal.units import TensorWindows
 
 WIDTH = 64
-_SHORTEST = 8
+SHORTEST = 8
 """Convolutions halve a window until it has at most this many points."""
 _COARSE = 6
 
@@ -81,13 +81,13 @@ class WindowEncoder(ScaledWindows):
         width, points, layers = each * max(2, 16 // each), -(-units.window // 2), list[nn.Module]()
         self.filters = nn.Conv2d(each, width, (1, 7), (1, 2), (0, 3), groups=each, bias=False)
         nn.init.kaiming_normal_(self.filters.weight)
-        while points > _SHORTEST or not layers:
+        while points > SHORTEST or not layers:
             layers.append(conv_block(width, 32))
             width, points = 32, -(-points // 2)
         self.shapes, self.stride = nn.Sequential(*layers), -(-units.window // _COARSE)
         self.features = nn.Linear(width * (points + 1) + each * (3 + -(-units.window // self.stride)), WIDTH)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.points = min(_SHORTEST, units.window, -(-2 * units.window // units.block))
+        self.points = min(SHORTEST, units.window, -(-2 * units.window // units.block))
         self.coarse = nn.Linear(each * (3 * self.points), WIDTH) if units.glance else None
 
     def forward(self, x: Tensor) -> Tensor:
