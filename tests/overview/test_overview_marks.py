@@ -90,7 +90,8 @@ def test_a_mark_that_few_rows_cannot_settle_is_not_cleared():
     pictures[:, 24:, :8] = np.where(TAGGED[:48] | (np.arange(48) % 4 == 1), 0.6, 0.2)[:, None, None]
     masks = MASKS[:48] & (np.arange(32) < 24)[:, None]
     (tag,) = tellwhy.overview(pictures, reads_a_corner, suspect=masks, **OPTIONS)["patterns"]
-    assert tag["certainty"] == "unsettled" and "neither shown nor ruled out." in tag["sentence"]
+    advice = "" if "It goes with this decision" in tag["sentence"] else " More rows or calls may settle it."
+    assert tag["certainty"] == "unsettled" and tag["sentence"].endswith(f"neither shown nor ruled out.{advice}")
     assert ("It goes with this decision" in tag["sentence"]) == (tag["share"]["low"] > tag["share_elsewhere"]["high"])
 
 
