@@ -11,6 +11,7 @@ import numpy as np
 
 from tellwhy.adapters.memory import Store
 from tellwhy.adapters.outputs import RawOutput
+from tellwhy.core.pickling import PickledAsSnapshot
 
 _CONFIRMATIONS = 24
 _WORTH_OF_A_NEW_ANSWER = 5
@@ -19,7 +20,7 @@ answers, five are confirmed where all differ, and up to twenty where they are al
 _ROUNDING = 1e-4
 
 
-class Answers:
+class Answers(PickledAsSnapshot):
     """Each is a ``RawOutput`` of one row, under its input's digest. With a ``path``, they outlast the process."""
 
     def __init__(self, path: Path | None = None) -> None:

@@ -68,6 +68,10 @@ class Dispatcher:
         self._asked = self._sent = self._outputs = 0
         self._seconds = self._computing = 0.0
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster copies an explainer while it works. The copy has no part in that run, or in its progress bar."""
+        return self.__dict__ | {"meter": Meter("")}
+
     @property
     def is_costly(self) -> bool:
         """Whether the model's answers are worth keeping."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tellwhy.adapters.base import Continuation
-from tellwhy.adapters.modules import Module, in_eval_mode
+from tellwhy.adapters.modules import NETWORK_LOCK, Module, in_eval_mode
 from tellwhy.core import InputError, Option, require, warn
 from tellwhy.core.devices import choose_device
 from tellwhy.data.huggingface import loading, read_config, read_model, read_tokenizer
@@ -185,9 +185,10 @@ class LanguageModel(Module):
     @contextmanager
     def _showing_attention(self) -> Iterator[None]:
         """The usual, fused attention gives no weights."""
-        usual = self.network.config._attn_implementation
-        self.network.set_attn_implementation("eager")
-        try:
-            yield
-        finally:
-            self.network.set_attn_implementation(usual)
+        with NETWORK_LOCK:
+            usual = self.network.config._attn_implementation
+            self.network.set_attn_implementation("eager")
+            try:
+                yield
+            finally:
+                self.network.set_attn_implementation(usual)

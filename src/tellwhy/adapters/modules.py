@@ -1,6 +1,7 @@
 """torch modules. Each is called in eval mode, and is left in the mode that it had."""
 
 import copy
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -18,23 +19,34 @@ from tellwhy.data.tensors import as_numpy, is_array, stack
 
 _LARGE = 4_000_000
 """Parameters."""
+NETWORK_LOCK = threading.RLock()
+"""Held while a user's network has a mode, hooks or settings of ours, which no other thread may undo or set off."""
 
 
 @contextmanager
 def in_eval_mode(network: nn.Module) -> Iterator[None]:
-    modes = {part: getattr(part, "training", False) for part in network.modules()}
-    switched = False
-    if any(modes.values()):
-        with suppress(NotImplementedError):  # An exported program's mode was fixed when it was exported.
-            network.eval()
-            switched = True
-    try:
-        yield
-    finally:
-        if switched:
-            network.train(modes[network])
-            for part, mode in modes.items():
-                part.training = mode
+    with NETWORK_LOCK:
+        modes = {part: getattr(part, "training", False) for part in network.modules()}
+        switched = False
+        if any(modes.values()):
+            with suppress(NotImplementedError):  # An exported program's mode was fixed when it was exported.
+                network.eval()
+                switched = True
+        try:
+            yield
+        finally:
+            if switched:
+                network.train(modes[network])
+                for part, mode in modes.items():
+                    part.training = mode
+
+
+def _without_our_changes(network: nn.Module) -> nn.Module:
+    """A copy from between two passes, since another thread may be in one. It shares the network's tensors."""
+    with NETWORK_LOCK:
+        attributes = (value for part in network.modules() for value in vars(part).values())
+        tensors = [*network.parameters(), *network.buffers(), *filter(torch.is_tensor, attributes)]
+        return copy.deepcopy(network, {id(tensor): tensor for tensor in tensors})
 
 
 class Module(Adapter):
@@ -42,8 +54,8 @@ class Module(Adapter):
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            name: value
-            for name, value in vars(self).items()
+            name: _without_our_changes(value) if isinstance(value, nn.Module) else value
+            for name, value in vars(self).copy().items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
 

@@ -7,6 +7,8 @@ time. One that sends its batch in a single request should get many. Only their t
 import math
 from collections import Counter
 
+from tellwhy.core.pickling import PickledAsSnapshot
+
 _STEP = 4
 _IN_PROPORTION = 2.5
 """A call with four times the inputs that takes this many times as long has gained little from its size."""
@@ -18,7 +20,7 @@ square, and so on."""
 _LARGEST = _STEP**10
 
 
-class Pace:
+class Pace(PickledAsSnapshot):
     """Calls start with one input, and grow for as long as that saves time.
 
     A function that computes, and does not wait, has nothing to lose. Its calls grow in the same way in every run, which

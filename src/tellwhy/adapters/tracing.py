@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tellwhy.adapters.base import Tracer
+from tellwhy.adapters.modules import NETWORK_LOCK, Module
 from tellwhy.data.tensors import as_numpy
 
 if TYPE_CHECKING:
     from tellwhy.adapters.huggingface import Classifier
-    from tellwhy.adapters.modules import Module
 
 _UNTRACEABLE = RuntimeError, AttributeError, ValueError, TypeError, IndexError, NotImplementedError, AssertionError
 _MIDDLE_SIDES = range(10, 41)
@@ -29,7 +29,7 @@ _MOST_EXTRA_TOKENS = 8
 _SKEW = 1.3
 
 
-def _objective(adapter: "Module", outputs: Tensor, weights: np.ndarray) -> Tensor:
+def _objective(adapter: Module, outputs: Tensor, weights: np.ndarray) -> Tensor:
     outputs, output = outputs.flatten(), adapter.options.output
     if output is not None:
         names = list(map(str, adapter.classes or ()))
@@ -42,7 +42,7 @@ def _objective(adapter: "Module", outputs: Tensor, weights: np.ndarray) -> Tenso
 class InputTracer(Tracer):
     """For a small network: the gradient at its input, times what hiding changes there. The first input is the whole."""
 
-    def __init__(self, adapter: "Module") -> None:
+    def __init__(self, adapter: Module) -> None:
         self.adapter = adapter
         self._first: Tensor | None = None
 
@@ -76,7 +76,7 @@ class LayerTracer(InputTracer):
     gradient. That values the hidden places too, by what they would add.
     """
 
-    def __init__(self, adapter: "Module") -> None:
+    def __init__(self, adapter: Module) -> None:
         super().__init__(adapter)
         self._whole: dict[Any, Tensor] = {}
 
@@ -84,7 +84,7 @@ class LayerTracer(InputTracer):
         self._image: Tensor | None = None
         self._maps: dict[tuple[int, ...], tuple[int, Tensor]] = {}
         self._tokens: list[Tensor] = []
-        with ExitStack() as hooks:
+        with NETWORK_LOCK, ExitStack() as hooks:
             with suppress(RuntimeError):  # A scripted module takes no hooks, and is traced at its input.
                 for name, part in self.adapter.network.named_modules():
                     hooks.enter_context(part.register_forward_hook(partial(self._record, name.count("."))))

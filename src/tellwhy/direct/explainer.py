@@ -37,7 +37,7 @@ _ATTRIBUTED_TOGETHER = 20_000
 class Explainer:
     """Explains your own model's predictions. The set-up is done once, so each later call is quick.
 
-    It can be pickled, wherever the model itself can.
+    Threads can share it. It can be pickled, even while it works, wherever the model itself can.
 
     Args:
         model: A model, a pipeline or a function; or the name or folder of a Hugging Face classifier.

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from tellwhy.core.pickling import PickledAsSnapshot
 from tellwhy.data.source import Source
 from tellwhy.data.tables.cells import MISSING, Cells, fold, objects, spelling, spelt
 from tellwhy.data.tables.dates import moments, read_date
@@ -34,7 +35,7 @@ MOST_CATEGORIES = 1000
 
 
 @dataclass(frozen=True)
-class ColumnType:
+class ColumnType(PickledAsSnapshot):
     kind: Literal["number", "date", "category"]
     dtype: Any = None
     """The pandas type that the model was trained on, where that is known."""

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from tellwhy.adapters.base import Adapter
 from tellwhy.core import InputError, Option, blaming
+from tellwhy.core.pickling import PickledAsSnapshot
 from tellwhy.data.dataset import Dataset
 from tellwhy.data.images.dicom import is_dicom
 from tellwhy.data.readers import is_path
@@ -32,7 +33,7 @@ _FROM_UPRIGHT |= {6: _TURN.ROTATE_90, 7: _TURN.TRANSVERSE, 8: _TURN.ROTATE_270}
 """By EXIF orientation."""
 
 
-class Form(ABC):
+class Form(PickledAsSnapshot, ABC):
     """The images of one dataset as a model takes them."""
 
     def __init__(self, data: Dataset, inputs: ImageInputs, adapter: Adapter) -> None:
