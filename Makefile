@@ -26,7 +26,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 
 pytest: .venv/.test browser
-	$(BIN)/pytest -q -m "$(MARKS)" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -m "$(MARKS)" --numprocesses 2 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 
 # The pip that comes with Python 3.11 takes about a minute longer over the install.
 $(BIN)/python:
